@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.25)
+project(Warpfold VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+option(WARPFOLD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(WARPFOLD_WERROR "Treat warnings as errors" OFF)
+set(WARPFOLD_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+include(tools/cmake/Options.cmake)
+include(tools/cmake/Backends.cmake)
+
+add_subdirectory(src/runtime)
+
+# The compiler. Only our own symbols are exported, so it can share a process with other LLVMs.
+add_library(warpfold SHARED)
+warpfold_add_sources(warpfold src/ir src/arith src/tensor src/scheduling src/passes src/driver
+                     schedules)
+target_link_libraries(warpfold PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,warpfold_runtime>
+                                       warpfold_internal)
+target_include_directories(warpfold PUBLIC include)
+target_link_options(warpfold PRIVATE
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/tools/cmake/exports.map)
+add_subdirectory(codegen)
+
+add_subdirectory(tools)
+if(WARPFOLD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

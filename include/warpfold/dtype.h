@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace warpfold {
+
+/// The type of one element or scalar.
+struct DType {
+  /// `index` is the type of loop variables and sizes: a signed integer that is taken never to
+  /// overflow, so that the compiler may do algebra on it. Integer data wraps instead.
+  enum class Kind : std::uint8_t { boolean, sint, uint, floating, bfloat, index };
+
+  Kind kind = Kind::floating;
+  std::uint8_t bits = 32;
+
+  constexpr int bytes() const { return bits / 8; }
+  constexpr bool is_bool() const { return kind == Kind::boolean; }
+  constexpr bool is_index() const { return kind == Kind::index; }
+  constexpr bool is_float() const { return kind == Kind::floating || kind == Kind::bfloat; }
+  constexpr bool is_integer() const { return !is_float() && !is_bool(); }
+  constexpr bool is_signed() const { return kind == Kind::sint || kind == Kind::index; }
+  friend constexpr bool operator==(DType, DType) = default;
+
+  /// "f32", "bf16", "u8", "bool", "index" and so on.
+  std::string name() const;
+  /// The inverse of name(). Throws InputError, listing the valid names.
+  static DType parse(std::string_view name);
+};
+
+inline constexpr DType boolean{DType::Kind::boolean, 8};
+inline constexpr DType i8{DType::Kind::sint, 8};
+inline constexpr DType i16{DType::Kind::sint, 16};
+inline constexpr DType i32{DType::Kind::sint, 32};
+inline constexpr DType i64{DType::Kind::sint, 64};
+inline constexpr DType u8{DType::Kind::uint, 8};
+inline constexpr DType u16{DType::Kind::uint, 16};
+inline constexpr DType u32{DType::Kind::uint, 32};
+inline constexpr DType u64{DType::Kind::uint, 64};
+inline constexpr DType f16{DType::Kind::floating, 16};
+inline constexpr DType bf16{DType::Kind::bfloat, 16};
+inline constexpr DType f32{DType::Kind::floating, 32};
+inline constexpr DType f64{DType::Kind::floating, 64};
+inline constexpr DType index_type{DType::Kind::index, 64};
+
+}  // namespace warpfold

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "warpfold/dtype.h"
+
+namespace warpfold {
+
+namespace ir {
+struct Node;
+}
+
+/// An immutable scalar expression. A C++ literal takes the type of the operand beside it; other
+/// mixed operands are promoted to the wider type, and integers to floats.
+class Expr {
+ public:
+  Expr() = default;
+  template <std::integral T>
+  Expr(T value) : Expr(literal(static_cast<std::int64_t>(value))) {}
+  Expr(bool value);
+  Expr(float value);
+  Expr(double value);
+  Expr(const char*) = delete;
+  explicit Expr(std::shared_ptr<const ir::Node> node) : node_(std::move(node)) {}
+
+  DType type() const;
+  bool defined() const { return node_ != nullptr; }
+  std::string to_string() const;
+
+  const ir::Node* node() const { return node_.get(); }
+  const ir::Node* operator->() const { return node_.get(); }
+
+ private:
+  static Expr literal(std::int64_t value);
+  std::shared_ptr<const ir::Node> node_;
+};
+
+/// A loop axis, a run-time size or a typed scalar argument. Variables are told apart by identity,
+/// not by name.
+class Var : public Expr {
+ public:
+  Var() = default;
+  explicit Var(const std::string& name, DType type = index_type);
+  /// `variable` must be a variable.
+  explicit Var(const Expr& variable);
+  explicit Var(const char* name, DType type = index_type) : Var(std::string(name), type) {}
+
+  const std::string& name() const;
+};
+
+/// Integer division and `%` floor, and give 0 for a zero divisor. Integer data wraps.
+Expr operator+(const Expr& a, const Expr& b);
+Expr operator-(const Expr& a, const Expr& b);
+Expr operator*(const Expr& a, const Expr& b);
+Expr operator/(const Expr& a, const Expr& b);
+Expr operator%(const Expr& a, const Expr& b);
+Expr operator-(const Expr& a);
+Expr trunc_div(const Expr& a, const Expr& b);
+Expr trunc_mod(const Expr& a, const Expr& b);
+Expr ceil_div(const Expr& a, const Expr& b);
+
+Expr operator==(const Expr& a, const Expr& b);
+Expr operator!=(const Expr& a, const Expr& b);
+Expr operator<(const Expr& a, const Expr& b);
+Expr operator<=(const Expr& a, const Expr& b);
+Expr operator>(const Expr& a, const Expr& b);
+Expr operator>=(const Expr& a, const Expr& b);
+
+/// Both operands are always evaluated; only `select` guards a read.
+Expr operator&&(const Expr& a, const Expr& b);
+Expr operator||(const Expr& a, const Expr& b);
+Expr operator!(const Expr& a);
+
+/// Shift counts are taken modulo the width of the type.
+Expr operator&(const Expr& a, const Expr& b);
+Expr operator|(const Expr& a, const Expr& b);
+Expr operator^(const Expr& a, const Expr& b);
+Expr operator~(const Expr& a);
+Expr operator<<(const Expr& a, const Expr& b);
+Expr operator>>(const Expr& a, const Expr& b);
+
+/// Tensors are read only in the branch that is taken.
+Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
+
+/// To a float: rounds to nearest even. Float to integer: truncates and saturates, and NaN gives 0.
+/// Between integers: wraps. To bool: compares with zero.
+Expr cast(DType type, const Expr& value);
+Expr bitcast(DType type, const Expr& value);
+
+/// `max` and `min` return NaN if either input is NaN; `max_number` and `min_number` skip it.
+Expr max(const Expr& a, const Expr& b);
+Expr min(const Expr& a, const Expr& b);
+Expr max_number(const Expr& a, const Expr& b);
+Expr min_number(const Expr& a, const Expr& b);
+
+Expr abs(const Expr& x);
+Expr floor(const Expr& x);
+Expr ceil(const Expr& x);
+/// Ties go to even.
+Expr round(const Expr& x);
+Expr fma(const Expr& a, const Expr& b, const Expr& c);
+Expr sqrt(const Expr& x);
+
+/// In f32, `exp`, `log`, `tanh` and `erf` are within 4 ulp.
+Expr exp(const Expr& x);
+Expr log(const Expr& x);
+Expr tanh(const Expr& x);
+Expr erf(const Expr& x);
+Expr sin(const Expr& x);
+Expr cos(const Expr& x);
+Expr pow(const Expr& x, const Expr& y);
+
+/// `exp` within 8e-6 relative plus 2e-38 in f32; results above 2e38 may be infinite. NaN stays NaN,
+/// -inf gives 0 and 0 gives 1. In f64 it is `exp`.
+Expr fast_exp(const Expr& x);
+/// 1 / x within 2 ulp in f32, where x and the result are normal numbers, zero or infinite. In f64
+/// it is a division.
+Expr fast_reciprocal(const Expr& x);
+
+/// The least and greatest values of a type: infinities for floats.
+Expr lowest(DType type);
+Expr highest(DType type);
+
+}  // namespace warpfold

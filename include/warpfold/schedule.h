@@ -1,0 +1,113 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "warpfold/tensor.h"
+
+namespace warpfold {
+
+namespace scheduling {
+struct Graph;
+}
+
+/// The GPU index that a loop is spread over.
+enum GpuIndex : std::uint8_t { thread_x, thread_y, thread_z, block_x, block_y, block_z };
+
+/// Where a stage that is computed inside another one keeps its values: in each thread's own
+/// registers or stack, or in memory that a block's threads share.
+enum Memory : std::uint8_t { local, shared };
+
+/// The loops and storage of one tensor in a Schedule. A primitive that cannot apply throws
+/// ScheduleError, here or when the schedule is lowered.
+class Stage {
+ public:
+  /// The definition's own axes. Negative positions count from the end.
+  Var axis(int position) const;
+  Var reduce_axis(int position = 0) const;
+  /// The current loops, outermost first.
+  std::vector<Var> loops() const;
+
+  /// Splits a loop by the extents of its new inner loops. Returns all the loops, outermost first.
+  template <std::integral... Factor>
+  std::array<Var, sizeof...(Factor) + 1> split(const Var& axis, Factor... factors) {
+    std::array<Var, sizeof...(Factor) + 1> result;
+    split_into(axis, {static_cast<std::int64_t>(factors)...}, result.data());
+    return result;
+  }
+  /// Joins adjacent loops, given outermost first, into one.
+  Var fuse(const std::vector<Var>& axes);
+  /// Puts these loops in this order, in the places that they hold now.
+  Stage reorder(const std::vector<Var>& axes);
+
+  /// A reduction or scan axis bound to threads becomes a collective; bound to blocks, it becomes
+  /// several kernels.
+  Stage bind(const Var& axis, GpuIndex index);
+  Stage vectorize(const Var& axis);
+  Stage unroll(const Var& axis);
+  /// Spreads a loop over CPU threads.
+  Stage parallel(const Var& axis);
+
+  /// Computes, in each iteration of `axis` of `host`, the part of this stage needed there.
+  Stage compute_at(const Stage& host, const Var& axis);
+  Stage compute_inline();
+  /// Gives this stage the splits, order and bindings of `model`'s loops, less those that it is
+  /// computed inside. Axes are matched through the reads that connect the two stages.
+  Stage tile_like(const Stage& model);
+
+  /// Asks the cache for `element`, a tensor read over this stage's own axes, beside each element
+  /// that the stage computes. The read may be out of range.
+  Stage prefetch(const Expr& element);
+  /// Writes this stage past the cache, where the target can.
+  Stage stream_stores();
+
+  Stage store_in(Memory memory);
+  /// Storage starts with one dimension an axis, in row-major order. These three reshape it.
+  Stage split_storage(int dimension, std::int64_t factor);
+  Stage reorder_storage(const std::vector<int>& dimensions);
+  Stage pad_storage(int dimension, std::int64_t elements);
+
+ private:
+  friend class Schedule;
+  Stage(std::shared_ptr<scheduling::Graph> graph, Tensor tensor)
+      : graph_(std::move(graph)), tensor_(std::move(tensor)) {}
+  void split_into(const Var& axis, const std::vector<std::int64_t>& factors, Var* result);
+
+  std::shared_ptr<scheduling::Graph> graph_;
+  Tensor tensor_;
+};
+
+/// How a set of outputs is computed. At first each stage is a kernel of its own with plain loops.
+/// Copies of a Schedule refer to the same schedule.
+class Schedule {
+ public:
+  explicit Schedule(const std::vector<Tensor>& outputs);
+  Schedule(std::initializer_list<Tensor> outputs) : Schedule(std::vector<Tensor>(outputs)) {}
+
+  Stage operator[](const Tensor& tensor) const;
+
+  /// Adds a copy of `tensor` for `readers` to read instead; by default, for all its readers.
+  Tensor cache_read(const Tensor& tensor, Memory memory, const std::vector<Tensor>& readers = {});
+  /// Moves the work of `tensor` to a new stage, and leaves `tensor` as a copy of that.
+  Tensor cache_write(const Tensor& tensor, Memory memory);
+  /// Adds a stage of partial results, whose last axis is the reduction loop `axis`, and leaves
+  /// `tensor` to combine them.
+  Tensor rfactor(const Tensor& tensor, const Var& axis);
+
+  /// Limits the schedule to calls whose sizes meet `condition`, such as `columns <= 1024`, which
+  /// lets loops over them unroll and their storage be static.
+  void assume(const Expr& condition);
+
+  /// The loops as they stand.
+  std::string to_string() const;
+
+  const scheduling::Graph& graph() const { return *graph_; }
+
+ private:
+  std::shared_ptr<scheduling::Graph> graph_;
+};
+
+}  // namespace warpfold

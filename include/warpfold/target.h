@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "warpfold/runtime.h"
+
+namespace warpfold {
+
+namespace ir {
+struct TargetInfo;
+}
+
+/// What to compile for: `kind[:arch][,warp=N]`, such as "cpu", "cuda:sm_90" or
+/// "rocm:gfx1100,warp=64". Without an arch it is the device that is present.
+class Target {
+ public:
+  /// Throws InputError for a string that names nothing, and Error if it needs an absent device.
+  Target(const std::string& text);
+  Target(const char* text) : Target(std::string(text)) {}
+
+  /// The full form, which names the same target on every machine.
+  std::string name() const;
+  bool is_gpu() const;
+  /// 1 on a CPU, as is max_threads().
+  int warp_size() const;
+  int max_threads() const;
+  /// A CPU's vector register, or a GPU thread's widest access.
+  int vector_bytes() const;
+  /// The kind of device whose memory this target's kernels use.
+  Device::Kind device_kind() const;
+  /// Whether the first device of that kind is present and runs this target's code.
+  bool has_device() const;
+
+  const ir::TargetInfo& info() const { return *info_; }
+
+ private:
+  std::shared_ptr<const ir::TargetInfo> info_;
+};
+
+/// The CPU, and a chip for each warp size and instruction family of each back end in this build.
+std::vector<Target> representative_targets();
+
+struct BackendStatus {
+  std::string kind;
+  bool built = false;
+  /// The compiler and libraries in use, or why the back end cannot compile and what to do.
+  std::string toolchain;
+  bool can_compile = false;
+  std::vector<DeviceInfo> devices;
+  /// Why there is no device, and what to install.
+  std::string device_problem;
+};
+
+/// One entry for each back end, built in or not. A broken driver is reported, not thrown.
+std::vector<BackendStatus> backend_status();
+
+}  // namespace warpfold

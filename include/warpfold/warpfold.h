@@ -1,0 +1,9 @@
+#pragma once
+
+#include "warpfold/compile.h"
+#include "warpfold/error.h"
+#include "warpfold/ops.h"
+#include "warpfold/runtime.h"
+#include "warpfold/schedule.h"
+#include "warpfold/target.h"
+#include "warpfold/tensor.h"

@@ -1,0 +1,186 @@
+// Statements, kernels and whole programs. All are values: a pass takes one and returns another.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/expr.h"
+#include "warpfold/tensor.h"
+
+namespace warpfold::ir {
+
+/// An associative function of two tuples.
+struct Combiner {
+  std::vector<Var> earlier;
+  std::vector<Var> later;
+  Tuple result;    ///< Over `earlier` and `later` alone.
+  Tuple identity;  ///< Free of variables.
+  Symmetry symmetry = Symmetry::ordered;
+
+  Tuple operator()(const Tuple& a, const Tuple& b) const;
+  /// The operation, if the combiner is just one, applied to its two operands.
+  std::optional<Op> single_op() const;
+};
+
+struct Stmt;
+using Block = std::vector<Stmt>;
+
+/// Names a value for the rest of the enclosing block.
+struct Let {
+  Var var;
+  Expr value;
+};
+
+/// The index and the value have equal lanes. An index that is a ramp of stride 1 is one contiguous
+/// access; any other vector is a scatter, or for a load a gather. The predicate is a scalar or has
+/// those lanes too, and memory is not touched where it is false.
+struct Store {
+  Buffer buffer;
+  Expr index;
+  Expr value;
+  Expr predicate = true;
+  int alignment = 0;       ///< Of the first lane in bytes, or 0 for just that of the element.
+  bool streaming = false;  ///< A hint to bypass the cache.
+};
+
+enum class LoopKind : std::uint8_t { serial, unrolled, vectorized };
+
+/// `var` runs from `begin` to `end - 1`; both are evaluated once.
+struct For {
+  Var var;
+  Expr begin;
+  Expr end;
+  LoopKind kind = LoopKind::serial;
+  Block body;
+};
+
+struct If {
+  Expr condition;  ///< A scalar.
+  Block then_body;
+  Block else_body;
+};
+
+/// Combines `values` over each group of threads that differ only along `axes`, in the order of
+/// their flat indices. Every thread of the block must reach it. Like a Let, it names its results
+/// for the rest of the enclosing block. With `prefixes` it is a scan, without them an allreduce.
+struct Collective {
+  std::shared_ptr<const Combiner> combiner;
+  std::array<bool, 3> axes{};
+  Tuple values;
+  std::vector<Var> totals;    ///< Over the whole group.
+  std::vector<Var> prefixes;  ///< Over the threads before this one.
+};
+
+/// Waits for the whole block and orders its accesses to shared memory.
+struct Barrier {};
+
+/// A hint that never faults. The index is a scalar once loops are vectorized.
+struct Prefetch {
+  Buffer buffer;
+  Expr index;
+};
+
+/// The target's own procedure. Made by intrinsic rules.
+struct Call {
+  std::string name;
+  std::vector<Expr> args;
+};
+
+struct Stmt : std::variant<Let, Store, For, If, Collective, Barrier, Prefetch, Call> {
+  using variant::variant;
+
+  template <class T>
+  T* as() {
+    return std::get_if<T>(this);
+  }
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(this);
+  }
+};
+
+/// The index of a thread in its block and of a block in its grid, for dimensions 0 to 2. They are
+/// the same variables in every function, and have `index_type`.
+const Var& thread_index(int dimension);
+const Var& block_index(int dimension);
+
+/// One kernel. On a CPU its blocks are the iterations that threads share out.
+struct Function {
+  std::string name;
+  std::array<Expr, 3> grid{1, 1, 1};  ///< Over the program's scalars and sizes.
+  std::array<int, 3> threads{1, 1, 1};
+  std::vector<Buffer> allocations;  ///< Its shared, local and scratch buffers.
+  Block body;
+};
+
+struct ProgramParameter {
+  enum class Role : std::uint8_t { input, output, scalar };
+
+  Role role = Role::input;
+  Buffer buffer;  ///< Null for a scalar.
+  /// A variable that stands alone here, and is not a scalar parameter, is a run-time size.
+  std::vector<Expr> shape;
+  std::vector<Var> strides;  ///< Run-time strides in elements. None means row-major.
+  Var scalar;
+};
+
+/// Kernels that run in order.
+struct Program {
+  std::string name;
+  std::vector<ProgramParameter> parameters;
+  std::vector<Expr> assumptions;    ///< Conditions on the sizes, which the caller must check.
+  std::vector<Buffer> temporaries;  ///< Global buffers in the workspace.
+  /// Null, or one global i32 to which any thread may store 1 for an index out of range.
+  Buffer error_word;
+  std::vector<Function> functions;
+};
+
+/// The expressions that a statement holds itself, not those of the statements inside it.
+void for_each_expr(const Stmt& stmt, const std::function<void(const Expr&)>& visitor);
+void update_exprs(Stmt& stmt, const std::function<Expr(const Expr&)>& update);
+/// The blocks directly inside a statement.
+std::vector<Block*> bodies(Stmt& stmt);
+std::vector<const Block*> bodies(const Stmt& stmt);
+
+/// Every statement, each before those inside it. A statement's position in this walk, from 1, is
+/// its number in generated code and in the emulator's reports.
+void walk(const Block& block, const std::function<void(const Stmt&)>& visitor);
+/// Every expression node of every statement.
+void visit(const Block& block, const std::function<void(const Expr&)>& visitor);
+/// Replaces each statement, innermost first, by what `rule` appends to `out`.
+Block expand(Block block, const std::function<void(Stmt stmt, Block& out)>& rule);
+/// ir::rewrite on every expression.
+Block rewrite(Block block, const std::function<Expr(const Expr&)>& rule);
+Block substitute(Block block, const ExprMap<Expr>& values);
+/// A copy with `values` substituted, in which every variable that the block defines is a new one.
+Block instantiate(Block block, ExprMap<Expr> values);
+void append(Block& block, Block more);
+
+/// What a kernel is passed: the global buffers and the scalars that its body uses, in the
+/// program's order. The scalars include those in the sizes of its scratch buffers.
+struct Signature {
+  struct Pointer {
+    Buffer buffer;
+    bool written = false;
+  };
+  /// "wf", the function's position, "_", and its name with only letters, digits and "_" kept.
+  std::string symbol;
+  std::vector<Pointer> pointers;
+  /// Each is passed as 64 bits, whose low bits hold the value.
+  std::vector<Var> words;
+};
+Signature signature_of(const Program& program, std::size_t function);
+
+/// The run-time sizes, strides and scalars of a program, in order of appearance.
+std::vector<Var> scalars_of(const Program& program);
+
+/// The byte offset of each scratch buffer, in the order of `allocations`, and then the total.
+std::vector<Expr> scratch_offsets(const Function& function);
+
+}  // namespace warpfold::ir

@@ -1,0 +1,30 @@
+#include "warpfold/dtype.h"
+
+#include "warpfold/error.h"
+
+namespace warpfold {
+
+std::string DType::name() const {
+  const std::string width = std::to_string(bits);
+  switch (kind) {
+    case Kind::boolean: return "bool";
+    case Kind::sint: return "i" + width;
+    case Kind::uint: return "u" + width;
+    case Kind::floating: return "f" + width;
+    case Kind::bfloat: return "bf" + width;
+    case Kind::index: break;
+  }
+  return *this == index_type ? "index" : "index" + width;
+}
+
+DType DType::parse(std::string_view name) {
+  std::string known;
+  for (const DType type : {boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64}) {
+    if (type.name() == name) return type;
+    known += (known.empty() ? "" : ", ") + type.name();
+  }
+  if (name == "index") return index_type;
+  throw InputError("unknown type '" + std::string(name) + "'; the types are " + known);
+}
+
+}  // namespace warpfold

@@ -1,0 +1,19 @@
+find_package(GTest REQUIRED)
+
+# One program from the .cpp files of the current folder, linked with the given libraries.
+function(warpfold_add_tests name)
+  add_executable(${name})
+  warpfold_add_sources(${name} .)
+  target_link_libraries(${name} PRIVATE ${ARGN} warpfold_internal GTest::gmock GTest::gtest_main)
+  # Tests take longer to optimise than to run.
+  target_compile_options(${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES
+                       ENVIRONMENT WARPFOLD_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
+endfunction()
+
+file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(folder IN LISTS folders)
+  cmake_path(GET folder PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()

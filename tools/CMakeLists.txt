@@ -1,0 +1,1 @@
+# The warpfold program and the benchmarks.
