@@ -1,5 +1,6 @@
 #pragma once
 
+#include "warpfold/check.h"
 #include "warpfold/compile.h"
 #include "warpfold/error.h"
 #include "warpfold/ops.h"

@@ -1,0 +1,43 @@
+// Runs the code that a GPU back end generated, on the host. No LLVM type appears here.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "codegen/backend.h"
+#include "warpfold/check.h"
+
+namespace warpfold::codegen::emulator {
+
+/// A module whose launch `i` runs function `i` of `program`, which has been through the passes, on
+/// CPU memory. It checks only what keeps the process safe, and throws Error if that fails.
+std::unique_ptr<runtime::Module> load(const Backend& backend, const ir::Program& program,
+                                      const ir::TargetInfo& target);
+
+struct Findings {
+  std::vector<Fault> faults;
+  Counters counters;
+  bool finished = true;  ///< False if a kernel had to be abandoned.
+};
+
+/// Watches one call of a kernel at a time, from one thread.
+class Checker {
+ public:
+  Checker();
+  ~Checker();
+
+  /// As emulator::load, with every check. The module reports here and must not outlive this.
+  std::unique_ptr<runtime::Module> load(const Backend& backend, const ir::Program& program,
+                                        const ir::TargetInfo& target);
+  /// Call these before and after each call of the kernel. Seeds that differ in their lowest bit
+  /// give undefined values opposite signs, and run lanes and blocks in opposite orders.
+  void start(std::uint64_t seed, std::int64_t loop_limit);
+  Findings finish();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace warpfold::codegen::emulator
