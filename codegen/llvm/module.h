@@ -27,8 +27,8 @@ namespace warpfold::codegen {
 /// Portable operations become LLVM's generic instructions and intrinsics, so a back end's rules
 /// must replace those that its target cannot lower, and always the shuffles. In an Op::call or a
 /// Call, a name that starts with "llvm." is an intrinsic, written without type suffixes; any other
-/// is an external function. A bool is an i1. A call on vectors is made once for each lane, unless
-/// it is to a generic intrinsic.
+/// is an external function. A bool is an i1 and a 16-bit float an i16. A call on vectors is made
+/// once for each lane, unless it is to a generic intrinsic.
 struct LlvmTarget {
   std::string generator;  ///< See start_llvm.
   std::string triple;
@@ -51,6 +51,8 @@ struct LlvmTarget {
   std::function<llvm::Value*(llvm::IRBuilderBase&, const std::string& name, llvm::Type* result,
                              std::span<llvm::Value* const> args)>
       special_call;
+
+  bool is_gpu() const { return thread_index.defined(); }
 };
 
 /// Owns its LLVM context, so different modules may be used from different threads. Every failure

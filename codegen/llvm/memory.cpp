@@ -1,0 +1,300 @@
+// Loads and stores, and the local buffers that become registers.
+#include <fmt/core.h>
+#include <llvm/IR/Module.h>
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "codegen/llvm/emitter.h"
+#include "warpfold/error.h"
+
+namespace warpfold::codegen {
+
+using ir::Op;
+using llvm::Value;
+
+struct Memory::Access {
+  ir::Buffer buffer;
+  Expr index;
+  Value* predicate;
+  std::int64_t stated_alignment;
+  bool streaming = false;
+
+  bool contiguous() const {
+    return index->lanes == 1 || (index->op == Op::ramp && ir::is_constant(index->args[1], 1));
+  }
+  const Expr& first() const { return index->lanes == 1 ? index : index->args[0]; }
+  llvm::Align element_alignment() const { return llvm::Align(buffer->type.bytes()); }
+  llvm::Align alignment() const {
+    const std::int64_t bytes = std::max<std::int64_t>(stated_alignment, buffer->type.bytes());
+    return llvm::Align(bytes & -bytes);
+  }
+};
+
+namespace {
+
+const Expr& unbroadcast(const Expr& e) { return e->op == Op::broadcast ? e->args[0] : e; }
+
+// The element that each lane of an index names, if they are all constant.
+std::optional<std::vector<std::int64_t>> constant_elements(const Expr& index) {
+  const bool ramp = index->op == Op::ramp;
+  const auto first = ir::as_integer(ramp ? index->args[0] : index);
+  const auto stride = ramp ? ir::as_integer(index->args[1]) : 0;
+  if (!first || !stride) return std::nullopt;
+  std::vector<std::int64_t> elements;
+  for (int lane = 0; lane < index->lanes; ++lane) elements.push_back(*first + lane * *stride);
+  return elements;
+}
+
+// `into`, with lane `sources[i]` of `from` in each lane i whose source is not negative.
+Value* blend(Builder& b, Value* into, Value* from, std::vector<int> sources) {
+  const int lanes = static_cast<int>(sources.size());
+  const auto taken = std::ranges::count_if(sources, [](int source) { return source >= 0; });
+  if (taken == 0) return into;
+  if (lanes == 1) return lane_of(b, from, sources[0]);
+  if (!from->getType()->isVectorTy()) {
+    for (int i = 0; i < lanes; ++i) {
+      if (sources[i] >= 0) into = b.CreateInsertElement(into, from, b.getInt32(i));
+    }
+    return into;
+  }
+  from = b.CreateShuffleVector(from, sources);
+  if (taken == lanes) return from;
+  for (int i = 0; i < lanes; ++i) sources[i] = sources[i] < 0 ? i : lanes + i;
+  return b.CreateShuffleVector(into, from, sources);
+}
+
+}  // namespace
+
+// LLVM's SROA gives up on windows that overlap and on strided lanes. So a buffer whose indices are
+// all constant is cut up here instead, into the smallest runs that no contiguous store straddles.
+void Memory::allocate_locals(const ir::Function& function) {
+  std::set<ir::Buffer> dynamic;
+  std::map<ir::Buffer, std::set<std::pair<std::int64_t, int>>> runs;
+  ir::visit(function.body, [&](const Expr& e) {
+    if (e->op == Op::load && !constant_elements(e->args[0])) dynamic.insert(e->buffer);
+  });
+  ir::walk(function.body, [&](const ir::Stmt& stmt) {
+    const auto* store = stmt.as<ir::Store>();
+    if (store == nullptr) return;
+    const auto elements = constant_elements(store->index);
+    if (!elements) {
+      dynamic.insert(store->buffer);
+    } else if (Access{.index = store->index}.contiguous()) {
+      runs[store->buffer].emplace(elements->front(), store->index->lanes);
+    } else {
+      for (const std::int64_t element : *elements) runs[store->buffer].emplace(element, 1);
+    }
+  });
+
+  for (const ir::Buffer& buffer : function.allocations) {
+    if (buffer->scope != ir::Scope::local) continue;
+    if (dynamic.contains(buffer)) {
+      llvm::AllocaInst* const array = b_.CreateAlloca(array_type(b_, buffer));
+      array->setAlignment(llvm::Align(buffer->alignment));
+      place(buffer, array);
+      continue;
+    }
+    std::vector<Register>& registers = registers_[buffer];
+    for (const auto& [first, lanes] : runs[buffer]) {
+      if (registers.empty() || first >= registers.back().first + registers.back().lanes) {
+        registers.push_back({first});
+      }
+      Register& last = registers.back();
+      last.lanes = std::max(last.lanes, static_cast<int>(first - last.first) + lanes);
+    }
+    for (Register& r : registers) r.slot = b_.CreateAlloca(value_type(b_, buffer->type, r.lanes));
+  }
+}
+
+std::span<const Memory::Register> Memory::registers_over(
+    const ir::Buffer& buffer, const std::vector<std::int64_t>& elements) const {
+  const std::vector<Register>& all = registers_.at(buffer);
+  const auto [low, high] = std::minmax(elements.front(), elements.back());
+  return {std::ranges::partition_point(
+              all, [low](const Register& r) { return r.first + r.lanes <= low; }),
+          std::ranges::upper_bound(all, high, {}, &Register::first)};
+}
+
+Value* Memory::read_registers(const Access& access) {
+  const std::vector<std::int64_t> elements = *constant_elements(access.index);
+  const DType type = access.buffer->type;
+  Value* const zero = llvm::Constant::getNullValue(value_type(b_, type, access.index->lanes));
+  Value* result = zero;
+  for (const Register& r : registers_over(access.buffer, elements)) {
+    std::vector<int> sources;
+    for (const std::int64_t element : elements) {
+      const bool inside = element >= r.first && element < r.first + r.lanes;
+      sources.push_back(inside ? static_cast<int>(element - r.first) : -1);
+    }
+    result = blend(b_, result, b_.CreateLoad(value_type(b_, type, r.lanes), r.slot), sources);
+  }
+  return b_.CreateSelect(access.predicate, result, zero);
+}
+
+void Memory::write_registers(const Access& access, Value* value) {
+  const std::vector<std::int64_t> elements = *constant_elements(access.index);
+  for (const Register& r : registers_over(access.buffer, elements)) {
+    std::vector<int> sources(r.lanes, -1);
+    for (int lane = 0; lane < access.index->lanes; ++lane) {
+      const std::int64_t position = elements[lane] - r.first;
+      if (position >= 0 && position < r.lanes) sources[position] = lane;
+    }
+    Value* const old = b_.CreateLoad(value_type(b_, access.buffer->type, r.lanes), r.slot);
+    Value* predicate = access.predicate;
+    if (predicate->getType()->isVectorTy()) {
+      Value* const none = llvm::Constant::getNullValue(value_type(b_, boolean, r.lanes));
+      predicate = blend(b_, none, predicate, sources);
+    }
+    b_.CreateStore(b_.CreateSelect(predicate, blend(b_, old, value, sources), old), r.slot);
+  }
+}
+
+Value* Memory::address(const ir::Buffer& buffer, const Expr& index, bool in_bounds) {
+  const auto base = addresses_.find(buffer);
+  if (base == addresses_.end()) {
+    throw Error(fmt::format("buffer {} is used but never allocated", buffer->name));
+  }
+  llvm::Type* const element = memory_type(b_, buffer->type);
+  const llvm::DataLayout& layout = b_.GetInsertBlock()->getDataLayout();
+  const auto step = [&](Value* pointer, const Expr& by, bool inside) {
+    Value* offset = evaluate_(by);
+    const unsigned bits = layout.getIndexTypeSizeInBits(pointer->getType());
+    offset =
+        b_.CreateIntCast(offset, offset->getType()->getWithNewBitWidth(bits), by->type.is_signed());
+    return inside ? b_.CreateInBoundsGEP(element, pointer, offset)
+                  : b_.CreateGEP(element, pointer, offset);
+  };
+  // Unrolled accesses then share one address, and keep their distances in the instructions.
+  if (index->op == Op::add && index->type.is_index() && index->args[1]->op == Op::constant) {
+    return step(step(base->second, index->args[0], false), index->args[1], false);
+  }
+  return step(base->second, index, in_bounds);
+}
+
+Value* Memory::guarded(Value* predicate, const std::function<Value*()>& action) {
+  if (predicate == b_.getTrue()) return action();
+  llvm::BasicBlock* const before = b_.GetInsertBlock();
+  auto* const inside = llvm::BasicBlock::Create(b_.getContext(), "", before->getParent());
+  auto* const after = llvm::BasicBlock::Create(b_.getContext(), "", before->getParent());
+  b_.CreateCondBr(predicate, inside, after);
+  b_.SetInsertPoint(inside);
+  Value* const value = action();
+  b_.CreateBr(after);
+  b_.SetInsertPoint(after);
+  if (value->getType()->isVoidTy()) return value;
+  llvm::PHINode* const merged = b_.CreatePHI(value->getType(), 2);
+  merged->addIncoming(value, inside);
+  merged->addIncoming(llvm::Constant::getNullValue(value->getType()), before);
+  return merged;
+}
+
+Value* Memory::transfer_whole(const Access& access, Value* value) {
+  Value* const pointer = address(access.buffer, access.first(), true);
+  const int bytes = access.index->lanes * access.buffer->type.bytes();
+  if (value != nullptr) {
+    return guarded(access.predicate, [&] {
+      llvm::StoreInst* const store = b_.CreateAlignedStore(value, pointer, access.alignment());
+      // LLVM would break a misaligned streaming store into scalars.
+      if (access.streaming && access.alignment() >= std::min(bytes, 16)) {
+        auto* const one = llvm::ConstantAsMetadata::get(b_.getInt32(1));
+        store->setMetadata(llvm::LLVMContext::MD_nontemporal,
+                           llvm::MDNode::get(b_.getContext(), one));
+      }
+      return store;
+    });
+  }
+  // Narrow elements leave the branch as whole words. Unpacking them inside it would make a GPU wait
+  // for this load before it issues the next.
+  llvm::Type* const type = memory_type(b_, access.buffer->type, access.index->lanes);
+  const bool as_words = gpu_ && access.buffer->type.bytes() < 4 && bytes % 4 == 0;
+  llvm::Type* const moved = as_words ? value_type(b_, u32, bytes / 4) : type;
+  return b_.CreateBitCast(
+      guarded(access.predicate,
+              [&] { return b_.CreateAlignedLoad(moved, pointer, access.alignment()); }),
+      type);
+}
+
+Value* Memory::transfer_masked(const Access& access, Value* value) {
+  const int lanes = access.index->lanes;
+  llvm::Type* const type = memory_type(b_, access.buffer->type, lanes);
+  Value* const zero = llvm::Constant::getNullValue(type);
+  Value* mask = access.predicate;
+  if (!mask->getType()->isVectorTy()) mask = b_.CreateVectorSplat(lanes, mask);
+  if (access.contiguous()) {
+    Value* const pointer = address(access.buffer, access.first(), false);
+    if (value != nullptr) return b_.CreateMaskedStore(value, pointer, access.alignment(), mask);
+    return b_.CreateMaskedLoad(type, pointer, access.alignment(), mask, zero);
+  }
+  Value* const pointers = address(access.buffer, access.index, false);
+  const llvm::Align alignment = access.element_alignment();
+  if (value != nullptr) return b_.CreateMaskedScatter(value, pointers, alignment, mask);
+  return b_.CreateMaskedGather(type, pointers, alignment, mask, zero);
+}
+
+Value* Memory::transfer_lanes(const Access& access, Value* value) {
+  llvm::Type* const element = memory_type(b_, access.buffer->type);
+  const llvm::Align alignment = access.element_alignment();
+  const bool ramp = access.index->op == Op::ramp;
+  Value* const start =
+      ramp ? address(access.buffer, access.first(), false) : address(access.buffer, 0, true);
+  Value* const offset = evaluate_(cast(index_type, ramp ? access.index->args[1] : access.index));
+  const auto one = [&](int lane) {
+    Value* const pointer = b_.CreateGEP(
+        element, start, ramp ? b_.CreateMul(offset, b_.getInt64(lane)) : lane_of(b_, offset, lane));
+    return guarded(lane_of(b_, access.predicate, lane), [&]() -> Value* {
+      if (value == nullptr) return b_.CreateAlignedLoad(element, pointer, alignment);
+      return b_.CreateAlignedStore(lane_of(b_, value, lane), pointer, alignment);
+    });
+  };
+  if (value == nullptr) return from_lanes(b_, access.index->lanes, one);
+  for (int lane = 0; lane < access.index->lanes; ++lane) one(lane);
+  return nullptr;
+}
+
+Value* Memory::transfer(const Access& access, Value* value) {
+  const bool masked = access.predicate->getType()->isVectorTy();
+  if (access.contiguous() && !masked) return transfer_whole(access, value);
+  // A GPU has no masked accesses, and a CPU takes evenly spaced lanes faster one by one.
+  if (gpu_ || (access.index->op == Op::ramp && !masked)) return transfer_lanes(access, value);
+  return transfer_masked(access, value);
+}
+
+Value* Memory::load(const ir::Node& load) {
+  const Access access{load.buffer, load.args[0], evaluate_(unbroadcast(load.args[1])),
+                      load.integer};
+  if (registers_.contains(load.buffer)) return read_registers(access);
+  Value* const value = transfer(access, nullptr);
+  return load.type.is_bool() ? b_.CreateIsNotNull(value) : value;
+}
+
+void Memory::store(const ir::Store& store) {
+  Value* value = evaluate_(store.value);
+  const Access access{store.buffer, store.index, evaluate_(unbroadcast(store.predicate)),
+                      store.alignment, store.streaming};
+  if (registers_.contains(store.buffer)) return write_registers(access, value);
+  if (store.buffer->type.is_bool()) {
+    value = b_.CreateZExt(value, memory_type(b_, boolean, store.value->lanes));
+  }
+  transfer(access, value);
+}
+
+void Memory::prefetch(const ir::Prefetch& prefetch) {
+  // A GPU hides latency with other warps, and not every one can express the hint.
+  if (gpu_ || registers_.contains(prefetch.buffer)) return;
+  Value* const pointer = lane_of(b_, address(prefetch.buffer, prefetch.index, false), 0);
+  Value* const for_reading = b_.getInt32(0);
+  Value* const into_every_level = b_.getInt32(3);
+  Value* const as_data = b_.getInt32(1);
+  b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {pointer->getType()},
+                     {pointer, for_reading, into_every_level, as_data});
+}
+
+llvm::Type* array_type(Builder& b, const ir::Buffer& buffer) {
+  const auto size = buffer->size.defined() ? ir::as_integer(buffer->size) : std::nullopt;
+  if (!size) throw Error(fmt::format("the size of buffer {} is not a constant", buffer->name));
+  return llvm::ArrayType::get(memory_type(b, buffer->type), std::max<std::int64_t>(*size, 1));
+}
+
+}  // namespace warpfold::codegen
