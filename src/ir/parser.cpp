@@ -1,0 +1,378 @@
+// Reads the declarations and statements of IR text.
+#include <fmt/core.h>
+
+#include <cmath>
+#include <span>
+#include <utility>
+
+#include "ir/expr_parser.h"
+#include "ir/syntax.h"
+#include "ir/text.h"
+#include "ir/verify.h"
+
+namespace warpfold::ir {
+namespace {
+
+using syntax::Token;
+
+// Roughly how large a size is, taking each run-time size as 1, to catch absurd ones.
+double magnitude(const Expr& size) {
+  const Expr estimate = rewrite(size, [](const Expr& e) {
+    const auto operand = [&](std::size_t i) { return e->args[i]->real; };
+    double value = e->op == Op::variable ? 1 : 0;
+    if (e->op == Op::constant)
+      value = e->type.is_float() ? e->real : static_cast<double>(e->integer);
+    for (const Expr& arg : e->args) value = std::max(value, arg->real);
+    if (e->op == Op::add || e->op == Op::sub) value = operand(0) + operand(1);
+    if (e->op == Op::mul) value = operand(0) * operand(1);
+    if (e->op == Op::shl) value = operand(0) * std::exp2(operand(1));
+    if (e->op == Op::min) value = std::min(operand(0), operand(1));
+    if (e->op == Op::div || e->op == Op::trunc_div) value = operand(0) / std::max(operand(1), 1.0);
+    return real_constant(f64, std::abs(value));
+  });
+  return estimate->real;
+}
+
+class Parser {
+ public:
+  explicit Parser(std::string_view text) : lexer_(text) {}
+
+  Program run() {
+    version();
+    if (lexer_.accept("program")) program_.name = lexer_.expect_name().name();
+    declare_scalars();
+    while (!lexer_.at("kernel") && lexer_.peek().kind != Token::Kind::end) declaration();
+    for (const auto& group : declaration_offsets_) {
+      item_offsets_.insert(item_offsets_.end(), group.begin(), group.end());
+    }
+    while (lexer_.peek().kind != Token::Kind::end) kernel();
+    if (const auto fault = find_fault(program_)) {
+      lexer_.fail(item_offsets_.at(fault->item), fault->problem);
+    }
+    return std::move(program_);
+  }
+
+ private:
+  template <class Enum, std::size_t N>
+  std::optional<Enum> accept_one(const std::array<std::string_view, N>& words,
+                                 std::size_t first = 0) {
+    for (std::size_t i = first; i < N; ++i) {
+      if (lexer_.accept(words[i])) return static_cast<Enum>(i);
+    }
+    return std::nullopt;
+  }
+
+  void version() {
+    const std::string number = std::to_string(syntax::version);
+    if (!lexer_.accept("warpfold") || !lexer_.accept("ir")) {
+      lexer_.fail_expecting("the first line of IR text, 'warpfold ir " + number + "'");
+    }
+    if (!lexer_.accept(number)) {
+      lexer_.fail_expecting("version " + number + ", the only one that this Warpfold reads");
+    }
+  }
+
+  // A shape may use a scalar that is declared after it.
+  void declare_scalars() {
+    const syntax::Lexer start = lexer_;
+    while (!lexer_.at("{") && lexer_.peek().kind != Token::Kind::end) {
+      if (lexer_.take().text != "scalar" || lexer_.peek_second().text != ":") continue;
+      const Token name = name_and_colon();
+      scopes_.define_variable(name, exprs_.type());
+    }
+    lexer_ = start;
+  }
+
+  Token name_and_colon() {
+    const Token name = lexer_.expect_name();
+    lexer_.expect(":");
+    return name;
+  }
+
+  void declaration() {
+    const std::size_t offset = lexer_.peek().offset;
+    if (const auto role = accept_one<ProgramParameter::Role>(syntax::roles)) {
+      declaration_offsets_[0].push_back(offset);
+      program_.parameters.push_back(parameter(*role));
+    } else if (lexer_.accept("assume")) {
+      declaration_offsets_[1].push_back(offset);
+      program_.assumptions.push_back(exprs_.expression());
+    } else if (lexer_.accept("temporary")) {
+      declaration_offsets_[2].push_back(offset);
+      program_.temporaries.push_back(allocation(Scope::global));
+    } else if (lexer_.accept("error_word")) {
+      if (program_.error_word) lexer_.fail(offset, "a program has at most one error word");
+      declaration_offsets_[3].push_back(offset);
+      program_.error_word = allocation(Scope::global);
+    } else {
+      lexer_.fail_expecting("input, output, scalar, assume, temporary, error_word or kernel");
+    }
+  }
+
+  void limit_count(std::span<const Expr> sizes, std::size_t offset) const {
+    double count = 1;
+    for (const Expr& size : sizes) count *= std::max(magnitude(size), 1.0);
+    if (count <= static_cast<double>(text_limits::count)) return;
+    lexer_.fail(offset, fmt::format("this size is past the limit of {}", text_limits::count));
+  }
+
+  Buffer finish_buffer(const Token& name, BufferNode node) {
+    node.name = name.name();
+    if (lexer_.accept("align")) {
+      node.alignment =
+          lexer_.expect_count("an alignment", node.type.bytes(), text_limits::alignment);
+    }
+    Buffer buffer = make_buffer(std::move(node));
+    scopes_.define(name, buffer);
+    return buffer;
+  }
+
+  ProgramParameter parameter(ProgramParameter::Role role) {
+    ProgramParameter result{.role = role};
+    const Token name = name_and_colon();
+    const DType type = exprs_.type();
+    if (role == ProgramParameter::Role::scalar) {
+      result.scalar = scopes_.variable(name);
+      return result;
+    }
+    lexer_.expect("[");
+    lexer_.list("]", [&] {
+      if (std::ssize(result.shape) == text_limits::rank) {
+        lexer_.fail(name.offset,
+                    fmt::format("the rank is past the limit of {}", text_limits::rank));
+      }
+      result.shape.push_back(exprs_.size());
+    });
+    limit_count(result.shape, name.offset);
+    if (lexer_.accept("strides")) {
+      lexer_.expect("(");
+      lexer_.list(")", [&] {
+        result.strides.push_back(scopes_.define_variable(lexer_.expect_name(), index_type));
+      });
+    }
+    result.buffer = finish_buffer(name, {.type = type});
+    return result;
+  }
+
+  Buffer allocation(Scope scope) {
+    const Token name = name_and_colon();
+    BufferNode node{.type = exprs_.type(), .scope = scope};
+    if (lexer_.accept("[")) {
+      node.size = exprs_.expression(index_type);
+      limit_count(std::array{node.size}, name.offset);
+      lexer_.expect("]");
+    }
+    return finish_buffer(name, std::move(node));
+  }
+
+  void kernel() {
+    const std::size_t offset = lexer_.peek().offset;
+    lexer_.expect("kernel");
+    item_offsets_.push_back(offset);
+    Function& function = program_.functions.emplace_back();
+    function.name = lexer_.expect_name().name();
+    const auto dimensions = [&](std::string_view word, auto& values, const auto& read) {
+      if (!lexer_.accept(word)) return;
+      std::size_t count = 0;
+      lexer_.expect("(");
+      lexer_.list(")", [&] {
+        if (count == values.size()) lexer_.fail_expecting("at most 3 dimensions");
+        values[count++] = read();
+      });
+    };
+    dimensions("grid", function.grid, [&] { return exprs_.expression(index_type); });
+    limit_count(function.grid, offset);
+    dimensions("threads", function.threads,
+               [&] { return lexer_.expect_count("a number of threads", 1, text_limits::threads); });
+    if (function.threads[0] * function.threads[1] * function.threads[2] > text_limits::threads) {
+      lexer_.fail(offset,
+                  fmt::format("the block is past the limit of {} threads", text_limits::threads));
+    }
+    function.body = block();
+    item_offsets_.insert(item_offsets_.end(), statement_offsets_.begin(), statement_offsets_.end());
+    statement_offsets_.clear();
+  }
+
+  void descend() {
+    if (++depth_ <= text_limits::block_depth) return;
+    lexer_.fail(lexer_.peek().offset, fmt::format("blocks are nested deeper than the limit of {}",
+                                                  text_limits::block_depth));
+  }
+
+  Block block() {
+    descend();
+    lexer_.expect("{");
+    const std::size_t scope = scopes_.open();
+    Block body;
+    while (!lexer_.accept("}")) {
+      const std::size_t offset = lexer_.peek().offset;
+      if (const auto memory = accept_one<Scope>(syntax::scopes, 1)) {
+        item_offsets_.push_back(offset);
+        program_.functions.back().allocations.push_back(allocation(*memory));
+      } else {
+        body.push_back(statement());
+      }
+      lexer_.accept(";");
+    }
+    scopes_.close(scope);
+    --depth_;
+    return body;
+  }
+
+  Stmt statement() {
+    statement_offsets_.push_back(lexer_.peek().offset);
+    if (lexer_.accept("let")) return let();
+    if (lexer_.accept("if")) return branch();
+    if (const auto kind = accept_one<LoopKind>(syntax::loop_kinds)) return loop(*kind);
+    if (lexer_.accept("barrier")) return Barrier{};
+    if (lexer_.accept("prefetch")) {
+      Prefetch prefetch{.buffer = scopes_.buffer(lexer_.expect_name())};
+      lexer_.expect("[");
+      prefetch.index = exprs_.expression();
+      lexer_.expect("]");
+      return prefetch;
+    }
+    if (lexer_.accept("@")) return Call{.name = lexer_.expect_name().name(), .args = tuple()};
+    if (lexer_.peek_second().text != "[") lexer_.fail_expecting("a statement or '}'");
+    return store();
+  }
+
+  // Bare numbers take the types of `models`.
+  Tuple tuple_items(const Tuple& models) {
+    Tuple items;
+    lexer_.list(")", [&] {
+      const bool known = items.size() < models.size();
+      items.push_back(known ? exprs_.expression(models[items.size()]->type) : exprs_.expression());
+    });
+    return items;
+  }
+  Tuple tuple(const Tuple& models = {}) {
+    lexer_.expect("(");
+    return tuple_items(models);
+  }
+
+  Store store() {
+    const Buffer buffer = scopes_.buffer(lexer_.expect_name());
+    const syntax::Access place = exprs_.access();
+    const bool streaming = lexer_.accept("streaming");
+    lexer_.expect("]");
+    lexer_.expect("=");
+    const Expr value = exprs_.expression(buffer->type);
+    return {.buffer = buffer,
+            .index = place.index,
+            .value = value->lanes == 1 ? broadcast(value, place.index->lanes) : value,
+            .predicate = place.predicate,
+            .alignment = place.alignment,
+            .streaming = streaming};
+  }
+
+  For loop(LoopKind kind) {
+    if (kind != LoopKind::serial) lexer_.expect("for");
+    const Token name = lexer_.expect_name();
+    lexer_.expect("in");
+    const syntax::Operand begin = exprs_.root();
+    lexer_.expect("..");
+    For result{.kind = kind};
+    result.end = exprs_.expression(begin.expr.defined() ? begin.expr->type : index_type);
+    result.begin = exprs_.typed(begin, result.end->type);
+    const std::size_t scope = scopes_.open();
+    result.var = scopes_.define_variable(name, result.begin->type);
+    result.body = block();
+    scopes_.close(scope);
+    return result;
+  }
+
+  If branch() {
+    If result{.condition = exprs_.expression(), .then_body = block()};
+    if (!lexer_.accept("else")) return result;
+    if (!lexer_.at("if")) {
+      result.else_body = block();
+      return result;
+    }
+    descend();
+    result.else_body.push_back(statement());
+    --depth_;
+    return result;
+  }
+
+  std::vector<Token> names() {
+    std::vector<Token> result{lexer_.expect_name()};
+    while (lexer_.accept(",")) result.push_back(lexer_.expect_name());
+    return result;
+  }
+
+  std::vector<Var> define_like(const std::vector<Token>& names, const Tuple& models, bool scalar) {
+    if (!names.empty() && names.size() != models.size()) {
+      lexer_.fail(names[0].offset,
+                  fmt::format("expected {} names, one for each value, but found {}", models.size(),
+                              names.size()));
+    }
+    std::vector<Var> vars;
+    for (const Token& name : names) {
+      const Expr& model = models[vars.size()];
+      vars.push_back(scopes_.define_variable(name, model->type, scalar ? 1 : model->lanes));
+    }
+    return vars;
+  }
+
+  Stmt let() {
+    std::vector<Token> prefixes;
+    std::vector<Token> totals = names();
+    if (lexer_.accept(";")) prefixes = std::exchange(totals, names());
+    lexer_.expect("=");
+    const bool is_collective =
+        (lexer_.at("allreduce") || lexer_.at("scan")) && lexer_.peek_second().text == "(";
+    if (!is_collective && prefixes.empty()) {
+      const Expr value = exprs_.expression();
+      return Let{define_like(totals, {value}, false)[0], value};
+    }
+    if (!lexer_.accept(prefixes.empty() ? "allreduce" : "scan")) {
+      lexer_.fail_expecting("'let totals = allreduce' or 'let prefixes; totals = scan'");
+    }
+    Collective collective{.values = tuple()};
+    lexer_.expect("over");
+    lexer_.expect("(");
+    lexer_.list(")", [&] {
+      const auto axis = accept_one<int>(syntax::Words{"thread_x", "thread_y", "thread_z"});
+      if (!axis) lexer_.fail_expecting("thread_x, thread_y or thread_z");
+      collective.axes.at(*axis) = true;
+    });
+    collective.combiner = combiner(collective.values);
+    collective.prefixes = define_like(prefixes, collective.values, false);
+    collective.totals = define_like(totals, collective.values, false);
+    return collective;
+  }
+
+  std::shared_ptr<const Combiner> combiner(const Tuple& values) {
+    lexer_.expect("identity");
+    Combiner result{.identity = tuple(values)};
+    const auto symmetry = accept_one<Symmetry>(syntax::symmetries);
+    if (!symmetry) lexer_.fail_expecting("ordered, commutative or bitwise");
+    result.symmetry = *symmetry;
+    const std::size_t scope = scopes_.open();
+    lexer_.expect("(");
+    result.earlier = define_like(names(), values, true);
+    lexer_.expect(";");
+    result.later = define_like(names(), values, true);
+    lexer_.expect("->");
+    result.result = tuple_items(values);
+    scopes_.close(scope);
+    return std::make_shared<const Combiner>(std::move(result));
+  }
+
+  syntax::Lexer lexer_;
+  syntax::Scopes scopes_{lexer_};
+  syntax::ExprParser exprs_{lexer_, scopes_};
+  Program program_{.name = "main"};
+  int depth_ = 0;
+  // Where each item starts, gathered into the order that Fault::item counts.
+  std::vector<std::size_t> item_offsets_;
+  std::array<std::vector<std::size_t>, 4> declaration_offsets_;
+  std::vector<std::size_t> statement_offsets_;
+};
+
+}  // namespace
+
+Program parse_program(std::string_view text) { return Parser(text).run(); }
+
+}  // namespace warpfold::ir
