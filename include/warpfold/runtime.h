@@ -106,6 +106,8 @@ class Array {
   Array to(Device device) const;
   /// Overwrites this row-major array with one of the same shape and type, from any device.
   void copy_from(const Array& source) const;
+  /// Queues that copy without waiting. Both arrays are row-major and on the stream's device.
+  void copy_from(const Array& source, const Stream& stream) const;
   /// The elements in row-major order.
   std::vector<double> values() const;
 

@@ -1,0 +1,272 @@
+#include "runtime/arguments.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "runtime/driver.h"
+#include "runtime/half.h"
+#include "runtime/layout.h"
+
+namespace warpfold {
+namespace {
+
+DType type_from(DLDataType type) {
+  constexpr int bool_code = 6;  // kDLBool, which is newer than DLPack 0.6.
+  const bool wide = type.bits == 16 || type.bits == 32 || type.bits == 64;
+  if (type.lanes == 1) {
+    if (type.code == kDLInt && (wide || type.bits == 8)) return {DType::Kind::sint, type.bits};
+    if (type.code == kDLUInt && (wide || type.bits == 8)) return {DType::Kind::uint, type.bits};
+    if (type.code == kDLFloat && wide) return {DType::Kind::floating, type.bits};
+    if (type.code == kDLBfloat && type.bits == 16) return bf16;
+    if (type.code == bool_code && type.bits == 8) return boolean;
+  }
+  throw InputError(fmt::format(
+      "a DLPack tensor has type code {} with {} bits and {} lanes. Convert it to bool, an integer "
+      "type, f16, bf16, f32 or f64",
+      type.code, type.bits, type.lanes));
+}
+
+Device device_from(const DLDevice& device) {
+  switch (device.device_type) {
+    case kDLCPU:
+    case kDLCUDAHost:
+    case kDLROCMHost: return {};
+    case kDLCUDA:
+    case kDLCUDAManaged: return {Device::Kind::cuda, device.device_id};
+    case kDLROCM: return {Device::Kind::rocm, device.device_id};
+    default:
+      throw InputError(
+          fmt::format("a DLPack tensor has device type {}. Move it to the CPU, CUDA or ROCm",
+                      static_cast<int>(device.device_type)));
+  }
+}
+
+}  // namespace
+
+Argument::Argument(const Array& array)
+    : type(array.type()),
+      device(array.device()),
+      data(array.data()),
+      shape(array.shape()),
+      strides(array.strides().data()) {}
+
+Argument::Argument(const DLTensor& tensor)
+    : type(type_from(tensor.dtype)), device(device_from(tensor.device)), strides(tensor.strides) {
+  if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) {
+    throw InputError("a DLPack tensor has a negative rank or a null shape");
+  }
+  shape = {tensor.shape, static_cast<std::size_t>(tensor.ndim)};
+  if (tensor.data != nullptr) data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+}
+
+namespace runtime {
+namespace {
+
+using Role = PlanParameter::Role;
+
+/// Messages are put together here, out of the way of a call that succeeds.
+template <class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(const Plan& plan, const PlanParameter& parameter,
+                                                   fmt::format_string<const Args&...> problem,
+                                                   const Args&... args) {
+  throw InputError(fmt::format("argument {} of {} {}", parameter.name, plan.name,
+                               fmt::format(problem, args...)));
+}
+
+std::string list(std::span<const std::int64_t> values) {
+  return fmt::format("[{}]", fmt::join(values, ", "));
+}
+
+class Binder {
+ public:
+  Binder(const Plan& plan, std::int64_t* slots, bool outputs)
+      : plan_(plan), slots_(slots), outputs_(outputs) {}
+
+  Binding bind(std::span<const Argument> arguments) {
+    check_count(arguments.size());
+    std::fill_n(slots_, plan_.slots, 0);
+    slots_[dense_slot] = 1;
+    const Argument* argument = arguments.data();
+    for (const PlanParameter& parameter : plan_.parameters) {
+      if (parameter.role == Role::scalar) {
+        slots_[parameter.slot] = scalar_bits(parameter, *argument++);
+      } else if (given(parameter)) {
+        bind_tensor(parameter, *argument++);
+      }
+    }
+    slots_[alignment_slot] = address_bits_ & -address_bits_;
+
+    bool some_output = false;
+    bool some_element = false;
+    for (const PlanParameter& parameter : plan_.parameters) {
+      if (given(parameter)) check_shape(parameter);
+    }
+    for (const PlanParameter& parameter : plan_.parameters) {
+      if (!outputs_ || parameter.role != Role::output) continue;
+      some_output = true;
+      if (!occupied(parameter)) continue;
+      some_element = true;
+      check_overlap(parameter);
+    }
+    return {first_tensor_ ? device_ : Device{plan_.device}, some_output && !some_element};
+  }
+
+ private:
+  bool given(const PlanParameter& parameter) const {
+    return outputs_ || parameter.role != Role::output;
+  }
+
+  Layout layout(const PlanParameter& tensor) const {
+    const std::int64_t* own = slots_ + tensor.slot;
+    const std::size_t rank = tensor.shape.size();
+    return {own[0], tensor.type.bytes(), {own + 1, rank}, own + 1 + rank};
+  }
+
+  bool occupied(const PlanParameter& parameter) const {
+    return parameter.role != Role::scalar && std::ranges::count(layout(parameter).shape, 0) == 0;
+  }
+
+  void check_count(std::size_t count) const {
+    std::size_t wanted = 0;
+    for (const PlanParameter& parameter : plan_.parameters) wanted += given(parameter) ? 1 : 0;
+    if (count == wanted) return;
+    std::vector<std::string> names;
+    for (const PlanParameter& parameter : plan_.parameters) {
+      if (given(parameter)) names.push_back(parameter.name);
+    }
+    throw InputError(fmt::format("{} takes {} {}{} ({}), but was given {}", plan_.name, wanted,
+                                 outputs_ ? "argument" : "input", wanted == 1 ? "" : "s",
+                                 fmt::join(names, ", "), count));
+  }
+
+  std::int64_t scalar_bits(const PlanParameter& parameter, const Argument& argument) const {
+    const DType type = parameter.type;
+    const bool real = argument.kind == Argument::Kind::real;
+    if (argument.kind == Argument::Kind::tensor || (real && !type.is_float())) {
+      refuse(plan_, parameter, "must be a scalar of type {}, but is {}", type.name(),
+             real ? "a real number" : "a tensor");
+    }
+    const std::int64_t value = argument.integer;
+    if (type.is_float()) {
+      return float_to_bits(type, real ? argument.real : static_cast<double>(value));
+    }
+    if (type.bits == 64) return value;
+    const std::int64_t above = value >> (type.is_bool() ? 1 : type.bits - type.is_signed());
+    if (above != 0 && (above != -1 || !type.is_signed())) {
+      refuse(plan_, parameter, "is {}, which does not fit {}", value, type.name());
+    }
+    return value;
+  }
+
+  void check_device(const PlanParameter& parameter, Device device) {
+    if (first_tensor_ == nullptr) {
+      first_tensor_ = &parameter;
+      device_ = {plan_.device, plan_.device == device.kind && device.kind != Device::Kind::cpu
+                                   ? device.index
+                                   : 0};
+    }
+    if (device == device_) return;
+    if (device.kind == plan_.device && first_tensor_ != &parameter) {
+      refuse(plan_, parameter, "is on {}, but {} is on {}. Move them to one device with Array::to",
+             device.name(), first_tensor_->name, device_.name());
+    }
+    refuse(plan_, parameter,
+           "is on {}, but this kernel for {} needs it on {}. Move it with Array::to", device.name(),
+           plan_.target, device_.name());
+  }
+
+  void bind_tensor(const PlanParameter& parameter, const Argument& argument) {
+    if (argument.kind != Argument::Kind::tensor) {
+      refuse(plan_, parameter, "must be a tensor, but is a scalar");
+    }
+    check_device(parameter, argument.device);
+    if (argument.type != parameter.type) {
+      refuse(plan_, parameter, "must have type {}, but has {}", parameter.type.name(),
+             argument.type.name());
+    }
+    const std::size_t rank = parameter.shape.size();
+    if (argument.shape.size() != rank) {
+      refuse(plan_, parameter, "must have shape {}, but has {}", parameter.shape_text,
+             list(argument.shape));
+    }
+    const auto count = element_count(argument.shape, argument.type.bytes());
+    if (!count) {
+      refuse(plan_, parameter, "has shape {}, in which a size is negative or too large",
+             list(argument.shape));
+    }
+
+    std::int64_t* own = slots_ + parameter.slot;
+    own[0] = reinterpret_cast<std::int64_t>(argument.data);
+    fill_row_major(argument.shape, own + 1 + rank);
+    for (std::size_t i = 0; i < rank; ++i) {
+      own[1 + i] = argument.shape[i];
+      if (argument.strides != nullptr && argument.shape[i] > 1) {
+        own[1 + rank + i] = argument.strides[i];
+      }
+    }
+    if (*count != 0) check_memory(parameter);
+  }
+
+  void check_memory(const PlanParameter& parameter) {
+    const Layout tensor = layout(parameter);
+    if (tensor.address == 0) refuse(plan_, parameter, "has elements, but its data is null");
+    if ((tensor.address & (tensor.element_bytes - 1)) != 0) {
+      refuse(plan_, parameter, "is at address {:#x}, which is not aligned to its {}-byte elements",
+             tensor.address, tensor.element_bytes);
+    }
+    if (!tensor.reach()) {
+      refuse(plan_, parameter, "has shape {} and strides {}, which reach outside any memory",
+             list(tensor.shape), list({tensor.strides, tensor.shape.size()}));
+    }
+    address_bits_ |= tensor.address;
+    if (!tensor.row_major()) slots_[dense_slot] = 0;
+  }
+
+  void check_shape(const PlanParameter& parameter) const {
+    for (std::size_t i = 0; i < parameter.shape.size(); ++i) {
+      if (parameter.shape[i].evaluate(slots_) == slots_[parameter.slot + 1 + i]) continue;
+      std::vector<std::int64_t> sizes;
+      for (const Formula& size : parameter.shape) sizes.push_back(size.evaluate(slots_));
+      const std::string here = list(sizes);
+      refuse(plan_, parameter, "must have shape {}{}, but has {}", parameter.shape_text,
+             here == parameter.shape_text ? "" : ", here " + here, list(layout(parameter).shape));
+    }
+  }
+
+  void check_overlap(const PlanParameter& output) const {
+    const Layout written = layout(output);
+    if (slots_[dense_slot] == 0 && overlaps_itself(written)) {
+      refuse(plan_, output,
+             "is an output whose elements overlap: it has shape {} and strides {}. Give each "
+             "element memory of its own",
+             list(written.shape), list({written.strides, written.shape.size()}));
+    }
+    for (const PlanParameter& other : plan_.parameters) {
+      if (&other != &output && occupied(other) && overlap(written, layout(other))) {
+        refuse(plan_, output, "is an output that overlaps {}. Give it memory of its own",
+               other.name);
+      }
+    }
+  }
+
+  const Plan& plan_;
+  std::int64_t* slots_;
+  bool outputs_;
+  const PlanParameter* first_tensor_ = nullptr;
+  Device device_;
+  std::uint64_t address_bits_ = max_alignment;
+};
+
+}  // namespace
+
+Binding bind_arguments(const Plan& plan, std::span<const Argument> arguments, std::int64_t* slots) {
+  return Binder(plan, slots, true).bind(arguments);
+}
+
+Binding bind_inputs(const Plan& plan, std::span<const Argument> inputs, std::int64_t* slots) {
+  return Binder(plan, slots, false).bind(inputs);
+}
+
+}  // namespace runtime
+}  // namespace warpfold

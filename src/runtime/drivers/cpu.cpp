@@ -1,0 +1,87 @@
+// The host as a device. Its work is done when a call returns, so nothing ever waits.
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <optional>
+
+#include "runtime/driver.h"
+#include "runtime/threads.h"
+
+namespace warpfold::runtime {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Timestamp = std::optional<Clock::time_point>;
+
+constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
+
+DeviceInfo describe_host() {
+  DeviceInfo info{.name = "CPU", .multiprocessors = usable_cores()};
+  if (utsname system{}; uname(&system) == 0) info.arch = system.machine;
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    const std::size_t colon = line.find(": ");
+    if (!line.starts_with("model name") || colon == std::string::npos) continue;
+    info.name = line.substr(colon + 2);
+    break;
+  }
+  return info;
+}
+
+class Host final : public Driver, public Context {
+ public:
+  const std::vector<DeviceInfo>& devices() const override { return devices_; }
+  Context& context(int /*index*/) override { return *this; }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    // Huge pages spare a large array most of its page faults and TLB misses.
+    const bool huge = bytes >= 2 * huge_page_bytes;
+    void* data = nullptr;
+    if (posix_memalign(&data, huge ? huge_page_bytes : max_alignment, bytes) != 0) {
+      throw Error(fmt::format("out of memory on cpu: cannot allocate {} bytes", bytes));
+    }
+    if (huge) madvise(data, bytes, MADV_HUGEPAGE);
+    return {data, [](void* memory) { std::free(memory); }};
+  }
+  void* allocate_mapped(std::size_t bytes) override { return ::operator new(bytes); }
+  void copy(void* to, const void* from, std::size_t bytes, void* /*stream*/) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  std::shared_ptr<void> create_stream() override { return nullptr; }
+  void synchronize_stream(void* /*stream*/) override {}
+  void synchronize() override {}
+
+  std::shared_ptr<void> create_event() override { return std::make_shared<Timestamp>(); }
+  void record(void* event, void* /*stream*/) override {
+    *static_cast<Timestamp*>(event) = Clock::now();
+  }
+  void wait(void* /*stream*/, void* /*event*/) override {}
+  double milliseconds_between(void* start, void* end) override {
+    const Timestamp& from = *static_cast<Timestamp*>(start);
+    const Timestamp& to = *static_cast<Timestamp*>(end);
+    if (!from || !to) throw InputError("an event has no time yet. Record both events first");
+    return std::chrono::duration<double, std::milli>(*to - *from).count();
+  }
+
+  std::unique_ptr<Module> load(const Code& /*code*/) override {
+    throw Error("the runtime cannot load a binary for the CPU. Give the plan a builder that does");
+  }
+
+ private:
+  std::vector<DeviceInfo> devices_{describe_host()};
+};
+
+}  // namespace
+
+Driver& cpu_driver() {
+  static auto* const host = new Host;
+  return *host;
+}
+
+}  // namespace warpfold::runtime

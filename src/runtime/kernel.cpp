@@ -1,0 +1,225 @@
+// Runs a plan: picks a variant, builds and loads it on first use, and queues its launches.
+#include <fmt/format.h>
+
+#include <mutex>
+#include <optional>
+
+#include "runtime/arguments.h"
+#include "runtime/containers.h"
+#include "runtime/driver.h"
+#include "runtime/workspace.h"
+
+namespace warpfold {
+namespace runtime {
+
+class Executable {
+ public:
+  Executable(Plan plan, VariantBuilder builder)
+      : plan_(std::move(plan)), builder_(std::move(builder)), variants_(plan_.variants.size()) {}
+
+  const Plan& plan() const { return plan_; }
+
+  void run(std::span<const Argument> arguments, const RunOptions& options) {
+    StackArray<std::int64_t> storage(plan_.slots);
+    std::int64_t* slots = storage.data();
+    const auto [device, empty] = bind_arguments(plan_, arguments, slots);
+    check_stream(options.stream, device);
+    if (options.threads < 0) {
+      throw InputError(fmt::format("{} cannot run on {} threads. Ask for 1 or more, or 0 for all",
+                                   plan_.name, options.threads));
+    }
+    if (empty) return;
+
+    const std::size_t variant = choose(slots);
+    Context& context = context_of(device);
+    void* stream = options.stream.handle();
+    Module* module = find_module(variant, context);
+    if (module == nullptr) {
+      refuse_capture(context, stream, "is not loaded. Call Kernel::load before the capture");
+      module = &load(variant, context);
+    }
+    const Code& code = variants_[variant].built.code;
+
+    std::optional<WorkspaceLease> lease;
+    if (const std::size_t bytes = workspace_bytes(code, slots); bytes != 0) {
+      void* workspace = options.workspace.data();
+      if (workspace != nullptr) {
+        check_workspace(options.workspace, bytes);
+      } else {
+        refuse_capture(context, stream, "needs a workspace. Pass one in RunOptions");
+        workspace = lease.emplace(workspaces_, context, stream, bytes).data();
+      }
+      slots[workspace_slot] = reinterpret_cast<std::int64_t>(workspace);
+    }
+
+    // On the host a call is over when it returns, so it can have an error word of its own.
+    std::int32_t error = 0;
+    const bool queued = code.sets_error && device.kind != Device::Kind::cpu;
+    slots[error_slot] = reinterpret_cast<std::int64_t>(queued ? context.error_word() : &error);
+    for (std::size_t i = 0; i < code.launches.size(); ++i) launch(*module, code, i, slots, options);
+    if (error != 0) {
+      throw InputError(fmt::format(
+          "{} met an index out of range. Check the tensors that hold indices", plan_.name));
+    }
+  }
+
+  void load_all(Device device) {
+    if (device.kind != plan_.device) {
+      throw InputError(fmt::format("cannot load {} on {}: this kernel for {} runs on {}",
+                                   plan_.name, device.name(), plan_.target,
+                                   Device{plan_.device}.name()));
+    }
+    Context& context = context_of(device);
+    for (std::size_t variant = 0; variant < variants_.size(); ++variant) load(variant, context);
+  }
+
+  std::size_t workspace_bytes(std::span<const Argument> arguments) {
+    StackArray<std::int64_t> slots(plan_.slots);
+    if (bind_arguments(plan_, arguments, slots.data()).empty) return 0;
+    return workspace_bytes(build(choose(slots.data())).code, slots.data());
+  }
+
+ private:
+  struct Loaded {
+    Loaded(Context& context, std::unique_ptr<Module> module)
+        : context(context), module(std::move(module)) {}
+    Context& context;
+    std::unique_ptr<Module> module;
+  };
+
+  struct VariantState {
+    std::mutex mutex;
+    std::atomic<bool> ready = false;
+    BuiltVariant built;  ///< Constant once it is ready.
+    GrowingList<Loaded> loaded;
+  };
+
+  std::size_t choose(const std::int64_t* slots) const {
+    for (std::size_t i = 0; i < plan_.variants.size(); ++i) {
+      if (plan_.variants[i].guard.evaluate(slots) != 0) return i;
+    }
+    std::string message = fmt::format("no variant of {} fits", plan_.name);
+    for (const PlanParameter& parameter : plan_.parameters) {
+      if (parameter.role == PlanParameter::Role::scalar) continue;
+      const std::span shape(slots + parameter.slot + 1, parameter.shape.size());
+      message += fmt::format(" {} [{}],", parameter.name, fmt::join(shape, ", "));
+    }
+    message += " as one of these must hold:";
+    for (const PlanVariant& variant : plan_.variants) message += "\n  " + variant.guard_text;
+    throw InputError(message);
+  }
+
+  const BuiltVariant& build(std::size_t variant) {
+    VariantState& state = variants_[variant];
+    if (state.ready) return state.built;
+    const std::scoped_lock lock(state.mutex);
+    if (!state.ready) {
+      state.built = builder_ ? builder_(variant) : BuiltVariant{plan_.variants[variant].code};
+      state.ready = true;
+    }
+    return state.built;
+  }
+
+  Module* find_module(std::size_t variant, const Context& context) const {
+    const VariantState& state = variants_[variant];
+    if (!state.ready) return nullptr;
+    if (state.built.module) return state.built.module.get();
+    const Loaded* loaded = state.loaded.find([&](Loaded& it) { return &it.context == &context; });
+    return loaded != nullptr ? loaded->module.get() : nullptr;
+  }
+
+  Module& load(std::size_t variant, Context& context) {
+    const Code& code = build(variant).code;
+    VariantState& state = variants_[variant];
+    const std::scoped_lock lock(state.mutex);
+    if (Module* module = find_module(variant, context)) return *module;
+    if (code.sets_error) context.error_word();
+    return *state.loaded.add(context, context.load(code)).module;
+  }
+
+  void refuse_capture(Context& context, void* stream, const char* problem) const {
+    if (!context.capturing(stream)) return;
+    throw InputError(fmt::format("a graph cannot capture {}, which {}", plan_.name, problem));
+  }
+
+  std::size_t workspace_bytes(const Code& code, const std::int64_t* slots) const {
+    const std::int64_t bytes = code.workspace_bytes.evaluate(slots);
+    if (bytes >= 0) return bytes;
+    throw InputError(fmt::format("{} needs more workspace than any memory holds. Use smaller sizes",
+                                 plan_.name));
+  }
+
+  void check_workspace(std::span<std::byte> workspace, std::size_t bytes) const {
+    const bool aligned = reinterpret_cast<std::uintptr_t>(workspace.data()) % max_alignment == 0;
+    if (aligned && workspace.size() >= bytes) return;
+    throw InputError(fmt::format(
+        "{} needs a workspace of {} bytes aligned to {}, but was given {} bytes at {}", plan_.name,
+        bytes, max_alignment, workspace.size(), fmt::ptr(workspace.data())));
+  }
+
+  void launch(Module& module, const Code& code, std::size_t index, const std::int64_t* slots,
+              const RunOptions& options) const {
+    const Launch& launch = code.launches[index];
+    const std::int64_t blocks = launch.blocks.evaluate(slots);
+    if (blocks <= 0) return;
+    StackArray<std::int64_t> values(launch.pointers.size() + launch.words.size());
+    std::int64_t* end = values.data();
+    for (const Formula& pointer : launch.pointers) *end++ = pointer.evaluate(slots);
+    for (const Formula& word : launch.words) *end++ = word.evaluate(slots);
+    module.launch({plan_, code, slots, index, blocks, {values.data(), end}, options});
+  }
+
+  const Plan plan_;
+  const VariantBuilder builder_;
+  std::vector<VariantState> variants_;
+  GrowingList<Workspace> workspaces_;
+};
+
+Kernel make_kernel(Plan plan, VariantBuilder builder) {
+  return Kernel(std::make_shared<Executable>(std::move(plan), std::move(builder)));
+}
+
+const Plan& plan_of(const Kernel& kernel) { return kernel.executable().plan(); }
+
+}  // namespace runtime
+
+runtime::Executable& Kernel::executable() const {
+  if (!executable_) throw InputError("this Kernel is empty. Assign it the result of compile");
+  return *executable_;
+}
+
+void Kernel::run(std::span<const Argument> arguments, const RunOptions& options) const {
+  executable().run(arguments, options);
+}
+
+std::vector<Array> Kernel::allocate_outputs(std::span<const Argument> inputs) const {
+  using runtime::Formula;
+  const runtime::Plan& plan = executable().plan();
+  std::vector<std::int64_t> slots(plan.slots);
+  const Device device = runtime::bind_inputs(plan, inputs, slots.data()).device;
+  std::vector<Array> outputs;
+  for (const runtime::PlanParameter& parameter : plan.parameters) {
+    if (parameter.role != runtime::PlanParameter::Role::output) continue;
+    std::vector<std::int64_t> shape;
+    for (const Formula& size : parameter.shape) {
+      const std::int64_t own_slot = parameter.slot + 1 + std::ssize(shape);
+      if (size.steps.size() == 1 && size.steps[0].op == Formula::Op::slot &&
+          size.steps[0].operand == own_slot) {
+        throw InputError(fmt::format(
+            "the inputs of {} do not settle the shape {} of its output {}. Allocate it yourself",
+            plan.name, parameter.shape_text, parameter.name));
+      }
+      shape.push_back(size.evaluate(slots.data()));
+    }
+    outputs.emplace_back(std::move(shape), parameter.type, device);
+  }
+  return outputs;
+}
+
+void Kernel::load(Device device) const { executable().load_all(device); }
+
+std::size_t Kernel::workspace_bytes(std::span<const Argument> arguments) const {
+  return executable().workspace_bytes(arguments);
+}
+
+}  // namespace warpfold

@@ -1,0 +1,48 @@
+#include "runtime/library.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <utility>
+
+#include "warpfold/error.h"
+
+namespace warpfold::runtime {
+
+Library::Library(std::string title, const char* variable, std::vector<std::string> files,
+                 std::string remedy)
+    : title_(std::move(title)), remedy_(std::move(remedy)) {
+  if (const char* chosen = std::getenv(variable); chosen != nullptr && *chosen != '\0') {
+    files = {chosen};
+    remedy_ += fmt::format(", or correct {}", variable);
+  }
+  // A second copy of a driver would not know the host program's memory and streams.
+  for (const std::string& file : files) {
+    handle_ = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+    if (handle_ != nullptr) return;
+  }
+  std::string reason;
+  for (const std::string& file : files) {
+    handle_ = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle_ != nullptr) return;
+    // A file that is there but broken says more than one that is absent.
+    const std::string latest = dlerror();
+    if (reason.empty() || !latest.starts_with(file + ": cannot open")) reason = latest;
+  }
+  fail(fmt::format("cannot be loaded ({})", reason));
+}
+
+Library::Symbol Library::find(const char* name) const { return {dlsym(handle_, name)}; }
+
+Library::Symbol Library::operator[](const char* name) const {
+  const Symbol symbol = find(name);
+  if (symbol.address == nullptr) fail(fmt::format("is too old or damaged: it lacks {}", name));
+  return symbol;
+}
+
+void Library::fail(const std::string& problem) const {
+  throw Error(fmt::format("{} {}. {}", title_, problem, remedy_));
+}
+
+}  // namespace warpfold::runtime

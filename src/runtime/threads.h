@@ -1,0 +1,16 @@
+// The built-in thread pool.
+#pragma once
+
+#include <cstddef>
+
+namespace warpfold::runtime {
+
+/// The cores that the process may use, going by its affinity and its control group's quota.
+int usable_cores();
+
+using Task = void (*)(void* context, std::size_t index) noexcept;
+
+/// Runs tasks 0 to `count - 1` on at most `threads` threads, the caller's among them, and waits.
+void run_in_pool(int threads, std::size_t count, Task task, void* context);
+
+}  // namespace warpfold::runtime
