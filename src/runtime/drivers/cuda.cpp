@@ -46,8 +46,7 @@ struct Api {
   PFN_cuEventDestroy_v4000 destroy_event = library["cuEventDestroy_v2"];
   PFN_cuEventRecord_v2000 record_event = library["cuEventRecord"];
   PFN_cuEventSynchronize_v2000 synchronize_event = library["cuEventSynchronize"];
-  // Toolkit 13 no longer types the first version, whose signature the second one keeps.
-  decltype(&cuEventElapsedTime) elapsed_time = library["cuEventElapsedTime"];
+  PFN_cuEventElapsedTime_v2000 elapsed_time = library["cuEventElapsedTime"];
   PFN_cuModuleLoadData_v2000 load_module = library["cuModuleLoadData"];
   PFN_cuModuleUnload_v2000 unload_module = library["cuModuleUnload"];
   PFN_cuModuleGetFunction_v2000 get_function = library["cuModuleGetFunction"];

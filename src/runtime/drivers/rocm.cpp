@@ -130,7 +130,7 @@ class HipContext final : public Context {
   void synchronize() override { call("finish the queued work", api_.synchronize); }
 
   bool capturing(void* stream) override {
-    // The null stream cannot capture, and HIP 5 refuses the question.
+    // The null stream cannot capture, and asking about it fails while a blocking stream does.
     if (stream == nullptr) return false;
     hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
     call("query a stream", api_.is_capturing, static_cast<hipStream_t>(stream), &status);
