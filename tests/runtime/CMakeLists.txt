@@ -1,0 +1,1 @@
+warpfold_add_tests(runtime_tests warpfold_runtime)
