@@ -1,0 +1,98 @@
+#include "codegen/nvidia/chips.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+namespace warpfold::codegen::nvidia {
+namespace {
+
+using ir::Op;
+
+// A suffix "a" names one chip with all its instructions, and "f" those that its family keeps.
+constexpr auto table = std::to_array<Chip>({
+    {"sm_75", 75, 80},
+    {"sm_80", 80, 80},
+    {"sm_86", 86, 80},
+    {"sm_87", 87, 80},
+    {"sm_89", 89, 80},
+    {"sm_90", 90, 80},
+    {"sm_90a", 90, 80},
+    {"sm_100", 100, 86},
+    {"sm_100a", 100, 86, true},
+    {"sm_100f", 100, 88, true},
+    {"sm_103", 103, 88},
+    {"sm_103a", 103, 88, true},
+    {"sm_103f", 103, 88, true},
+    {"sm_110", 110, 90},
+    {"sm_120", 120, 87},
+    {"sm_120a", 120, 87},
+    {"sm_121", 121, 88},
+});
+
+// The last chip in the table whose cubins the device runs.
+const Chip& present_chip() {
+  const DeviceInfo device = devices(Device::Kind::cuda).front();
+  const Chip* best = nullptr;
+  for (const Chip& chip : table) {
+    const bool special = chip.arch.ends_with('a') || chip.arch.ends_with('f');
+    if (runs_on(chip, device) && (!special || chip.reduces_floats)) best = &chip;
+  }
+  return best != nullptr ? *best : chip_named(device.arch);
+}
+
+}  // namespace
+
+std::span<const Chip> chips() { return table; }
+
+const Chip& chip_named(std::string_view arch) {
+  const auto* const found = std::ranges::find(table, arch, &Chip::arch);
+  if (found != table.end()) return *found;
+  std::string choices;
+  for (const Chip& chip : table) choices += (choices.empty() ? "" : ", ") + std::string(chip.arch);
+  throw InputError(
+      fmt::format("'{}' is not a supported NVIDIA chip. Choose from {}", arch, choices));
+}
+
+ir::TargetInfo describe(const std::string& kind, const std::string& arch, std::optional<int> warp) {
+  if (warp.value_or(warp_size) != warp_size) {
+    throw InputError(fmt::format(
+        "NVIDIA chips have no warps of {} lanes. Use warp={} or leave it out", *warp, warp_size));
+  }
+  const Chip& chip = arch.empty() ? present_chip() : chip_named(arch);
+  ir::TargetInfo target{.kind = kind,
+                        .arch = std::string(chip.arch),
+                        .name = fmt::format("{}:{}", kind, chip.arch),
+                        .device = Device::Kind::cuda,
+                        .gpu = true,
+                        .warp_size = warp_size,
+                        .max_threads = 1024,
+                        .shared_bytes = 48 << 10,  // More would have to be dynamic.
+                        .cache_line_bytes = 128,
+                        .converts_bf16 = chip.has_ampere_instructions()};
+  if (chip.has_ampere_instructions()) {
+    for (const Op op : {Op::add, Op::min, Op::max, Op::bit_and, Op::bit_or, Op::bit_xor}) {
+      for (const DType type : {i32, u32, ir::index32}) target.warp_reductions.push_back({op, type});
+    }
+  }
+  if (chip.reduces_floats) {
+    for (const Op op : {Op::min, Op::max, Op::min_number, Op::max_number}) {
+      target.warp_reductions.push_back({op, f32});
+    }
+  }
+  return target;
+}
+
+bool runs_on(const Chip& chip, const DeviceInfo& device) {
+  const std::string_view prefix = "sm_";
+  const std::string_view arch = device.arch;
+  if (!arch.starts_with(prefix)) return false;
+  int capability = 0;
+  std::from_chars(arch.data() + prefix.size(), arch.data() + arch.size(), capability);
+  if (chip.arch.ends_with('a')) return capability == chip.capability;
+  return capability >= chip.capability && capability / 10 == chip.capability / 10;
+}
+
+}  // namespace warpfold::codegen::nvidia

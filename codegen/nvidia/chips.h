@@ -1,0 +1,38 @@
+// NVIDIA's chips, for both the cuda and the nvptx back end.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "ir/target_info.h"
+
+namespace warpfold::codegen::nvidia {
+
+inline constexpr int warp_size = 32;
+
+struct Chip {
+  std::string_view arch;
+  int capability;  ///< 90 for compute capability 9.0.
+  int ptx;         ///< The PTX version that we write for it: 80 is 8.0, from CUDA 12.0.
+  bool reduces_floats = false;  ///< Has redux.sync for f32.
+
+  /// Ampere brought redux.sync, max.NaN, bf16 and conversions in pairs.
+  bool has_ampere_instructions() const { return capability >= 80; }
+};
+
+std::span<const Chip> chips();
+/// Throws InputError, listing the choices.
+const Chip& chip_named(std::string_view arch);
+
+/// Backend::describe for the back end `kind`.
+ir::TargetInfo describe(const std::string& kind, const std::string& arch, std::optional<int> warp);
+
+/// Whether `device` runs a cubin for `chip`.
+bool runs_on(const Chip& chip, const DeviceInfo& device);
+
+/// The member mask of every exchange. The passes leave no lane out of one.
+inline Expr full_mask() { return ir::constant(u32, -1); }
+
+}  // namespace warpfold::codegen::nvidia

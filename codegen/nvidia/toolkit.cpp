@@ -1,0 +1,112 @@
+#include "codegen/nvidia/toolkit.h"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <optional>
+
+#include "codegen/llvm/external_tool.h"
+
+namespace warpfold::codegen::nvidia {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string environment(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// Empty if there is no such file.
+fs::path resolved(const fs::path& path) {
+  std::error_code absent;
+  return fs::canonical(path, absent);
+}
+
+// Links stay as they are, since a toolkit may be put together from them.
+std::string first_file(const fs::path& root, std::initializer_list<std::string_view> folders,
+                       std::initializer_list<std::string_view> names) {
+  std::error_code absent;
+  for (const std::string_view folder : folders) {
+    for (const std::string_view name : names) {
+      if (fs::is_regular_file(root / folder / name, absent)) return root / folder / name;
+    }
+  }
+  return "";
+}
+
+// Knows the layouts of NVIDIA's installer, of conda, of the Python wheels and of Debian.
+std::optional<Toolkit> toolkit_in(const fs::path& folder) {
+  const fs::path root = resolved(folder);
+  if (root.empty()) return std::nullopt;
+  Toolkit toolkit{
+      .root = root,
+      .nvrtc = first_file(root, {"lib64", "lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"},
+                          {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}),
+      .libdevice = first_file(root, {"nvvm/libdevice", "lib/nvidia-cuda-toolkit/libdevice"},
+                              {"libdevice.10.bc"}),
+      .ptxas = first_file(root, {"bin"}, {"ptxas"})};
+  if (toolkit.nvrtc.empty() && toolkit.libdevice.empty()) return std::nullopt;
+  return toolkit;
+}
+
+// The number just before `unit`, or 0.
+std::int64_t count_of(const std::string& text, std::string_view unit) {
+  const std::size_t end = text.find(unit);
+  if (end == std::string::npos) return 0;
+  return std::strtoll(&text[text.rfind(' ', end - 1) + 1], nullptr, 10);
+}
+
+}  // namespace
+
+void Toolkit::lacks(std::string_view what) const {
+  throw Error(fmt::format(
+      "the CUDA toolkit in {} has no {}. Install it there, or set WARPFOLD_CUDA_ROOT to the folder "
+      "of a whole CUDA 12 or 13 toolkit",
+      root, what));
+}
+
+const std::string& Toolkit::required_libdevice() const {
+  if (libdevice.empty()) lacks("nvvm/libdevice/libdevice.10.bc");
+  return libdevice;
+}
+
+Toolkit find_toolkit() {
+  if (const std::string chosen = environment("WARPFOLD_CUDA_ROOT"); !chosen.empty()) {
+    if (const auto toolkit = toolkit_in(chosen)) return *toolkit;
+    throw Error(fmt::format(
+        "WARPFOLD_CUDA_ROOT is {}, which holds neither NVRTC nor libdevice. Set it to the folder "
+        "of a CUDA 12 or 13 toolkit, or unset it",
+        chosen));
+  }
+  const fs::path of_ptxas = resolved(find_on_path("ptxas")).parent_path().parent_path();
+  for (const fs::path& folder : std::initializer_list<fs::path>{
+           environment("CUDA_HOME"), environment("CUDA_PATH"), of_ptxas, WARPFOLD_CUDA_ROOT,
+           "/usr/local/cuda", "/usr/local/cuda-13", "/usr/local/cuda-12", "/opt/cuda",
+           environment("CONDA_PREFIX"), "/usr"}) {
+    if (const auto toolkit = toolkit_in(folder)) return *toolkit;
+  }
+  throw Error(
+      "no CUDA toolkit was found. Install CUDA 12 or 13 and set WARPFOLD_CUDA_ROOT or CUDA_HOME to "
+      "its folder");
+}
+
+std::vector<Resources> parse_resources(const std::string& report, const ir::Program& program) {
+  const std::string heading = "Compiling entry function '";
+  std::vector<Resources> resources;
+  for (std::size_t i = 0; i < program.functions.size(); ++i) {
+    const std::string symbol = ir::signature_of(program, i).symbol;
+    const std::size_t begin = report.find(heading + symbol + "'");
+    if (begin == std::string::npos) {
+      throw Error(fmt::format("ptxas says nothing of the kernel {}:\n{}", symbol, report));
+    }
+    const std::string entry = report.substr(begin, report.find(heading, begin + 1) - begin);
+    resources.push_back({.registers = static_cast<int>(count_of(entry, " registers")),
+                         .spill_bytes = count_of(entry, " bytes stack frame"),
+                         .shared_bytes = count_of(entry, " bytes smem")});
+  }
+  return resources;
+}
+
+}  // namespace warpfold::codegen::nvidia

@@ -1,0 +1,34 @@
+// The CUDA toolkit. Mixing the files of two makes errors that name neither, so every one that we
+// use comes from a single folder, and a file that it lacks is never sought elsewhere.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "codegen/backend.h"
+
+namespace warpfold::codegen::nvidia {
+
+/// A path is empty where the toolkit lacks the file.
+struct Toolkit {
+  std::string root;
+  std::string nvrtc;
+  std::string libdevice;
+  std::string ptxas;
+
+  /// Throws the Error for a toolkit that lacks `what`.
+  [[noreturn]] void lacks(std::string_view what) const;
+  /// `libdevice`, which must be there.
+  const std::string& required_libdevice() const;
+};
+
+/// The folder in WARPFOLD_CUDA_ROOT if that is set. Otherwise the first toolkit among CUDA_HOME,
+/// CUDA_PATH, that of the ptxas on PATH, the one that we were built with, and the usual places.
+/// Loads nothing. Throws Error if there is none.
+Toolkit find_toolkit();
+
+/// Reads the report of `ptxas --verbose`, which NVRTC can give too.
+std::vector<Resources> parse_resources(const std::string& report, const ir::Program& program);
+
+}  // namespace warpfold::codegen::nvidia

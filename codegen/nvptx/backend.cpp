@@ -1,0 +1,189 @@
+// The nvptx back end: PTX from LLVM and libdevice, assembled by the toolkit's ptxas.
+#include "codegen/backend.h"
+
+#include <fmt/core.h>
+#include <llvm-c/Core.h>
+
+#include <map>
+#include <numbers>
+
+#include "codegen/llvm/external_tool.h"
+#include "codegen/llvm/module.h"
+#include "codegen/llvm/start.h"
+#include "codegen/nvidia/chips.h"
+#include "codegen/nvidia/toolkit.h"
+#include "ir/text.h"
+
+namespace warpfold::codegen {
+namespace nvptx {
+namespace {
+
+using ir::Op;
+using nvidia::chip_named;
+using nvidia::find_toolkit;
+
+Expr nvvm(const std::string& name, DType type, std::vector<Expr> args = {}, int lanes = 1) {
+  return ir::call("llvm.nvvm." + name, type, std::move(args), lanes);
+}
+
+// The last operand bounds the source lane: from below for `up`, from above for the others.
+Expr shuffle(const Expr& e, std::string_view mode) {
+  const int bound = e->op == Op::shuffle_up ? 0 : nvidia::warp_size - 1;
+  return nvvm(fmt::format("shfl.sync.{}.{}", mode, e->type == f32 ? "f32" : "i32"), e->type,
+              {nvidia::full_mask(), e->args[0], e->args[1], ir::constant(i32, bound)});
+}
+
+Expr warp_reduce(const Expr& e) {
+  static const std::map<Op, std::string> on_floats{{Op::min, "fmin.NaN"},
+                                                   {Op::max, "fmax.NaN"},
+                                                   {Op::min_number, "fmin"},
+                                                   {Op::max_number, "fmax"}};
+  const auto op = static_cast<Op>(e->integer);
+  std::string name(ir::op_name(op));
+  if (e->type.is_float()) {
+    name = on_floats.at(op);
+  } else if (name.starts_with("bit_")) {
+    name.erase(0, 4);
+  } else if (op != Op::add && !e->type.is_signed()) {
+    name.insert(0, "u");
+  }
+  return nvvm("redux.sync." + name, e->type, {e->args[0], nvidia::full_mask()});
+}
+
+Expr lower(const Expr& e) {
+  switch (e->op) {
+    case Op::shuffle_xor: return shuffle(e, "bfly");
+    case Op::shuffle_up: return shuffle(e, "up");
+    case Op::shuffle_down: return shuffle(e, "down");
+    case Op::shuffle_index: return shuffle(e, "idx");
+    case Op::warp_reduce: return warp_reduce(e);
+    case Op::fast_exp:
+      return nvvm("ex2.approx.ftz", f32, {e->args[0] * std::numbers::log2e_v<float>}, e->lanes);
+    case Op::fast_reciprocal: return nvvm("rcp.approx.ftz.f", f32, e->args, e->lanes);
+    case Op::exp:
+    case Op::log:
+    case Op::tanh:
+    case Op::erf:
+    case Op::sin:
+    case Op::cos:
+    case Op::pow:
+      return ir::call(fmt::format("__nv_{}{}", ir::op_name(e->op), e->type == f32 ? "f" : ""),
+                      e->type, e->args, e->lanes);
+    default: return e;
+  }
+}
+
+void bound_launch(llvm::Function& kernel, const ir::Function& function) {
+  LLVMAddTargetDependentFunctionAttr(reinterpret_cast<LLVMValueRef>(&kernel), "nvvm.maxntid",
+                                     std::to_string(function.threads[0]).c_str());
+}
+
+LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool locations = false) {
+  LlvmModule module(program,
+                    {.generator = "NVPTX",
+                     .triple = "nvptx64-nvidia-cuda",
+                     .cpu = target.arch,
+                     .features = fmt::format("+ptx{}", chip_named(target.arch).ptx),
+                     .thread_index = nvvm("read.ptx.sreg.tid.x", u32),
+                     .block_index = nvvm("read.ptx.sreg.ctaid.x", u32),
+                     .global_space = 1,
+                     .shared_space = 3,
+                     .kernel_convention = LLVMPTXKernelCallConv,
+                     .decorate = bound_launch},
+                    locations);
+  if (module.needs("__nv_")) module.link(find_toolkit().required_libdevice());
+  // libdevice asks whether to flush subnormals and which chip it is on.
+  module.optimize("nvvm-reflect");
+  return module;
+}
+
+struct Assembled {
+  std::string cubin;
+  std::string report;
+};
+
+Assembled assemble(const nvidia::Toolkit& toolkit, const std::string& ptx,
+                   const std::string& arch) {
+  const ToolFolder folder;
+  std::string report = folder.run({toolkit.ptxas, "--verbose", "--fmad=false", "--gpu-name=" + arch,
+                                   folder.write("kernel.ptx", ptx), "-o", folder.path("cubin")});
+  return {folder.read("cubin"), std::move(report)};
+}
+
+// From a line such as "Cuda compilation tools, release 13.0, V13.0.88".
+std::string ptxas_version(const nvidia::Toolkit& toolkit) {
+  const std::string banner = ToolFolder().run({toolkit.ptxas, "--version"});
+  const std::size_t mark = banner.find(", V");
+  if (mark == std::string::npos) return "of an unknown version";
+  return banner.substr(mark + 3, banner.find('\n', mark) - mark - 3);
+}
+
+class NvptxBackend final : public Backend {
+ public:
+  Device::Kind device_kind() const override { return Device::Kind::cuda; }
+  std::vector<std::string> representative_targets() const override { return {"nvptx:sm_80"}; }
+
+  ir::TargetInfo describe(const std::string& arch, std::optional<int> warp_size) const override {
+    return nvidia::describe("nvptx", arch, warp_size);
+  }
+
+  bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const override {
+    return nvidia::runs_on(chip_named(target.arch), device);
+  }
+
+  std::string toolchain() const override {
+    const nvidia::Toolkit toolkit = find_toolkit();
+    toolkit.required_libdevice();
+    if (toolkit.ptxas.empty()) {
+      return fmt::format(
+          "{}, with libdevice from the CUDA toolkit in {}. It has no ptxas, so binaries are PTX "
+          "for the driver to compile",
+          llvm_version(), toolkit.root);
+    }
+    return fmt::format("{}, with libdevice and ptxas {} from the CUDA toolkit in {}",
+                       llvm_version(), ptxas_version(toolkit), toolkit.root);
+  }
+
+  std::string fingerprint(const ir::TargetInfo& /*target*/) const override {
+    const nvidia::Toolkit toolkit = find_toolkit();
+    return file_stamp(toolkit.libdevice) + file_stamp(toolkit.ptxas);
+  }
+
+  ir::IntrinsicRules rules(const ir::TargetInfo& /*target*/) const override {
+    return {
+        .expression = lower,
+        .barrier = {ir::Call{"llvm.nvvm.barrier.cta.sync.aligned.all", {ir::constant(i32, 0)}}}};
+  }
+
+  std::string emit(const ir::Program& program, const ir::TargetInfo& target,
+                   Format format) const override {
+    if (format == Format::source) return ir::to_text(program);
+    if (format != Format::binary) return build(program, target).emit(format);
+    const nvidia::Toolkit toolkit = find_toolkit();
+    std::string ptx = build(program, target).emit(Format::assembly);
+    return toolkit.ptxas.empty() ? ptx : assemble(toolkit, ptx, target.arch).cubin;
+  }
+
+  std::vector<Resources> resources(const ir::Program& program,
+                                   const ir::TargetInfo& target) const override {
+    const nvidia::Toolkit toolkit = find_toolkit();
+    if (toolkit.ptxas.empty()) return {};
+    const std::string ptx = build(program, target).emit(Format::assembly);
+    return nvidia::parse_resources(assemble(toolkit, ptx, target.arch).report, program);
+  }
+
+  std::string device_bitcode(const ir::Program& program,
+                             const ir::TargetInfo& target) const override {
+    return build(program, target, true).bitcode();
+  }
+};
+
+}  // namespace
+}  // namespace nvptx
+
+const Backend& nvptx_backend() {
+  static const nvptx::NvptxBackend backend;
+  return backend;
+}
+
+}  // namespace warpfold::codegen
