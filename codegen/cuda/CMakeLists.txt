@@ -1,0 +1,10 @@
+if(NOT TARGET warpfold_nvidia)
+  add_subdirectory(../nvidia nvidia)
+endif()
+
+add_library(warpfold_cuda OBJECT)
+warpfold_add_sources(warpfold_cuda .)
+target_link_libraries(warpfold_cuda PRIVATE warpfold_internal)
+target_include_directories(warpfold_cuda SYSTEM PRIVATE ${WARPFOLD_CUDA_ROOT}/include)
+target_compile_definitions(warpfold_cuda PRIVATE WARPFOLD_LLVM_TOOLS="${LLVM_TOOLS_BINARY_DIR}")
+target_link_libraries(warpfold PRIVATE warpfold_cuda)

@@ -1,0 +1,394 @@
+#include "codegen/cuda/source.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "codegen/cuda/spelling.h"
+#include "warpfold/error.h"
+
+namespace warpfold::codegen::cuda {
+namespace {
+
+using ir::Op;
+using Form = Scalar::Form;
+/// A vector is one scalar a lane: only memory accesses have vector instructions.
+using Lanes = std::vector<Scalar>;
+
+constexpr int widest_access = 16;
+constexpr std::size_t longest_expression = 72;
+
+// Lanes of a vector access that one instruction moves.
+struct Chunk {
+  int first = 0;
+  int lanes = 1;
+  DType word;  ///< The element's type, or an unsigned one that packs several narrow elements.
+  int words = 1;
+
+  int lanes_in_word() const { return lanes / words; }
+};
+
+// Local buffers live in registers, which only scalar accesses let the compiler see.
+std::vector<Chunk> chunks_of(const ir::Buffer& buffer, const Expr& index, const Expr& predicate,
+                             int alignment) {
+  const DType type = buffer->type;
+  const bool together = buffer->scope != ir::Scope::local && index->op == Op::ramp &&
+                        ir::is_constant(index->args[1], 1) &&
+                        (predicate->lanes == 1 || predicate->op == Op::broadcast);
+  const int limit = together ? std::clamp(alignment, type.bytes(), widest_access) : type.bytes();
+  std::vector<Chunk> chunks;
+  for (int first = 0; first < index->lanes; first += chunks.back().lanes) {
+    const int bytes =
+        std::bit_floor<unsigned>(std::min(limit, (index->lanes - first) * type.bytes()));
+    const int lanes = bytes / type.bytes();
+    const DType word = lanes == 1 || type.bits >= 32 ? type : (bytes == 2 ? u16 : u32);
+    chunks.push_back({first, lanes, word, bytes / word.bytes()});
+  }
+  return chunks;
+}
+
+const Scalar& lane_of(const Lanes& value, int lane) { return value[value.size() == 1 ? 0 : lane]; }
+
+class KernelWriter {
+ public:
+  KernelWriter(const nvidia::Chip& chip, bool numbered) : chip_(chip), numbered_(numbered) {
+    variables_[ir::thread_index(0)] = {{"(long long)threadIdx.x", Form::atom}};
+    variables_[ir::block_index(0)] = {{"(long long)blockIdx.x", Form::atom}};
+  }
+
+  std::string write(const ir::Function& function, const ir::Signature& signature) {
+    std::vector<std::string> parameters;
+    for (const auto& [buffer, written] : signature.pointers) {
+      buffers_[buffer] = fresh(buffer->name);
+      parameters.push_back(fmt::format("\n    {}{}* __restrict__ {}", written ? "" : "const ",
+                                       storage_name(buffer->type), buffers_[buffer]));
+    }
+    for (const Var& word : signature.words) parameters.push_back("\n    " + receive(word));
+    std::string shared;
+    for (std::size_t i = 0; i < function.allocations.size(); ++i) {
+      const ir::Buffer& buffer = function.allocations[i];
+      if (buffer->scope == ir::Scope::shared) {
+        shared += fmt::format("__shared__ __align__({}) {};\n", buffer->alignment,
+                              array(buffer, fmt::format("{}_shared{}", signature.symbol, i)));
+      } else {
+        line(array(buffer, fresh(buffer->name)) + ";");
+      }
+    }
+    write(function.body);
+    return fmt::format("{}extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n",
+                       shared.empty() ? "" : shared + "\n", function.threads[0], signature.symbol,
+                       fmt::join(parameters, ","), text_);
+  }
+
+ private:
+  // Lower case and a final number keep a name apart from keywords, macros and CUDA's own names.
+  std::string fresh(std::string_view wish) {
+    std::string stem;
+    for (const char c : wish.substr(0, 32)) {
+      const bool digit = c >= '0' && c <= '9';
+      if (c >= 'A' && c <= 'Z') {
+        stem += static_cast<char>(c - 'A' + 'a');
+      } else if ((c >= 'a' && c <= 'z') || (digit && !stem.empty())) {
+        stem += c;
+      } else if (!stem.empty() && !stem.ends_with('_')) {
+        stem += '_';
+      }
+    }
+    if (stem.empty()) stem = "v";
+    if (!stem.ends_with('_')) stem += '_';
+    return stem + std::to_string(name_counts_[stem]++);
+  }
+
+  void line(std::string_view text) {
+    if (numbered_ && statement_ > 0) text_ += fmt::format("#line {}\n", statement_);
+    text_ += fmt::format("{:{}}{}\n", "", 2 * depth_, text);
+  }
+
+  Scalar define(DType type, const Scalar& value, std::string_view wish = "t") {
+    if (value.form == Form::atom) return value;
+    const std::string name = fresh(wish);
+    line(fmt::format("const {} {} = {};", type_name(type), name, value.text));
+    return {name, Form::atom};
+  }
+
+  Lanes define(DType type, Lanes value, std::string_view wish = "t") {
+    for (Scalar& lane : value) lane = define(type, lane, wish);
+    return value;
+  }
+
+  std::string array(const ir::Buffer& buffer, const std::string& name) {
+    const auto size = ir::as_integer(buffer->size);
+    if (!size)
+      throw Error(fmt::format("the buffer {} needs a constant size on a GPU", buffer->name));
+    buffers_[buffer] = name;
+    return fmt::format("{} {}[{}]", storage_name(buffer->type), name,
+                       std::max<std::int64_t>(*size, 1));
+  }
+
+  // Declares a scalar parameter, which arrives in the low bits of 64.
+  std::string receive(const Var& word) {
+    const DType type = word->type;
+    const Scalar bits{fresh(word.name()), Form::atom};
+    Scalar value = bits;
+    if (type.bits < 64) {
+      const DType low{DType::Kind::uint, type.bits};
+      value = define(type, spell_bitcast(type, low, spell_cast(low, i64, bits)), word.name());
+    }
+    variables_[word] = {value};
+    return fmt::format("{} {}", type_name(type.bits < 64 ? i64 : type), bits.text);
+  }
+
+  void write(const ir::Block& block) {
+    for (const ir::Stmt& stmt : block) {
+      statement_ = ++statements_;
+      uses_.clear();
+      values_.clear();
+      ir::for_each_expr(stmt, [&](const Expr& e) { count_uses(e); });
+      std::visit([&](const auto& s) { write_statement(s); }, stmt);
+    }
+  }
+
+  void write_nested(const ir::Block& block) {
+    ++depth_;
+    write(block);
+    --depth_;
+  }
+
+  void write_statement(const ir::Let& let) {
+    variables_[let.var] = define(let.var->type, value_of(let.value), let.var.name());
+  }
+
+  void write_statement(const ir::Store& store) {
+    const DType type = store.buffer->type;
+    const Lanes index = value_of(store.index);
+    const Lanes value = value_of(store.value);
+    const Lanes predicate = value_of(store.predicate);
+    const bool streams = store.streaming && store.buffer->scope == ir::Scope::global;
+    for (const Chunk& chunk :
+         chunks_of(store.buffer, store.index, store.predicate, store.alignment)) {
+      const std::string data = pack(type, chunk, value);
+      const std::string place = place_of(store.buffer, chunk, index, "");
+      const std::string guard =
+          ir::is_true(store.predicate) ? "" : "if (" + lane_of(predicate, chunk.first).text + ") ";
+      line(streams ? fmt::format("{}__stcs(&{}, {});", guard, place, data)
+                   : fmt::format("{}{} = {};", guard, place, data));
+    }
+  }
+
+  void write_statement(const ir::For& loop) {
+    const DType type = loop.var->type;
+    const Scalar begin = value_of(loop.begin)[0];
+    const Scalar end = define(type, value_of(loop.end)[0], "end");
+    const std::string name = fresh(loop.var.name());
+    variables_[loop.var] = {{name, Form::atom}};
+    line(fmt::format("for ({0} {1} = {2}; {1} < {3}; ++{1}) {{", type_name(type), name, begin.text,
+                     end.text));
+    const int number = statement_;
+    write_nested(loop.body);
+    statement_ = number;
+    line("}");
+  }
+
+  void write_statement(const ir::If& branch) {
+    line(fmt::format("if ({}) {{", value_of(branch.condition)[0].text));
+    write_nested(branch.then_body);
+    if (!branch.else_body.empty()) {
+      line("} else {");
+      write_nested(branch.else_body);
+    }
+    line("}");
+  }
+
+  void write_statement(const ir::Prefetch& prefetch) {
+    if (prefetch.buffer->scope != ir::Scope::global) return;
+    line(fmt::format("wf_prefetch({} + {});", buffers_.at(prefetch.buffer),
+                     value_of(prefetch.index)[0].bracketed()));
+  }
+
+  void write_statement(const ir::Call& call) {
+    Lanes args;
+    for (const Expr& arg : call.args) args.push_back(value_of(arg)[0]);
+    line(spell_call(call.name, args).text + ";");
+  }
+
+  template <class Abstract>
+  void write_statement(const Abstract& /*stmt*/) {
+    throw Error("the cuda back end has no collective or barrier: run the pass pipeline first");
+  }
+
+  void count_uses(const Expr& e) {
+    if (uses_[e.node()]++ > 0) return;
+    for (const Expr& arg : e->args) count_uses(arg);
+  }
+
+  // A node gets a name if it is shared or long, or is an exchange, which `?:` must not skip. No
+  // lane of a vector is left with a load in it, since a store writes its lanes in turn.
+  Lanes value_of(const Expr& e) {
+    if (const auto found = values_.find(e.node()); found != values_.end()) return found->second;
+    Lanes value = translate(e);
+    const bool named = (uses_[e.node()] > 1 && e->op != Op::constant && e->op != Op::ramp) ||
+                       (e->op == Op::call && e->name.ends_with("_sync")) ||
+                       (e->op == Op::load && e->lanes > 1) ||
+                       value[0].text.size() > longest_expression;
+    return values_[e.node()] = named ? define(e->type, std::move(value)) : std::move(value);
+  }
+
+  Scalar atom_of(const Expr& e) {
+    return e->op == Op::constant ? spell_constant(e) : define(e->type, value_of(e)[0]);
+  }
+
+  Lanes translate(const Expr& e) {
+    switch (e->op) {
+      case Op::constant: return {spell_constant(e)};
+      case Op::variable: return variables_.at(e);
+      case Op::load: return load(e);
+      case Op::broadcast: return Lanes(e->lanes, atom_of(e->args[0]));
+      case Op::ramp: return ramp(e);
+      default: break;
+    }
+    if (e->op == Op::cast && e->type.is_float() && e->type.bits == 16 && e->lanes % 2 == 0 &&
+        chip_.has_ampere_instructions()) {
+      return convert_in_pairs(e->type, value_of(e->args[0]));
+    }
+    std::vector<Lanes> args;
+    for (const Expr& arg : e->args) {
+      args.push_back(repeats_operands(e->op) ? define(arg->type, value_of(arg)) : value_of(arg));
+    }
+    Lanes result;
+    for (int lane = 0; lane < e->lanes; ++lane) {
+      Lanes operands;
+      for (const Lanes& arg : args) operands.push_back(lane_of(arg, lane));
+      result.push_back(operate(e, operands));
+    }
+    return result;
+  }
+
+  static Scalar operate(const Expr& e, const Lanes& operands) {
+    if (e->op == Op::call) return spell_call(e->name, operands);
+    const DType type = e->args.at(0)->type;
+    if (e->op == Op::cast) return spell_cast(e->type, type, operands[0]);
+    if (e->op == Op::bitcast) return spell_bitcast(e->type, type, operands[0]);
+    return spell(e->op, type, operands);
+  }
+
+  Lanes ramp(const Expr& e) {
+    const DType type = e->type;
+    const auto step = ir::as_integer(e->args[1]);
+    const Scalar stride = atom_of(e->args[1]);
+    Lanes lanes{atom_of(e->args[0])};
+    for (int lane = 1; lane < e->lanes; ++lane) {
+      const Scalar count = spell_constant(ir::constant(type, lane));
+      const Scalar offset = step == 1 ? count : spell(Op::mul, type, Lanes{stride, count});
+      lanes.push_back(spell(Op::add, type, Lanes{lanes[0], offset}));
+    }
+    return lanes;
+  }
+
+  // The compiler cancels the unpacking here against the packing of a store.
+  Lanes convert_in_pairs(DType type, const Lanes& floats) {
+    Lanes result;
+    for (std::size_t i = 0; i < floats.size(); i += 2) {
+      const Scalar pair = define(
+          u32, spell_call("wf_to_" + type.name() + "x2", Lanes{floats[i + 1], floats[i]}), "pair");
+      for (const int half : {0, 1}) result.push_back(extract(type, pair.text, half));
+    }
+    return result;
+  }
+
+  static Scalar extract(DType type, const std::string& word, int position) {
+    const std::string shifted =
+        position == 0 ? word : fmt::format("({} >> {})", word, position * type.bits);
+    return {fmt::format("({}){}", storage_name(type), shifted), Form::operand};
+  }
+
+  std::string place_of(const ir::Buffer& buffer, const Chunk& chunk, const Lanes& index,
+                       std::string_view qualifier) const {
+    const std::string element = fmt::format("{}[{}]", buffers_.at(buffer), index[chunk.first].text);
+    if (chunk.lanes == 1) return element;
+    return fmt::format("*({}{}*)&{}", qualifier, vector_name(chunk.word, chunk.words), element);
+  }
+
+  Lanes load(const Expr& e) {
+    const Lanes index = value_of(e->args[0]);
+    const Lanes predicate = value_of(e->args[1]);
+    Lanes result;
+    for (const Chunk& chunk :
+         chunks_of(e->buffer, e->args[0], e->args[1], static_cast<int>(e->integer))) {
+      const std::string type = vector_name(chunk.word, chunk.words);
+      Scalar data{place_of(e->buffer, chunk, index, "const "), Form::operand};
+      if (!ir::is_true(e->args[1])) {
+        data = {fmt::format("{} ? {} : {}", lane_of(predicate, chunk.first).bracketed(), data.text,
+                            chunk.words == 1 ? "(" + type + ")0" : type + "{}")};
+      }
+      if (chunk.lanes == 1) {
+        result.push_back(data);
+        continue;
+      }
+      const std::string name = fresh(e->buffer->name);
+      line(fmt::format("const {} {} = {};", type, name, data.text));
+      const int packed = chunk.lanes_in_word();
+      for (int lane = 0; lane < chunk.lanes; ++lane) {
+        const std::string word = chunk.words == 1 ? name : name + "." + "xyzw"[lane / packed];
+        result.push_back(packed == 1 ? Scalar{word, Form::atom}
+                                     : extract(e->type, word, lane % packed));
+      }
+    }
+    if (e->type.is_bool()) {
+      for (Scalar& lane : result) lane = {lane.bracketed() + " != 0"};
+    }
+    return result;
+  }
+
+  std::string pack(DType type, const Chunk& chunk, const Lanes& value) {
+    const int packed = chunk.lanes_in_word();
+    Lanes words;
+    for (int first = chunk.first; first < chunk.first + chunk.lanes; first += packed) {
+      if (packed == 1) {
+        words.push_back(chunk.words == 1 ? value[first] : define(type, value[first]));
+        continue;
+      }
+      std::vector<std::string> parts;
+      for (int i = 0; i < packed; ++i) {
+        parts.push_back(fmt::format(
+            "(unsigned){}{}{}",
+            type.is_signed() ? "(" + type_name({DType::Kind::uint, type.bits}) + ")" : "",
+            value[first + i].bracketed(), i == 0 ? "" : fmt::format(" << {}", i * type.bits)));
+      }
+      words.push_back(
+          define(chunk.word, Scalar{fmt::format("{}", fmt::join(parts, " | "))}, "word"));
+    }
+    if (chunk.words == 1) return words[0].text;
+    return spell_call("make_" + vector_name(chunk.word, chunk.words), words).text;
+  }
+
+  const nvidia::Chip& chip_;
+  bool numbered_;
+  std::string text_;
+  int depth_ = 1;
+  int statements_ = 0;
+  int statement_ = 0;
+  std::map<std::string, int> name_counts_;
+  std::map<ir::Buffer, std::string> buffers_;
+  ir::ExprMap<Lanes> variables_;
+  // Of the current statement.
+  std::unordered_map<const ir::Node*, int> uses_;
+  std::unordered_map<const ir::Node*, Lanes> values_;
+};
+
+}  // namespace
+
+std::string source_of(const ir::Program& program, const nvidia::Chip& chip, bool numbered) {
+  std::string kernels;
+  for (std::size_t i = 0; i < program.functions.size(); ++i) {
+    if (i > 0) kernels += "\n";
+    kernels +=
+        KernelWriter(chip, numbered).write(program.functions[i], ir::signature_of(program, i));
+  }
+  return helpers_for(kernels) + kernels;
+}
+
+}  // namespace warpfold::codegen::cuda
