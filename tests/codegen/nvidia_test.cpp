@@ -1,0 +1,234 @@
+// The cuda and nvptx back ends, judged by NVIDIA's own assembler.
+#include <gmock/gmock.h>
+
+#include "tests/codegen/lowered_programs.h"
+
+namespace warpfold::codegen::lowered {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::StartsWith;
+
+std::vector<std::string> built(std::vector<std::string> kinds) {
+  std::erase_if(kinds, [](const std::string& kind) { return backend_named(kind) == nullptr; });
+  return kinds;
+}
+
+class Nvidia : public testing::TestWithParam<std::string> {
+ protected:
+  const Backend& backend = *backend_named(GetParam());
+
+  ir::TargetInfo chip(const std::string& arch) const { return backend.describe(arch, {}); }
+
+  std::string emit(const std::string& text, Format format,
+                   const std::string& arch = "sm_90") const {
+    return backend.emit(with_rules(text, backend, chip(arch)), chip(arch), format);
+  }
+
+  // As the error for an unknown chip lists them.
+  std::vector<std::string> all_chips() const {
+    std::istringstream words(failure_of([&] { chip("none"); }) + ",");
+    std::vector<std::string> chips;
+    for (std::string word; words >> word;) {
+      if (word.starts_with("sm_")) chips.push_back(word.substr(0, word.size() - 1));
+    }
+    return chips;
+  }
+};
+class Cuda : public Nvidia {};
+
+const auto elf = StartsWith("\177ELF");
+
+TEST_P(Nvidia, EveryOperationOfEveryTypeAssembles) {
+  // The quick choice has a chip from each side of every rule that asks about the chip.
+  const std::vector<std::string> quick{"sm_75", "sm_100a"};
+  for (const std::string& arch : full_tests() ? all_chips() : quick) {
+    for (const int lanes : {1, 2, 3, 16}) {
+      if (!full_tests() && lanes != (arch == quick[0] ? 1 : 2)) continue;
+      if (lanes > 2 && arch != "sm_90") continue;
+      EXPECT_THAT(emit(every_operation(chip(arch), lanes), Format::binary, arch), elf) << arch;
+    }
+  }
+}
+
+TEST_P(Nvidia, ExchangesAssembleOnEveryChip) {
+  ASSERT_GT(all_chips().size(), 10);
+  for (const std::string& arch : all_chips()) {
+    EXPECT_THAT(emit(every_exchange(chip(arch)), Format::binary, arch), elf) << arch;
+  }
+}
+
+TEST_P(Nvidia, EachExchangeIsOneInstructionOverTheWholeWarp) {
+  const ir::TargetInfo target = chip("sm_100a");
+  const std::string ptx = emit(every_exchange(target), Format::assembly, target.arch);
+  for (const std::string mode : {"bfly", "up", "down", "idx"}) {
+    EXPECT_EQ(occurrences(ptx, "shfl.sync." + mode), 4) << mode;
+  }
+  EXPECT_EQ(occurrences(ptx, "redux.sync."), target.warp_reductions.size());
+  for (const std::string form : {"min.s32", "min.u32", "max.NaN.f32", "max.f32", "xor.b32"}) {
+    EXPECT_THAT(ptx, HasSubstr("redux.sync." + form));
+  }
+  EXPECT_THAT(ptx, ContainsRegex(R"(\.maxntid 128)"));
+  EXPECT_TRUE(chip("sm_75").warp_reductions.empty());
+}
+
+TEST_P(Nvidia, TheEmulatorGetsBitcodeForEveryOperation) {
+  const ir::TargetInfo target = chip("sm_100a");
+  for (const std::string& text : {every_operation(target, 2), every_exchange(target)}) {
+    EXPECT_THAT(backend.device_bitcode(with_rules(text, backend, target), target),
+                StartsWith("BC"));
+  }
+}
+
+TEST_P(Nvidia, AccessesAreAsWideAsTheirAlignmentAllows) {
+  const auto copy = [&](DType type, int alignment) {
+    return emit(fmt::format(R"(
+      input x: {0}[n] align 16 output y: {0}[n] align 16
+      kernel k threads(32) {{
+        let i = thread_x * {1} + {3}
+        y[ramp(i, 1, {1}) if i < n align {2}] = x[ramp(i, 1, {1}) if i < n - 8 align {2}]
+      }})",
+                            type.name(), 32 / type.bytes(), alignment, alignment / type.bytes()),
+                Format::assembly);
+  };
+  for (const DType type : {u8, f16, f32, f64}) {
+    for (const int alignment : {16, 8}) {
+      const std::string ptx = copy(type, alignment);
+      EXPECT_EQ(occurrences(ptx, "ld.global.nc"), 32 / alignment) << ptx;
+      EXPECT_EQ(occurrences(ptx, "st.global"), 32 / alignment) << ptx;
+    }
+  }
+}
+
+TEST_P(Nvidia, FastMathIsOneApproximationAndHalvesAreConvertedInPairs) {
+  const std::string ptx = emit(R"(
+    input x: f32[8] align 16 output y: f16[8] align 16 output z: bf16[8] align 16
+    kernel k {
+      let v = fast_reciprocal(fast_exp(x[ramp(0, 1, 8) align 16]))
+      y[ramp(0, 1, 8) align 16] = f16(v)
+      z[ramp(0, 1, 8) align 16] = bf16(v)
+    })",
+                               Format::assembly);
+  EXPECT_EQ(occurrences(ptx, "ex2.approx.ftz.f32"), 8);
+  EXPECT_EQ(occurrences(ptx, "rcp.approx.ftz.f32"), 8);
+  EXPECT_EQ(occurrences(ptx, "cvt.rn.f16x2.f32"), 4);
+  EXPECT_EQ(occurrences(ptx, "cvt.rn.bf16x2.f32"), 4);
+}
+
+TEST_P(Nvidia, ArithmeticIsNeitherContractedNorApproximated) {
+  const std::string ptx = emit(R"(
+    input x: f32[3] output y: f32[1]
+    kernel k { y[0] = sqrt(x[0] * x[1] + x[2]) / x[0] })",
+                               Format::assembly);
+  // Without ".rn", ptxas would be free to fuse the pair.
+  for (const std::string op : {"mul", "add", "sqrt", "div"})
+    EXPECT_THAT(ptx, HasSubstr(op + ".rn.f32"));
+  EXPECT_THAT(ptx, AllOf(Not(HasSubstr("fma")), Not(HasSubstr("ftz"))));
+}
+
+TEST_P(Nvidia, IntegerDataWraps) {
+  // A compiler that takes overflow to be impossible stores a constant.
+  EXPECT_THAT(emit("input x: i32[1] output y: i32[1] kernel k { y[0] = i32(x[0] < x[0] + 1) }",
+                   Format::assembly),
+              HasSubstr("setp"));
+}
+
+TEST_P(Nvidia, ResourcesComeFromTheAssemblerForEachKernel) {
+  const ir::TargetInfo target = chip("sm_90");
+  const std::string text = R"(
+    input x: i32[n] output y: i32[n]
+    kernel sharing threads(64) {
+      shared s: i32[300]
+      s[thread_x] = x[thread_x]
+      barrier
+      y[thread_x] = s[n]
+    }
+    kernel spilling {
+      local r: i32[100]
+      for i in 0..n { r[i] = x[i] }
+      y[0] = r[n - 2]
+    })";
+  const std::vector<Resources> found = backend.resources(with_rules(text, backend, target), target);
+  ASSERT_EQ(found.size(), 2);
+  EXPECT_GT(found[0].registers, 0);
+  EXPECT_EQ(found[0].shared_bytes, 1200);
+  EXPECT_EQ(found[0].spill_bytes, 0);
+  EXPECT_EQ(found[1].shared_bytes, 0);
+  EXPECT_EQ(found[1].spill_bytes, 400);
+}
+
+TEST_P(Nvidia, AnyNameIsSafe) {
+  const std::string text = R"(
+    input "x[]; } #error": f32[4] output threadIdx: f32[4] scalar "9 \" é": f32
+    kernel "*/ main(" {
+      local M_PI: f32[1]
+      let float = "x[]; } #error"[thread_x] * "9 \" é"
+      let __syncthreads = float + 1.0
+      let "" = __syncthreads * float
+      M_PI[0] = ""
+      threadIdx[thread_x] = M_PI[0]
+    })";
+  EXPECT_THAT(emit(text, Format::binary), elf);
+  EXPECT_THAT(emit(text, Format::assembly), AllOf(HasSubstr("wf0_main"), Not(HasSubstr("#error"))));
+}
+
+TEST_P(Nvidia, AWrongChipOrWarpSizeListsTheChoices) {
+  EXPECT_THAT(failure_of<InputError>([&] { chip("sm_70"); }),
+              AllOf(HasSubstr("'sm_70'"), HasSubstr("sm_75, sm_80")));
+  EXPECT_THAT(failure_of<InputError>([&] { backend.describe("sm_90", 64); }), HasSubstr("warp=32"));
+}
+
+TEST_P(Nvidia, ACubinRunsOnLaterChipsOfItsFamilyAlone) {
+  const auto runs = [&](const std::string& arch, const std::string& device) {
+    return backend.runs_on(chip(arch), {.arch = device});
+  };
+  EXPECT_TRUE(runs("sm_80", "sm_89"));
+  EXPECT_TRUE(runs("sm_90a", "sm_90"));
+  EXPECT_TRUE(runs("sm_100f", "sm_103"));
+  EXPECT_FALSE(runs("sm_86", "sm_80"));
+  EXPECT_FALSE(runs("sm_80", "sm_90"));
+  EXPECT_FALSE(runs("sm_100a", "sm_103"));
+}
+
+TEST_P(Nvidia, AChosenFolderThatIsNoToolkitIsNamed) {
+  const Setting root("WARPFOLD_CUDA_ROOT", "/no/such/toolkit");
+  EXPECT_THAT(failure_of([&] { backend.toolchain(); }),
+              HasSubstr("WARPFOLD_CUDA_ROOT is /no/such/toolkit"));
+}
+
+TEST_P(Cuda, WithoutClangOnlyTheEmulatorIsRefused) {
+  const Setting clang("WARPFOLD_CLANG", "/no/such/clang");
+  const ir::TargetInfo target = chip("sm_90");
+  const ir::Program program = with_rules(every_exchange(target), backend, target);
+  EXPECT_THAT(failure_of([&] { backend.device_bitcode(program, target); }),
+              HasSubstr("Install clang"));
+  EXPECT_THAT(backend.emit(program, target, Format::binary), elf);
+}
+
+TEST_P(Cuda, NoExchangeIsLeftInABranchOfASelect) {
+  const std::string source = emit(R"(
+    input x: f32[32] output y: f32[32]
+    kernel k threads(32) { y[thread_x] = select(thread_x < 3, 0.0, shuffle_up(x[thread_x], 3)) })",
+                                  Format::source);
+  EXPECT_THAT(source, ContainsRegex("const float t_0 = __shfl_up_sync"));
+}
+
+TEST_P(Cuda, SharedNodesAreWrittenOnce) {
+  ir::Program program =
+      ir::parse_program("warpfold ir 1\noutput y: f32[1] kernel k { y[0] = y[0] }");
+  Expr& value = program.functions[0].body[0].as<ir::Store>()->value;
+  for (int i = 0; i < 40; ++i) value = value * value;
+  EXPECT_EQ(occurrences(backend.emit(program, chip("sm_90"), Format::source), " * "), 40);
+}
+
+const auto kind = [](const auto& info) { return info.param; };
+INSTANTIATE_TEST_SUITE_P(Built, Nvidia, testing::ValuesIn(built({"cuda", "nvptx"})), kind);
+INSTANTIATE_TEST_SUITE_P(Built, Cuda, testing::ValuesIn(built({"cuda"})), kind);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Nvidia);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Cuda);
+
+}  // namespace
+}  // namespace warpfold::codegen::lowered
