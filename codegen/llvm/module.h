@@ -51,6 +51,9 @@ struct LlvmTarget {
   std::function<llvm::Value*(llvm::IRBuilderBase&, const std::string& name, llvm::Type* result,
                              std::span<llvm::Value* const> args)>
       special_call;
+  /// Optional: whether the chip has one of its generator's own intrinsics. LLVM itself does not
+  /// check, and may crash on one that is missing.
+  std::function<bool(std::string_view name)> has_intrinsic;
 
   bool is_gpu() const { return thread_index.defined(); }
 };

@@ -123,13 +123,14 @@ Value* on_floats(Builder& b, const LlvmTarget& target, Op op, Values args) {
   // clang-format on
 }
 
-llvm::Function* declare_intrinsic(llvm::Module& module, const std::string& name,
-                                  llvm::FunctionType* type) {
+llvm::Function* declare_intrinsic(llvm::Module& module, const LlvmTarget& target,
+                                  const std::string& name, llvm::FunctionType* type) {
   const intrinsic::ID id = intrinsic::lookupIntrinsicID(name);
   const llvm::StringRef ours = llvm::Triple::getArchTypePrefix(module.getTargetTriple().getArch());
+  const bool on_chip = name.starts_with("llvm." + ours.str() + ".") &&
+                       (!target.has_intrinsic || target.has_intrinsic(name));
   llvm::SmallVector<llvm::Type*> overloads;
-  if (id == intrinsic::not_intrinsic ||
-      (intrinsic::isTargetIntrinsic(id) && !name.starts_with("llvm." + ours.str() + ".")) ||
+  if (id == intrinsic::not_intrinsic || (intrinsic::isTargetIntrinsic(id) && !on_chip) ||
       !intrinsic::getIntrinsicSignature(id, type, overloads)) {
     throw Error(fmt::format("the target has no intrinsic {} for these operands", name));
   }
@@ -203,7 +204,7 @@ Value* emit_call(Builder& b, const LlvmTarget& target, const std::string& name, 
   for (const Value* arg : args) types.push_back(arg->getType());
   auto* const type = llvm::FunctionType::get(result, types, false);
   llvm::Module& module = *b.GetInsertBlock()->getModule();
-  llvm::Function* const function = is_intrinsic ? declare_intrinsic(module, name, type)
+  llvm::Function* const function = is_intrinsic ? declare_intrinsic(module, target, name, type)
                                                 : declare_external(module, target, name, type);
   llvm::CallInst* const call = b.CreateCall(function, {args.data(), args.size()});
   call->setCallingConv(function->getCallingConv());
