@@ -1,0 +1,131 @@
+// The host processor, through LLVM and its JIT linker.
+#include "codegen/backend.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <llvm/ADT/StringMap.h>
+#include <llvm/TargetParser/Host.h>
+
+#include <algorithm>
+
+#include "codegen/cpu/load.h"
+#include "codegen/cpu/rules.h"
+#include "codegen/llvm/module.h"
+#include "codegen/llvm/start.h"
+#include "ir/text.h"
+
+namespace warpfold::codegen {
+namespace {
+
+// An instruction set. Naming these and not processor models keeps a target's code the same on every
+// machine, and is right on virtual machines that hide some of their model's features.
+struct Level {
+  std::string_view generator;
+  std::string_view arch;
+  std::string_view llvm_cpu;
+  int vector_bytes;
+  bool has_fma;
+  bool converts_f16;
+  std::vector<std::string_view> needs;  // Beyond those of the levels before it.
+};
+
+// This machine's family, oldest first.
+const std::vector<Level>& levels() {
+  static const auto family = [] {
+    // clang-format off
+    std::vector<Level> all{
+        {"X86", "x86-64", "x86-64", 16, false, false, {}},
+        {"X86", "x86-64-v2", "x86-64-v2", 16, false, false,
+         {"cx16", "popcnt", "sahf", "sse4.2", "ssse3"}},
+        {"X86", "x86-64-v3", "x86-64-v3", 32, true, true,
+         {"avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"}},
+        {"X86", "x86-64-v4", "x86-64-v4", 64, true, true,
+         {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}},
+        {"AArch64", "armv8-a", "generic", 16, true, true, {}}};
+    // clang-format on
+    std::erase_if(all, [](const Level& level) { return level.generator != host_generator(); });
+    return all;
+  }();
+  return family;
+}
+
+const Level& host_level() {
+  static const auto beyond = std::ranges::find_if_not(
+      levels(), [features = llvm::sys::getHostCPUFeatures()](const Level& level) {
+        return std::ranges::all_of(level.needs,
+                                   [&](std::string_view name) { return features.lookup(name); });
+      });
+  if (levels().empty()) throw Error("the cpu back end runs only on x86-64 and AArch64");
+  return *std::prev(beyond);
+}
+
+const Level& level_named(std::string_view arch) {
+  if (arch.empty()) return host_level();
+  std::vector<std::string_view> choices;
+  for (const Level& level : levels()) {
+    if (level.arch == arch) return level;
+    choices.push_back(level.arch);
+  }
+  throw InputError(fmt::format("unknown cpu architecture '{}'. Choose one of {}", arch,
+                               fmt::join(choices, ", ")));
+}
+
+class CpuBackend final : public Backend {
+ public:
+  Device::Kind device_kind() const override { return Device::Kind::cpu; }
+  std::vector<std::string> representative_targets() const override { return {"cpu"}; }
+
+  ir::TargetInfo describe(const std::string& arch, std::optional<int> warp_size) const override {
+    const Level& level = level_named(arch);
+    if (warp_size.value_or(1) != 1) {
+      throw InputError(fmt::format("a cpu has no warps. Leave out warp={}", *warp_size));
+    }
+    return {.kind = "cpu",
+            .arch = std::string(level.arch),
+            .name = fmt::format("cpu:{}", level.arch),
+            .vector_bytes = level.vector_bytes,
+            .has_fma = level.has_fma};
+  }
+
+  bool runs_on(const ir::TargetInfo& target, const DeviceInfo& /*device*/) const override {
+    return &level_named(target.arch) <= &host_level();
+  }
+
+  std::string toolchain() const override { return llvm_version(); }
+  std::string fingerprint(const ir::TargetInfo& /*target*/) const override {
+    return llvm_version();
+  }
+
+  ir::IntrinsicRules rules(const ir::TargetInfo& target) const override {
+    return cpu::rules(target.has_fma, level_named(target.arch).converts_f16);
+  }
+
+  std::string emit(const ir::Program& program, const ir::TargetInfo& target,
+                   Format format) const override {
+    if (format == Format::source) return ir::to_text(program);
+    LlvmModule module(program, {.generator = std::string(host_generator()),
+                                .triple = llvm::sys::getProcessTriple(),
+                                .cpu = std::string(level_named(target.arch).llvm_cpu),
+                                .has_intrinsic = [](std::string_view) { return false; }});
+    module.optimize();
+    return module.emit(format);
+  }
+
+  std::unique_ptr<runtime::Module> load(const runtime::Code& code) const override {
+    return cpu::load_object(code);
+  }
+
+  std::string device_bitcode(const ir::Program& /*program*/,
+                             const ir::TargetInfo& /*target*/) const override {
+    throw Error("cpu code is not emulated. Run it directly");
+  }
+};
+
+}  // namespace
+
+const Backend& cpu_backend() {
+  static const CpuBackend backend;
+  return backend;
+}
+
+}  // namespace warpfold::codegen

@@ -1,0 +1,10 @@
+warpfold_add_tests(codegen_tests warpfold)
+
+# A file whose name starts with a back end's kind is built only with that back end.
+foreach(kind IN LISTS WARPFOLD_BACKENDS)
+  string(TOUPPER ${kind} upper)
+  if(NOT WARPFOLD_WITH_${upper})
+    file(GLOB absent ${kind}_*.cpp)
+    set_source_files_properties(${absent} PROPERTIES HEADER_FILE_ONLY ON)
+  endif()
+endforeach()
