@@ -1,0 +1,160 @@
+// AMD GPUs, through LLVM's AMDGPU target and LLD.
+#include "codegen/backend.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+
+#include "codegen/llvm/start.h"
+#include "codegen/rocm/llvm_target.h"
+#include "codegen/rocm/rules.h"
+#include "ir/text.h"
+
+namespace warpfold::codegen {
+namespace {
+
+const rocm::Chip& chip_named(std::string_view arch) {
+  std::vector<std::string_view> choices;
+  for (const rocm::Chip& chip : rocm::chips) {
+    if (chip.arch == arch) return chip;
+    choices.push_back(chip.arch);
+  }
+  throw InputError(fmt::format("unknown rocm architecture '{}'. Choose one of {}", arch,
+                               fmt::join(choices, ", ")));
+}
+
+// "gfx90a" is version 9.0.10, which ocml writes as 9010.
+int isa_version(const std::string& arch) {
+  const std::string digits = arch.substr(std::string_view("gfx").size());
+  const int minor_and_step = std::stoi(digits.substr(digits.size() - 2), nullptr, 16);
+  return std::stoi(digits.substr(0, digits.size() - 2)) * 1000 + minor_and_step / 16 * 100 +
+         minor_and_step % 16;
+}
+
+// AMD's math library.
+struct Ocml {
+  std::string path;
+  std::string stamp;  // Changes with the file.
+};
+
+constexpr std::string_view ocml_remedy = "Install rocm-device-libs, or set ROCM_PATH";
+
+std::optional<Ocml> find_ocml() {
+  for (const char* root : {static_cast<const char*>(std::getenv("ROCM_PATH")), "/opt/rocm",
+                           WARPFOLD_SYSTEM_LIBRARIES}) {
+    if (root == nullptr) continue;
+    const std::string path = fmt::format("{}/amdgcn/bitcode/ocml.bc", root);
+    if (struct stat file{}; stat(path.c_str(), &file) == 0) {
+      return Ocml{path, fmt::format("{} {} {}", path, file.st_size, file.st_mtime)};
+    }
+  }
+  return std::nullopt;
+}
+
+LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool locations) {
+  LlvmModule module(program, rocm::llvm_target(chip_named(target.arch), target.warp_size),
+                    locations);
+  if (module.needs(rocm::ocml_prefix)) {
+    const auto ocml = find_ocml();
+    if (!ocml) {
+      throw Error(fmt::format("this kernel's math needs AMD's library ocml.bc. {}", ocml_remedy));
+    }
+    module.link(ocml->path, {{"__oclc_ISA_version", isa_version(target.arch)},
+                             {"__oclc_correctly_rounded_sqrt32", 1},
+                             {"__oclc_daz_opt", 0},
+                             {"__oclc_finite_only_opt", 0},
+                             {"__oclc_unsafe_math_opt", 0}});
+  }
+  module.optimize();
+  return module;
+}
+
+class RocmBackend final : public Backend {
+ public:
+  Device::Kind device_kind() const override { return Device::Kind::rocm; }
+
+  std::vector<std::string> representative_targets() const override {
+    return {"rocm:gfx942", "rocm:gfx1100", "rocm:gfx1100,warp=64"};
+  }
+
+  ir::TargetInfo describe(const std::string& arch, std::optional<int> warp_size) const override {
+    const rocm::Chip& chip = chip_named(arch.empty() ? devices(device_kind()).at(0).arch : arch);
+    const int usual = chip.family.warp_size;
+    const int other = chip.family.other_warp_size;
+    const int warp = warp_size.value_or(usual);
+    if (warp != usual && warp != other) {
+      throw InputError(fmt::format("rocm:{} does not take warp={}. Use warp={}{}", chip.arch, warp,
+                                   usual, other == usual ? "" : fmt::format(" or warp={}", other)));
+    }
+    return {.kind = "rocm",
+            .arch = std::string(chip.arch),
+            .name = fmt::format("rocm:{}{}", chip.arch,
+                                warp == usual ? "" : fmt::format(",warp={}", warp)),
+            .device = device_kind(),
+            .gpu = true,
+            .warp_size = warp,
+            .max_threads = 1024,
+            .shared_bytes = chip.shared_bytes,
+            .cache_line_bytes = 128,
+            .warp_reductions = rocm::warp_reductions(warp)};
+  }
+
+  bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const override {
+    return device.arch == target.arch;
+  }
+
+  std::string toolchain() const override {
+    const auto ocml = find_ocml();
+    return fmt::format(
+        "{} and LLD, {}", llvm_version(),
+        ocml ? "with " + ocml->path
+             : fmt::format("without ocml.bc, which some math needs. {}", ocml_remedy));
+  }
+
+  std::string fingerprint(const ir::TargetInfo& /*target*/) const override {
+    return llvm_version() + " " + find_ocml().value_or(Ocml{}).stamp;
+  }
+
+  ir::IntrinsicRules rules(const ir::TargetInfo& target) const override {
+    return rocm::rules(chip_named(target.arch).family, target.warp_size);
+  }
+
+  std::string emit(const ir::Program& program, const ir::TargetInfo& target,
+                   Format format) const override {
+    if (format == Format::source) return ir::to_text(program);
+    const std::string code = build(program, target, false).emit(format);
+    return format == Format::binary ? rocm::link_code_object(code) : code;
+  }
+
+  // The assembly ends with the code object's metadata, in which each kernel's keys are sorted.
+  std::vector<Resources> resources(const ir::Program& program,
+                                   const ir::TargetInfo& target) const override {
+    const std::string assembly = emit(program, target, Format::assembly);
+    std::istringstream words(assembly.substr(assembly.rfind(".amdgpu_metadata")));
+    std::vector<Resources> kernels;
+    for (std::string key; words >> key;) {
+      if (key == ".group_segment_fixed_size:") words >> kernels.emplace_back().shared_bytes;
+      if (key == ".private_segment_fixed_size:") words >> kernels.back().spill_bytes;
+      if (key == ".vgpr_count:") words >> kernels.back().registers;
+    }
+    return kernels;
+  }
+
+  std::string device_bitcode(const ir::Program& program,
+                             const ir::TargetInfo& target) const override {
+    return build(program, target, true).bitcode();
+  }
+};
+
+}  // namespace
+
+const Backend& rocm_backend() {
+  static const RocmBackend backend;
+  return backend;
+}
+
+}  // namespace warpfold::codegen

@@ -1,0 +1,42 @@
+// AMD's chips, and what each can do.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace warpfold::codegen::rocm {
+
+/// Chips that exchange values between lanes alike. A row is 16 lanes and a half is 32.
+struct Family {
+  int warp_size;        ///< By default.
+  int other_warp_size;  ///< The same, if there is no choice.
+  /// DPP can broadcast the end of a row and shift a whole wave. Otherwise it can flip any bits
+  /// within a row, and v_permlane instructions swap rows and halves.
+  bool crosses_rows;
+  bool permutes_across_halves;  ///< Of ds_bpermute.
+};
+
+struct Chip {
+  std::string_view arch;
+  Family family;
+  std::int64_t shared_bytes = 64 << 10;
+};
+
+inline constexpr Family gfx9{64, 64, true, true};
+/// Its wave64 mode is not offered: no instruction there moves a vector between the halves.
+inline constexpr Family gfx10{32, 32, false, false};
+inline constexpr Family gfx11{32, 64, false, false};
+inline constexpr Family gfx12{32, 64, false, true};
+
+// clang-format off
+inline constexpr Chip chips[] = {
+    {"gfx900", gfx9}, {"gfx906", gfx9}, {"gfx908", gfx9}, {"gfx90a", gfx9}, {"gfx942", gfx9},
+    {"gfx950", gfx9, 160 << 10},
+    {"gfx1010", gfx10}, {"gfx1030", gfx10}, {"gfx1031", gfx10}, {"gfx1032", gfx10},
+    {"gfx1035", gfx10},
+    {"gfx1100", gfx11}, {"gfx1101", gfx11}, {"gfx1102", gfx11}, {"gfx1103", gfx11},
+    {"gfx1150", gfx11}, {"gfx1151", gfx11},
+    {"gfx1200", gfx12}, {"gfx1201", gfx12}};
+// clang-format on
+
+}  // namespace warpfold::codegen::rocm

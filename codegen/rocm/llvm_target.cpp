@@ -1,0 +1,117 @@
+#include "codegen/rocm/llvm_target.h"
+
+#include <fmt/core.h>
+#include <lld/Common/Driver.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/Support/AMDGPUAddrSpace.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <mutex>
+#include <system_error>
+
+#include "codegen/rocm/rules.h"
+#include "warpfold/error.h"
+
+LLD_HAS_DRIVER(elf)
+
+namespace warpfold::codegen::rocm {
+namespace {
+
+void decorate(llvm::Function& kernel, const ir::Function& function) {
+  kernel.addFnAttr("amdgpu-flat-work-group-size", fmt::format("{0},{0}", function.threads[0]));
+  kernel.addFnAttr("uniform-work-group-size", "true");
+  // In IEEE mode v_max_f32 does not skip a signalling NaN, so every operand must first be quieted
+  // by another v_max_f32. The mode changes nothing else that we use.
+  kernel.addFnAttr("amdgpu-ieee", "false");
+  // Each of these would cost registers or hidden arguments.
+  for (const char* unused :
+       {"completion-action", "default-queue", "dispatch-id", "dispatch-ptr", "flat-scratch-init",
+        "heap-ptr", "hostcall-ptr", "implicitarg-ptr", "lds-kernel-id", "multigrid-sync-arg",
+        "queue-ptr", "workgroup-id-y", "workgroup-id-z", "workitem-id-y", "workitem-id-z",
+        "cluster-id-x", "cluster-id-y", "cluster-id-z"}) {
+    kernel.addFnAttr(fmt::format("amdgpu-no-{}", unused));
+  }
+  kernel.addFnAttr("amdgpu-agpr-alloc", "0");
+}
+
+llvm::Value* special_call(llvm::IRBuilderBase& b, const std::string& name, llvm::Type* result,
+                          std::span<llvm::Value* const> /*args*/) {
+  if (name == poison_call) return llvm::PoisonValue::get(result);
+  if (name != release_call && name != acquire_call) return nullptr;
+  llvm::LLVMContext& context = b.getContext();
+  llvm::FenceInst* const fence = b.CreateFence(
+      name == release_call ? llvm::AtomicOrdering::Release : llvm::AtomicOrdering::Acquire,
+      context.getOrInsertSyncScopeID("workgroup"));
+  // A fence on all memory would wait for global loads and invalidate their cache.
+  fence->setMetadata(
+      llvm::LLVMContext::MD_mmra,
+      llvm::MDNode::get(context, {llvm::MDString::get(context, "amdgpu-synchronize-as"),
+                                  llvm::MDString::get(context, "local")}));
+  return fence;
+}
+
+// LLD works only on files, and needs room for another beside its output.
+class PrivateFolder {
+ public:
+  PrivateFolder() {
+    for (const char* root : {static_cast<const char*>(std::getenv("TMPDIR")), "/dev/shm", "/tmp"}) {
+      if (root == nullptr || *root != '/') continue;
+      path_ = fmt::format("{}/warpfold-XXXXXX", root);
+      if (mkdtemp(path_.data()) != nullptr) return;
+    }
+    throw Error("cannot link the code object. Set TMPDIR to a writable folder");
+  }
+  PrivateFolder(const PrivateFolder&) = delete;
+  PrivateFolder& operator=(const PrivateFolder&) = delete;
+  ~PrivateFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  std::string file(const char* name) const { return path_ + "/" + name; }
+
+ private:
+  std::string path_;
+};
+
+}  // namespace
+
+LlvmTarget llvm_target(const Chip& chip, int warp_size) {
+  return {
+      .generator = "AMDGPU",
+      .triple = "amdgcn-amd-amdhsa",
+      .cpu = std::string(chip.arch),
+      .features = fmt::format("+wavefrontsize{}", warp_size),
+      // The newest version that HIP 5 loads.
+      .module_flags = {{"amdhsa_code_object_version", 400}},
+      .thread_index = ir::call("llvm.amdgcn.workitem.id.x", i32, {}),
+      .block_index = ir::call("llvm.amdgcn.workgroup.id.x", i32, {}),
+      .global_space = llvm::AMDGPUAS::GLOBAL_ADDRESS,
+      .shared_space = llvm::AMDGPUAS::LOCAL_ADDRESS,
+      .kernel_convention = llvm::CallingConv::AMDGPU_KERNEL,
+      .decorate = decorate,
+      .special_call = special_call,
+      .has_intrinsic = [&chip](std::string_view name) { return has_intrinsic(chip.family, name); }};
+}
+
+std::string link_code_object(const std::string& object) {
+  const PrivateFolder folder;
+  const std::string input = folder.file("kernel.o");
+  const std::string output = folder.file("kernel.so");
+  std::ofstream(input, std::ios::binary) << object;
+  std::string messages;
+  llvm::raw_string_ostream stream(messages);
+  static std::mutex one_at_a_time;  // LLD keeps its state in a global.
+  const std::scoped_lock lock(one_at_a_time);
+  const lld::Result result = lld::lldMain(
+      {"ld.lld", "-shared", "--no-undefined", "--threads=1", input.c_str(), "-o", output.c_str()},
+      stream, stream, {{lld::Gnu, &lld::elf::link}});
+  if (result.retCode != 0) throw Error("cannot link the code object: " + messages);
+  std::ifstream linked(output, std::ios::binary);
+  return {std::istreambuf_iterator<char>(linked), {}};
+}
+
+}  // namespace warpfold::codegen::rocm
