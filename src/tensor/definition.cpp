@@ -1,0 +1,305 @@
+// Building definitions from the user's formulas.
+#include "tensor/definition.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "warpfold/error.h"
+
+namespace warpfold {
+namespace {
+
+using ir::Op;
+using tensor::Definition;
+using tensor::Reduction;
+
+const Definition& checked(const std::shared_ptr<const Definition>& definition) {
+  if (!definition) throw InputError("a tensor is used before it is defined");
+  return *definition;
+}
+
+Expr as_index(const Expr& e, const std::string& what) {
+  if (!e.type().is_integer()) {
+    throw InputError(
+        fmt::format("{} must be an integer, but {} is {}", what, e.to_string(), e->type.name()));
+  }
+  return e->op == Op::constant ? Expr(e->integer) : cast(index_type, e);
+}
+
+bool holds(const Expr& e, Op op) {
+  return ir::contains(e, [&](const Expr& node) { return node->op == op; });
+}
+
+// A reduction axis carries its bounds until a reduction takes it.
+const tensor::ReduceAxis* bounds_of(const Expr& e) {
+  return e->op == Op::variable ? static_cast<const tensor::ReduceAxis*>(e->source.get()) : nullptr;
+}
+
+Shape checked_shape(const std::string& name, const Shape& shape) {
+  Shape sizes;
+  double elements = 1;
+  for (const Expr& size : shape) {
+    sizes.push_back(as_index(size, "a size of " + name));
+    const std::int64_t value = ir::as_integer(sizes.back()).value_or(1);
+    if (value < 0 || holds(size, Op::read) || holds(size, Op::reduced)) {
+      throw InputError(
+          fmt::format("{} cannot have the size {}: a size is not negative, and is "
+                      "made of constants and run-time scalars",
+                      name, size.to_string()));
+    }
+    elements *= static_cast<double>(std::max<std::int64_t>(value, 1));
+  }
+  if (elements > 0x1p56) throw InputError(name + " has more than 2^56 elements");
+  return sizes;
+}
+
+// Gives literals the reducer's types, and refuses any other mismatch.
+Tuple typed_for(const ir::Combiner& combiner, const Tuple& values, const std::string& what) {
+  if (values.size() != combiner.identity.size()) {
+    throw InputError(fmt::format("the reducer combines {} values, but {} has {}",
+                                 combiner.identity.size(), what, values.size()));
+  }
+  Tuple typed;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const DType type = combiner.identity[i]->type;
+    const DType given = values[i].type();
+    if (given != type && values[i]->op != Op::constant &&
+        !(given.is_index() && type.is_integer())) {
+      throw InputError(fmt::format("the reducer combines {}, but {} has {}. Cast it", type.name(),
+                                   what, given.name()));
+    }
+    typed.push_back(cast(type, values[i]));
+  }
+  return typed;
+}
+
+Tuple results_of(Reduction reduction) {
+  for (const Expr& identity : reduction.combiner->identity) {
+    reduction.results.emplace_back("reduced", identity->type);
+  }
+  const auto shared = std::make_shared<const Reduction>(std::move(reduction));
+  Tuple results;
+  for (const Var& result : shared->results) {
+    results.push_back(ir::make({.op = Op::reduced,
+                                .type = result->type,
+                                .integer = std::ssize(results),
+                                .source = shared}));
+  }
+  return results;
+}
+
+// Moves the one reduction out of the body, leaving variables for its results.
+void extract_reduction(Definition& definition) {
+  const auto refuse = [&] {
+    throw InputError(fmt::format(
+        "{} holds more than one reduction or scan. Give each its own compute", definition.name));
+  };
+  const void* found = nullptr;
+  for (Expr& value : definition.body) {
+    value = ir::rewrite(value, [&](const Expr& node) -> Expr {
+      if (node->op != Op::reduced) return node;
+      if (found != nullptr && found != node->source.get()) refuse();
+      found = node->source.get();
+      definition.reduction = *static_cast<const Reduction*>(found);
+      return definition.reduction->results.at(node->integer);
+    });
+  }
+  tensor::for_each_expr(definition, [&](const Expr& e) {
+    if (holds(e, Op::reduced)) refuse();
+  });
+}
+
+void check_axes(const Definition& definition) {
+  const auto& reduction = definition.reduction;
+  const auto refuse_free_axes = [&](const Expr& e, const ir::ExprSet& bound) {
+    ir::visit(e, [&](const Expr& node) {
+      if (bounds_of(node) == nullptr || bound.contains(node)) return;
+      throw InputError(
+          fmt::format("{} uses the reduction axis {} outside the values reduced over it",
+                      definition.name, node->name));
+    });
+  };
+  for (const Expr& e : definition.body) refuse_free_axes(e, {});
+  if (!reduction) return;
+  ir::ExprSet bound;
+  for (const auto& axis : reduction->axes) {
+    for (const Expr& e : {axis.begin, axis.extent}) refuse_free_axes(e, {});
+    if (!bound.insert(axis.var).second) {
+      throw InputError(fmt::format("{} reduces over {} twice", definition.name, axis.var.name()));
+    }
+  }
+  for (const Expr& e : reduction->initial) refuse_free_axes(e, {});
+  for (const Expr& e : reduction->values) refuse_free_axes(e, bound);
+  if (reduction->scan_axis.defined() && std::ranges::none_of(definition.axes, [&](const Var& axis) {
+        return ir::equal(axis, reduction->scan_axis);
+      })) {
+    throw InputError(fmt::format("{} scans along {}, which is not one of its own axes",
+                                 definition.name, reduction->scan_axis.name()));
+  }
+}
+
+template <class D, class Visitor>
+void each_expr(D& definition, const Visitor& visitor) {
+  if (auto& reduction = definition.reduction) {
+    for (auto& axis : reduction->axes) {
+      visitor(axis.begin);
+      visitor(axis.extent);
+    }
+    visitor(reduction->where);
+    for (auto& e : reduction->values) visitor(e);
+    for (auto& e : reduction->initial) visitor(e);
+  }
+  for (auto& e : definition.body) visitor(e);
+}
+
+}  // namespace
+
+std::string Tensor::name() const {
+  const Definition& definition = checked(definition_);
+  return definition.types.size() == 1 ? definition.name
+                                      : fmt::format("{}_{}", definition.name, component_);
+}
+DType Tensor::type() const { return checked(definition_).types.at(component_); }
+const Shape& Tensor::shape() const { return checked(definition_).shape; }
+
+Expr Tensor::operator()(const std::vector<Expr>& indices) const {
+  if (indices.size() != shape().size()) {
+    throw InputError(fmt::format("{} has {} dimensions, but is read with {} indices", name(),
+                                 rank(), indices.size()));
+  }
+  ir::Node node{
+      .op = Op::read, .type = type(), .integer = component_, .name = name(), .source = definition_};
+  for (const Expr& index : indices) node.args.push_back(as_index(index, "an index of " + name()));
+  return ir::make(std::move(node));
+}
+
+Tensor placeholder(const std::string& name, const Shape& shape, DType type) {
+  Definition definition{name, checked_shape(name, shape), {type.is_index() ? i64 : type}};
+  return {std::make_shared<const Definition>(std::move(definition)), 0};
+}
+
+std::vector<Tensor> detail::define(const std::string& name, const Shape& shape, int arity,
+                                   const std::function<Tuple(const std::vector<Var>&)>& body) {
+  if (arity >= 0 && arity != std::ssize(shape)) {
+    throw InputError(fmt::format("{} has {} dimensions, but its body takes {} indices", name,
+                                 shape.size(), arity));
+  }
+  Definition definition{name, checked_shape(name, shape)};
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    definition.axes.emplace_back(shape.size() <= 2 ? std::string(1, "ij"[i])
+                                                   : fmt::format("i{}", i));
+  }
+  for (const Expr& value : body(definition.axes)) {
+    definition.body.push_back(value.type().is_index() ? cast(i64, value) : value);
+    definition.types.push_back(definition.body.back()->type);
+  }
+  if (definition.body.empty()) throw InputError(name + " has no value");
+  extract_reduction(definition);
+  check_axes(definition);
+  const auto shared = std::make_shared<const Definition>(std::move(definition));
+  std::vector<Tensor> tensors;
+  for (int i = 0; i < std::ssize(shared->types); ++i) tensors.emplace_back(shared, i);
+  return tensors;
+}
+
+Var reduce_axis(const std::string& name, const Expr& extent) {
+  return reduce_axis(name, 0, extent);
+}
+
+Var reduce_axis(const std::string& name, const Expr& begin, const Expr& end) {
+  const Expr first = as_index(begin, "the start of " + name);
+  const Expr last = as_index(end, "the end of " + name);
+  ir::Node node = *Var(name).node();
+  node.source = std::make_shared<const tensor::ReduceAxis>(
+      tensor::ReduceAxis{{}, first, ir::is_constant(first, 0) ? last : last - first});
+  return Var(ir::make(std::move(node)));
+}
+
+Reducer::Reducer(const Tuple& identity, const Combine& combine, Symmetry symmetry) {
+  if (identity.empty()) throw InputError("a reducer needs an identity");
+  ir::Combiner combiner{.symmetry = symmetry};
+  for (const Expr& value : identity) {
+    const DType type = value.type().is_index() ? i64 : value->type;
+    const std::string suffix = identity.size() > 1 ? std::to_string(combiner.later.size()) : "";
+    combiner.identity.push_back(cast(type, value));
+    combiner.earlier.emplace_back("a" + suffix, type);
+    combiner.later.emplace_back("b" + suffix, type);
+  }
+  const Tuple earlier(combiner.earlier.begin(), combiner.earlier.end());
+  const Tuple later(combiner.later.begin(), combiner.later.end());
+  combiner.result = typed_for(combiner, combine(earlier, later), "its result");
+
+  ir::ExprSet operands;
+  const auto refuse_outsiders = [&](const Expr& e) {
+    if (e->op == Op::read || e->op == Op::reduced ||
+        (e->op == Op::variable && !operands.contains(e))) {
+      throw InputError(
+          fmt::format("a reducer may use only its operands and constants, but this one uses {}",
+                      e.to_string()));
+    }
+  };
+  for (const Expr& e : combiner.identity) ir::visit(e, refuse_outsiders);
+  operands.insert(earlier.begin(), earlier.end());
+  operands.insert(later.begin(), later.end());
+  for (const Expr& e : combiner.result) ir::visit(e, refuse_outsiders);
+  combiner_ = std::make_shared<const ir::Combiner>(std::move(combiner));
+}
+
+Tuple reduce(const Reducer& reducer, const Tuple& values, const ReduceAxes& axes,
+             const Tuple& initial) {
+  const ir::Combiner& combiner = *reducer.combiner();
+  Reduction reduction{reducer.combiner(), typed_for(combiner, values, "the input")};
+  if (!initial.empty()) reduction.initial = typed_for(combiner, initial, "the initial value");
+  for (const Var& axis : axes) {
+    const tensor::ReduceAxis* bounds = axis.defined() ? bounds_of(axis) : nullptr;
+    if (bounds == nullptr) {
+      throw InputError(axis.name() + " is not a reduction axis. Make one with reduce_axis");
+    }
+    reduction.axes.push_back({axis, bounds->begin, bounds->extent});
+  }
+  return results_of(std::move(reduction));
+}
+
+Tuple scan(const Reducer& reducer, const Tuple& values, const Var& axis, ScanOptions options) {
+  return results_of({.combiner = reducer.combiner(),
+                     .values = typed_for(*reducer.combiner(), values, "the input"),
+                     .scan_axis = Var(static_cast<const Expr&>(axis)),
+                     .scan = options});
+}
+
+namespace tensor {
+
+Tensor tensor_of(const Expr& read) {
+  return {std::static_pointer_cast<const Definition>(read->source),
+          static_cast<int>(read->integer)};
+}
+
+void for_each_expr(const Definition& definition, const std::function<void(const Expr&)>& visitor) {
+  each_expr(definition, visitor);
+}
+
+void update_exprs(Definition& definition, const std::function<Expr(const Expr&)>& update) {
+  each_expr(definition, [&](Expr& e) { e = update(e); });
+}
+
+std::vector<std::shared_ptr<const Definition>> dependencies(const std::vector<Tensor>& outputs) {
+  std::vector<std::shared_ptr<const Definition>> order;
+  std::set<const Definition*> seen;
+  const std::function<void(const Tensor&)> add = [&](const Tensor& tensor) {
+    const Definition& definition = checked(tensor.definition());
+    if (!seen.insert(&definition).second) return;
+    for_each_expr(definition, [&](const Expr& e) {
+      ir::visit(e, [&](const Expr& node) {
+        if (node->op == Op::read) add(tensor_of(node));
+      });
+    });
+    order.push_back(tensor.definition());
+  };
+  std::ranges::for_each(outputs, add);
+  return order;
+}
+
+}  // namespace tensor
+}  // namespace warpfold

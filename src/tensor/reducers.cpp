@@ -1,0 +1,80 @@
+// The built-in reducers.
+#include "ir/expr.h"
+#include "warpfold/tensor.h"
+
+namespace warpfold {
+namespace {
+
+DType data_type(DType type) { return type.is_index() ? i64 : type; }
+
+Reducer symmetric(const Expr& identity, Expr (*operation)(const Expr&, const Expr&)) {
+  return {{identity},
+          [&](const Tuple& a, const Tuple& b) { return Tuple{operation(a[0], b[0])}; },
+          Symmetry::bitwise};
+}
+
+// A total order on (value, position), so either order of operands picks the same one.
+Reducer arg_extreme(DType type, bool greatest, bool last) {
+  const Tuple identity{greatest ? lowest(type) : highest(type),
+                       last ? ir::constant(i64, -1) : highest(i64)};
+  const auto combine = [&](const Tuple& a, const Tuple& b) {
+    Expr better = greatest ? b[0] > a[0] : b[0] < a[0];
+    Expr tied = a[0] == b[0];
+    if (type.is_float()) {
+      const Expr a_nan = a[0] != a[0];
+      const Expr b_nan = b[0] != b[0];
+      better = better || (b_nan && !a_nan);
+      tied = tied || (a_nan && b_nan);
+    }
+    const Expr take = better || (tied && (last ? b[1] > a[1] : b[1] < a[1]));
+    return Tuple{select(take, b[0], a[0]), select(take, b[1], a[1])};
+  };
+  return {identity, combine, Symmetry::bitwise};
+}
+
+// Runs `apply` in the type that sums and products of `value` accumulate in.
+template <class Apply>
+Expr accumulated(const Expr& value, const Apply& apply) {
+  const DType type = data_type(value.type());
+  if (type.is_bool()) return apply(i64, Tuple{cast(i64, value)})[0];
+  const DType wide = type == f16 || type == bf16 ? f32 : type;
+  return cast(type, apply(wide, Tuple{cast(wide, value)})[0]);
+}
+
+}  // namespace
+
+Reducer Reducer::sum(DType type) { return symmetric(ir::constant(type, 0), operator+); }
+Reducer Reducer::prod(DType type) { return symmetric(ir::constant(type, 1), operator*); }
+Reducer Reducer::max(DType type) { return symmetric(lowest(type), warpfold::max); }
+Reducer Reducer::min(DType type) { return symmetric(highest(type), warpfold::min); }
+Reducer Reducer::max_number(DType type) { return symmetric(lowest(type), warpfold::max_number); }
+Reducer Reducer::min_number(DType type) { return symmetric(highest(type), warpfold::min_number); }
+Reducer Reducer::argmax(DType type, bool last) { return arg_extreme(type, true, last); }
+Reducer Reducer::argmin(DType type, bool last) { return arg_extreme(type, false, last); }
+
+Expr reduce_sum(const Expr& value, const ReduceAxes& axes) {
+  return accumulated(
+      value, [&](DType type, const Tuple& wide) { return reduce(Reducer::sum(type), wide, axes); });
+}
+
+Expr reduce_prod(const Expr& value, const ReduceAxes& axes) {
+  return accumulated(value, [&](DType type, const Tuple& wide) {
+    return reduce(Reducer::prod(type), wide, axes);
+  });
+}
+
+Expr reduce_max(const Expr& value, const ReduceAxes& axes) {
+  return reduce(Reducer::max(value.type()), {value}, axes)[0];
+}
+
+Expr reduce_min(const Expr& value, const ReduceAxes& axes) {
+  return reduce(Reducer::min(value.type()), {value}, axes)[0];
+}
+
+Expr scan_sum(const Expr& value, const Var& axis, ScanOptions options) {
+  return accumulated(value, [&](DType type, const Tuple& wide) {
+    return scan(Reducer::sum(type), wide, axis, options);
+  });
+}
+
+}  // namespace warpfold
