@@ -1,0 +1,1 @@
+"""Warpfold's benchmarks. `tools/dev bench` runs them; docs/benchmarks.md gives the method."""

@@ -1,0 +1,92 @@
+// The library as native.py calls it: a kernel bound to the caller's buffers, behind a C interface.
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/expr.h"
+#include "tools/cli/operators.h"
+
+namespace warpfold::bench {
+
+struct BufferDescription {
+  void* data;
+  const char* type;
+  const char* shape;
+};
+
+struct CallDescription {
+  const char* name;
+  const char* target;
+  const char* const* settings;
+  const BufferDescription* buffers;  ///< The inputs, then the outputs.
+  int setting_count;
+  int input_count;
+  int buffer_count;
+  int threads;
+};
+
+struct BoundKernel {
+  Kernel kernel;
+  std::vector<Array> arrays;
+  std::vector<Argument> arguments;
+  RunOptions options;
+};
+
+namespace {
+
+std::unique_ptr<BoundKernel> bind(const CallDescription& call) {
+  const cli::NamedOperator* named = cli::find_operator(call.name);
+  if (named == nullptr) throw InputError("the operators are " + cli::operator_names());
+  const Target target(call.target);
+  auto bound = std::make_unique<BoundKernel>();
+  std::vector<Shape> shapes;
+  for (const BufferDescription& buffer : std::span(call.buffers, call.buffer_count)) {
+    shapes.push_back(cli::parse_shapes({buffer.shape})[0]);
+    std::vector<std::int64_t> sizes;
+    for (const Expr& size : shapes.back()) sizes.push_back(ir::as_integer(size).value());
+    bound->arrays.push_back(
+        Array::view(buffer.data, sizes, DType::parse(buffer.type), {target.device_kind()}));
+  }
+  shapes.resize(call.input_count);
+  cli::Settings settings({call.settings, call.settings + call.setting_count});
+  bound->kernel = compile(named->make({shapes, bound->arrays[0].type(), settings, target}), target);
+  settings.refuse_unknown_keys();
+  bound->options.threads = call.threads;
+  return bound;
+}
+
+/// Null on success, else the message.
+template <class Body>
+const char* guarded(const Body& body) {
+  try {
+    body();
+    return nullptr;
+  } catch (const std::exception& error) {
+    thread_local std::string message;
+    message = error.what();
+    return message.c_str();
+  }
+}
+
+}  // namespace
+
+extern "C" const char* warpfold_bench_bind(const CallDescription* call, BoundKernel** bound) {
+  return guarded([&] { *bound = bind(*call).release(); });
+}
+
+/// Each call starts from the Arrays, as `kernel(x, y)` does. A GPU's go to its default stream.
+extern "C" const char* warpfold_bench_call(BoundKernel* bound, int calls) {
+  return guarded([&] {
+    for (int call = 0; call < calls; ++call) {
+      bound->arguments.assign(bound->arrays.begin(), bound->arrays.end());
+      bound->kernel.run(bound->arguments, bound->options);
+    }
+  });
+}
+
+extern "C" void warpfold_bench_release(BoundKernel* bound) { delete bound; }
+
+}  // namespace warpfold::bench

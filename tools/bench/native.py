@@ -1,0 +1,90 @@
+"""Warpfold as built: the program, and kernels called through native.cpp."""
+
+import ctypes
+import os
+import subprocess
+import weakref
+from collections.abc import Sequence
+from ctypes import POINTER, c_char_p, c_int, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from .cases import Case, Shape, shape_text
+
+BUILD = Path(os.environ.get("WARPFOLD_BUILD", Path(__file__).parents[2] / "build"))
+
+
+def program(*arguments: str, **environment: str) -> str:
+    """What the warpfold program prints."""
+    done = subprocess.run(
+        [BUILD / "bin/warpfold", *arguments],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr.strip() or f"warpfold ended with {done.returncode}")
+    return done.stdout
+
+
+class Buffer(NamedTuple):
+    address: int
+    dtype: str
+    shape: Shape
+
+
+class BufferDescription(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("type", c_char_p), ("shape", c_char_p))
+
+
+class CallDescription(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("target", c_char_p),
+        ("settings", POINTER(c_char_p)),
+        ("buffers", POINTER(BufferDescription)),
+        ("setting_count", c_int),
+        ("input_count", c_int),
+        ("buffer_count", c_int),
+        ("threads", c_int),
+    )
+
+
+@cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(BUILD / "lib/libwarpfold_bench.so"))
+    loaded.warpfold_bench_bind.restype = c_char_p
+    loaded.warpfold_bench_call.restype = c_char_p
+    return loaded
+
+
+class Kernel:
+    """A case's kernel, bound to its inputs and then its outputs, which must outlive it."""
+
+    def __init__(self, case: Case, buffers: Sequence[Buffer], target: str, threads: int) -> None:
+        settings = [text.encode() for text in case.setting_texts()]
+        described = [
+            BufferDescription(b.address, b.dtype.encode(), shape_text(b.shape).encode())
+            for b in buffers
+        ]
+        call = CallDescription(
+            case.operator.encode(),
+            target.encode(),
+            (c_char_p * len(settings))(*settings),
+            (BufferDescription * len(described))(*described),
+            len(settings),
+            len(case.shapes),
+            len(described),
+            threads,
+        )
+        self._bound = c_void_p()
+        if error := library().warpfold_bench_bind(ctypes.byref(call), ctypes.byref(self._bound)):
+            raise RuntimeError(error.decode())
+        self._call = library().warpfold_bench_call
+        weakref.finalize(self, library().warpfold_bench_release, self._bound)
+
+    def __call__(self, calls: int = 1) -> None:
+        if error := self._call(self._bound, calls):
+            raise RuntimeError(error.decode())

@@ -1,0 +1,53 @@
+// The operators that the program and the benchmarks know by name.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "warpfold/compile.h"
+
+namespace warpfold::cli {
+
+/// The KEY=VALUE pairs of --set. It remembers which keys were asked for, to refuse the others.
+class Settings {
+ public:
+  explicit Settings(const std::vector<std::string>& pairs);
+
+  std::optional<std::int64_t> integer(const std::string& key);
+  std::optional<double> real(const std::string& key);
+  /// Throws InputError, listing the keys that were asked for, if any other was given.
+  void refuse_unknown_keys() const;
+
+ private:
+  template <class T>
+  std::optional<T> number(const std::string& key, std::string_view kind);
+
+  std::map<std::string, std::string> values_;
+  std::vector<std::string> asked_;
+};
+
+/// Reads shapes such as "64,1000" and "rows,1000". Equal names are one run-time size.
+std::vector<Shape> parse_shapes(const std::vector<std::string>& texts);
+
+struct Request {
+  std::vector<Shape> shapes;  ///< Of the inputs in order. There is at least the first.
+  DType type;
+  Settings& settings;
+  const Target& target;
+};
+
+struct NamedOperator {
+  std::string_view name;
+  Operator (*make)(const Request&);
+};
+
+/// Null if there is none.
+const NamedOperator* find_operator(std::string_view name);
+std::string operator_names();
+
+}  // namespace warpfold::cli
