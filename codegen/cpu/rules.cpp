@@ -1,139 +1,30 @@
-// The polynomials are weighted minimax fits, listed from the constant term up. Each coefficient was
-// rounded to f32 before the later ones were fitted.
 #include "codegen/cpu/rules.h"
 
 #include <bit>
-#include <initializer_list>
 #include <limits>
-#include <numbers>
-#include <utility>
+
+#include "codegen/llvm/portable_math.h"
 
 namespace warpfold::codegen::cpu {
 namespace {
 
 using ir::Op;
 
+constexpr int dropped_bits = 13;            // Of the fraction, from f32 to f16.
+constexpr int bias_gap = (127 - 15) << 23;  // Between their exponent fields.
 constexpr float infinity = std::numeric_limits<float>::infinity();
-constexpr float log2e = std::numbers::log2e_v<float>;
-// ln 2 in two parts. The first is short enough that its product with any exponent is exact.
-constexpr float ln2_high = 0x1.62e4p-1F;
-constexpr float ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
-// Adding this rounds a small float to an integer, and leaves that integer in the low bits.
-constexpr float rounder = 0x1.8p23F;
-constexpr int fraction_bits = 23;
-constexpr int bias = 127;
-
-constexpr int bits_of(float x) { return std::bit_cast<int>(x); }
-Expr bits_of(const Expr& x) { return bitcast(i32, x); }
-Expr from_bits(const Expr& bits) { return bitcast(f32, bits); }
-
-// Each is one instruction on x86, and keeps NaN.
-Expr at_least(const Expr& x, float low) { return select(x < low, low, x); }
-Expr at_most(const Expr& x, float high) { return select(x > high, high, x); }
-
-Expr with_sign_of(const Expr& x, const Expr& magnitude) {
-  return from_bits(bits_of(magnitude) | (bits_of(x) & bits_of(-0.0F)));
-}
-
-class Math {
- public:
-  explicit Math(bool has_fma) : has_fma_(has_fma) {}
-
-  // 2^n * p(r), where x / ln 2 = n + r. The exponent field of 2^n runs from 0, which gives zero, to
-  // 255, which gives infinity.
-  Expr fast_exp(const Expr& x) const {
-    const Expr bounded = at_most(at_least(x, -88), 89);
-    const Expr biased = multiply_add(bounded, log2e, rounder + bias);
-    const Expr r = multiply_add(bounded, log2e, (rounder + bias) - biased);
-    return polynomial(r, {1, 0.693124175F, 0.240240961F, 0.0559065118F, 0.00958297029F}) *
-           from_bits(bits_of(biased) << fraction_bits);
-  }
-
-  // 2^n is applied in two halves, so that a subnormal result is rounded once.
-  Expr exp(const Expr& x) const {
-    const auto [p, n] = split_exp(at_most(at_least(x, -104), 89));
-    const Expr half = n >> 1;
-    return p * power_of_two(half) * power_of_two(n - half);
-  }
-
-  // x = 2^n * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
-  Expr log(const Expr& x) const {
-    const Expr subnormal = x < std::numeric_limits<float>::min();
-    const Expr bits = bits_of(select(subnormal, x * 0x1p23F, x));
-    const Expr exponent = (bits - bits_of(std::numbers::sqrt2_v<float> / 2)) >> fraction_bits;
-    const Expr f = from_bits(bits - (exponent << fraction_bits)) - 1;
-    const Expr n = cast(f32, exponent) - select(subnormal, 23.0F, 0.0F);
-    const Expr tail = polynomial(f, {-0.499999911F, 0.333339483F, -0.250017852F, 0.199621558F,
-                                     -0.165700272F, 0.149167806F, -0.143099099F, 0.0874054208F});
-    const Expr sum = multiply_add(n, ln2_high, multiply_add(f * f, tail, n * ln2_low) + f);
-    const Expr outside = select(x == 0, -infinity, std::numeric_limits<float>::quiet_NaN());
-    return select(x > 0, select(x == infinity, x, sum), outside);
-  }
-
-  Expr tanh(const Expr& x) const {
-    const Expr a = at_most(abs(x), 10);
-    const Expr square = a * a;
-    const Expr tail = polynomial(
-        square, {-0.333332807F, 0.133314088F, -0.0537369139F, 0.0206298102F, -0.00569442427F});
-    const Expr large = 1 - 2 / (moderate_exp(a + a) + 1);
-    return with_sign_of(x, select(a < 0.625F, multiply_add(a * square, tail, a), large));
-  }
-
-  Expr erf(const Expr& x) const {
-    const Expr a = at_most(abs(x), 4);
-    const Expr tail = polynomial(a * a, {0.128379166F, -0.37612626F, 0.112835787F, -0.0268533472F,
-                                         0.0051871622F, -0.00079978531F, 7.80690316e-05F});
-    const Expr log_erfc =
-        polynomial(a - 1, {-1.84960556F, -2.63896298F, -0.843166173F, -0.0413043462F,
-                           0.00956046674F, -0.00159273739F, 0.000129305088F});
-    return with_sign_of(x, select(a < 1, multiply_add(a, tail, a), 1 - moderate_exp(log_erfc)));
-  }
-
- private:
-  Expr multiply_add(const Expr& a, const Expr& b, const Expr& c) const {
-    return has_fma_ ? fma(a, b, c) : a * b + c;
-  }
-
-  Expr polynomial(const Expr& x, std::initializer_list<float> coefficients) const {
-    Expr sum;
-    for (auto c = std::rbegin(coefficients); c != std::rend(coefficients); ++c) {
-      sum = sum.defined() ? multiply_add(sum, x, *c) : *c;
-    }
-    return sum;
-  }
-
-  static Expr power_of_two(const Expr& n) { return from_bits((n + bias) << fraction_bits); }
-
-  // A float p and an integer n with exp(x) = p * 2^n.
-  std::pair<Expr, Expr> split_exp(const Expr& x) const {
-    const Expr rounded = multiply_add(x, log2e, rounder);
-    const Expr n = rounded - rounder;
-    const Expr r = multiply_add(n, -ln2_low, multiply_add(n, -ln2_high, x));
-    return {polynomial(
-                r, {1, 1, 0.49999994F, 0.166665211F, 0.041668281F, 0.0083686905F, 0.00138195115F}),
-            bits_of(rounded) - bits_of(rounder)};
-  }
-
-  // Where the result is a normal number.
-  Expr moderate_exp(const Expr& x) const {
-    const auto [p, n] = split_exp(x);
-    return p * power_of_two(n);
-  }
-
-  bool has_fma_;
-};
-
-constexpr int dropped_bits = 13;                        // Of the fraction, from f32 to f16.
-constexpr int bias_gap = (bias - 15) << fraction_bits;  // Between their exponent fields.
 constexpr int f16_infinity = 0x7c00;
+
+Expr bits_of(const Expr& x) { return bitcast(i32, x); }
 
 Expr widen_f16(const Expr& x) {
   const Expr bits = cast(i32, bitcast(u16, x));
   const Expr magnitude = bits & 0x7fff;
   const Expr moved = magnitude << dropped_bits;
-  const Expr normal = select(magnitude < f16_infinity, moved + bias_gap, moved | bits_of(infinity));
+  const Expr normal =
+      select(magnitude < f16_infinity, moved + bias_gap, moved | std::bit_cast<int>(infinity));
   const Expr subnormal = bits_of(cast(f32, magnitude) * 0x1p-24F);
-  return from_bits(select(magnitude < 0x400, subnormal, normal) | ((bits & 0x8000) << 16));
+  return bitcast(f32, select(magnitude < 0x400, subnormal, normal) | ((bits & 0x8000) << 16));
 }
 
 Expr narrow_to_f16(const Expr& x) {
@@ -142,7 +33,7 @@ Expr narrow_to_f16(const Expr& x) {
   const Expr to_even = ((bits >> dropped_bits) & 1) + ((1 << (dropped_bits - 1)) - 1);
   const Expr normal = min((bits - bias_gap + to_even) >> dropped_bits, f16_infinity);
   // The last place of 0.5 is the smallest f16, so the addition does the rounding.
-  const Expr subnormal = bits_of(a + 0.5F) - bits_of(0.5F);
+  const Expr subnormal = bits_of(a + 0.5F) - std::bit_cast<int>(0.5F);
   const Expr magnitude = select(a < 0x1p-14F, subnormal, select(a <= infinity, normal, 0x7e00));
   return bitcast(f16, cast(u16, magnitude | ((bits_of(x) >> 16) & 0x8000)));
 }
@@ -150,22 +41,12 @@ Expr narrow_to_f16(const Expr& x) {
 }  // namespace
 
 ir::IntrinsicRules rules(bool has_fma, bool converts_f16) {
-  return {.expression = [math = Math(has_fma), converts_f16](const Expr& e) {
+  return {.expression = [has_fma, converts_f16](const Expr& e) {
     if (e->op == Op::cast && !converts_f16) {
       if (e->type == f16) return narrow_to_f16(e->args[0]);
       if (e->args[0]->type == f16) return widen_f16(e->args[0]);
     }
-    if (e->type != f32) return e;
-    // clang-format off
-    switch (e->op) {
-      case Op::fast_exp: return math.fast_exp(e->args[0]);
-      case Op::exp: return math.exp(e->args[0]);
-      case Op::log: return math.log(e->args[0]);
-      case Op::tanh: return math.tanh(e->args[0]);
-      case Op::erf: return math.erf(e->args[0]);
-      default: return e;
-    }
-    // clang-format on
+    return portable_math(e, has_fma);
   }};
 }
 
