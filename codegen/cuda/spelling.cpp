@@ -2,10 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <cctype>
 #include <cmath>
-#include <limits>
 #include <map>
 #include <vector>
 
@@ -161,6 +162,11 @@ Scalar spell_constant(const Expr& constant) {
 }
 
 Scalar spell_call(std::string_view function, std::span<const Scalar> args) {
+  const auto plain = [](unsigned char c) { return c == '_' || (c < 128 && std::isalnum(c) != 0); };
+  if (function.empty() || !std::ranges::all_of(function, plain)) {
+    throw InputError(
+        "in CUDA source, a called function's name must be made of letters, digits and _");
+  }
   std::string list;
   for (const Scalar& arg : args) list += (list.empty() ? "" : ", ") + arg.text;
   return {fmt::format("{}({})", function, list), Form::operand};

@@ -4,6 +4,8 @@
 #include <fmt/core.h>
 #include <llvm-c/Core.h>
 
+#include <algorithm>
+#include <array>
 #include <map>
 #include <numbers>
 
@@ -73,24 +75,37 @@ Expr lower(const Expr& e) {
   }
 }
 
+// Of the intrinsics that the rules use. IR text may name others, which nothing has tested.
+bool has_intrinsic(const nvidia::Chip& chip, std::string_view name) {
+  const auto is = [&](const std::string& stem) { return name.starts_with("llvm.nvvm." + stem); };
+  if (is("redux.sync.f")) return chip.reduces_floats;
+  if (is("redux.sync.")) return chip.has_ampere_instructions();
+  return std::ranges::any_of(std::array{"read.ptx.sreg.tid.", "read.ptx.sreg.ctaid.", "shfl.sync.",
+                                        "barrier.cta.sync.", "ex2.approx.ftz", "rcp.approx.ftz."},
+                             is);
+}
+
 void bound_launch(llvm::Function& kernel, const ir::Function& function) {
   LLVMAddTargetDependentFunctionAttr(reinterpret_cast<LLVMValueRef>(&kernel), "nvvm.maxntid",
                                      std::to_string(function.threads[0]).c_str());
 }
 
 LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool locations = false) {
-  LlvmModule module(program,
-                    {.generator = "NVPTX",
-                     .triple = "nvptx64-nvidia-cuda",
-                     .cpu = target.arch,
-                     .features = fmt::format("+ptx{}", chip_named(target.arch).ptx),
-                     .thread_index = nvvm("read.ptx.sreg.tid.x", u32),
-                     .block_index = nvvm("read.ptx.sreg.ctaid.x", u32),
-                     .global_space = 1,
-                     .shared_space = 3,
-                     .kernel_convention = LLVMPTXKernelCallConv,
-                     .decorate = bound_launch},
-                    locations);
+  const nvidia::Chip& chip = chip_named(target.arch);
+  LlvmModule module(
+      program,
+      {.generator = "NVPTX",
+       .triple = "nvptx64-nvidia-cuda",
+       .cpu = target.arch,
+       .features = fmt::format("+ptx{}", chip.ptx),
+       .thread_index = nvvm("read.ptx.sreg.tid.x", u32),
+       .block_index = nvvm("read.ptx.sreg.ctaid.x", u32),
+       .global_space = 1,
+       .shared_space = 3,
+       .kernel_convention = LLVMPTXKernelCallConv,
+       .decorate = bound_launch,
+       .has_intrinsic = [&](std::string_view name) { return has_intrinsic(chip, name); }},
+      locations);
   if (module.needs("__nv_")) module.link(find_toolkit().required_libdevice());
   // libdevice asks whether to flush subnormals and which chip it is on.
   module.optimize("nvvm-reflect");

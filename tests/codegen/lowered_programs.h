@@ -5,34 +5,13 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "codegen/backend.h"
+#include "ir/target_info.h"
 #include "ir/text.h"
 
 namespace warpfold::codegen::lowered {
-
-/// Null if the back end is not in this build.
-inline const Backend* backend_named(std::string_view kind) {
-  const auto found = std::ranges::find(registrations(), kind, &Registration::kind);
-  return found->backend == nullptr ? nullptr : &found->backend();
-}
-
-/// Parses `text`, which lacks the first line, and applies the back end's rules.
-inline ir::Program with_rules(const std::string& text, const Backend& backend,
-                              const ir::TargetInfo& target) {
-  ir::Program program = ir::parse_program("warpfold ir 1\n" + text);
-  const ir::IntrinsicRules rules = backend.rules(target);
-  for (ir::Function& function : program.functions) {
-    function.body = ir::expand(
-        ir::rewrite(function.body, rules.expression), [&](ir::Stmt stmt, ir::Block& out) {
-          ir::append(out, stmt.as<ir::Barrier>() ? rules.barrier : ir::Block{std::move(stmt)});
-        });
-  }
-  return program;
-}
 
 /// Every expression that may have `type`, over a and b of that type.
 inline std::vector<std::string> operations(DType type, const std::vector<DType>& types) {
@@ -134,42 +113,9 @@ kernel exchanges threads(128) {
   return text + fmt::format("  y[i] = v{}\n}}\n", count);
 }
 
-inline int occurrences(const std::string& text, const std::string& piece) {
-  int count = 0;
-  for (auto at = text.find(piece); at != std::string::npos; at = text.find(piece, at + 1)) ++count;
-  return count;
-}
-
 inline bool full_tests() {
   const char* const value = std::getenv("WARPFOLD_FULL_TESTS");
   return value != nullptr && std::string_view(value) == "1";
-}
-
-/// Sets an environment variable for as long as it lives.
-class Setting {
- public:
-  Setting(const char* name, const std::string& value) : name_(name) {
-    if (const char* const old = std::getenv(name)) old_ = old;
-    setenv(name, value.c_str(), 1);
-  }
-  Setting(const Setting&) = delete;
-  Setting& operator=(const Setting&) = delete;
-  ~Setting() { old_ ? setenv(name_, old_->c_str(), 1) : unsetenv(name_); }
-
- private:
-  const char* name_;
-  std::optional<std::string> old_;
-};
-
-/// The message of the `Thrown` that `action` throws.
-template <class Thrown = Error>
-std::string failure_of(const auto& action) {
-  try {
-    action();
-  } catch (const Thrown& error) {
-    return error.what();
-  }
-  return "nothing was thrown";
 }
 
 }  // namespace warpfold::codegen::lowered

@@ -1,7 +1,10 @@
 // The cuda and nvptx back ends, judged by NVIDIA's own assembler.
 #include <gmock/gmock.h>
 
+#include "codegen/nvidia/chips.h"
+#include "tests/codegen/backend_harness.h"
 #include "tests/codegen/lowered_programs.h"
+#include "tests/environment.h"
 
 namespace warpfold::codegen::lowered {
 namespace {
@@ -11,31 +14,34 @@ using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 using ::testing::Not;
 using ::testing::StartsWith;
+using ::testing::ThrowsMessage;
 
 std::vector<std::string> built(std::vector<std::string> kinds) {
-  std::erase_if(kinds, [](const std::string& kind) { return backend_named(kind) == nullptr; });
+  std::erase_if(kinds, [](const std::string& kind) {
+    return std::ranges::find(registrations(), kind, &Registration::kind)->backend == nullptr;
+  });
   return kinds;
+}
+
+std::vector<std::string> all_chips() {
+  std::vector<std::string> names;
+  for (const nvidia::Chip& chip : nvidia::chips()) names.emplace_back(chip.arch);
+  return names;
 }
 
 class Nvidia : public testing::TestWithParam<std::string> {
  protected:
-  const Backend& backend = *backend_named(GetParam());
+  const Backend& backend = BackendHarness(GetParam(), "sm_90").backend;
 
   ir::TargetInfo chip(const std::string& arch) const { return backend.describe(arch, {}); }
 
-  std::string emit(const std::string& text, Format format,
-                   const std::string& arch = "sm_90") const {
-    return backend.emit(with_rules(text, backend, chip(arch)), chip(arch), format);
+  ir::Program program(const std::string& text, const ir::TargetInfo& target) const {
+    return BackendHarness(GetParam(), target.arch).program(text);
   }
 
-  // As the error for an unknown chip lists them.
-  std::vector<std::string> all_chips() const {
-    std::istringstream words(failure_of([&] { chip("none"); }) + ",");
-    std::vector<std::string> chips;
-    for (std::string word; words >> word;) {
-      if (word.starts_with("sm_")) chips.push_back(word.substr(0, word.size() - 1));
-    }
-    return chips;
+  std::string emit(const std::string& text, Format format,
+                   const std::string& arch = "sm_90") const {
+    return BackendHarness(GetParam(), arch).emit(text, format);
   }
 };
 class Cuda : public Nvidia {};
@@ -55,7 +61,6 @@ TEST_P(Nvidia, EveryOperationOfEveryTypeAssembles) {
 }
 
 TEST_P(Nvidia, ExchangesAssembleOnEveryChip) {
-  ASSERT_GT(all_chips().size(), 10);
   for (const std::string& arch : all_chips()) {
     EXPECT_THAT(emit(every_exchange(chip(arch)), Format::binary, arch), elf) << arch;
   }
@@ -78,8 +83,7 @@ TEST_P(Nvidia, EachExchangeIsOneInstructionOverTheWholeWarp) {
 TEST_P(Nvidia, TheEmulatorGetsBitcodeForEveryOperation) {
   const ir::TargetInfo target = chip("sm_100a");
   for (const std::string& text : {every_operation(target, 2), every_exchange(target)}) {
-    EXPECT_THAT(backend.device_bitcode(with_rules(text, backend, target), target),
-                StartsWith("BC"));
+    EXPECT_THAT(backend.device_bitcode(program(text, target), target), StartsWith("BC"));
   }
 }
 
@@ -151,7 +155,7 @@ TEST_P(Nvidia, ResourcesComeFromTheAssemblerForEachKernel) {
       for i in 0..n { r[i] = x[i] }
       y[0] = r[n - 2]
     })";
-  const std::vector<Resources> found = backend.resources(with_rules(text, backend, target), target);
+  const std::vector<Resources> found = backend.resources(program(text, target), target);
   ASSERT_EQ(found.size(), 2);
   EXPECT_GT(found[0].registers, 0);
   EXPECT_EQ(found[0].shared_bytes, 1200);
@@ -175,10 +179,20 @@ TEST_P(Nvidia, AnyNameIsSafe) {
   EXPECT_THAT(emit(text, Format::assembly), AllOf(HasSubstr("wf0_main"), Not(HasSubstr("#error"))));
 }
 
+TEST_P(Nvidia, ACallThatTheChipLacksIsAnError) {
+  for (const std::string name : {"llvm.nvvm.redux.sync.add", "__reduce_add_sync", "\"1; //\""}) {
+    const std::string text =
+        "output y: i32[1] kernel k { y[0] = @" + name + "<i32>(i32(1), i32(1)) }";
+    EXPECT_NO_THROW(program(text, chip("sm_75")));
+    EXPECT_THROW(emit(text, Format::binary, "sm_75"), Error) << name;
+  }
+}
+
 TEST_P(Nvidia, AWrongChipOrWarpSizeListsTheChoices) {
-  EXPECT_THAT(failure_of<InputError>([&] { chip("sm_70"); }),
-              AllOf(HasSubstr("'sm_70'"), HasSubstr("sm_75, sm_80")));
-  EXPECT_THAT(failure_of<InputError>([&] { backend.describe("sm_90", 64); }), HasSubstr("warp=32"));
+  EXPECT_THAT([&] { chip("sm_70"); },
+              ThrowsMessage<InputError>(AllOf(HasSubstr("'sm_70'"), HasSubstr("sm_75, sm_80"))));
+  EXPECT_THAT([&] { backend.describe("sm_90", 64); },
+              ThrowsMessage<InputError>(HasSubstr("warp=32")));
 }
 
 TEST_P(Nvidia, ACubinRunsOnLaterChipsOfItsFamilyAlone) {
@@ -195,17 +209,17 @@ TEST_P(Nvidia, ACubinRunsOnLaterChipsOfItsFamilyAlone) {
 
 TEST_P(Nvidia, AChosenFolderThatIsNoToolkitIsNamed) {
   const Setting root("WARPFOLD_CUDA_ROOT", "/no/such/toolkit");
-  EXPECT_THAT(failure_of([&] { backend.toolchain(); }),
-              HasSubstr("WARPFOLD_CUDA_ROOT is /no/such/toolkit"));
+  EXPECT_THAT([&] { backend.toolchain(); },
+              ThrowsMessage<Error>(HasSubstr("WARPFOLD_CUDA_ROOT is /no/such/toolkit")));
 }
 
 TEST_P(Cuda, WithoutClangOnlyTheEmulatorIsRefused) {
   const Setting clang("WARPFOLD_CLANG", "/no/such/clang");
   const ir::TargetInfo target = chip("sm_90");
-  const ir::Program program = with_rules(every_exchange(target), backend, target);
-  EXPECT_THAT(failure_of([&] { backend.device_bitcode(program, target); }),
-              HasSubstr("Install clang"));
-  EXPECT_THAT(backend.emit(program, target, Format::binary), elf);
+  const std::string text = every_exchange(target);
+  EXPECT_THAT([&] { backend.device_bitcode(program(text, target), target); },
+              ThrowsMessage<Error>(HasSubstr("Install clang")));
+  EXPECT_THAT(emit(text, Format::binary), elf);
 }
 
 TEST_P(Cuda, NoExchangeIsLeftInABranchOfASelect) {
