@@ -24,6 +24,9 @@ if(WARPFOLD_WITH_ROCM)
   warpfold_driver(rocm ${WARPFOLD_HIP_INCLUDE})
   set_source_files_properties(drivers/rocm.cpp PROPERTIES COMPILE_DEFINITIONS __HIP_PLATFORM_AMD__)
 endif()
+if(WARPFOLD_WITH_SPIRV)
+  warpfold_driver(opencl ${WARPFOLD_OPENCL_INCLUDE})
+endif()
 
 file(CONFIGURE OUTPUT find_driver.cpp CONTENT [[
 #include "runtime/driver.h"

@@ -23,6 +23,7 @@ find_path(WARPFOLD_CUDA_ROOT include/nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH
           PATHS /usr/local/cuda /opt/cuda DOC "The CUDA toolkit")
 find_path(WARPFOLD_HIP_INCLUDE hip/hip_runtime_api.h HINTS ENV ROCM_PATH PATHS /opt/rocm
           PATH_SUFFIXES include)
+find_path(WARPFOLD_OPENCL_INCLUDE CL/cl_ext.h)
 
 set(no_toolkit "no CUDA toolkit was found. Install one, set CUDA_HOME and build again")
 warpfold_backend(cpu TRUE "")
@@ -30,3 +31,5 @@ warpfold_backend(cuda WARPFOLD_CUDA_ROOT "${no_toolkit}")
 warpfold_backend(nvptx WARPFOLD_CUDA_ROOT "${no_toolkit}")
 warpfold_backend(rocm WARPFOLD_HIP_INCLUDE
                  "the HIP headers were not found. Install libamdhip64-dev and build again")
+warpfold_backend(spirv WARPFOLD_OPENCL_INCLUDE
+                 "the OpenCL headers were not found. Install opencl-c-headers and build again")

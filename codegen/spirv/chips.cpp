@@ -1,0 +1,75 @@
+#include "codegen/spirv/chips.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace warpfold::codegen::spirv {
+namespace {
+
+struct Chip {
+  std::string arch;  ///< As ocloc calls it.
+  std::vector<int> warp_sizes;
+  int max_threads;
+  int shared_kib;
+  bool has_f64;
+
+  bool has_warps_of(int lanes) const { return std::ranges::count(warp_sizes, lanes) != 0; }
+};
+
+// Every Intel GPU has sub-groups of these sizes. The first is the default.
+constexpr std::array common_warp_sizes{16, 32};
+
+const Chip* find_chip(const std::string& arch) {
+  static const std::vector<Chip> chips{{"", {8, 16, 32, 64}, 1024, 64, true},
+                                       {"tgllp", {8, 16, 32}, 512, 64, false},
+                                       {"dg2", {8, 16, 32}, 1024, 64, false},
+                                       {"pvc", {16, 32}, 1024, 128, true}};
+  const auto found = std::ranges::find(chips, arch, &Chip::arch);
+  return found == chips.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+ir::TargetInfo describe(std::string arch, std::optional<int> warp_size) {
+  if (arch.empty() && !warp_size) {
+    const DeviceInfo device = devices(Device::Kind::opencl).front();
+    if (find_chip(device.arch) != nullptr) arch = device.arch;
+    warp_size = device.warp_size;
+  }
+  const Chip* const chip = find_chip(arch);
+  if (chip == nullptr) {
+    throw InputError(fmt::format(
+        "'{}' is not a supported Intel chip. Choose from tgllp, dg2, pvc, or use spirv,warp=N for "
+        "a module that the device's driver compiles",
+        arch));
+  }
+  const std::string stem = arch.empty() ? "spirv" : "spirv:" + arch;
+  const int lanes = warp_size.value_or(common_warp_sizes[0]);
+  if (!chip->has_warps_of(lanes)) {
+    throw InputError(fmt::format("{} has no warps of {} lanes. Choose from warp={}", stem, lanes,
+                                 fmt::join(chip->warp_sizes, ", warp=")));
+  }
+  const bool implied = !arch.empty() && lanes == common_warp_sizes[0];
+  return {.kind = "spirv",
+          .arch = arch,
+          .name = implied ? stem : fmt::format("{},warp={}", stem, lanes),
+          .device = Device::Kind::opencl,
+          .gpu = true,
+          .warp_size = lanes,
+          .max_threads = chip->max_threads,
+          .shared_bytes = chip->shared_kib << 10,
+          .has_f64 = chip->has_f64};
+}
+
+bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) {
+  if (!target.arch.empty()) return target.arch == device.arch;
+  // An OpenCL runtime for CPUs makes sub-groups of any size.
+  if (const Chip* const chip = find_chip(device.arch == "cpu" ? "" : device.arch)) {
+    return chip->has_warps_of(target.warp_size);
+  }
+  return std::ranges::count(common_warp_sizes, target.warp_size) != 0;
+}
+
+}  // namespace warpfold::codegen::spirv

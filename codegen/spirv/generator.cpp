@@ -1,0 +1,44 @@
+#include "codegen/spirv/generator.h"
+
+#include <llvm/Support/CommandLine.h>
+
+#include <array>
+#include <mutex>
+
+// LLVM 22 keeps its analysis of a module in one static variable, and never clears the part that
+// numbers basic blocks. A function at the address of an earlier module's then takes that one's
+// numbers, and the module defines them twice (llvm-project issue 160613). The variable owns no
+// memory until it is first used, so a copy of its bytes from then can stand in for its constructor.
+#ifdef WARPFOLD_ANALYSIS_BYTES
+using Analysis = std::array<char, WARPFOLD_ANALYSIS_BYTES>;
+extern Analysis spirv_analysis asm("_ZN4llvm19SPIRVModuleAnalysis3MAIE");
+void destroy_spirv_analysis(Analysis*) asm("_ZN4llvm5SPIRV18ModuleAnalysisInfoD2Ev");
+
+static void reset_analysis() {
+  static const Analysis unused = spirv_analysis;
+  destroy_spirv_analysis(&spirv_analysis);
+  spirv_analysis = unused;
+}
+#else
+static void reset_analysis() {}
+#endif
+
+namespace warpfold::codegen::spirv {
+
+// The generator takes its extensions from nowhere but LLVM's command line.
+void allow_sub_groups() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    llvm::cl::Option* const option = llvm::cl::getRegisteredOptions().lookup("spirv-ext");
+    option->addOccurrence(0, option->ArgStr, "+SPV_INTEL_subgroups");
+  });
+}
+
+std::string generate(LlvmModule module, Format format) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  reset_analysis();
+  return module.emit(format);
+}
+
+}  // namespace warpfold::codegen::spirv

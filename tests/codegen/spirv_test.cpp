@@ -1,0 +1,113 @@
+// The spirv back end, judged by Khronos's validator and Intel's compiler. tests/opencl runs its
+// code.
+#include <gmock/gmock.h>
+
+#include <future>
+
+#include "codegen/llvm/external_tool.h"
+#include "tests/codegen/backend_harness.h"
+#include "tests/codegen/lowered_programs.h"
+#include "tests/environment.h"
+
+namespace warpfold::codegen::lowered {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+using ::testing::ThrowsMessage;
+
+// Throws what the validator finds.
+void validate(const std::string& module) {
+  const std::string validator = find_on_path("spirv-val");
+  ASSERT_NE(validator, "") << "install spirv-tools";
+  const ToolFolder folder;
+  folder.run({validator, "--target-env", "spv1.2", folder.write("module.spv", module)});
+}
+
+TEST(Spirv, EveryOperationOfEveryTypeIsValid) {
+  const BackendHarness harness("spirv", "", 16);
+  for (const int lanes :
+       full_tests() ? std::vector{1, 2, 3, 4, 5, 8, 16, 32} : std::vector{1, 2, 5}) {
+    EXPECT_NO_THROW(validate(harness.emit(every_operation(harness.target, lanes), Format::binary)))
+        << lanes;
+  }
+}
+
+TEST(Spirv, EachWidthIsPinnedAndNothingIsContracted) {
+  for (const int warp : {8, 16, 32, 64}) {
+    const BackendHarness harness("spirv", "", warp);
+    const std::string text = every_exchange(harness.target);
+    EXPECT_EQ(harness.target.name, fmt::format("spirv,warp={}", warp));
+    EXPECT_NO_THROW(validate(harness.emit(text, Format::binary)));
+    EXPECT_THAT(harness.emit(text),
+                AllOf(HasSubstr(fmt::format("SubgroupSize {}\n", warp)),
+                      HasSubstr("LocalSize 128 1 1"), HasSubstr("ContractionOff")));
+    EXPECT_EQ(occurrences(harness.emit(text), "OpSubgroupShuffle"), 16);
+  }
+}
+
+TEST(Spirv, LongVectorsAreMovedSixteenBytesAtATime) {
+  const std::string text = BackendHarness("spirv", "", 16).emit(R"(
+    input x: f32[32] align 16 output y: f16[32] align 16
+    kernel k { y[ramp(0, 1, 32) align 16] = f16(x[ramp(0, 1, 32) align 16]) })");
+  EXPECT_EQ(occurrences(text, "Aligned 16"), 8 + 4) << text;
+}
+
+TEST(Spirv, OclocBuildsEveryOperationAndExchangeForEachChip) {
+  for (const std::string arch : {"tgllp", "dg2", "pvc"}) {
+    const BackendHarness harness("spirv", arch);
+    EXPECT_THAT(harness.emit(every_exchange(harness.target), Format::binary),
+                StartsWith("\177ELF"));
+    if (arch != "pvc" && !full_tests()) continue;
+    EXPECT_THAT(harness.emit(every_operation(harness.target, 1), Format::binary),
+                StartsWith("\177ELF"));
+  }
+}
+
+TEST(Spirv, WithoutOclocOnlyNamedChipsAreRefused) {
+  const Setting path("PATH", "/no/such/folder");
+  const BackendHarness harness("spirv", "pvc", 32);
+  const std::string text = every_exchange(harness.target);
+  EXPECT_THAT(
+      [&] { harness.emit(text, Format::binary); },
+      ThrowsMessage<Error>(AllOf(HasSubstr("Install intel-ocloc"), HasSubstr("spirv,warp=32"))));
+  EXPECT_THAT(harness.backend.toolchain(), HasSubstr("ocloc, which is missing"));
+  EXPECT_THAT(BackendHarness("spirv", "", 32).emit(text, Format::binary),
+              StartsWith("\x03\x02\x23\x07"));
+}
+
+TEST(Spirv, AWrongChipOrWarpSizeListsTheChoices) {
+  EXPECT_THAT([] { BackendHarness("spirv", "gen3"); },
+              ThrowsMessage<InputError>(HasSubstr("tgllp, dg2, pvc")));
+  EXPECT_THAT([] { BackendHarness("spirv", "pvc", 8); },
+              ThrowsMessage<InputError>(HasSubstr("from warp=16, warp=32")));
+  EXPECT_THAT([] { BackendHarness("spirv", "", 12); },
+              ThrowsMessage<InputError>(HasSubstr("warp=8, warp=16, warp=32, warp=64")));
+}
+
+TEST(Spirv, APortableModuleRunsWhereverItsWidthExists) {
+  const auto runs = [](const std::string& arch, int warp, const std::string& device) {
+    const BackendHarness harness("spirv", arch, warp);
+    return harness.backend.runs_on(harness.target, {.arch = device});
+  };
+  EXPECT_TRUE(runs("", 8, "dg2"));
+  EXPECT_TRUE(runs("", 64, "cpu"));
+  EXPECT_TRUE(runs("", 32, "0xe20b"));
+  EXPECT_TRUE(runs("pvc", 32, "pvc"));
+  EXPECT_FALSE(runs("", 8, "pvc"));
+  EXPECT_FALSE(runs("", 64, "0xe20b"));
+  EXPECT_FALSE(runs("pvc", 16, "cpu"));
+}
+
+// LLVM alone would let one module take numbers from an earlier one.
+TEST(Spirv, RepeatedAndConcurrentCompilesGiveTheSameModule) {
+  const BackendHarness harness("spirv", "", 8);
+  const auto build = [&] { return harness.emit(every_exchange(harness.target), Format::binary); };
+  std::vector<std::future<std::string>> modules(24);
+  for (auto& module : modules) module = std::async(std::launch::async, build);
+  for (auto& module : modules) EXPECT_EQ(module.get(), build());
+}
+
+}  // namespace
+}  // namespace warpfold::codegen::lowered
