@@ -11,6 +11,7 @@
 
 #include "codegen/llvm/start.h"
 #include "codegen/rocm/llvm_target.h"
+#include "codegen/rocm/peepholes.h"
 #include "codegen/rocm/rules.h"
 #include "ir/text.h"
 
@@ -70,6 +71,7 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
                              {"__oclc_unsafe_math_opt", 0}});
   }
   module.optimize();
+  rocm::run_peepholes(module.module());
   return module;
 }
 

@@ -1,4 +1,3 @@
-// All of the back end that calls LLVM and LLD directly.
 #pragma once
 
 #include <string>

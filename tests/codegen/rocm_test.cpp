@@ -136,6 +136,20 @@ TEST(Rocm, PredicatedF16LoadsAreWholeAndInFlightTogether) {
   }
 }
 
+TEST(Rocm, ProductsNarrowInOneInstructionThatKeepsNegativeZero) {
+  for (const char* index : {"thread_x", "ramp(thread_x * 4, 1, 4)"}) {
+    const std::string assembly =
+        BackendHarness("rocm", "gfx942")
+            .emit(fmt::format("input x: f32[n] output y: f16[n] kernel k threads(64) {{ y[{0}] = "
+                              "f16(x[{0}] * x[n]) }}",
+                              index));
+    EXPECT_THAT(assembly, HasSubstr("v_fma_mixlo_f16"));
+    EXPECT_THAT(assembly, Not(HasSubstr("v_cvt_f16_f32")));
+    EXPECT_THAT(assembly, Not(HasSubstr("v_perm")));
+    EXPECT_THAT(assembly, Not(::testing::ContainsRegex("v_fma_mix[^\n]*, 0\n")));
+  }
+}
+
 TEST(Rocm, ResourcesComeFromTheMetadataOfEachKernel) {
   const BackendHarness rocm("rocm", "gfx942");
   const std::vector<Resources> kernels = rocm.backend.resources(rocm.program(R"(

@@ -1,0 +1,98 @@
+#include "codegen/rocm/peepholes.h"
+
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/PatternMatch.h>
+
+#include "codegen/llvm/emitter.h"
+
+namespace warpfold::codegen::rocm {
+namespace {
+
+using llvm::Value;
+
+int lanes_of(const Value* value) {
+  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(value->getType());
+  return vector != nullptr ? static_cast<int>(vector->getNumElements()) : 1;
+}
+
+struct Lane {
+  Value* value;
+  int lane;
+};
+
+// Where a lane was computed, before any moves between vectors.
+Lane origin(Lane at) {
+  using namespace llvm::PatternMatch;
+  Value* vector = nullptr;
+  Value* element = nullptr;
+  std::uint64_t position = 0;
+  if (match(at.value, m_ExtractElt(m_Value(vector), m_ConstantInt(position)))) {
+    return origin({vector, static_cast<int>(position)});
+  }
+  if (match(at.value, m_InsertElt(m_Value(vector), m_Value(element), m_ConstantInt(position)))) {
+    return origin(static_cast<int>(position) == at.lane ? Lane{element, 0} : Lane{vector, at.lane});
+  }
+  auto* shuffle = llvm::dyn_cast<llvm::ShuffleVectorInst>(at.value);
+  if (shuffle == nullptr || shuffle->getMaskValue(at.lane) < 0) return at;
+  const int source = shuffle->getMaskValue(at.lane);
+  const int width = lanes_of(shuffle->getOperand(0));
+  return origin({shuffle->getOperand(source / width), source % width});
+}
+
+// v_fma_mix multiplies, narrows and packs at once, but is selected only for scalars. The addend
+// must be spelt out, because LLVM's own choice of +0 loses the sign of a product that is -0.
+Value* narrow_product(Builder& b, llvm::FPTruncInst& narrow) {
+  Value* const wide = narrow.getOperand(0);
+  if (!wide->getType()->getScalarType()->isFloatTy()) return nullptr;
+  return from_lanes(b, lanes_of(wide), [&](int lane) {
+    const auto [source, at] = origin({wide, lane});
+    const auto* product = llvm::dyn_cast<llvm::BinaryOperator>(source);
+    if (product == nullptr || product->getOpcode() != llvm::Instruction::FMul) {
+      return b.CreateFPTrunc(lane_of(b, wide, lane), b.getHalfTy());
+    }
+    const auto factor = [&, at = at](int i) {
+      const Lane from = origin({product->getOperand(i), at});
+      return lane_of(b, from.value, from.lane);
+    };
+    Value* const zero = llvm::ConstantFP::getNegativeZero(b.getFloatTy());
+    return b.CreateFPTrunc(b.CreateFMA(factor(0), factor(1), zero), b.getHalfTy());
+  });
+}
+
+// There is a two-lane addition that can negate an operand, but LLVM splits subtractions.
+Value* subtract_scalar(Builder& b, llvm::Instruction& difference) {
+  Value* const scalar =
+      lanes_of(&difference) > 1 ? llvm::getSplatValue(difference.getOperand(1)) : nullptr;
+  if (scalar == nullptr) return nullptr;
+  return b.CreateFAdd(difference.getOperand(0),
+                      b.CreateVectorSplat(lanes_of(&difference), b.CreateFNeg(scalar)));
+}
+
+// Only a vector that is stored as f16, not as its bits, is packed by v_fma_mixhi.
+void store_without_bitcast(llvm::StoreInst& store) {
+  if (const auto* bits = llvm::dyn_cast<llvm::BitCastInst>(store.getValueOperand())) {
+    store.setOperand(0, bits->getOperand(0));
+  }
+}
+
+}  // namespace
+
+void run_peepholes(llvm::Module& module) {
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& old : llvm::make_early_inc_range(llvm::instructions(function))) {
+      if (auto* store = llvm::dyn_cast<llvm::StoreInst>(&old)) store_without_bitcast(*store);
+      Builder b(&old);
+      Value* better = nullptr;
+      if (auto* narrow = llvm::dyn_cast<llvm::FPTruncInst>(&old))
+        better = narrow_product(b, *narrow);
+      if (old.getOpcode() == llvm::Instruction::FSub) better = subtract_scalar(b, old);
+      if (better == nullptr) continue;
+      old.replaceAllUsesWith(better);
+      old.eraseFromParent();
+    }
+  }
+}
+
+}  // namespace warpfold::codegen::rocm

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "codegen/llvm/module.h"
+
+namespace warpfold::codegen::rocm {
+
+/// Puts optimised code into the exactly equal forms for which LLVM selects the best instructions.
+void run_peepholes(llvm::Module& module);
+
+}  // namespace warpfold::codegen::rocm
