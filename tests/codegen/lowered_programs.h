@@ -47,13 +47,14 @@ inline std::vector<std::string> operations(DType type, const std::vector<DType>&
   return list;
 }
 
-/// A kernel for each type, with every operation on `lanes` lanes and every form of access.
+/// A kernel for each type, with every operation on `lanes` lanes and every form of access. Its
+/// blocks have one thread, so a CPU runs it too.
 inline std::string every_operation(const ir::TargetInfo& target, int lanes) {
   std::vector<DType> types{boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, f32};
   if (target.has_f64) types.push_back(f64);
   if (target.converts_bf16) types.push_back(bf16);
   const auto at = [&](std::size_t row, int stride = 1) {
-    const std::string first = fmt::format("{} + thread_x * {}", row * 1024, lanes);
+    const std::string first = fmt::format("{} + block_x * {}", row * 1024, lanes * stride);
     return lanes == 1 ? first : fmt::format("ramp({}, {}, {})", first, stride, lanes);
   };
   std::string parameters;
@@ -66,12 +67,12 @@ inline std::string every_operation(const ir::TargetInfo& target, int lanes) {
         "input x_{0}: {0}[4096] align 16\noutput y_{0}: {0}[65536] align 16\nscalar s_{0}: {0}\n",
         t);
     kernels += fmt::format(
-        "kernel on_{0} threads(64) {{\n"
-        "  let a = x_{0}[{1} if thread_x < 50 {2}]\n"
+        "kernel on_{0} grid(64) {{\n"
+        "  let a = x_{0}[{1} if block_x < 50 {2}]\n"
         "  let b = select({3} < 60, x_{0}[{4} if {3} < 60], s_{0})\n"
         "  y_{0}[{4} if {3} < 70] = b\n"
-        "  y_{0}[{5} if thread_x < 40 {2} streaming] = a\n"
-        "  prefetch x_{0}[thread_x]\n",
+        "  y_{0}[{5} if block_x < 40 {2} streaming] = a\n"
+        "  prefetch x_{0}[block_x]\n",
         t, at(2), aligned, at(0), at(0, 2), at(1));
     std::size_t row = 2;
     for (const std::string& operation : operations(type, types)) {
