@@ -3,12 +3,13 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <sstream>
 
+#include "codegen/llvm/external_tool.h"
 #include "codegen/llvm/start.h"
 #include "codegen/rocm/llvm_target.h"
 #include "codegen/rocm/peepholes.h"
@@ -36,22 +37,15 @@ int isa_version(const std::string& arch) {
          minor_and_step % 16;
 }
 
-// AMD's math library.
-struct Ocml {
-  std::string path;
-  std::string stamp;  // Changes with the file.
-};
-
 constexpr std::string_view ocml_remedy = "Install rocm-device-libs, or set ROCM_PATH";
 
-std::optional<Ocml> find_ocml() {
+// The path of AMD's math library.
+std::optional<std::string> find_ocml() {
   for (const char* root : {static_cast<const char*>(std::getenv("ROCM_PATH")), "/opt/rocm",
                            WARPFOLD_SYSTEM_LIBRARIES}) {
     if (root == nullptr) continue;
-    const std::string path = fmt::format("{}/amdgcn/bitcode/ocml.bc", root);
-    if (struct stat file{}; stat(path.c_str(), &file) == 0) {
-      return Ocml{path, fmt::format("{} {} {}", path, file.st_size, file.st_mtime)};
-    }
+    std::string path = fmt::format("{}/amdgcn/bitcode/ocml.bc", root);
+    if (access(path.c_str(), R_OK) == 0) return path;
   }
   return std::nullopt;
 }
@@ -64,11 +58,11 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
     if (!ocml) {
       throw Error(fmt::format("this kernel's math needs AMD's library ocml.bc. {}", ocml_remedy));
     }
-    module.link(ocml->path, {{"__oclc_ISA_version", isa_version(target.arch)},
-                             {"__oclc_correctly_rounded_sqrt32", 1},
-                             {"__oclc_daz_opt", 0},
-                             {"__oclc_finite_only_opt", 0},
-                             {"__oclc_unsafe_math_opt", 0}});
+    module.link(*ocml, {{"__oclc_ISA_version", isa_version(target.arch)},
+                        {"__oclc_correctly_rounded_sqrt32", 1},
+                        {"__oclc_daz_opt", 0},
+                        {"__oclc_finite_only_opt", 0},
+                        {"__oclc_unsafe_math_opt", 0}});
   }
   module.optimize();
   rocm::run_peepholes(module.module());
@@ -113,12 +107,13 @@ class RocmBackend final : public Backend {
     const auto ocml = find_ocml();
     return fmt::format(
         "{} and LLD, {}", llvm_version(),
-        ocml ? "with " + ocml->path
+        ocml ? "with " + *ocml
              : fmt::format("without ocml.bc, which some math needs. {}", ocml_remedy));
   }
 
   std::string fingerprint(const ir::TargetInfo& /*target*/) const override {
-    return llvm_version() + " " + find_ocml().value_or(Ocml{}).stamp;
+    const auto ocml = find_ocml();
+    return llvm_version() + (ocml ? " " + file_stamp(*ocml) : "");
   }
 
   ir::IntrinsicRules rules(const ir::TargetInfo& target) const override {

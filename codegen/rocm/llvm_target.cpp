@@ -5,13 +5,9 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/Support/AMDGPUAddrSpace.h>
 
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
-#include <iterator>
 #include <mutex>
-#include <system_error>
 
+#include "codegen/llvm/external_tool.h"
 #include "codegen/rocm/rules.h"
 #include "warpfold/error.h"
 
@@ -53,30 +49,6 @@ llvm::Value* special_call(llvm::IRBuilderBase& b, const std::string& name, llvm:
   return fence;
 }
 
-// LLD works only on files, and needs room for another beside its output.
-class PrivateFolder {
- public:
-  PrivateFolder() {
-    for (const char* root : {static_cast<const char*>(std::getenv("TMPDIR")), "/dev/shm", "/tmp"}) {
-      if (root == nullptr || *root != '/') continue;
-      path_ = fmt::format("{}/warpfold-XXXXXX", root);
-      if (mkdtemp(path_.data()) != nullptr) return;
-    }
-    throw Error("cannot link the code object. Set TMPDIR to a writable folder");
-  }
-  PrivateFolder(const PrivateFolder&) = delete;
-  PrivateFolder& operator=(const PrivateFolder&) = delete;
-  ~PrivateFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  std::string file(const char* name) const { return path_ + "/" + name; }
-
- private:
-  std::string path_;
-};
-
 }  // namespace
 
 LlvmTarget llvm_target(const Chip& chip, int warp_size) {
@@ -98,10 +70,9 @@ LlvmTarget llvm_target(const Chip& chip, int warp_size) {
 }
 
 std::string link_code_object(const std::string& object) {
-  const PrivateFolder folder;
-  const std::string input = folder.file("kernel.o");
-  const std::string output = folder.file("kernel.so");
-  std::ofstream(input, std::ios::binary) << object;
+  const ToolFolder folder;  // LLD works only on files.
+  const std::string input = folder.write("kernel.o", object);
+  const std::string output = folder.path("kernel.so");
   std::string messages;
   llvm::raw_string_ostream stream(messages);
   static std::mutex one_at_a_time;  // LLD keeps its state in a global.
@@ -110,8 +81,7 @@ std::string link_code_object(const std::string& object) {
       {"ld.lld", "-shared", "--no-undefined", "--threads=1", input.c_str(), "-o", output.c_str()},
       stream, stream, {{lld::Gnu, &lld::elf::link}});
   if (result.retCode != 0) throw Error("cannot link the code object: " + messages);
-  std::ifstream linked(output, std::ios::binary);
-  return {std::istreambuf_iterator<char>(linked), {}};
+  return folder.read("kernel.so");
 }
 
 }  // namespace warpfold::codegen::rocm

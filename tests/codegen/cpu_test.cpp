@@ -3,12 +3,12 @@
 
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 #include <limits>
 #include <numeric>
 
 #include "runtime/half.h"
 #include "tests/codegen/backend_harness.h"
+#include "tests/codegen/lowered_programs.h"
 
 namespace warpfold::codegen {
 namespace {
@@ -213,7 +213,7 @@ class CpuMath : public ::testing::TestWithParam<const char*> {
   template <class Result = float, class Measure>
   static double worst(const std::string& function, const Measure& error, DType to = f32) {
     const CpuKernel kernel = elementwise(function, f32, to);
-    const std::uint64_t step = std::getenv("WARPFOLD_FULL_TESTS") != nullptr ? 101 : 16411;
+    const std::uint64_t step = lowered::full_tests() ? 101 : 16411;
     std::vector<float> x{0,           -0.0F,     1,     -1,        infinity,
                          -infinity,   NAN,       -NAN,  0x1p-149F, 0x1p-126F,
                          88.72283F,   88.72284F, 65520, 0x1p-25F,  1 + 0x1p-11F,
@@ -307,6 +307,14 @@ TEST_P(CpuMath, OtherFunctionsComeFromTheCLibrary) {
                           std::log(a) + std::tanh(a) + std::erf(a);
       EXPECT_NEAR(y[i], a * (i == 0 ? 10.5 : 3.75) + rest, 2e-5) << type;
     }
+  }
+}
+
+// Loading fails if LLVM calls a helper function that we do not supply.
+TEST_P(CpuMath, EveryOperationOfEveryTypeLoads) {
+  const ir::TargetInfo target = BackendHarness("cpu", GetParam()).target;
+  for (const int width : {1, 10}) {
+    EXPECT_NO_THROW(CpuKernel(lowered::every_operation(target, width), GetParam())) << width;
   }
 }
 

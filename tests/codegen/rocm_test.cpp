@@ -1,12 +1,12 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include <cstdlib>
 #include <future>
 #include <set>
 
 #include "codegen/rocm/chips.h"
 #include "tests/codegen/backend_harness.h"
+#include "tests/codegen/lowered_programs.h"
 
 namespace warpfold::codegen {
 namespace {
@@ -20,68 +20,35 @@ std::string on_floats(const std::string& body, int threads = 64) {
                      body);
 }
 
-// One of each operation on each type that the pipeline lets through.
-std::string every_operation(bool with_library_math) {
-  std::string parameters = "scalar n: index\n";
-  std::string body = "shared s: u32[64] local t: u32[8]\n";
-  const auto apply = [&](DType type, const std::vector<std::string>& operations) {
-    const std::string t = type.name();
-    parameters += fmt::format("input x{0}: {0}[n] output y{0}: {0}[n]\n", t);
-    body += fmt::format(
-        "if 0 < n {{ let i = ramp(thread_x * 2, 1, 2) let a = x{0}[i if i < n]\n"
-        "let b = x{0}[ramp(block_x, n, 2)]\n",
-        t);
-    int position = 0;
-    for (const std::string& operation : operations) {
-      body +=
-          fmt::format("y{}[ramp(thread_x * 64 + {}, 1, 2)] = {}\n", t, position += 2, operation);
-    }
-    body += "}\n";
-  };
-  for (const DType type : {i8, u16, i32, u64}) {
-    apply(type, {"a * b - a + b", "trunc_div(a, b) ^ trunc_mod(a, b)", "min(a, ~b) << b | a >> b",
-                 fmt::format("select(a < b, {}(f32(a) + f32(f64(b))), max(a, b))", type.name())});
-  }
-  for (const DType type : {f32, f64}) {
-    std::vector<std::string> operations{"fma(a, b, -a) / abs(b)", "min(a, b) * max(a, b)",
-                                        "min_number(a, b) - max_number(a, b)",
-                                        "floor(a) + ceil(a) + round(b)", "sqrt(a)"};
-    if (type == f32) operations.emplace_back("fast_exp(a) * fast_reciprocal(b) + exp(log(a))");
-    if (with_library_math) {
-      operations.emplace_back("exp(a) + log(a) + tanh(a) + erf(a) + sin(a) + cos(a) + pow(a, b)");
-    }
-    apply(type, operations);
-  }
-  apply(f16, {"f16(f32(a) + f32(b))"});
-  apply(bf16, {"select(i < n, a, b)"});
-  apply(boolean, {"a && !b"});
-  return parameters + "kernel k threads(128) {\n" + body + R"(
-      t[thread_x & 7] = bitcast(u32, xi32[thread_x])
-      let v = t[n]
-      s[thread_x] = shuffle_xor(v, 1) + shuffle_xor(v, 5) + shuffle_xor(v, 31) + shuffle_xor(v, 63)
-      barrier
-      let w = shuffle_up(s[n], 1) + shuffle_down(s[n], 3) + shuffle_index(v, i32(v))
-      yi32[0 streaming] = bitcast(i32, warp_reduce(max, w) + shuffle_index(w, i32(5)))
-    })";
-}
-
 // The value of a small integer in a code object's MessagePack metadata.
 int metadata(const std::string& binary, const std::string& key) {
   return binary.at(binary.find(key) + key.size());
 }
 
-TEST(Rocm, EveryChipCompilesEveryOperationAtEachOfItsWaveSizes) {
-  const bool full = std::getenv("WARPFOLD_FULL_TESTS") != nullptr;
+TEST(Rocm, EveryChipCompilesEveryExchangeAtEachOfItsWaveSizes) {
   for (const rocm::Chip& chip : rocm::chips) {
     for (const int warp : std::set{chip.family.warp_size, chip.family.other_warp_size}) {
-      const std::string arch(chip.arch);
-      const std::string binary =
-          BackendHarness("rocm", arch, warp)
-              .emit(every_operation(full || arch == "gfx1100"), Format::binary);
+      const BackendHarness rocm("rocm", std::string(chip.arch), warp);
+      const std::string binary = rocm.emit(lowered::every_exchange(rocm.target), Format::binary);
       EXPECT_TRUE(binary.starts_with("\177ELF"));
-      EXPECT_THAT(binary, HasSubstr("amdgcn-amd-amdhsa--" + arch));
-      EXPECT_THAT(binary, HasSubstr("wf0_k.kd"));
-      EXPECT_EQ(metadata(binary, ".wavefront_size"), warp) << arch;
+      EXPECT_THAT(binary, HasSubstr("amdgcn-amd-amdhsa--" + rocm.target.arch));
+      EXPECT_EQ(metadata(binary, ".wavefront_size"), warp) << chip.arch;
+    }
+  }
+}
+
+TEST(Rocm, EveryOperationOfEveryTypeCompiles) {
+  const std::set<std::string_view> one_of_each_family{"gfx942", "gfx1030", "gfx1100", "gfx1201"};
+  for (const rocm::Chip& chip : rocm::chips) {
+    if (!lowered::full_tests() && !one_of_each_family.contains(chip.arch)) continue;
+    // ocml was built for one wave size, and must not impose it.
+    const BackendHarness rocm("rocm", std::string(chip.arch), chip.family.other_warp_size);
+    for (const int lanes : {1, 2, 3}) {
+      if (!lowered::full_tests() && lanes != (chip.arch == "gfx942" ? 2 : 1)) continue;
+      const std::string binary =
+          rocm.emit(lowered::every_operation(rocm.target, lanes), Format::binary);
+      EXPECT_THAT(binary, HasSubstr("_on_f64.kd"));
+      EXPECT_EQ(metadata(binary, ".wavefront_size"), rocm.target.warp_size) << chip.arch;
     }
   }
 }
