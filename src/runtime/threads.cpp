@@ -67,13 +67,21 @@ Pool* claim_pool(int threads) {
   return &pools().add(threads);
 }
 
+#if defined(__has_feature)
+constexpr bool thread_sanitizer = __has_feature(thread_sanitizer);
+#elif defined(__SANITIZE_THREAD__)
+constexpr bool thread_sanitizer = true;
+#else
+constexpr bool thread_sanitizer = false;
+#endif
+
 /// The pool orders a task after its launch and before its return, but ThreadSanitizer cannot see
 /// into it. These atomics repeat both edges.
 struct Job {
   Task task;
   void* context;
   std::atomic<bool> started = false;
-  alignas(64) std::atomic<std::size_t> finished = 0;
+  std::atomic<std::size_t> finished = 0;
 
   static void run(void* self, std::size_t index) {
     Job& job = *static_cast<Job*>(self);
@@ -108,10 +116,14 @@ void run_in_pool(int threads, std::size_t count, Task task, void* context) {
     for (std::size_t i = 0; i < count; ++i) task(context, i);
     return;
   }
-  Job job{task, context};
-  job.started.store(true, std::memory_order_release);
-  api().parallelize(pool->handle, Job::run, &job, count, 0);
-  std::ignore = job.finished.load(std::memory_order_acquire);
+  if constexpr (thread_sanitizer) {
+    Job job{task, context};
+    job.started.store(true, std::memory_order_release);
+    api().parallelize(pool->handle, Job::run, &job, count, 0);
+    std::ignore = job.finished.load(std::memory_order_acquire);
+  } else {
+    api().parallelize(pool->handle, task, context, count, 0);
+  }
   pool->release();
 }
 
