@@ -32,6 +32,8 @@ std::int64_t apply(Op op, std::int64_t a, std::int64_t b) {
 }  // namespace
 
 std::int64_t Formula::evaluate(const std::int64_t* slots) const {
+  // Most sizes and arguments are one slot.
+  if (steps.size() == 1 && steps[0].op == Op::slot) return slots[steps[0].operand];
   StackArray<std::int64_t> stack(steps.size());
   std::int64_t* below = stack.data();
   std::int64_t top = 0;
