@@ -1,0 +1,255 @@
+#include "tensor/reference.h"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <utility>
+
+#include "tensor/definition.h"
+#include "tensor/tape.h"
+
+namespace warpfold::tensor {
+namespace {
+
+using Values = std::vector<Value>;
+using Variables = ir::ExprMap<Value>;
+
+bool is_output(const Parameter& parameter) {
+  return parameter.tensor.definition() && !parameter.tensor.definition()->is_input();
+}
+
+std::vector<Value*> declare(const std::vector<Var>& vars, Variables& variables) {
+  std::vector<Value*> places;
+  for (const Var& var : vars) places.push_back(&variables[var]);
+  return places;
+}
+
+void assign(const std::vector<Value*>& places, const Values& values) {
+  for (std::size_t i = 0; i < places.size(); ++i) *places[i] = values[i];
+}
+
+// Folds a reduction or a scan, at the element that the stage's axes stand at.
+class Folder {
+ public:
+  Folder(const Reduction& reduction, Variables& variables, const Tape::Environment& environment)
+      : earlier_(declare(reduction.combiner->earlier, variables)),
+        later_(declare(reduction.combiner->later, variables)),
+        results_(declare(reduction.results, variables)),
+        axes_(compile_axes(reduction, variables, environment)),
+        identity_(reduction.combiner->identity, environment),
+        combine_(reduction.combiner->result, environment),
+        initial_(reduction.initial, environment),
+        where_({reduction.where}, environment),
+        values_(reduction.values, environment) {}
+
+  void restart() { total_ = identity_.run(); }
+
+  // Combines in every point of the axes from `level` inwards.
+  void accumulate(std::size_t level = 0) {
+    if (level == axes_.size()) {
+      if (where_.run()[0].integer != 0) total_ = combine(total_, values_.run());
+      return;
+    }
+    const Values& bounds = axes_[level].bounds.run();
+    for (std::int64_t i = 0; i < bounds[1].integer; ++i) {
+      axes_[level].var->integer = bounds[0].integer + i;
+      accumulate(level + 1);
+    }
+  }
+
+  void publish() {
+    const Values& initial = initial_.run();
+    assign(results_, initial.empty() ? total_ : combine(initial, total_));
+  }
+
+ private:
+  struct Axis {
+    Value* var;
+    Tape bounds;
+  };
+
+  static std::vector<Axis> compile_axes(const Reduction& reduction, Variables& variables,
+                                        const Tape::Environment& environment) {
+    std::vector<Axis> axes;
+    for (const ReduceAxis& axis : reduction.axes) {
+      axes.push_back({&variables[axis.var], Tape({axis.begin, axis.extent}, environment)});
+    }
+    return axes;
+  }
+
+  const Values& combine(const Values& earlier, const Values& later) {
+    assign(earlier_, earlier);
+    assign(later_, later);
+    return combine_.run();
+  }
+
+  std::vector<Value*> earlier_;
+  std::vector<Value*> later_;
+  std::vector<Value*> results_;
+  std::vector<Axis> axes_;
+  Tape identity_;
+  Tape combine_;
+  Tape initial_;
+  Tape where_;
+  Tape values_;
+  Values total_;
+};
+
+class Evaluator {
+ public:
+  explicit Evaluator(ReferenceOptions options) : options_(options) {}
+
+  void bind(const std::vector<std::pair<Parameter, Argument>>& arguments) {
+    for (const auto& [parameter, argument] : arguments) {
+      if (parameter.scalar.defined()) bind_scalar(parameter.scalar, argument);
+    }
+    for (const auto& [parameter, argument] : arguments) {
+      if (!parameter.scalar.defined()) bind_tensor(parameter.tensor, argument);
+    }
+    for (const auto& [parameter, argument] : arguments) {
+      if (parameter.scalar.defined()) continue;
+      const auto shape = sizes(parameter.tensor.shape());
+      if (!std::ranges::equal(shape, argument.shape)) {
+        throw InputError(fmt::format("{} must have the shape [{}], but has [{}]",
+                                     parameter.tensor.name(), fmt::join(shape, ", "),
+                                     fmt::join(argument.shape, ", ")));
+      }
+    }
+  }
+
+  void compute(const Definition& stage) {
+    const std::vector<std::int64_t> shape = sizes(stage.shape);
+    std::vector<Array>& arrays = arrays_[&stage];
+    for (const DType type : stage.types) {
+      arrays.emplace_back(shape, options_.in_f64 && type.is_float() ? f64 : type);
+    }
+
+    Variables variables = scalars_;
+    const Tape::Environment environment = environment_of(variables);
+    const std::vector<Value*> axes = declare(stage.axes, variables);
+    std::optional<Folder> folder;
+    if (stage.reduction) folder.emplace(*stage.reduction, variables, environment);
+    Tape body(stage.body, environment);
+    const auto write = [&](std::int64_t offset) {
+      if (folder) folder->publish();
+      const Values& values = body.run();
+      for (std::size_t i = 0; i < arrays.size(); ++i) store(arrays[i], offset, values[i]);
+    };
+
+    // Elements are taken a line at a time. A line runs along the scan axis, or is one element.
+    std::optional<std::size_t> along;
+    for (std::size_t d = 0; d < axes.size(); ++d) {
+      if (folder && ir::equal(stage.axes[d], stage.reduction->scan_axis)) along = d;
+    }
+    const std::int64_t length = along ? shape[*along] : 1;
+    const std::int64_t lines = arrays[0].size() / std::max<std::int64_t>(length, 1);
+    const ScanOptions scan = along ? stage.reduction->scan : ScanOptions{};
+    for (std::int64_t line = 0; line < lines; ++line) {
+      if (folder) folder->restart();
+      for (std::int64_t step = 0; step < length; ++step) {
+        std::int64_t offset = 0;
+        std::int64_t rest = line;
+        for (std::size_t d = axes.size(); d-- > 0;) {
+          axes[d]->integer = d == along ? (scan.reverse ? length - 1 - step : step)
+                                        : std::exchange(rest, rest / shape[d]) % shape[d];
+          offset += axes[d]->integer * arrays[0].strides()[d];
+        }
+        if (scan.exclusive) write(offset);
+        if (folder && (!scan.exclusive || step + 1 < length)) folder->accumulate();
+        if (!scan.exclusive) write(offset);
+      }
+    }
+  }
+
+  Array array_of(const Tensor& tensor) const {
+    const auto found = arrays_.find(tensor.definition().get());
+    if (found != arrays_.end()) return found->second.at(tensor.component());
+    throw InputError("the input " + tensor.name() + " is read but is not a parameter. Add it");
+  }
+
+ private:
+  void bind_scalar(const Var& scalar, const Argument& argument) {
+    const bool is_real = argument.kind == Argument::Kind::real;
+    if (argument.kind == Argument::Kind::tensor || (is_real && !scalar->type.is_float())) {
+      throw InputError(
+          fmt::format("{} must be a scalar of type {}", scalar.name(), scalar->type.name()));
+    }
+    scalars_[scalar] =
+        convert({argument.integer, argument.real}, is_real ? f64 : i64, scalar->type);
+  }
+
+  void bind_tensor(const Tensor& tensor, const Argument& argument) {
+    const bool is_input = tensor.definition()->is_input();
+    const DType type = tensor.type().is_index() ? i64 : tensor.type();
+    if (argument.kind != Argument::Kind::tensor || std::ssize(argument.shape) != tensor.rank() ||
+        (is_input && (argument.device != Device{} ||
+                      (argument.type != type && argument.type != tensor.type())))) {
+      throw InputError(fmt::format("{} must be a CPU tensor of type {} and rank {}", tensor.name(),
+                                   type.name(), tensor.rank()));
+    }
+    for (int d = 0; d < tensor.rank(); ++d) {
+      const Expr& size = tensor.shape()[d];
+      if (size->op == ir::Op::variable) scalars_.emplace(size, Value{.integer = argument.shape[d]});
+    }
+    if (!is_input) return;
+    std::vector<std::int64_t> strides;
+    if (argument.strides != nullptr)
+      strides.assign(argument.strides, argument.strides + tensor.rank());
+    arrays_[tensor.definition().get()] = {Array::view(
+        argument.data, {argument.shape.begin(), argument.shape.end()}, type, {}, strides)};
+  }
+
+  Tape::Environment environment_of(const Variables& variables) const {
+    return {.variable =
+                [&variables](const Expr& variable) {
+                  const auto found = variables.find(variable);
+                  if (found != variables.end()) return &found->second;
+                  throw InputError(variable->name + " has no value. Make it a parameter");
+                },
+            .tensor = [this](const Expr& read) { return array_of(tensor_of(read)); },
+            .in_f64 = options_.in_f64};
+  }
+
+  std::vector<std::int64_t> sizes(const Shape& shape) const {
+    Tape tape(shape, environment_of(scalars_));
+    std::vector<std::int64_t> result;
+    for (const Value size : tape.run()) result.push_back(std::max<std::int64_t>(size.integer, 0));
+    return result;
+  }
+
+  ReferenceOptions options_;
+  Variables scalars_;
+  std::map<const Definition*, std::vector<Array>> arrays_;
+};
+
+}  // namespace
+
+std::vector<Array> evaluate(const std::vector<Parameter>& parameters,
+                            std::span<const Argument> arguments, ReferenceOptions options) {
+  std::vector<Tensor> outputs;
+  for (const Parameter& parameter : parameters) {
+    if (is_output(parameter)) outputs.push_back(parameter.tensor);
+  }
+  const bool with_outputs = arguments.size() == parameters.size();
+  if (!with_outputs && arguments.size() + outputs.size() != parameters.size()) {
+    throw InputError(fmt::format("expected {} arguments, or {} without the outputs, but got {}",
+                                 parameters.size(), parameters.size() - outputs.size(),
+                                 arguments.size()));
+  }
+  std::vector<std::pair<Parameter, Argument>> pairs;
+  for (const Parameter& parameter : parameters) {
+    if (with_outputs || !is_output(parameter))
+      pairs.emplace_back(parameter, arguments[pairs.size()]);
+  }
+
+  Evaluator evaluator(options);
+  evaluator.bind(pairs);
+  for (const auto& stage : dependencies(outputs)) {
+    if (!stage->is_input()) evaluator.compute(*stage);
+  }
+  std::vector<Array> results;
+  for (const Tensor& output : outputs) results.push_back(evaluator.array_of(output));
+  return results;
+}
+
+}  // namespace warpfold::tensor

@@ -1,0 +1,61 @@
+// Expressions flattened to a list of steps over registers, for the reference evaluator.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ir/expr.h"
+#include "warpfold/runtime.h"
+#include "warpfold/tensor.h"
+
+namespace warpfold::tensor {
+
+/// A float is held in `real`; any other value in `integer`, extended.
+struct Value {
+  std::int64_t integer = 0;
+  double real = 0;
+};
+
+/// `value` as by a cast.
+Value convert(Value value, DType from, DType to);
+void store(const Array& array, std::int64_t offset, Value value);
+
+class Tape {
+ public:
+  struct Environment {
+    /// Where a variable's value is whenever the tape runs.
+    std::function<const Value*(const Expr& variable)> variable;
+    std::function<Array(const Expr& read)> tensor;
+    bool in_f64 = false;
+  };
+
+  Tape(const Tuple& expressions, const Environment& environment);
+
+  /// One value for each expression, valid until the next run. Throws InputError if one of them
+  /// depends on a read that is out of range.
+  const std::vector<Value>& run();
+
+ private:
+  struct Step {
+    Expr expr;
+    std::vector<const Step*> operands;
+    const Value* variable = nullptr;
+    Array tensor;
+    Value value;
+    /// Every step runs, so a bad read only marks what follows from it, and a select drops the mark
+    /// of the branch that it does not take.
+    const Step* bad_read = nullptr;
+  };
+
+  void execute(Step& step) const;
+  static void read(Step& step);
+
+  bool in_f64_;
+  std::vector<std::unique_ptr<Step>> steps_;
+  std::vector<const Step*> roots_;
+  std::vector<Value> results_;
+};
+
+}  // namespace warpfold::tensor
