@@ -23,7 +23,7 @@ warpfold_add_sources(warpfold llvm)
 set_source_files_properties(llvm/start.cpp TARGET_DIRECTORY warpfold PROPERTIES
                             COMPILE_DEFINITIONS WARPFOLD_HOST_GENERATOR="${LLVM_NATIVE_ARCH}")
 target_link_libraries(warpfold PRIVATE warpfold_llvm_headers LLVMPasses LLVMLinker LLVMBitReader
-                                       LLVMBitWriter)
+                                       LLVMBitWriter LLVMOrcJIT)
 
 # Loading the library is part of every cold compile. The build id keys the kernel cache.
 include(CheckLinkerFlag)

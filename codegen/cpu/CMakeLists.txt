@@ -1,3 +1,2 @@
 warpfold_add_sources(warpfold .)
 warpfold_use_llvm_target(${LLVM_NATIVE_ARCH})
-target_link_libraries(warpfold PRIVATE LLVMOrcJIT)

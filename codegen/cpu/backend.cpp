@@ -8,8 +8,8 @@
 
 #include <algorithm>
 
-#include "codegen/cpu/load.h"
 #include "codegen/cpu/rules.h"
+#include "codegen/llvm/link.h"
 #include "codegen/llvm/module.h"
 #include "codegen/llvm/start.h"
 #include "ir/text.h"
@@ -112,7 +112,14 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<runtime::Module> load(const runtime::Code& code) const override {
-    return cpu::load_object(code);
+    std::vector<std::string> symbols;
+    for (const runtime::Launch& launch : code.launches) symbols.push_back(launch.symbol);
+    const LinkedObject linked = link_object(code.binary, symbols);
+    std::vector<runtime::CpuFunction> functions;
+    for (void* address : linked.addresses) {
+      functions.push_back(reinterpret_cast<runtime::CpuFunction>(address));
+    }
+    return runtime::make_cpu_module(std::move(functions), linked.owner);
   }
 
   std::string device_bitcode(const ir::Program& /*program*/,

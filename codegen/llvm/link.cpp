@@ -1,4 +1,4 @@
-#include "codegen/cpu/load.h"
+#include "codegen/llvm/link.h"
 
 #include <llvm/ExecutionEngine/Orc/ExecutionUtils.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
@@ -9,7 +9,7 @@
 #include "codegen/llvm/start.h"
 #include "warpfold/error.h"
 
-namespace warpfold::codegen::cpu {
+namespace warpfold::codegen {
 namespace {
 
 namespace orc = llvm::orc;
@@ -37,7 +37,7 @@ T checked(llvm::Expected<T> result) {
 
 }  // namespace
 
-std::unique_ptr<runtime::Module> load_object(const runtime::Code& code) {
+LinkedObject link_object(const std::string& object, const std::vector<std::string>& symbols) {
   start_llvm(host_generator());
   const std::shared_ptr<orc::LLJIT> jit = checked(orc::LLJITBuilder()
                                                       .setLinkProcessSymbolsByDefault(false)
@@ -49,15 +49,15 @@ std::unique_ptr<runtime::Module> load_object(const runtime::Code& code) {
       [cause](llvm::Error error) { *cause += llvm::toString(std::move(error)); });
   jit->getMainJITDylib().addGenerator(
       checked(orc::DynamicLibrarySearchGenerator::Load("libm.so.6", '\0', is_library_function)));
-  check(jit->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(code.binary)));
+  check(jit->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)));
 
-  std::vector<runtime::CpuFunction> functions;
-  for (const runtime::Launch& launch : code.launches) {
-    auto address = jit->lookup(launch.symbol);
+  LinkedObject linked{.owner = jit};
+  for (const std::string& symbol : symbols) {
+    auto address = jit->lookup(symbol);
     if (!address && !cause->empty()) check(llvm::createStringError(*cause));
-    functions.push_back(checked(std::move(address)).toPtr<runtime::CpuFunction>());
+    linked.addresses.push_back(checked(std::move(address)).toPtr<void*>());
   }
-  return runtime::make_cpu_module(std::move(functions), jit);
+  return linked;
 }
 
-}  // namespace warpfold::codegen::cpu
+}  // namespace warpfold::codegen
