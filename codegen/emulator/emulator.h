@@ -11,7 +11,7 @@
 namespace warpfold::codegen::emulator {
 
 /// A module whose launch `i` runs function `i` of `program`, which has been through the passes, on
-/// CPU memory. It checks only what keeps the process safe, and throws Error if that fails.
+/// CPU memory. It looks only for faults that cost nothing to find, and throws the first as Error.
 std::unique_ptr<runtime::Module> load(const Backend& backend, const ir::Program& program,
                                       const ir::TargetInfo& target);
 

@@ -1,0 +1,7 @@
+# Debian's static Boost.Context is not position-independent.
+set(Boost_USE_STATIC_LIBS OFF)
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
+
+warpfold_add_sources(warpfold .)
+warpfold_use_llvm_target(${LLVM_NATIVE_ARCH})
+target_link_libraries(warpfold PRIVATE Boost::context)

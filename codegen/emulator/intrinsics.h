@@ -1,0 +1,85 @@
+// The chips' own instructions, as their vendors document them. Nothing here is shared with the
+// intrinsic rules, so that a mistake in a rule cannot cancel itself out.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace warpfold::codegen::emulator {
+
+using Operands = std::array<std::uint32_t, 6>;
+
+/// One lane's view of a cross-lane operation, once the whole warp has arrived.
+class Lane {
+ public:
+  int index = 0;
+  int warp_size = 0;
+  std::string_view arch;
+  Operands operands{};
+
+  /// Whether `lane` takes part.
+  virtual bool active(int lane) const = 0;
+  /// That lane's operand, or poison if it takes no part.
+  virtual std::uint32_t read(int lane, int operand) = 0;
+  /// Throws Error, naming the chip and `what`, unless the chip has it.
+  void require(bool present, std::string_view what) const;
+
+ protected:
+  ~Lane() = default;
+};
+
+struct Intrinsic {
+  enum class Kind : std::uint8_t {
+    function,        ///< Concerns one thread alone.
+    exchange,        ///< Among a warp, on 32-bit operands.
+    hint,            ///< Has no effect.
+    barrier,         ///< Orders all memory.
+    bare_barrier,    ///< Orders what the fences on both sides of it order.
+    opencl_barrier,  ///< Orders what its operand says.
+  };
+
+  Kind kind = Kind::hint;
+  /// Has the C signature of the call that it stands in for.
+  void (*function)() = nullptr;
+  std::uint32_t (*exchange)(Lane&) = nullptr;
+  int mask_operand = -1;  ///< The one that lists the lanes taking part. Without it, all must.
+};
+
+template <class Function>
+Intrinsic function(Function lambda) {
+  return {.kind = Intrinsic::Kind::function, .function = reinterpret_cast<void (*)()>(+lambda)};
+}
+
+inline Intrinsic exchange(std::uint32_t (*body)(Lane&), int mask_operand = -1) {
+  return {.kind = Intrinsic::Kind::exchange, .exchange = body, .mask_operand = mask_operand};
+}
+
+/// By LLVM name, or for inline PTX by its opcodes. An exchange has no type suffix.
+using Intrinsics = std::map<std::string, Intrinsic, std::less<>>;
+Intrinsics ptx_intrinsics();
+Intrinsics amdgcn_intrinsics();
+Intrinsics opencl_intrinsics();
+
+/// Also knows LLVM's generic intrinsics on scalar floats. Null if unknown.
+const Intrinsic* find_intrinsic(std::string_view name);
+
+/// Where the running thread is.
+int running_thread();
+std::int64_t running_block();
+
+/// Zero, with its sign, for a subnormal.
+float flushed(float x);
+/// On every chip, +0 is above -0 in either order. A NaN is skipped, or with `nan` returned.
+template <class T>
+T extreme(T a, T b, bool greatest, bool nan) {
+  if (std::isnan(a)) return nan ? a : b;
+  if (std::isnan(b)) return nan ? b : a;
+  const bool below = a < b || (a == b && std::signbit(a));
+  return below == greatest ? b : a;
+}
+
+}  // namespace warpfold::codegen::emulator

@@ -1,0 +1,50 @@
+#include "codegen/emulator/region.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace warpfold::codegen::emulator {
+
+void Region::measure() {
+  if (role == Role::tripwire) return;
+  if (std::ranges::any_of(axes, [](const Axis& axis) { return axis.size <= 0; })) return;
+  end = element_bytes;
+  for (const auto [size, stride] : axes) {
+    (stride < 0 ? begin : end) += (size - 1) * stride * element_bytes;
+    if (size > 1 && stride != 0) nest.push_back({size, std::abs(stride)});
+  }
+  std::ranges::sort(nest, std::greater(), &Axis::stride);
+  // Where axes interleave, as a sliding window's do, the whole span is taken to be in the view.
+  bool gaps = false;
+  bool interleaved = false;
+  std::int64_t span = 1;
+  for (auto axis = nest.rbegin(); axis != nest.rend(); ++axis) {
+    gaps |= axis->stride > span;
+    interleaved |= axis->stride < span;
+    span += (axis->size - 1) * axis->stride;
+  }
+  if (!gaps || interleaved) nest.clear();
+}
+
+bool Region::in_gap(std::int64_t element) const {
+  std::int64_t rest = element - begin / element_bytes;
+  for (const auto [size, stride] : nest) {
+    if (rest / stride >= size) return true;
+    rest %= stride;
+  }
+  return !nest.empty() && rest != 0;
+}
+
+std::string Region::element_name(std::int64_t element) const {
+  return fmt::format("{}[{}]", name, element);
+}
+
+std::string Region::shape_text() const {
+  std::vector<std::int64_t> sizes;
+  for (const Axis& axis : axes) sizes.push_back(axis.size);
+  return fmt::format("[{}]", fmt::join(sizes, ", "));
+}
+
+}  // namespace warpfold::codegen::emulator
