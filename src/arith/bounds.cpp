@@ -13,7 +13,7 @@ class Bounder {
  public:
   Bounder(const Varying& varying, const Facts& facts) : varying_(varying), facts_(facts) {}
 
-  std::optional<Interval> operator()(const Expr& e) const {
+  std::optional<Interval> operator()(const Expr& e) {
     const Polynomial p = Polynomial::of(e);
     Interval sum{p.constant, p.constant};
     for (const Term& term : p.terms) {
@@ -34,7 +34,7 @@ class Bounder {
 
   bool nonnegative(const Expr& e) const { return facts_.range(e).low >= 0; }
 
-  std::optional<Interval> of_term(const Term& term) const {
+  std::optional<Interval> of_term(const Term& term) {
     Expr fixed = term.coefficient;
     std::optional<Interval> moving;
     for (const Expr& atom : term.atoms) {
@@ -42,7 +42,8 @@ class Bounder {
         fixed = fixed * atom;
         continue;
       }
-      auto factor = of_atom(atom);
+      if (!atoms_.contains(atom)) atoms_.emplace(atom, of_atom(atom));
+      auto factor = atoms_.at(atom);
       if (!factor) factor = constant_bounds(atom);
       if (!factor) return std::nullopt;
       if (moving) {
@@ -62,7 +63,7 @@ class Bounder {
     return r.finite() ? std::optional(Interval{r.low, r.high}) : std::nullopt;
   }
 
-  std::optional<Interval> of_atom(const Expr& atom) const {
+  std::optional<Interval> of_atom(const Expr& atom) {
     const auto& args = atom->args;
     const Op op = atom->op;
     if (op == Op::variable) {
@@ -91,6 +92,7 @@ class Bounder {
 
   const Varying& varying_;
   const Facts& facts_;
+  ir::ExprMap<std::optional<Interval>> atoms_;
 };
 
 }  // namespace

@@ -134,7 +134,7 @@ void Facts::assume_nonnegative(const Polynomial& p) {
   if (atoms.size() > 1) {
     // A positive product of sizes has no empty factor.
     if (coefficient > 0 && bound < 0 &&
-        std::ranges::all_of(atoms, [&](const Expr& a) { return atom_range(a).low >= 0; })) {
+        std::ranges::all_of(atoms, [&](const Expr& a) { return range(a).low >= 0; })) {
       for (const Expr& atom : atoms) assume_nonnegative(Term{{atom}} - Polynomial(1));
     }
     return;
@@ -153,30 +153,41 @@ void Facts::assume_nonnegative(const Polynomial& p) {
 }
 
 Range Facts::range(const Expr& e) const {
-  if (e->op == Op::broadcast) return range(e->args[0]);
+  Ranges done;
+  return range(e, done);
+}
+
+Range Facts::range(const Polynomial& p) const {
+  Ranges done;
+  return range(p, done);
+}
+
+Range Facts::range(const Expr& e, Ranges& done) const {
+  if (e->op == Op::broadcast) return range(e->args[0], done);
   if (e->op == Op::ramp && e->type == index_type) {
-    const Range first = range(e->args[0]);
-    const Range last = range(e->args[0] + e->args[1] * (e->lanes - 1));
+    const Range first = range(e->args[0], done);
+    const Range last = range(e->args[0] + e->args[1] * (e->lanes - 1), done);
     return {std::min(first.low, last.low), std::max(first.high, last.high)};
   }
-  if (is_index(e)) return range(Polynomial::of(e));
+  if (is_index(e)) return range(Polynomial::of(e), done);
   const auto value = ir::as_integer(e);
   return value && (e->type != u64 || value >= 0) ? exactly(*value) : range_of_type(e->type);
 }
 
-Range Facts::range(const Polynomial& p) const {
+Range Facts::range(const Polynomial& p, Ranges& done) const {
   Range sum = exactly(p.constant);
   for (const Term& term : p.terms) {
     Range product = exactly(term.coefficient);
-    for (const Expr& atom : term.atoms) product = times(product, atom_range(atom));
+    for (const Expr& atom : term.atoms) product = times(product, atom_range(atom, done));
     sum = {add_bounds(sum.low, product.low, -unbounded),
            add_bounds(sum.high, product.high, unbounded)};
   }
   return sum;
 }
 
-Range Facts::atom_range(const Expr& atom) const {
-  const auto arg = [&](int i) { return range(atom->args[i]); };
+Range Facts::atom_range(const Expr& atom, Ranges& done) const {
+  if (const auto found = done.find(atom.node()); found != done.end()) return found->second;
+  const auto arg = [&](int i) { return range(atom->args[i], done); };
   Range r;
   if (atom->op == Op::cast) {
     r = arg(0);
@@ -199,12 +210,15 @@ Range Facts::atom_range(const Expr& atom) const {
   if (const Known* known = find(atom)) {
     r = {std::max(r.low, known->range.low), std::min(r.high, known->range.high)};
   }
-  return {r.low, std::max(r.low, r.high)};
+  r.high = std::max(r.low, r.high);
+  if (!atom->args.empty()) done[atom.node()] = r;
+  return r;
 }
 
 std::int64_t Facts::divisor(const Polynomial& p) const {
   const auto capped = [](std::int64_t value) {
-    return magnitude(value) < largest_coefficient ? value : std::gcd(value >> 1, largest_scale);
+    return magnitude(value) < largest_coefficient ? value
+                                                  : std::gcd(value % largest_scale, largest_scale);
   };
   std::int64_t result = magnitude(capped(p.constant));
   for (const Term& term : p.terms) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "arith/polynomial.h"
@@ -55,7 +56,11 @@ class Facts {
   Known& entry(const Expr& atom);
   void assume(const Expr& condition, bool holds);
   void assume_nonnegative(const Polynomial& p);
-  Range atom_range(const Expr& atom) const;
+  // Atoms share their operands, so one query remembers those that it has met.
+  using Ranges = std::unordered_map<const ir::Node*, Range>;
+  Range range(const Expr& e, Ranges& done) const;
+  Range range(const Polynomial& p, Ranges& done) const;
+  Range atom_range(const Expr& atom, Ranges& done) const;
   std::vector<Polynomial> limits_of(const Expr& atom) const;
   bool search(const Polynomial& p, int depth, int& budget) const;
 

@@ -110,8 +110,13 @@ Expr make(Op op, std::vector<Expr> args) {
 
 Expr constant(DType type, std::int64_t value) {
   if (type.is_float()) {
-    return real_constant(type,
-                         type == f32 ? static_cast<float>(value) : static_cast<double>(value));
+    // A narrower type must round once, so the bits that a double would round away become one.
+    constexpr std::int64_t exact = std::int64_t{1} << 53;
+    constexpr std::int64_t lost = 0x7ff;
+    if (type != f64 && (value > exact || value < -exact) && (value & lost) != 0) {
+      value = (value & ~lost) | (lost + 1);
+    }
+    return real_constant(type, static_cast<double>(value));
   }
   const int spare = 64 - type.bits;
   const std::uint64_t high = static_cast<std::uint64_t>(value) << spare;
