@@ -6,6 +6,7 @@
 #include <bit>
 #include <map>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "codegen/cuda/spelling.h"
@@ -74,6 +75,10 @@ class KernelWriter {
       if (buffer->scope == ir::Scope::shared) {
         shared += fmt::format("__shared__ __align__({}) {};\n", buffer->alignment,
                               array(buffer, fmt::format("{}_shared{}", signature.symbol, i)));
+        // Clang would give a vector that is cast from the array itself only an element's alignment.
+        const std::string symbol = std::exchange(buffers_[buffer], fresh(buffer->name));
+        line(fmt::format("{}* const {} = {};", storage_name(buffer->type), buffers_[buffer],
+                         symbol));
       } else {
         line(array(buffer, fresh(buffer->name)) + ";");
       }
