@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "warpfold/dtype.h"
@@ -28,6 +29,8 @@ class Expr {
 
   DType type() const;
   bool defined() const { return node_ != nullptr; }
+  /// The value of an integer constant.
+  std::optional<std::int64_t> constant() const;
   std::string to_string() const;
 
   const ir::Node* node() const { return node_.get(); }

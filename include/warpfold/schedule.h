@@ -54,6 +54,9 @@ class Stage {
   /// Computes, in each iteration of `axis` of `host`, the part of this stage needed there.
   Stage compute_at(const Stage& host, const Var& axis);
   Stage compute_inline();
+  /// Runs this stage in the loops of `earlier`, the stage computed just before it at the same
+  /// loop, for as many levels as the two are alike and their order allows.
+  Stage compute_with(const Stage& earlier);
   /// Gives this stage the splits, order and bindings of `model`'s loops, less those that it is
   /// computed inside. Axes are matched through the reads that connect the two stages.
   Stage tile_like(const Stage& model);

@@ -111,6 +111,7 @@ Expr::Expr(float value) : Expr(ir::real_constant(f32, value)) {}
 Expr::Expr(double value) : Expr(ir::real_constant(f64, value)) {}
 Expr Expr::literal(std::int64_t value) { return ir::constant(index_type, value); }
 DType Expr::type() const { return checked(*this)->type; }
+std::optional<std::int64_t> Expr::constant() const { return ir::as_integer(checked(*this)); }
 std::string Expr::to_string() const { return ir::to_text(checked(*this)); }
 
 Var::Var(const std::string& name, DType type) : Var(ir::variable(name, type)) {}

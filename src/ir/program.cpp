@@ -90,11 +90,12 @@ Tuple Combiner::operator()(const Tuple& a, const Tuple& b) const {
   return combined;
 }
 
-std::optional<Op> Combiner::single_op() const {
-  if (result.size() != 1 || result[0]->args.size() != 2) return std::nullopt;
-  const auto& args = result[0]->args;
-  if (!equal(args[0], earlier[0]) || !equal(args[1], later[0])) return std::nullopt;
-  return result[0]->op;
+std::optional<Op> Combiner::single_op(std::size_t i) const {
+  const auto& args = result[i]->args;
+  if (args.size() != 2 || !equal(args[0], earlier[i]) || !equal(args[1], later[i])) {
+    return std::nullopt;
+  }
+  return result[i]->op;
 }
 
 const Var& thread_index(int dimension) { return launch_index(5 - dimension); }

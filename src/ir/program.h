@@ -24,8 +24,8 @@ struct Combiner {
   Symmetry symmetry = Symmetry::ordered;
 
   Tuple operator()(const Tuple& a, const Tuple& b) const;
-  /// The operation, if the combiner is just one, applied to its two operands.
-  std::optional<Op> single_op() const;
+  /// The operation, if value `i` of the result is just one, on value `i` of each operand.
+  std::optional<Op> single_op(std::size_t i) const;
 };
 
 struct Stmt;

@@ -1,0 +1,445 @@
+#include "scheduling/emit.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "arith/simplify.h"
+#include "scheduling/merge_loops.h"
+#include "scheduling/placement.h"
+
+namespace warpfold::scheduling {
+namespace {
+
+using arith::both;
+using ir::Block;
+using Positions = std::vector<std::size_t>;
+
+// A thread's values up to this size cross threads in one collective, and so share its barrier.
+constexpr std::int64_t most_bytes_at_once = 32;
+
+// Names each value of a tuple, so that storing one cannot change the next.
+Tuple named(Tuple values, Block& out) {
+  if (values.size() == 1) return values;
+  for (Expr& value : values) {
+    const Var name("value", value->type);
+    out.emplace_back(ir::Let{name, value});
+    value = name;
+  }
+  return values;
+}
+
+Block guarded(const Expr& condition, Block body) {
+  return ir::is_true(condition) ? std::move(body) : Block{ir::If{condition, std::move(body)}};
+}
+
+// A tuple of local values for each iteration of some of a stage's loops.
+struct Cells {
+  std::vector<ir::Buffer> buffers;
+  Expr index;
+
+  Cells at(const Expr& other) const { return {buffers, other}; }
+
+  Tuple load() const {
+    Tuple values;
+    for (const ir::Buffer& buffer : buffers) values.push_back(ir::load(buffer, index));
+    return values;
+  }
+
+  Block store(const Tuple& tuple, Block out = {}) const {
+    const Tuple values = named(tuple, out);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      out.emplace_back(ir::Store{buffers[i], index, values[i]});
+    }
+    return out;
+  }
+};
+
+// `count` copies of a combiner, side by side.
+std::shared_ptr<const ir::Combiner> repeated(const ir::Combiner& one, std::int64_t count) {
+  ir::Combiner all{.symmetry = one.symmetry};
+  for (std::int64_t copy = 0; copy < count; ++copy) {
+    Tuple a;
+    Tuple b;
+    for (const Var& operand : one.earlier) {
+      a.push_back(all.earlier.emplace_back("a", operand->type));
+      b.push_back(all.later.emplace_back("b", operand->type));
+    }
+    std::ranges::copy(one(a, b), std::back_inserter(all.result));
+    std::ranges::copy(one.identity, std::back_inserter(all.identity));
+  }
+  return std::make_shared<const ir::Combiner>(std::move(all));
+}
+
+struct Context {
+  const KernelNests& kernel;
+  KernelMemory memory;
+  bool gpu;
+  ir::ExprSet divergent;  // The variables that may differ between a block's threads.
+};
+
+class StageEmitter {
+ public:
+  StageEmitter(const Nest& nest, Context& context)
+      : nest_(nest), node_(nest.node), context_(context), end_(node_.loops.size()) {
+    const tensor::Definition& definition = node_.definition;
+    const AxisMap elements = nest.elements(nest.offsets);
+    for (int d = 0; d < 3; ++d) threads_ = both(threads_, ir::thread_index(d) < nest.reach[d]);
+    tails_ = tail_guard(node_, definition.axes, nest.offsets, nest.extents);
+    live_ = both(threads_, tails_);
+    for (std::size_t d = 0; d < definition.axes.size() && nest.host != nullptr; ++d) {
+      const Expr& index = elements.at(definition.axes[d]);
+      if (nest.is_backwards(definition.axes[d])) continue;
+      live_ = both(live_, 0 <= index && index < definition.shape[d]);
+    }
+    live_ = simple(live_);
+  }
+
+  Block emit() {
+    if (!node_.definition.reduction) {
+      Block body;
+      context_.memory.prefetch(nest_, body);
+      ir::append(body, finish({}));
+      return hosting(0, end_, std::move(body));
+    }
+    const std::size_t first = first_accumulating_loop(node_);
+    Block body;
+    for (const auto& [name, bound] : nest_.loaded_bounds) {
+      const Expr value = context_.memory.lower(nest_, bound, live_outside(first), body);
+      if (is_divergent(value)) context_.divergent.insert(name);
+      body.emplace_back(ir::Let{name, value});
+    }
+    ir::append(body, node_.is_scan() ? scan(first) : reduce(first));
+    return hosting(0, first, std::move(body));
+  }
+
+ private:
+  const tensor::Reduction& reduction() const { return *node_.definition.reduction; }
+  const ir::Combiner& combiner() const { return *reduction().combiner; }
+  Expr simple(const Expr& e) const { return arith::simplify(e, context_.kernel.facts); }
+  const Expr& variable(std::size_t position) const {
+    return nest_.offsets.at(node_.loops[position].var);
+  }
+
+  bool is_divergent(const Expr& e) const {
+    return ir::contains(e, [&](const Expr& node) {
+      return context_.divergent.contains(node) ||
+             (node->op == ir::Op::load && node->buffer->scope == ir::Scope::local);
+    });
+  }
+
+  // What is left of the stage's guard outside the loops from `position` on.
+  Expr live_outside(std::size_t position) const {
+    AxisMap starts;
+    for (const std::size_t inner : loops(position)) starts[variable(inner)] = 0;
+    Expr outside = true;
+    for (const Expr& part : arith::conjuncts(live_)) {
+      if (ir::equal(part, ir::substitute(part, starts))) outside = both(outside, part);
+    }
+    return outside;
+  }
+
+  // The loops from `begin` on that remain in the kernel, or just the independent ones.
+  Positions loops(std::size_t begin, bool combining_too = true) const {
+    Positions positions;
+    for (std::size_t i = begin; i < end_; ++i) {
+      const Loop& loop = node_.loops[i];
+      if (!loop.is_spread() && (combining_too || !loop.combines)) positions.push_back(i);
+    }
+    return positions;
+  }
+  Positions independent_loops(std::size_t begin) const { return loops(begin, false); }
+
+  template <class Test>
+  std::size_t first_combining(const Test& test) const {
+    return std::ranges::find_if(node_.loops,
+                                [&](const Loop& l) { return l.combines && std::invoke(test, l); }) -
+           node_.loops.begin();
+  }
+
+  Block loop(std::size_t position, ir::LoopKind kind, Block body) const {
+    const Expr& trips = nest_.trip_counts[position];
+    if (is_divergent(trips)) {
+      ir::walk(body, [&](const ir::Stmt& stmt) {
+        const auto* store = stmt.as<ir::Store>();
+        if (stmt.as<ir::Collective>() != nullptr ||
+            (store != nullptr && store->buffer->scope == ir::Scope::shared)) {
+          refuse("lower", node_, node_.loops[position].var,
+                 "its extent differs between threads, but threads work together inside it",
+                 "Compute shared and cross-thread stages outside it, or give a block one row");
+        }
+      });
+    }
+    return {ir::For{Var(variable(position)), 0, trips, kind, std::move(body)}};
+  }
+
+  // The stage's own loops from `begin` to `end - 1`, with the stages that are computed at them.
+  Block hosting(std::size_t begin, std::size_t end, Block body) {
+    for (std::size_t i = end; i-- > begin;) {
+      Block inner;
+      for (const Nest& guest : std::views::reverse(context_.kernel.nests)) {
+        if (guest.host != &nest_ || guest.position != i) continue;
+        Block stage = StageEmitter(guest, context_).emit();
+        if (guest.node.partner) {
+          inner = merge_loops(std::move(inner), std::move(stage), context_.kernel.facts);
+        } else {
+          ir::append(inner, std::move(stage));
+        }
+      }
+      ir::append(inner, std::move(body));
+      const Loop& own = node_.loops[i];
+      body = own.is_spread() ? std::move(inner) : loop(i, own.kind, std::move(inner));
+    }
+    return body;
+  }
+
+  // A further copy of some loops. If `in_order`, a combining loop is not vectorized.
+  Block over(const Positions& positions, Block body, bool in_order = false) const {
+    for (const std::size_t i : std::views::reverse(positions)) {
+      const Loop& own = node_.loops[i];
+      const bool unroll = in_order && own.combines && own.is_vectorized();
+      body = loop(i, unroll ? ir::LoopKind::unrolled : own.kind, std::move(body));
+    }
+    return ir::instantiate(std::move(body), {});
+  }
+
+  Cells cells(const std::string& suffix, const Positions& positions) {
+    Place place;
+    for (const std::size_t i : positions) {
+      place.push_back(dimension(variable(i), nest_.trip_counts[i], context_.kernel.facts));
+    }
+    std::vector<DType> types;
+    for (const Var& result : reduction().results) types.push_back(result->type);
+    return {context_.memory.allocate(nest_, suffix, types, ir::Scope::local, place),
+            flat_index(place)};
+  }
+
+  Tuple lower(const Tuple& values, const Expr& guard, Block& out) {
+    Tuple lowered;
+    for (const Expr& value : values)
+      lowered.push_back(context_.memory.lower(nest_, value, guard, out));
+    return lowered;
+  }
+
+  // Evaluates the body, given the reduction's results, and stores it.
+  Block finish(const Tuple& results, Block out = {}) {
+    AxisMap names;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Var name("result", results[i]->type);
+      out.emplace_back(ir::Let{name, results[i]});
+      names[reduction().results[i]] = name;
+    }
+    // One thread of each group stores an allreduce's result, unless each keeps its own.
+    Expr writer = nest_.is_local() ? true : threads_;
+    for (const Loop& own : node_.loops) {
+      if (own.on_threads() && own.combines && !node_.is_scan() && !nest_.is_local()) {
+        writer = both(writer, ir::thread_index(*own.index) < 1);
+      }
+    }
+    if (nest_.host == nullptr || !follows_loops(nest_)) writer = both(writer, tails_);
+    Tuple body;
+    for (const Expr& value : node_.definition.body) body.push_back(ir::substitute(value, names));
+    Block stores;
+    context_.memory.store(nest_, lower(body, live_, stores), live_, stores);
+    ir::append(out, guarded(simple(writer), std::move(stores)));
+    return out;
+  }
+
+  // Whether the loops are at an element to combine, and its values.
+  std::pair<Expr, Tuple> element(Block& out) {
+    context_.memory.prefetch(nest_, out);
+    const Expr in_range =
+        simple(tail_guard(node_, combined_axes(node_), nest_.offsets, nest_.extents));
+    const Expr present = both(in_range, lower({reduction().where}, both(live_, in_range), out)[0]);
+    return {present, lower(reduction().values, both(live_, present), out)};
+  }
+
+  static Tuple choose(const Expr& condition, Tuple values, const Tuple& otherwise) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      values[i] = ir::make(ir::Op::select, {condition, values[i], otherwise[i]});
+    }
+    return values;
+  }
+
+  // Combines `input` across the threads that the stage reduces or scans over.
+  Block across_threads(const Cells& input, const Cells& totals, const Cells* prefixes) const {
+    std::array<bool, 3> axes{};
+    for (const Loop& own : node_.loops) {
+      if (own.combines && own.on_threads()) axes[*own.index] = true;
+    }
+    const Expr& count = input.buffers[0]->size;
+    std::int64_t bytes = 0;
+    for (const ir::Buffer& buffer : input.buffers) bytes += buffer->type.bytes();
+    const std::int64_t fixed = ir::as_integer(count).value_or(0);
+    const bool at_once = fixed == 1 || (fixed > 0 && fixed * bytes <= most_bytes_at_once);
+    const Var cell("cell");
+
+    ir::Collective collective{
+        fixed > 1 && at_once ? repeated(combiner(), fixed) : reduction().combiner, axes};
+    Block stores;
+    for (std::int64_t i = 0; i < (at_once ? fixed : 1); ++i) {
+      const Expr index = at_once ? Expr(i) : Expr(cell);
+      for (std::size_t c = 0; c < input.buffers.size(); ++c) {
+        const DType type = input.buffers[c]->type;
+        collective.values.push_back(ir::load(input.buffers[c], index));
+        stores.emplace_back(
+            ir::Store{totals.buffers[c], index, collective.totals.emplace_back("total", type)});
+        if (prefixes == nullptr) continue;
+        stores.emplace_back(ir::Store{prefixes->buffers[c], index,
+                                      collective.prefixes.emplace_back("prefix", type)});
+      }
+    }
+    stores.insert(stores.begin(), std::move(collective));
+    return at_once ? stores : Block{ir::For{cell, 0, count, ir::LoopKind::serial, stores}};
+  }
+
+  // An accumulator starts at the identity and so never holds NaN: one comparison skips NaN.
+  Tuple accumulate_lanes(const Tuple& sum, const Tuple& values) const {
+    const auto op = sum.size() == 1 ? combiner().single_op(0) : std::nullopt;
+    if (op == ir::Op::max_number) return choose(values[0] > sum[0], values, sum);
+    if (op == ir::Op::min_number) return choose(values[0] < sum[0], values, sum);
+    return combiner()(sum, values);
+  }
+
+  // Halves the lanes of `sum` until one is left.
+  Block combine_lanes(const Cells& sum) const {
+    Block out;
+    for (std::int64_t lanes = nest_.trip_counts.back()->integer; lanes > 1;) {
+      const std::int64_t kept = (lanes + 1) / 2;
+      Block step = sum.store(accumulate_lanes(sum.load(), sum.at(sum.index + kept).load()));
+      ir::append(out, ir::instantiate({ir::For{Var(variable(end_ - 1)), 0, lanes - kept,
+                                               ir::LoopKind::vectorized, std::move(step)}},
+                                      {}));
+      lanes = kept;
+    }
+    return out;
+  }
+
+  // What one thread combines in the loops from `begin` on; the cells are left in `sum`.
+  Block reduce_in_thread(std::size_t begin, Cells& sum) {
+    const bool vector = first_combining(&Loop::is_vectorized) < end_;
+    // A CPU keeps an accumulator in each lane. A GPU's vectors are only for loading.
+    const bool in_lanes = vector && !context_.gpu && !node_.is_ordered();
+    Positions positions = independent_loops(begin);
+    if (in_lanes) positions.push_back(end_ - 1);
+    sum = cells("_sum", positions);
+    Block out = over(positions, sum.store(combiner().identity));
+
+    Block step;
+    auto [present, values] = element(step);
+    if (vector && !in_lanes) {
+      const Cells loaded = cells("_loaded", {end_ - 1});
+      step = over({end_ - 1}, loaded.store(values, std::move(step)));
+      Block serial = guarded(present, sum.store(combiner()(sum.load(), loaded.load())));
+      ir::append(step, over({end_ - 1}, std::move(serial), true));
+      ir::append(out, hosting(begin, end_ - 1, std::move(step)));
+      return out;
+    }
+    const Tuple next =
+        in_lanes ? accumulate_lanes(sum.load(), values) : combiner()(sum.load(), values);
+    ir::append(step, guarded(present, sum.store(next)));
+    ir::append(out, hosting(begin, end_, std::move(step)));
+    if (in_lanes) {
+      ir::append(out, over(independent_loops(begin), combine_lanes(sum)));
+      sum.index = ir::substitute(sum.index, {{variable(end_ - 1), 0}});
+    }
+    return out;
+  }
+
+  Block reduce(std::size_t first) {
+    const std::size_t threads = first_combining(&Loop::on_threads);
+    // To keep their order, threads must meet in each iteration of any loop outside them.
+    const bool in_rounds = node_.is_ordered() && threads < end_ &&
+                           first_combining(std::not_fn(&Loop::is_spread)) < threads;
+    Cells sum;
+    Block out = reduce_in_thread(in_rounds ? threads : first, sum);
+    if (threads < end_) ir::append(out, across_threads(sum, sum, nullptr));
+    if (in_rounds) {
+      const Cells carry = cells("_carry", independent_loops(first));
+      ir::append(
+          out, over(independent_loops(threads), carry.store(combiner()(carry.load(), sum.load()))));
+      Block rounds = hosting(first, threads, std::move(out));
+      out = over(independent_loops(first), carry.store(combiner().identity));
+      ir::append(out, std::move(rounds));
+      sum = carry;
+    }
+    Block last;
+    const Tuple initial = lower(reduction().initial, live_, last);
+    const Tuple results = initial.empty() ? sum.load() : combiner()(initial, sum.load());
+    ir::append(out, over(independent_loops(first), finish(results, std::move(last))));
+    return out;
+  }
+
+  // Each round, a thread scans its own run of elements, the threads scan the runs' totals, and a
+  // carry passes to the next round.
+  Block scan(std::size_t first) {
+    const std::size_t run =
+        std::min({first_combining(&Loop::on_threads),
+                  std::max(first, end_ - (node_.loops.back().is_vectorized() ? 1 : 0))});
+    const Positions rows = independent_loops(run);
+    const Cells carry = cells("_carry", independent_loops(first));
+    const Cells items = cells("_item", loops(run));
+    const Cells sum = cells("_sum", rows);
+    const ir::Combiner& combine = combiner();
+
+    Block load;
+    const auto [present, values] = element(load);
+    Block round =
+        hosting(run, end_, items.store(choose(present, values, combine.identity), std::move(load)));
+    ir::append(round, over(rows, sum.store(combine.identity)));
+    Block step;
+    Tuple before = sum.load();
+    for (Expr& value : before) {
+      value = std::get<ir::Let>(step.emplace_back(ir::Let{Var("before", value->type), value})).var;
+    }
+    step = sum.store(combine(before, items.load()), std::move(step));
+    step = items.store(reduction().scan.exclusive ? before : sum.load(), std::move(step));
+    ir::append(round, over(loops(run), std::move(step), true));
+
+    Cells start = carry;
+    if (first_combining(&Loop::on_threads) < end_) {
+      start = cells("_start", rows);
+      ir::append(round, across_threads(sum, sum, &start));
+      ir::append(round, over(rows, start.store(combine(carry.load(), start.load()))));
+    }
+    ir::append(round, over(loops(run), finish(combine(start.load(), items.load()))));
+    ir::append(round, over(rows, carry.store(combine(carry.load(), sum.load()))));
+
+    Block begin;
+    const Tuple initial = lower(reduction().initial, carry_guard(), begin);
+    Block out = over(independent_loops(first),
+                     carry.store(initial.empty() ? combine.identity : initial, std::move(begin)));
+    ir::append(out, hosting(first, run, std::move(round)));
+    return out;
+  }
+
+  // A scan has an initial value only as the outermost stage of its kernel.
+  Expr carry_guard() const {
+    return simple(tail_guard(node_, independent_axes(node_), nest_.offsets, nest_.extents));
+  }
+
+  const Nest& nest_;
+  const Node& node_;
+  Context& context_;
+  std::size_t end_;
+  Expr threads_ = true;  // This thread has a part in the stage.
+  Expr tails_;           // The loops are inside the region.
+  Expr live_;            // Both of those, and the element is inside the tensor.
+};
+
+}  // namespace
+
+ir::Function emit_kernel(const KernelNests& kernel, Globals& globals,
+                         const ir::TargetInfo* target) {
+  const Nest& root = kernel.nests.front();
+  const bool binds =
+      std::ranges::any_of(root.node.loops, [](const Loop& l) { return l.index.has_value(); });
+  Context context{kernel, {kernel, globals, target}, target != nullptr ? target->gpu : binds};
+  for (int d = 0; d < 3; ++d) {
+    if (kernel.threads[d] > 1) context.divergent.insert(ir::thread_index(d));
+  }
+  Block body = StageEmitter(root, context).emit();
+  return {root.node.name(), kernel.grid, kernel.threads, std::move(context.memory).allocations(),
+          std::move(body)};
+}
+
+}  // namespace warpfold::scheduling

@@ -1,0 +1,104 @@
+#include "scheduling/graph.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "scheduling/reads.h"
+#include "warpfold/error.h"
+
+namespace warpfold {
+namespace scheduling {
+
+Node::Node(Key identity) : key(std::move(identity)), definition(*key) {
+  const auto& reduction = definition.reduction;
+  for (const Var& axis : definition.axes) {
+    loops.push_back({axis, is_scan() && ir::equal(axis, reduction->scan_axis)});
+  }
+  if (!reduction) return;
+  for (const auto& axis : reduction->axes) loops.push_back({axis.var, true});
+}
+
+std::optional<std::size_t> Node::position_of(const Expr& axis) const {
+  const auto found =
+      std::ranges::find_if(loops, [&](const Loop& loop) { return ir::equal(loop.var, axis); });
+  return found == loops.end() ? std::nullopt : std::optional<std::size_t>(found - loops.begin());
+}
+
+bool Node::is_ordered() const {
+  return is_scan() ||
+         (definition.reduction && definition.reduction->combiner->symmetry == Symmetry::ordered);
+}
+
+void Node::move_vector_last() {
+  const auto vector = std::ranges::find_if(loops, &Loop::is_vectorized);
+  if (vector != loops.end()) std::rotate(vector, vector + 1, loops.end());
+}
+
+const Node* Graph::find(const Key& key) const {
+  const auto found = std::ranges::find(stages, key, &Node::key);
+  return found == stages.end() ? nullptr : &*found;
+}
+
+Node& Graph::at(const Tensor& tensor) {
+  const std::string name = tensor.name();
+  const auto found = std::ranges::find(stages, tensor.definition(), &Node::key);
+  if (found != stages.end()) return *found;
+  if (tensor.definition()->is_input()) {
+    throw ScheduleError("schedule", name, "", "it is an input, which has no loops",
+                        "Schedule a cache_read of it");
+  }
+  throw ScheduleError("schedule", name, "", "no output of this schedule depends on it",
+                      "Add it to the schedule's outputs");
+}
+
+void Graph::insert_before(const Key& reader, Node node) {
+  stages.insert(std::ranges::find(stages, reader, &Node::key), std::move(node));
+}
+
+void refuse(const std::string& action, const Node& node, const Expr& axis,
+            const std::string& reason, const std::string& remedy) {
+  throw ScheduleError(action, node.name(), axis.defined() ? axis->name : "", reason, remedy);
+}
+
+std::size_t loop_position(const Node& node, const Var& axis, const std::string& action) {
+  if (node.inlined) {
+    refuse(action, node, axis, "the stage is inlined, so it has no loops",
+           "Schedule the stages that read it, or do not inline it");
+  }
+  if (const auto position = node.position_of(axis)) return *position;
+  std::vector<std::string> names;
+  for (const Loop& loop : node.loops) names.push_back(loop.var.name());
+  refuse(action, node, axis, "it belongs to another stage, or was already split or fused",
+         fmt::format("Use one of the stage's loops: [{}]", fmt::join(names, ", ")));
+}
+
+}  // namespace scheduling
+
+Schedule::Schedule(const std::vector<Tensor>& outputs)
+    : graph_(std::make_shared<scheduling::Graph>()) {
+  if (outputs.empty()) throw InputError("a schedule needs at least one output");
+  for (const scheduling::Key& key : tensor::dependencies(outputs)) {
+    if (!key->is_input()) scheduling::check_reads(graph_->stages.emplace_back(key).definition);
+  }
+  for (const Tensor& output : outputs) {
+    if (output.definition()->is_input()) {
+      throw InputError(output.name() + " is an input. To return it, compute a copy of it");
+    }
+    graph_->at(output).output = true;
+  }
+}
+
+Stage Schedule::operator[](const Tensor& tensor) const {
+  graph_->at(tensor);
+  return {graph_, tensor};
+}
+
+void Schedule::assume(const Expr& condition) {
+  if (!condition.type().is_bool()) {
+    throw InputError("an assumption must be a condition, but this is " + condition.to_string());
+  }
+  graph_->assumptions.push_back(condition);
+}
+
+}  // namespace warpfold

@@ -1,0 +1,183 @@
+#include "scheduling/memory.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "arith/simplify.h"
+#include "scheduling/placement.h"
+#include "scheduling/reads.h"
+
+namespace warpfold::scheduling {
+namespace {
+
+// A GPU thread's arrays beyond this would not even fit its stack.
+constexpr std::int64_t most_local_bytes = 32 << 10;
+// On a CPU, larger arrays go in scratch memory.
+constexpr std::int64_t most_stack_elements = 512;
+constexpr std::int64_t most_stack_bytes = 64 << 10;
+
+std::vector<Expr> own_indices(const Nest& nest) {
+  const AxisMap elements = nest.elements(nest.offsets);
+  std::vector<Expr> indices;
+  for (const Var& axis : nest.node.definition.axes) indices.push_back(elements.at(axis));
+  return indices;
+}
+
+}  // namespace
+
+Place global_place(const Shape& shape, const std::vector<Expr>& indices,
+                   const std::vector<StorageStep>& storage) {
+  Place place;
+  for (std::size_t d = 0; d < shape.size(); ++d) place.push_back({indices[d], shape[d], shape[d]});
+  return reshaped(std::move(place), storage);
+}
+
+const Globals::Entry* Globals::find(const Tensor& tensor) const {
+  const auto found = tensors.find({tensor.definition(), tensor.component()});
+  return found == tensors.end() ? nullptr : &found->second;
+}
+
+Expr Globals::index(const Tensor& tensor, const std::vector<Expr>& indices) const {
+  const Entry& entry = *find(tensor);
+  if (entry.strides.empty())
+    return flat_index(global_place(tensor.shape(), indices, entry.storage));
+  Expr sum = 0;
+  for (std::size_t d = 0; d < indices.size(); ++d) sum = sum + indices[d] * entry.strides[d];
+  return sum;
+}
+
+KernelMemory::KernelMemory(const KernelNests& kernel, Globals& globals,
+                           const ir::TargetInfo* target)
+    : kernel_(kernel), globals_(globals), target_(target) {
+  for (const Nest& nest : std::views::reverse(kernel.nests)) {
+    if (nest.host == nullptr) continue;
+    const bool on_gpu = target == nullptr || target->gpu;
+    const ir::Scope scope = nest.is_shared() && on_gpu ? ir::Scope::shared : ir::Scope::local;
+    stages_[nest.node.key] =
+        allocate(nest, "", nest.node.key->types, scope, own_place(nest, kernel.facts));
+  }
+}
+
+std::vector<ir::Buffer> KernelMemory::allocate(const Nest& nest, const std::string& suffix,
+                                               const std::vector<DType>& types, ir::Scope scope,
+                                               const Place& place) {
+  const Expr size = arith::simplify(max(flat_size(place), 1), kernel_.facts);
+  const auto refuse_size = [&](const std::string& reason, const std::string& remedy) {
+    if (suffix.empty()) {
+      refuse("compute " + nest.node.name() + " at", nest.host->node, nest.node.host_axis, reason,
+             "Compute it at a loop further in, " + remedy);
+    }
+    refuse("accumulate along", nest.node, nest.node.loops[first_accumulating_loop(nest.node)].var,
+           reason, "Move the loops inside it outwards, " + remedy);
+  };
+  const auto elements = ir::as_integer(size);
+  if (target_ == nullptr || !target_->gpu) {
+    const bool small =
+        elements && *elements <= most_stack_elements &&
+        (used_bytes_[scope] += *elements * std::ssize(types) * f64.bytes()) <= most_stack_bytes;
+    if (scope == ir::Scope::local && !small) scope = ir::Scope::scratch;
+  } else {
+    if (!elements) {
+      refuse_size("its storage, " + size.to_string() + " elements, has no constant bound",
+                  "or bound the size with Schedule::assume");
+    }
+    const bool shared = scope == ir::Scope::shared;
+    const std::int64_t limit = shared ? target_->shared_bytes : most_local_bytes;
+    for (const DType type : types) used_bytes_[scope] += *elements * type.bytes();
+    if (used_bytes_[scope] > limit) {
+      refuse_size(fmt::format("a {} would need {} bytes, and the limit is {}",
+                              shared ? "block" : "thread", used_bytes_[scope], limit),
+                  "or use smaller tiles");
+    }
+  }
+  std::vector<ir::Buffer> buffers;
+  for (const DType type : types) {
+    const std::string component = types.size() > 1 ? fmt::format("_{}", buffers.size()) : "";
+    buffers.push_back(ir::make_buffer({nest.node.name() + suffix + component, type, scope, size,
+                                       target_ != nullptr ? target_->vector_bytes : 1}));
+    allocations_.push_back(buffers.back());
+  }
+  return buffers;
+}
+
+Expr KernelMemory::load(const Nest& reader, const Expr& read, const Expr& guard) const {
+  const Tensor tensor = tensor::tensor_of(read);
+  const Nest* source = kernel_.find_inside(tensor.definition());
+  if (source == nullptr) {
+    return ir::load(globals_.find(tensor)->buffer, globals_.index(tensor, read->args), guard);
+  }
+  const Place place = place_of(*source, read->args, reader.node, guard, kernel_.facts);
+  const bool always_filled =
+      follows_loops(*source) && std::ranges::all_of(place, [&](const Dimension& d) {
+        return arith::proves(0 <= d.coordinate && d.coordinate < d.extent, kernel_.facts);
+      });
+  return ir::load(stages_.at(tensor.definition())[tensor.component()], flat_index(place),
+                  always_filled ? true : guard);
+}
+
+Expr KernelMemory::lower(const Nest& reader, const Expr& e, const Expr& guard, ir::Block& out) {
+  const Expr placed = ir::substitute(e, reader.elements(reader.offsets));
+  return rewrite_guarded(placed, guard, [&](const Expr& node, const Expr& reached) {
+    if (node->op == ir::Op::read) return load(reader, node, reached);
+    if (!is_out_of_range(node)) return node;
+    if (!arith::proves(!reached, kernel_.facts)) {
+      if (!globals_.error_word) globals_.error_word = ir::make_buffer({"error", i32, {}, 1});
+      out.emplace_back(ir::Store{globals_.error_word, 0, ir::constant(i32, 1), reached});
+    }
+    return ir::constant(node->type, 0);
+  });
+}
+
+void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guard, ir::Block& out) {
+  const Node& node = nest.node;
+  if (nest.host != nullptr) {
+    const Expr index = flat_index(own_place(nest, kernel_.facts));
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      out.emplace_back(ir::Store{stages_.at(node.key)[i], index, values[i]});
+    }
+    return;
+  }
+  const auto store_global = [&](const Node& owner, int component, const std::vector<Expr>& indices,
+                                const Expr& value, const Expr& predicate) {
+    const Tensor tensor(owner.key, component);
+    out.emplace_back(ir::Store{.buffer = globals_.find(tensor)->buffer,
+                               .index = globals_.index(tensor, indices),
+                               .value = value,
+                               .predicate = predicate,
+                               .streaming = owner.streaming});
+  };
+  const std::vector<Expr> indices = own_indices(nest);
+  for (int i = 0; i < std::ssize(values); ++i) store_global(node, i, indices, values[i], true);
+
+  // An output that is computed inside the kernel is copied out as the kernel passes each element.
+  for (const Nest& guest : kernel_.nests) {
+    if (guest.host == nullptr || !guest.node.output) continue;
+    const Expr read = covering_read(guest.node, node);
+    Expr first = true;
+    for (std::size_t d = 0; d < indices.size(); ++d) {
+      if (!ir::uses(read, node.definition.axes[d])) first = arith::both(first, indices[d] == 0);
+    }
+    const Expr placed = ir::substitute(read, nest.elements(nest.offsets));
+    for (int i = 0; i < std::ssize(guest.node.key->types); ++i) {
+      const Expr value = load(nest, Tensor(guest.node.key, i)(placed->args), guard);
+      store_global(guest.node, i, placed->args, value, first);
+    }
+  }
+}
+
+void KernelMemory::prefetch(const Nest& nest, ir::Block& out) const {
+  for (const Expr& element : nest.node.prefetches) {
+    const Tensor tensor = tensor::tensor_of(element);
+    if (globals_.find(tensor) == nullptr) {
+      refuse("prefetch in", nest.node, {}, tensor.name() + " is not in global memory",
+             "Prefetch an input, an output or a stage that is a kernel of its own");
+    }
+    const Expr placed = ir::substitute(element, nest.elements(nest.offsets));
+    out.emplace_back(
+        ir::Prefetch{globals_.find(tensor)->buffer, globals_.index(tensor, placed->args)});
+  }
+}
+
+}  // namespace warpfold::scheduling

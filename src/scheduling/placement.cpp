@@ -1,0 +1,189 @@
+#include "scheduling/placement.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "arith/simplify.h"
+#include "scheduling/axes.h"
+#include "scheduling/reads.h"
+
+namespace warpfold::scheduling {
+namespace {
+
+bool reads(const Node& reader, const Node& node) {
+  return !reads_of(reader.definition, node.key).empty();
+}
+
+// Whether the reader needs the stage before or after its accumulating loops, not only inside them.
+bool reads_outside_accumulation(const Node& reader, const Node& node) {
+  tensor::Definition rest = reader.definition;
+  if (rest.reduction) {
+    rest.reduction->values.clear();
+    rest.reduction->where = true;
+  }
+  return !reads_of(rest, node.key).empty();
+}
+
+const Node& root_of(const Graph& graph, const Node& node) {
+  return node.host ? root_of(graph, *graph.find(node.host)) : node;
+}
+
+// Why `node` cannot be computed at that loop; empty if it can. Later stages are known to be legal.
+std::string obstacle(const Graph& graph, const Node& node, const Node& host, std::size_t position) {
+  if (&host <= &node) return host.name() + " does not depend on it";
+  for (std::size_t i = 0; i <= position; ++i) {
+    if (host.loops[i].is_vectorized()) return host.loops[i].var.name() + " is vectorized";
+  }
+  bool read_here = false;
+  for (const Node& reader : graph.stages) {
+    if (!reads(reader, node)) continue;
+    // Other kernels read an output from memory.
+    if (node.output && &root_of(graph, reader) > &root_of(graph, host)) continue;
+    read_here = true;
+    const Node* inner = &reader;
+    while (inner != &host && inner->host && inner->host != host.key)
+      inner = graph.find(inner->host);
+    const bool inside =
+        inner == &host ? !host.definition.reduction || position < first_accumulating_loop(host) ||
+                             !reads_outside_accumulation(host, node)
+                       : inner->host && host.position_of(inner->host_axis) >= position;
+    if (!inside) return reader.name() + " reads it outside that loop";
+  }
+  return read_here ? "" : "nothing in that loop reads it";
+}
+
+void check_host(const Graph& graph, const Node& node) {
+  const Node& host = *graph.find(node.host);
+  const std::string reason = obstacle(graph, node, host, *host.position_of(node.host_axis));
+  if (reason.empty()) return;
+  std::vector<std::string> places;
+  for (const Node& other : graph.stages) {
+    for (std::size_t i = 0; i < other.loops.size(); ++i) {
+      if (obstacle(graph, node, other, i).empty()) {
+        places.push_back(other.name() + "." + other.loops[i].var.name());
+      }
+    }
+  }
+  refuse("compute " + node.name() + " at", host, node.host_axis, reason,
+         places.empty() ? "Leave it as a kernel of its own, or first move its readers into one loop"
+                        : fmt::format("Compute it at one of: {}", fmt::join(places, ", ")));
+}
+
+void check_partner(const Graph& graph, const Node& node) {
+  const Node* previous = nullptr;
+  for (const Node* other = graph.stages.data(); other != &node; ++other) {
+    if (other->host == node.host && ir::equal(other->host_axis, node.host_axis)) previous = other;
+  }
+  if (node.host && previous != nullptr && previous->key == node.partner) return;
+  refuse("share the loops of " + node.partner->name + " with", node,
+         node.loops.empty() ? Var() : node.loops[0].var,
+         "that is not the stage computed just before it at the same loop",
+         "Compute both at one loop, with no stage between them");
+}
+
+void check_loops(const Node& node, const ir::TargetInfo* target) {
+  const bool binds =
+      std::ranges::any_of(node.loops, [](const Loop& l) { return l.index.has_value(); });
+  const Loop* vector = nullptr;
+  for (const Loop& loop : node.loops) {
+    if (loop.index && target != nullptr && !target->gpu) {
+      refuse("bind", node, loop.var, target->name + " has no GPU threads or blocks",
+             "Use parallel and vectorize, or compile for a GPU");
+    }
+    if (loop.parallel && (target != nullptr ? target->gpu : binds)) {
+      refuse("parallelise", node, loop.var, "a GPU kernel has no CPU threads",
+             "Bind the loop to block_x");
+    }
+    if (loop.on_blocks() && node.host) {
+      refuse("spread", node, loop.var,
+             "the stage is computed inside " + node.host->name + ", in one block or CPU thread",
+             "Spread a loop of the outermost stage, and call compute_at before tile_like");
+    }
+    if (vector != nullptr && !loop.is_spread()) {
+      refuse("vectorize", node, vector->var, "the loop " + loop.var.name() + " is inside it",
+             "Reorder the loops so that the vectorized one is innermost");
+    }
+    if (loop.is_vectorized()) vector = &loop;
+    if (loop.on_threads() && (!loop.combines || node.is_scan()) && node.host &&
+        node.memory == local && !node.storage.empty()) {
+      refuse("bind", node, loop.var,
+             "local storage that is spread over threads follows the loops, but has a layout",
+             "Drop the storage layout, or store the stage in shared memory");
+    }
+  }
+  check_order(node);
+}
+
+}  // namespace
+
+void inline_stages(Graph& graph) {
+  for (const Node& node : graph.stages) {
+    if (node.host && graph.find(node.host)->inlined) {
+      refuse("compute " + node.name() + " at", *graph.find(node.host), node.host_axis,
+             "the stage is inlined, so it has no loops", "Compute it at a loop of a later stage");
+    }
+    if (!node.inlined) continue;
+    for (Node& reader : graph.stages) {
+      replace_reads(reader.definition, node.key, [&](const Expr& read) {
+        AxisMap indices;
+        for (std::size_t i = 0; i < read->args.size(); ++i) {
+          indices[node.definition.axes[i]] = read->args[i];
+        }
+        return ir::substitute(node.definition.body[read->integer], indices);
+      });
+    }
+  }
+  for (std::size_t i = graph.stages.size(); i-- > 0;) {
+    const Node& node = graph.stages[i];
+    if (node.output ||
+        std::ranges::any_of(graph.stages, [&](const Node& other) { return reads(other, node); })) {
+      continue;
+    }
+    for (Node& guest : graph.stages) {
+      if (guest.host == node.key) guest.host = nullptr;
+    }
+    graph.stages.erase(graph.stages.begin() + i);
+  }
+}
+
+std::size_t first_accumulating_loop(const Node& node) {
+  return std::ranges::find_if(node.loops,
+                              [](const Loop& l) { return l.combines || l.is_vectorized(); }) -
+         node.loops.begin();
+}
+
+Expr covering_read(const Node& output, const Node& root) {
+  const tensor::Definition& reader = root.definition;
+  const auto covers = [&](const Expr& read) {
+    std::size_t matched = 0;
+    for (std::size_t i = 0; i < reader.axes.size(); ++i) {
+      const auto is_axis = [&](const Expr& index) { return ir::equal(index, reader.axes[i]); };
+      const auto index = std::ranges::find_if(read->args, is_axis);
+      const bool used = index != read->args.end();
+      const Expr needed =
+          used ? output.definition.shape[index - read->args.begin()] == reader.shape[i]
+               : reader.shape[i] > 0;
+      if (!arith::proves(needed, {})) return false;
+      matched += used ? 1 : 0;
+    }
+    return matched == read->args.size();
+  };
+  for (const Expr& read : reads_of({.body = reader.body}, output.key)) {
+    if (covers(read)) return read;
+  }
+  refuse("compute " + output.name() + " at", Node(output.host), output.host_axis,
+         "it is an output, and " + root.name() + " does not read all of it by its own axes",
+         "Leave it as a kernel of its own");
+}
+
+void check_placement(const Graph& graph, const ir::TargetInfo* target) {
+  for (const Node& node : std::views::reverse(graph.stages)) {
+    check_loops(node, target);
+    if (node.host) check_host(graph, node);
+    if (node.partner) check_partner(graph, node);
+  }
+}
+
+}  // namespace warpfold::scheduling

@@ -1,0 +1,97 @@
+#include "scheduling/storage.h"
+
+#include "arith/simplify.h"
+
+namespace warpfold::scheduling {
+namespace {
+
+constexpr std::int64_t most_reserved = 1 << 16;
+
+bool in_registers(const Nest& nest, const Loop& loop) {
+  return nest.is_local() && loop.on_threads();
+}
+
+Place place_at(const Nest& nest, const AxisMap& offsets, const arith::Facts& facts) {
+  const Node& node = nest.node;
+  Place place;
+  if (!follows_loops(nest)) {
+    for (const Var& axis : node.definition.axes) {
+      place.push_back(dimension(offsets.at(axis), nest.extents.at(axis), facts));
+    }
+    return reshaped(std::move(place), node.storage);
+  }
+  for (const Var& axis : loops_from(node, node.definition.axes)) {
+    const std::size_t position = *node.position_of(axis);
+    if (in_registers(nest, node.loops[position])) continue;
+    place.push_back(dimension(offsets.at(axis), nest.trip_counts[position], facts));
+  }
+  return place;
+}
+
+}  // namespace
+
+Expr flat_index(const Place& place) {
+  Expr index = 0;
+  for (const Dimension& d : place) index = index * d.capacity + d.coordinate;
+  return index;
+}
+
+Expr flat_size(const Place& place) {
+  Expr size = 1;
+  for (const Dimension& d : place) size = size * d.capacity;
+  return arith::simplify(size);
+}
+
+Dimension dimension(const Expr& coordinate, const Expr& extent, const arith::Facts& facts) {
+  const auto bound = facts.upper_bound(extent);
+  return {coordinate, extent, bound && *bound <= most_reserved ? *bound : extent};
+}
+
+Place reshaped(Place place, const std::vector<StorageStep>& steps) {
+  for (const auto& [kind, dimensions, amount] : steps) {
+    if (kind == StorageStep::Kind::reorder) {
+      const Place before = place;
+      for (std::size_t i = 0; i < place.size(); ++i) place[i] = before[dimensions[i]];
+      continue;
+    }
+    const Dimension d = place[dimensions[0]];
+    if (kind == StorageStep::Kind::pad) {
+      place[dimensions[0]].capacity = d.capacity + amount;
+    } else {
+      place[dimensions[0]] = {d.coordinate % amount, amount, amount};
+      place.insert(
+          place.begin() + dimensions[0],
+          {d.coordinate / amount, ceil_div(d.extent, amount), ceil_div(d.capacity, amount)});
+    }
+  }
+  return place;
+}
+
+Place own_place(const Nest& nest, const arith::Facts& facts) {
+  return place_at(nest, nest.offsets, facts);
+}
+
+Place place_of(const Nest& nest, const std::vector<Expr>& indices, const Node& reader,
+               const Expr& guard, const arith::Facts& facts) {
+  const Node& node = nest.node;
+  AxisMap offsets;
+  for (std::size_t d = 0; d < indices.size(); ++d) {
+    const Var& axis = node.definition.axes[d];
+    offsets[axis] = nest.is_backwards(axis) ? nest.extents.at(axis) - 1 - indices[d]
+                                            : indices[d] - nest.origins.at(axis);
+  }
+  offsets = coordinates_of(node, std::move(offsets), nest.extents);
+  for (const Loop& loop : node.loops) {
+    if (!in_registers(nest, loop) || !offsets.contains(loop.var)) continue;
+    arith::Facts here = facts;
+    here.assume(guard);
+    if (arith::proves(offsets.at(loop.var) == nest.offsets.at(loop.var), here)) continue;
+    refuse("bind", node, loop.var,
+           "the stage is local to each thread, but " + reader.name() +
+               " reads elements that another thread computes",
+           "Tile both stages alike, or store " + node.name() + " in shared memory");
+  }
+  return place_at(nest, offsets, facts);
+}
+
+}  // namespace warpfold::scheduling

@@ -1,0 +1,169 @@
+// Copying one stage's tiling to another.
+#include <algorithm>
+#include <map>
+
+#include "scheduling/axes.h"
+#include "scheduling/reads.h"
+
+namespace warpfold {
+namespace {
+
+using scheduling::Graph;
+using scheduling::Loop;
+using scheduling::Node;
+using scheduling::Relation;
+
+// The definition's own axes and then its reduction axes.
+std::vector<Var> root_axes(const Node& node) {
+  std::vector<Var> axes = node.definition.axes;
+  if (!node.is_scan()) std::ranges::copy(scheduling::combined_axes(node), std::back_inserter(axes));
+  return axes;
+}
+
+// Two axes are alike if a chain of reads such as `x(i, k)` passes one on as the other.
+class AxisClasses {
+ public:
+  explicit AxisClasses(const Graph& graph) {
+    for (const Node& node : graph.stages) {
+      const std::vector<Var> axes = root_axes(node);
+      for (const Expr& read : scheduling::reads_of(node.definition)) {
+        for (std::size_t i = 0; i < axes.size(); ++i) {
+          for (std::size_t d = 0; d < read->args.size(); ++d) {
+            if (ir::equal(read->args[d], axes[i]))
+              join({node.key.get(), i}, {read->source.get(), d});
+          }
+        }
+      }
+    }
+  }
+
+  bool alike(const Node& a, std::size_t i, const Node& b, std::size_t j) const {
+    return leader({a.key.get(), i}) == leader({b.key.get(), j});
+  }
+
+ private:
+  using Axis = std::pair<const void*, std::size_t>;
+
+  Axis leader(Axis axis) const {
+    while (parent_.contains(axis)) axis = parent_.at(axis);
+    return axis;
+  }
+  void join(const Axis& a, const Axis& b) {
+    if (const Axis from = leader(a), to = leader(b); from != to) parent_[from] = to;
+  }
+
+  std::map<Axis, Axis> parent_;
+};
+
+// For each of the model's axes, the stage's like one.
+ir::ExprMap<Loop> match_axes(const Graph& graph, const Node& node, const Node& model) {
+  const AxisClasses classes(graph);
+  const std::vector<Var> own = root_axes(node);
+  const std::vector<Var> theirs = root_axes(model);
+  ir::ExprMap<Loop> twins;
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    for (std::size_t j = 0; j < theirs.size(); ++j) {
+      if (classes.alike(node, i, model, j) &&
+          twins.emplace(theirs[j], node.loops[*node.position_of(own[i])]).second) {
+        break;
+      }
+    }
+  }
+  return twins;
+}
+
+// How many of the model's loops the stage is computed inside.
+std::size_t enclosing_loops(const Graph& graph, const Node& node, const Node& model) {
+  const Node* inner = &node;
+  while (inner->host && inner->host != model.key && graph.find(inner->host) > inner) {
+    inner = graph.find(inner->host);
+  }
+  return inner->host == model.key ? model.position_of(inner->host_axis).value_or(-1) + 1 : 0;
+}
+
+// Repeats each of the model's splits and fuses that the stage has the axes for.
+void replay_relations(const Node& model, Node& node, ir::ExprMap<Loop>& twins) {
+  for (const Relation& r : model.relations) {
+    const auto renamed = [&](const Var& axis, const Loop& source) {
+      return twins[axis] = {Var(axis.name()), source.combines};
+    };
+    if (r.is_split() && twins.contains(r.whole)) {
+      const Loop whole = twins[r.whole];
+      const Loop outer = renamed(r.outer, whole);
+      const Loop inner = renamed(r.inner, whole);
+      node.relations.push_back({whole.var, outer.var, inner.var, r.factor});
+      const std::size_t position = *node.position_of(whole.var);
+      node.loops[position] = inner;
+      node.loops.insert(node.loops.begin() + position, outer);
+    } else if (!r.is_split() && twins.contains(r.outer) && twins.contains(r.inner) &&
+               twins[r.outer].combines == twins[r.inner].combines) {
+      const Loop outer = twins[r.outer];
+      const Loop inner = twins[r.inner];
+      const Loop whole = renamed(r.whole, outer);
+      node.relations.push_back({whole.var, outer.var, inner.var});
+      node.loops[*node.position_of(outer.var)] = whole;
+      node.loops.erase(node.loops.begin() + *node.position_of(inner.var));
+    }
+  }
+}
+
+}  // namespace
+
+Stage Stage::tile_like(const Stage& model_stage) {
+  Node& original = graph_->at(tensor_);
+  const Node& model = graph_->at(model_stage.tensor_);
+  const auto refuse = [&](const Expr& axis, const std::string& reason, const std::string& remedy) {
+    scheduling::refuse("copy the tiling of " + model.name() + " to", original, axis, reason,
+                       remedy);
+  };
+  if (model_stage.graph_ != graph_ || original.inlined || model.inlined) {
+    refuse({}, "one of them is inlined or in another schedule", "Use two stages that have loops");
+  }
+  if (const auto marked = std::ranges::find_if_not(original.loops, &Loop::is_plain);
+      marked != original.loops.end() || !original.relations.empty()) {
+    refuse(marked != original.loops.end() ? marked->var : original.relations[0].whole,
+           "it is already scheduled", "Call tile_like first, and adjust the loops afterwards");
+  }
+  ir::ExprMap<Loop> twins = match_axes(*graph_, original, model);
+  if (twins.empty() && !original.loops.empty()) {
+    refuse(original.loops[0].var, "no read passes any of its axes on as one of " + model.name(),
+           "Split and bind this stage by hand");
+  }
+  Node node = original;
+  replay_relations(model, node, twins);
+
+  const std::size_t enclosing = enclosing_loops(*graph_, original, model);
+  std::vector<Loop> copied;
+  for (std::size_t i = 0; i < model.loops.size(); ++i) {
+    const Loop& pattern = model.loops[i];
+    if (!twins.contains(pattern.var)) continue;
+    Loop loop = twins[pattern.var];
+    node.loops.erase(node.loops.begin() + *node.position_of(loop.var));
+    // Shared storage spans a block's threads wherever it is computed.
+    const bool inside = i >= enclosing || (pattern.on_threads() && node.memory == shared);
+    if (inside && !(node.host && pattern.on_blocks())) {
+      loop = {loop.var, loop.combines, pattern.kind, pattern.index, pattern.parallel};
+    }
+    if (loop.is_vectorized() && loop.combines && node.is_ordered() && !node.is_scan()) {
+      loop.kind = ir::LoopKind::unrolled;
+    }
+    copied.push_back(loop);
+  }
+  // Of the loops with no twin, spatial ones go outermost, and the rest just outside the vector.
+  std::ptrdiff_t outermost = 0;
+  for (const Loop& loop : node.loops) {
+    copied.insert(loop.combines ? std::ranges::find_if(copied, &Loop::is_vectorized)
+                                : copied.begin() + outermost++,
+                  loop);
+  }
+  node.loops = std::move(copied);
+
+  for (Node& guest : graph_->stages) {
+    if (guest.host != node.key) continue;
+    guest.host_axis = scheduling::loops_from(node, {guest.host_axis}).back();
+  }
+  original = std::move(node);
+  return *this;
+}
+
+}  // namespace warpfold
