@@ -1,0 +1,69 @@
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "passes/passes.h"
+#include "warpfold/error.h"
+
+namespace warpfold::passes {
+namespace {
+
+// Safe on the stack of a host program's thread, and under a GPU thread's limit.
+constexpr double most_local_bytes = 128 << 10;
+
+}  // namespace
+
+ir::Function check_limits(ir::Function function, const Context& context) {
+  const ir::TargetInfo& target = context.target;
+  const auto refuse = [&](const std::string& axis, const std::string& reason,
+                          const std::string& remedy) {
+    throw ScheduleError("lower", function.name, axis, reason, remedy);
+  };
+  const std::string threads = ir::thread_index(0).name();
+  if (function.threads[0] > target.max_threads) {
+    refuse(threads,
+           fmt::format("a block has {} threads, and {} allows {}", function.threads[0], target.name,
+                       target.max_threads),
+           target.gpu ? "Use smaller blocks" : "Compile it for a GPU");
+  }
+  double shared_bytes = 0;
+  double local_bytes = 0;
+  for (const ir::Buffer& buffer : function.allocations) {
+    if (buffer->scope == (target.gpu ? ir::Scope::scratch : ir::Scope::shared)) {
+      refuse("",
+             fmt::format("{} has no memory of the kind that {} is in", target.name, buffer->name),
+             "Make the buffer local");
+    }
+    if (buffer->scope == ir::Scope::scratch) continue;
+    const auto size = ir::as_integer(buffer->size);
+    if (!size)
+      refuse("", buffer->name + " has no constant size", "Give it one, or use scratch on a CPU");
+    const double bytes = static_cast<double>(*size) * buffer->type.bytes() + buffer->alignment - 1;
+    (buffer->scope == ir::Scope::shared ? shared_bytes : local_bytes) +=
+        std::floor(bytes / buffer->alignment) * buffer->alignment;
+  }
+  if (shared_bytes > static_cast<double>(target.shared_bytes)) {
+    refuse(threads,
+           fmt::format("with the scratch of its collectives, a block needs {} bytes of shared "
+                       "memory, and {} has {}",
+                       shared_bytes, target.name, target.shared_bytes),
+           "Use smaller tiles or blocks, or reduce along thread_x");
+  }
+  if (local_bytes > most_local_bytes) {
+    refuse(
+        "",
+        fmt::format("a thread needs {} bytes, and the limit is {}", local_bytes, most_local_bytes),
+        "Use smaller tiles, or scratch on a CPU");
+  }
+  if (!target.has_f64) {
+    ir::visit(function.body, [&](const Expr& e) {
+      if (e->type != f64) return;
+      throw InputError(
+          fmt::format("{} computes in f64, which {} does not have. Use f32, or another target",
+                      function.name, target.name));
+    });
+  }
+  return function;
+}
+
+}  // namespace warpfold::passes

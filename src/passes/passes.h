@@ -1,0 +1,58 @@
+// The passes, in the order in which they first run.
+#pragma once
+
+#include "passes/pipeline.h"
+
+namespace warpfold::passes {
+
+/// See arith::simplify.
+ir::Function simplify(ir::Function function, const Context& context);
+
+/// Cuts a serial loop into a head, a middle and a tail, so that the guards that its variable
+/// decides vanish from the middle. On a CPU, gives whole blocks an unguarded copy likewise.
+ir::Function partition_loops(ir::Function function, const Context& context);
+
+/// Turns `a * b + c` into an fma. It runs before collectives are lowered, so that a combiner rounds
+/// alike in every lane.
+ir::Function contract_multiply_adds(ir::Function function, const Context& context);
+
+/// Puts a barrier between a write to shared memory and a later read of it, and between a read and a
+/// later write. Throws if only some of a block's threads would reach it.
+ir::Function place_barriers(ir::Function function, const Context& context);
+
+/// Replaces each allreduce by shuffles within a warp and, for groups that span warps, one exchange
+/// through shared memory with one barrier.
+ir::Function lower_thread_allreduce(ir::Function function, const Context& context);
+
+/// The same for each scan.
+ir::Function lower_thread_scan(ir::Function function, const Context& context);
+
+/// Writes unrolled loops out.
+ir::Function unroll(ir::Function function, const Context& context);
+
+/// Turns the statements of each vectorized loop into vector statements, whose guards are masks and
+/// whose accesses state their alignment.
+ir::Function vectorize(ir::Function function, const Context& context);
+
+/// Puts adjacent copies that share a scalar predicate behind one branch, so that all their loads
+/// are in flight together.
+ir::Function group_loads(ir::Function function, const Context& context);
+
+/// Makes the grid and the block one-dimensional. A block that shuffles is padded to whole warps
+/// with threads that mirror real ones but store nothing, so every shuffle has all its lanes.
+ir::Function flatten_launch(ir::Function function, const Context& context);
+
+/// Divides indices that cannot be negative as unsigned numbers and, on a GPU, computes in 32 bits
+/// whatever provably fits.
+ir::Function narrow_indices(ir::Function function, const Context& context);
+
+/// Rewrites the operations that back ends do not take; see run_pipeline.
+ir::Function legalize(ir::Function function, const Context& context);
+
+/// Throws if the function needs more threads or memory, or other types, than the target has.
+ir::Function check_limits(ir::Function function, const Context& context);
+
+/// Applies the back end's rules.
+ir::Function lower_intrinsics(ir::Function function, const Context& context);
+
+}  // namespace warpfold::passes

@@ -1,0 +1,54 @@
+#include "passes/pipeline.h"
+
+#include <array>
+
+#include "arith/statements.h"
+#include "passes/passes.h"
+
+namespace warpfold::passes {
+
+std::span<const Pass> pipeline() {
+  static constexpr auto passes = std::to_array<Pass>({
+      {"simplify", simplify},
+      {"partition_loops", partition_loops},
+      {"contract_multiply_adds", contract_multiply_adds},
+      {"place_barriers", place_barriers},
+      {"lower_thread_allreduce", lower_thread_allreduce},
+      {"lower_thread_scan", lower_thread_scan},
+      {"unroll", unroll},
+      {"simplify", simplify},
+      {"vectorize", vectorize},
+      {"group_loads", group_loads},
+      {"flatten_launch", flatten_launch},
+      {"narrow_indices", narrow_indices},
+      {"legalize", legalize},
+      {"check_limits", check_limits},
+      {"lower_intrinsics", lower_intrinsics},
+  });
+  return passes;
+}
+
+ir::Program run_pass(const Pass& pass, ir::Program program, const ir::TargetInfo& target,
+                     const ir::IntrinsicRules& rules) {
+  for (ir::Function& function : program.functions) {
+    function = pass.run(std::move(function), {target, rules, program});
+  }
+  return program;
+}
+
+ir::Program run_pipeline(ir::Program program, const ir::TargetInfo& target,
+                         const ir::IntrinsicRules& rules, const Observer& after_each) {
+  for (const Pass& pass : pipeline()) {
+    program = run_pass(pass, std::move(program), target, rules);
+    if (after_each) after_each(pass, program);
+  }
+  return program;
+}
+
+ir::Function simplify(ir::Function function, const Context& context) {
+  function.body =
+      arith::simplify(std::move(function.body), arith::facts_of(context.program, function));
+  return function;
+}
+
+}  // namespace warpfold::passes

@@ -1,0 +1,141 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "ir/text.h"
+#include "passes/passes.h"
+#include "warpfold/error.h"
+
+namespace warpfold::passes {
+namespace {
+
+using ir::Block;
+
+// The shared buffers that some statements touch.
+struct Accesses {
+  void add(const ir::Stmt& stmt) {
+    ir::for_each_expr(stmt, [&](const Expr& root) {
+      ir::visit(root, [&](const Expr& e) {
+        if (e->op == ir::Op::load && e->buffer->scope == ir::Scope::shared) read.insert(e->buffer);
+      });
+    });
+    const auto* store = stmt.as<ir::Store>();
+    if (store != nullptr && store->buffer->scope == ir::Scope::shared)
+      written.insert(store->buffer);
+    for (const Block* body : ir::bodies(stmt)) {
+      for (const ir::Stmt& inner : *body) add(inner);
+    }
+  }
+
+  void add(const Accesses& other) {
+    read.insert(other.read.begin(), other.read.end());
+    written.insert(other.written.begin(), other.written.end());
+  }
+
+  bool conflicts_with(const Accesses& later) const {
+    const auto meet = [](const auto& a, const auto& b) {
+      return std::ranges::any_of(a, [&](const ir::Buffer& buffer) { return b.contains(buffer); });
+    };
+    return meet(written, later.read) || meet(read, later.written);
+  }
+
+  std::set<ir::Buffer> read;
+  std::set<ir::Buffer> written;
+};
+
+class BarrierPlacer {
+ public:
+  explicit BarrierPlacer(const ir::Function& function) : name_(function.name) {
+    for (int d = 0; d < 3; ++d) {
+      if (function.threads[d] > 1) divergent_.insert(ir::thread_index(d));
+    }
+  }
+
+  // `pending` holds the accesses since the last barrier, on entry and on return.
+  Block run(Block block, Accesses& pending, bool uniform) {
+    Block out;
+    for (ir::Stmt& stmt : block) {
+      Accesses own;
+      own.add(stmt);
+      if (pending.conflicts_with(own)) {
+        if (!uniform) refuse(stmt);
+        out.emplace_back(ir::Barrier{});
+        pending = {};
+      }
+      if (stmt.as<ir::Barrier>() != nullptr) pending = {};
+      const bool agreed = note_divergence(stmt);
+      Accesses after = pending;
+      if (ir::bodies(stmt).empty()) after.add(own);
+      for (Block* body : ir::bodies(stmt)) {
+        Accesses inside = pending;
+        inside.add(head_of(stmt));
+        if (stmt.as<ir::For>() != nullptr) inside.add(after_last_barrier(*body));
+        *body = run(std::move(*body), inside, uniform && agreed);
+        after.add(inside);
+      }
+      pending = std::move(after);
+      out.push_back(std::move(stmt));
+    }
+    return out;
+  }
+
+ private:
+  // What a loop's bounds or a branch's condition read.
+  static Accesses head_of(const ir::Stmt& stmt) {
+    Accesses head;
+    ir::for_each_expr(stmt, [&](const Expr& e) { head.add(ir::Let{{}, e}); });
+    return head;
+  }
+
+  // What one iteration may leave pending for the next.
+  static Accesses after_last_barrier(const Block& body) {
+    Accesses tail;
+    for (auto stmt = body.rbegin(); stmt != body.rend() && stmt->as<ir::Barrier>() == nullptr;
+         ++stmt) {
+      tail.add(*stmt);
+    }
+    return tail;
+  }
+
+  // Returns whether all threads agree on the statement's expressions.
+  bool note_divergence(const ir::Stmt& stmt) {
+    bool differs = false;
+    ir::for_each_expr(stmt, [&](const Expr& root) {
+      differs = differs || ir::contains(root, [&](const Expr& e) {
+                  return divergent_.contains(e) ||
+                         (e->op == ir::Op::load && e->buffer->scope == ir::Scope::local);
+                });
+    });
+    if (const auto* collective = stmt.as<ir::Collective>()) {
+      divergent_.insert(collective->totals.begin(), collective->totals.end());
+      divergent_.insert(collective->prefixes.begin(), collective->prefixes.end());
+    }
+    if (const auto* let = stmt.as<ir::Let>(); let != nullptr && differs)
+      divergent_.insert(let->var);
+    if (const auto* loop = stmt.as<ir::For>(); loop != nullptr && differs)
+      divergent_.insert(loop->var);
+    return !differs;
+  }
+
+  [[noreturn]] void refuse(const ir::Stmt& stmt) const {
+    throw InputError(
+        fmt::format("kernel {} needs a barrier before `{}`, which only some threads reach.\n"
+                    "Put the write and the read of shared memory in separate branches or loops.",
+                    name_, ir::to_text(stmt)));
+  }
+
+  std::string name_;
+  ir::ExprSet divergent_;
+};
+
+}  // namespace
+
+ir::Function place_barriers(ir::Function function, const Context& /*context*/) {
+  if (function.threads == std::array{1, 1, 1}) return function;
+  Accesses pending;
+  function.body = BarrierPlacer(function).run(std::move(function.body), pending, true);
+  return function;
+}
+
+}  // namespace warpfold::passes
