@@ -1,0 +1,103 @@
+#include "driver/jit.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "driver/planner.h"
+#include "ir/text.h"
+#include "ir/verify.h"
+#include "passes/pipeline.h"
+#include "scheduling/lower.h"
+
+namespace warpfold::driver {
+namespace {
+
+using scheduling::ArgumentLayout;
+
+// A CPU gains from knowing the alignment only to stream its stores; a GPU, for every vector.
+std::vector<ArgumentLayout> layouts_for(const Variant& variant, const Target& target) {
+  std::vector<ArgumentLayout> layouts;
+  if (target.is_gpu() ||
+      std::ranges::any_of(variant.schedule.graph().stages, &scheduling::Node::streaming)) {
+    layouts.push_back({.alignment = target.vector_bytes()});
+  }
+  if (!target.is_gpu()) layouts.emplace_back();
+  layouts.push_back({.dense = false});
+  return layouts;
+}
+
+ir::Program lower_for(const Variant& variant, const Target& target, ArgumentLayout layout) {
+  return scheduling::lower(variant.schedule.graph(), variant.parameters, &target.info(), layout);
+}
+
+void check_alike(const runtime::Plan& first, const runtime::Plan& other) {
+  const auto alike = [](const runtime::PlanParameter& a, const runtime::PlanParameter& b) {
+    return a.role == b.role && a.type == b.type &&
+           std::ranges::equal(a.shape, b.shape, [](const auto& x, const auto& y) {
+             return std::ranges::equal(x.steps, y.steps, [](const auto& s, const auto& t) {
+               return s.op == t.op && s.operand == t.operand;
+             });
+           });
+  };
+  if (std::ranges::equal(first.parameters, other.parameters, alike)) return;
+  throw InputError(fmt::format(
+      "the variants of {} differ in their parameters' order, types or shapes", first.name));
+}
+
+}  // namespace
+
+ir::Program lower(const Operator& op, const Target& target, int variant) {
+  const std::ptrdiff_t count = std::max<std::ptrdiff_t>(std::ssize(op.variants()), 1);
+  if (variant < 0 || variant >= count) {
+    throw InputError(fmt::format("there is no variant {}; the operator has {}", variant, count));
+  }
+  if (op.variants().empty()) return ir::parse_program(op.ir_text());
+  const Variant& chosen = op.variants()[variant];
+  return lower_for(chosen, target, layouts_for(chosen, target).front());
+}
+
+ir::Program run_passes(ir::Program program, const Target& target, bool verify) {
+  passes::Observer observer;
+  if (verify) {
+    ir::verify(program);
+    observer = [](const passes::Pass& pass, const ir::Program& result) {
+      try {
+        ir::verify(result);
+      } catch (const InputError& error) {
+        throw Error(fmt::format("the pass {} made invalid IR: {}", pass.name, error.what()));
+      }
+    };
+  }
+  return passes::run_pipeline(std::move(program), target.info(),
+                              backend_of(target).rules(target.info()), observer);
+}
+
+Kernel make_jit_kernel(const Operator& op, const Target& target, Device::Kind device, bool verify,
+                       Loader loader) {
+  // Lowered now, so that later changes to the schedules do not reach the kernel.
+  std::vector<ir::Program> programs;
+  if (op.variants().empty()) programs.push_back(lower(op, target));
+  for (const Variant& variant : op.variants()) {
+    for (const ArgumentLayout layout : layouts_for(variant, target)) {
+      programs.push_back(lower_for(variant, target, layout));
+    }
+  }
+  runtime::Plan plan = Planner(programs.front()).signature();
+  plan.target = target.name();
+  plan.device = device;
+  for (const ir::Program& program : programs) {
+    const Planner planner(program);
+    check_alike(plan, planner.signature());
+    plan.variants.push_back(planner.variant());
+  }
+  return runtime::make_kernel(std::move(plan), [programs = std::move(programs), target, verify,
+                                                loader = std::move(loader)](std::size_t variant) {
+    const ir::Program program = run_passes(programs.at(variant), target, verify);
+    runtime::BuiltVariant built{Planner(program).code()};
+    built.module = loader(program, built.code);
+    return built;
+  });
+}
+
+}  // namespace warpfold::driver
