@@ -1,0 +1,54 @@
+// Tilings for operators that work along one axis of a tensor. A row is the run of elements along
+// that axis, wherever the axis lies.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "warpfold/schedule.h"
+#include "warpfold/target.h"
+
+namespace warpfold::ops {
+
+struct Rows {
+  /// Throws InputError, naming the operator, if there is no such axis.
+  Rows(const std::string& op, Shape sizes, int position);
+
+  const Expr& length() const { return shape[axis]; }
+  /// Whether a row's elements are next to each other, rather than neighbouring rows.
+  bool are_contiguous() const { return axis == fastest; }
+
+  Shape row_shape() const { return row_of(shape); }
+  std::vector<Expr> row_of(std::vector<Expr> element) const;
+  std::vector<Expr> element(std::vector<Expr> row, const Expr& position) const;
+
+  Shape shape;
+  int axis = 0;
+  int fastest = 0;  ///< The last axis that may be longer than 1, but none before `axis`.
+};
+
+/// A block's share of the work: `rows` rows, or vectors of rows, with `lanes` threads along each.
+/// Each thread takes `steps` vectors of `vector` elements. The same tile gives several rows a warp,
+/// a warp a row, a block a row and many blocks a row.
+struct GpuTile {
+  /// Tiles a stage that has an element for each of the tensor's, or reduces each row. Returns the
+  /// loop at which a thread has its rows.
+  Var apply(Stage stage, const Rows& layout, bool reduces = false) const;
+
+  int vector = 1;
+  int steps = 1;
+  int lanes = 1;
+  int rows = 1;
+  bool holds_row = true;  ///< Whether one block covers whole rows.
+  std::vector<Expr> assumptions;
+};
+
+/// One tile if the sizes that matter are constants. Otherwise several, to be tried in order.
+std::vector<GpuTile> gpu_tiles(const Rows& rows, DType type, const Target& target);
+
+/// Tiles a stage that has an element for each of the tensor's. Returns the parallel loop, each
+/// iteration of which has a few whole rows.
+Var tile_for_cpu(Stage stage, const Rows& rows, DType type, const Target& target);
+
+}  // namespace warpfold::ops
