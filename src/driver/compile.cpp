@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "codegen/emulator/emulator.h"
+#include "driver/cache.h"
 #include "driver/jit.h"
 #include "ir/text.h"
 
@@ -36,7 +37,7 @@ Kernel compile(const Operator& op, const Target& target, const CompileOptions& o
       throw Error(
           fmt::format("this processor cannot run code for {}. Use the target cpu", target.name()));
     }
-    code.binary = backend.emit(program, target.info(), Format::binary);
+    code.binary = driver::cached_binary(program, target.info(), backend);
     return backend.load(code);
   };
   return driver::make_jit_kernel(op, target, target.device_kind(), options.verify, build);
