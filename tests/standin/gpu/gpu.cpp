@@ -1,0 +1,415 @@
+#include "tests/standin/gpu/gpu.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+namespace standin {
+namespace {
+
+/// Returns false if it has to wait.
+using Operation = std::function<bool()>;
+
+struct Stream {
+  int context;
+  std::deque<Operation> queue;
+  std::optional<std::vector<Operation>> graph;  ///< While it captures.
+  bool spoilt = false;
+};
+
+struct Event {
+  int context;
+  /// Of the last record: negative until the stream gets there.
+  std::shared_ptr<int> time;
+};
+
+struct Module {
+  int context;
+  Binary binary;
+};
+
+struct Function {
+  int context;
+  void* module;
+  std::string symbol;
+  KernelInfo info;
+};
+
+struct Allocation {
+  std::size_t bytes;
+  bool on_host;
+  bool freed = false;
+};
+
+/// Objects stay where they are for good, so a handle is never mistaken for a later one.
+template <class T>
+class Handles {
+ public:
+  void* add(T object) {
+    T* handle = &all.emplace_back(std::move(object));
+    live.push_back(handle);
+    return handle;
+  }
+  bool contains(void* handle) const { return std::ranges::count(live, handle) != 0; }
+  T& at(void* handle, int context) const {
+    require(contains(handle) && static_cast<T*>(handle)->context == context,
+            Status::invalid_handle);
+    return *static_cast<T*>(handle);
+  }
+  void remove(void* handle, int context) { std::erase(live, &at(handle, context)); }
+
+  std::deque<T> all;
+  std::vector<void*> live;
+};
+
+struct State {
+  std::mutex mutex;
+  std::vector<int> context_devices{0, 1, 0, 1};  ///< The primary contexts come first.
+  std::map<int, void*> default_streams;
+  std::map<const char*, Allocation> allocations;
+  Handles<Stream> streams;
+  Handles<Event> events;
+  Handles<Module> modules;
+  Handles<Function> functions;
+  std::function<void(const Launch&)> kernel;
+  std::optional<Status> failure;
+  int calls_before_failure = 0;
+  int clock = 0;
+  int stale_uses = 0;
+};
+State& state = *new State;
+
+int current(Vendor vendor) {
+  require(current_context(vendor) >= 0, Status::invalid_context);
+  return current_context(vendor);
+}
+
+Stream& stream_of(Vendor vendor, void* handle) {
+  const int context = current(vendor);
+  if (handle != nullptr) return state.streams.at(handle, context);
+  void*& standard = state.default_streams[context];
+  if (standard == nullptr) standard = state.streams.add({context});
+  return *static_cast<Stream*>(standard);
+}
+
+void enqueue(Stream& stream, Operation operation) {
+  if (stream.graph) return stream.graph->push_back(std::move(operation));
+  stream.queue.push_back(std::move(operation));
+}
+
+void forbid_in_capture() {
+  bool forbidden = false;
+  for (Stream& stream : state.streams.all) {
+    if (stream.graph) forbidden = stream.spoilt = true;
+  }
+  require(!forbidden, Status::capture_unsupported);
+}
+
+/// The allocation that holds an address, and how many of its bytes lie from there on.
+std::pair<Allocation*, std::size_t> allocation_at(const void* address) {
+  const auto* at = static_cast<const char*>(address);
+  auto after = state.allocations.upper_bound(at);
+  if (after == state.allocations.begin()) return {};
+  auto& [start, allocation] = *--after;
+  if (at >= start + allocation.bytes) return {};
+  return {&allocation, start + allocation.bytes - at};
+}
+
+bool is_freed(const void* address) {
+  const Allocation* allocation = allocation_at(address).first;
+  return allocation != nullptr && allocation->freed;
+}
+
+void protect_device_memory(int access) {
+  for (const auto& [start, allocation] : state.allocations) {
+    if (allocation.on_host || allocation.freed) continue;
+    mprotect(const_cast<char*>(start), allocation.bytes, access);
+  }
+}
+
+bool step(Stream& stream) {
+  if (stream.queue.empty() || !stream.queue.front()()) return false;
+  stream.queue.pop_front();
+  return true;
+}
+
+/// Runs `first` alone for as long as it can go on, and otherwise all the streams in turn.
+void run_until(const std::function<bool()>& done, Stream* first = nullptr) {
+  forbid_in_capture();
+  protect_device_memory(PROT_READ | PROT_WRITE);
+  while (!done()) {
+    if (first != nullptr && step(*first)) continue;
+    for (Stream& stream : state.streams.all) step(stream);
+  }
+  protect_device_memory(PROT_NONE);
+}
+
+std::vector<std::int64_t> read_arguments(const KernelInfo& kernel, const LaunchRequest& request) {
+  require((request.parameters == nullptr) != (request.packed == nullptr));
+  std::vector<std::int64_t> arguments;
+  std::size_t end = 0;
+  for (const auto [offset, bytes, pointer] : kernel.parameters) {
+    end = offset + bytes;
+    require(bytes == sizeof(std::int64_t) && (request.parameters || end <= request.packed_bytes));
+    const void* from = request.parameters ? request.parameters[arguments.size()]
+                                          : static_cast<const char*>(request.packed) + offset;
+    std::int64_t& value = arguments.emplace_back();
+    std::memcpy(&value, from, bytes);
+    require(!pointer || value == 0 || allocation_at(reinterpret_cast<void*>(value)).first,
+            Status::illegal_address);
+  }
+  require(request.parameters || end == request.packed_bytes);
+  return arguments;
+}
+
+}  // namespace
+
+const Chip& chip(Vendor vendor, int device) {
+  static const std::array<Chip, 4> chips{{{"Stand-in H100", "sm_90", 32, 132},
+                                          {"Stand-in A100", "sm_80", 32, 108},
+                                          {"Stand-in MI300X", "gfx942", 64, 304},
+                                          {"Stand-in Radeon", "gfx1100", 32, 48}}};
+  require(device >= 0 && device < devices);
+  return chips[primary_context(vendor, device)];
+}
+
+void write_hip_properties(void* properties, int device, std::size_t bytes,
+                          std::size_t arch_offset) {
+  const Chip& model = chip(Vendor::amd, device);
+  auto* text = static_cast<char*>(std::memset(properties, 0, bytes));
+  std::ranges::copy(model.name, text);
+  std::ranges::copy(model.arch + (device == 0 ? ":sramecc+:xnack-" : ""), text + arch_offset);
+}
+
+std::optional<Status> enter(const std::function<void()>& body, bool may_fail) {
+  const std::scoped_lock lock(state.mutex);
+  if (may_fail && state.failure && state.calls_before_failure-- == 0) {
+    return std::exchange(state.failure, std::nullopt);
+  }
+  try {
+    body();
+  } catch (const Status status) {
+    return status;
+  }
+  return std::nullopt;
+}
+
+std::vector<int>& context_stack(Vendor vendor) {
+  thread_local std::vector<int> cuda;
+  thread_local std::vector<int> hip{primary_context(Vendor::amd, 0)};
+  return vendor == Vendor::nvidia ? cuda : hip;
+}
+
+int device_of(int context) {
+  require(context >= 0 && context < std::ssize(state.context_devices), Status::invalid_context);
+  return state.context_devices[context];
+}
+
+void* allocate(Vendor vendor, std::size_t bytes, bool on_host) {
+  current(vendor);
+  forbid_in_capture();
+  require(bytes != 0);
+  require(bytes <= std::size_t{80} << 30, Status::out_of_memory);
+  void* memory = mmap(nullptr, bytes, on_host ? PROT_READ | PROT_WRITE : PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  require(memory != MAP_FAILED, Status::out_of_memory);
+  if (on_host) std::memset(memory, 0xff, bytes);
+  state.allocations[static_cast<char*>(memory)] = {bytes, on_host};
+  return memory;
+}
+
+void free(Vendor vendor, void* memory) {
+  current(vendor);
+  forbid_in_capture();
+  const auto found = state.allocations.find(static_cast<char*>(memory));
+  require(found != state.allocations.end() && !found->second.freed);
+  found->second.freed = true;
+}
+
+void copy(Vendor vendor, void* to, const void* from, std::size_t bytes, void* stream) {
+  for (const void* side : {static_cast<const void*>(to), from}) {
+    const auto [allocation, left] = allocation_at(side);
+    require(side != nullptr && (allocation == nullptr || bytes <= left));
+  }
+  enqueue(stream_of(vendor, stream), [=] {
+    ++state.clock;
+    if (is_freed(to) || is_freed(from)) {
+      ++state.stale_uses;
+    } else {
+      std::memcpy(to, from, bytes);
+    }
+    return true;
+  });
+}
+
+void* create_stream(Vendor vendor) { return state.streams.add({current(vendor)}); }
+void destroy_stream(Vendor vendor, void* stream) { state.streams.remove(stream, current(vendor)); }
+
+void synchronize_stream(Vendor vendor, void* handle) {
+  Stream& stream = stream_of(vendor, handle);
+  run_until([&] { return stream.queue.empty(); }, &stream);
+}
+
+void synchronize(Vendor vendor) {
+  run_until([context = current(vendor)] {
+    return std::ranges::all_of(state.streams.all, [&](const Stream& stream) {
+      return stream.context != context || stream.queue.empty();
+    });
+  });
+}
+
+bool capturing(Vendor vendor, void* stream) { return stream_of(vendor, stream).graph.has_value(); }
+
+void* create_event(Vendor vendor) { return state.events.add({current(vendor)}); }
+void destroy_event(Vendor vendor, void* event) { state.events.remove(event, current(vendor)); }
+
+void record(Vendor vendor, void* handle, void* stream) {
+  Event& event = state.events.at(handle, current(vendor));
+  Stream& queue = stream_of(vendor, stream);
+  event.time = std::make_shared<int>(-1);
+  enqueue(queue, [time = event.time] {
+    *time = state.clock;
+    return true;
+  });
+}
+
+void wait(Vendor vendor, void* stream, void* event) {
+  // A graph cannot depend on work outside it.
+  if (capturing(vendor, stream)) forbid_in_capture();
+  enqueue(stream_of(vendor, stream),
+          [time = state.events.at(event, current(vendor)).time] { return !time || *time >= 0; });
+}
+
+void synchronize_event(Vendor vendor, void* event) {
+  run_until([time = state.events.at(event, current(vendor)).time] { return !time || *time >= 0; });
+}
+
+float elapsed(Vendor vendor, void* start, void* end) {
+  const auto time = [&](void* event) {
+    const auto& recorded = state.events.at(event, current(vendor)).time;
+    require(recorded != nullptr, Status::invalid_handle);
+    require(*recorded >= 0, Status::not_ready);
+    return static_cast<float>(*recorded);
+  };
+  return time(end) - time(start);
+}
+
+void* load_module(Vendor vendor, const void* image) {
+  const std::string& arch = chip(vendor, device_of(current(vendor))).arch;
+  forbid_in_capture();
+  Binary binary = read_binary(static_cast<const char*>(image));
+  const auto number = [](const std::string& sm) { return std::stoi(sm.substr(3)); };
+  require(binary.arch == arch || (binary.portable && vendor == Vendor::nvidia &&
+                                  !binary.arch.empty() && number(binary.arch) <= number(arch)),
+          Status::wrong_chip);
+  return state.modules.add({current(vendor), std::move(binary)});
+}
+
+void unload_module(Vendor vendor, void* module) {
+  forbid_in_capture();
+  state.modules.remove(module, current(vendor));
+}
+
+void* get_function(Vendor vendor, void* module, const char* symbol) {
+  const auto& kernels = state.modules.at(module, current(vendor)).binary.kernels;
+  require(kernels.contains(symbol), Status::not_found);
+  return state.functions.add({current(vendor), module, symbol, kernels.at(symbol)});
+}
+
+const KernelInfo& function_info(Vendor vendor, void* function) {
+  return state.functions.at(function, current(vendor)).info;
+}
+
+void launch(Vendor vendor, const LaunchRequest& request) {
+  const Function& function = state.functions.at(request.function, current(vendor));
+  state.modules.at(function.module, current(vendor));
+  const auto [blocks, grid_y, grid_z] = request.grid;
+  const auto [threads, block_y, block_z] = request.block;
+  require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1);
+  require(blocks >= 1 && blocks <= INT32_MAX && threads >= 1);
+  require(vendor == Vendor::nvidia || std::uint64_t{blocks} * threads <= UINT32_MAX);
+  require(function.info.exact_threads ? threads == function.info.max_threads
+                                      : threads <= function.info.max_threads);
+
+  const Launch queued{function.symbol,  blocks,
+                      threads,          read_arguments(function.info, request),
+                      function.context, request.stream};
+  enqueue(stream_of(vendor, request.stream), [queued, module = function.module] {
+    ++state.clock;
+    const auto freed = [](std::int64_t value) { return is_freed(reinterpret_cast<void*>(value)); };
+    if (!state.modules.contains(module) || std::ranges::any_of(queued.arguments, freed)) {
+      ++state.stale_uses;
+    } else if (state.kernel) {
+      state.kernel(queued);
+    }
+    return true;
+  });
+}
+
+void on_launch(std::function<void(const Launch&)> kernel) {
+  const std::scoped_lock lock(state.mutex);
+  state.kernel = std::move(kernel);
+}
+
+void fail_call(Status status, int skipped) {
+  const std::scoped_lock lock(state.mutex);
+  state.failure = status;
+  state.calls_before_failure = skipped;
+}
+
+bool cancel_failure() {
+  const std::scoped_lock lock(state.mutex);
+  return std::exchange(state.failure, std::nullopt).has_value();
+}
+
+Counts counts() {
+  const std::scoped_lock lock(state.mutex);
+  Counts counts{0, static_cast<int>(state.modules.live.size()),
+                static_cast<int>(state.streams.live.size() - state.default_streams.size()),
+                static_cast<int>(state.events.live.size()), state.stale_uses};
+  for (const auto& [start, allocation] : state.allocations) {
+    counts.allocations += allocation.on_host || allocation.freed ? 0 : 1;
+  }
+  return counts;
+}
+
+int current_context(Vendor vendor) {
+  return context_stack(vendor).empty() ? -1 : context_stack(vendor).back();
+}
+
+int primary_context(Vendor vendor, int device) {
+  return (vendor == Vendor::amd ? devices : 0) + device;
+}
+
+int enter_context(Vendor vendor, int device) {
+  const std::scoped_lock lock(state.mutex);
+  if (vendor == Vendor::amd)
+    return context_stack(vendor).emplace_back(primary_context(vendor, device));
+  state.context_devices.push_back(device);
+  return context_stack(vendor).emplace_back(state.context_devices.size() - 1);
+}
+
+void leave_context(Vendor vendor) { context_stack(vendor).pop_back(); }
+
+void begin_capture(void* stream) {
+  const std::scoped_lock lock(state.mutex);
+  static_cast<Stream*>(stream)->graph.emplace();
+}
+
+std::function<void()> end_capture(void* handle) {
+  const std::scoped_lock lock(state.mutex);
+  Stream& stream = *static_cast<Stream*>(handle);
+  const std::vector<Operation> graph = *std::exchange(stream.graph, std::nullopt);
+  if (std::exchange(stream.spoilt, false)) return nullptr;
+  return [&stream, graph] {
+    const std::scoped_lock relock(state.mutex);
+    stream.queue.insert(stream.queue.end(), graph.begin(), graph.end());
+  };
+}
+
+}  // namespace standin

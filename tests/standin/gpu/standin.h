@@ -1,0 +1,74 @@
+// How a test controls the stand-in GPUs, and plays the host program that shares them with Warpfold.
+//
+// Each vendor has two devices. The model is as harsh as the vendors' documents allow: queued work
+// runs only when something waits for it, streams take turns one operation at a time, the host
+// cannot touch device memory, and only hipFree waits before it frees.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace standin {
+
+enum class Vendor : std::uint8_t { nvidia, amd };
+
+/// The devices are an sm_90 and an sm_80, or a gfx942 and a gfx1100.
+inline constexpr int devices = 2;
+
+enum class Status : std::uint8_t {
+  invalid_value,
+  invalid_context,
+  invalid_handle,
+  out_of_memory,
+  not_found,
+  wrong_chip,
+  no_device,
+  driver_mismatch,
+  illegal_address,
+  capture_unsupported,
+  not_ready,
+};
+
+struct Launch {
+  std::string symbol;
+  std::uint32_t blocks = 0;
+  std::uint32_t threads = 0;
+  std::vector<std::int64_t> arguments;  ///< As the binary's metadata lays them out.
+  int context = 0;
+  void* stream = nullptr;
+};
+
+/// Stands for the code of every kernel. Device memory is open to it, and it calls no driver.
+void on_launch(std::function<void(const Launch&)> kernel);
+
+/// Makes one call fail, after `skipped` others. Calls that release, wait or switch contexts are
+/// exempt.
+void fail_call(Status status, int skipped = 0);
+/// Withdraws that, and returns whether the failure was still to come.
+bool cancel_failure();
+
+struct Counts {
+  int allocations = 0;
+  int modules = 0;
+  int streams = 0;
+  int events = 0;
+  int stale_uses = 0;  ///< Queued work that ran after its memory or module was gone.
+  friend bool operator==(const Counts&, const Counts&) = default;
+};
+Counts counts();
+
+/// The number of the calling thread's context, or -1 if it has none.
+int current_context(Vendor vendor);
+int primary_context(Vendor vendor, int device);
+/// For CUDA, creates a context and pushes it. For HIP, sets the device.
+int enter_context(Vendor vendor, int device);
+void leave_context(Vendor vendor);
+
+/// Captures in the global mode, which forbids every thread to allocate, load or synchronise.
+void begin_capture(void* stream);
+/// Returns what queues the graph on that stream, or null if a forbidden call spoilt it.
+std::function<void()> end_capture(void* stream);
+
+}  // namespace standin
