@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "warpfold/error.h"
@@ -21,7 +22,7 @@ Fibers& Fibers::reserve(int count, std::size_t stack_bytes, void (*work)()) {
   constexpr std::size_t step = 1 << 16;
   constexpr std::size_t stagger = 5 * 64;
   const std::size_t stride = std::max((stack_bytes + step) / step * step + stagger, own.stride_);
-  const std::size_t capacity = std::max<std::size_t>(count, own.capacity_);
+  const std::size_t capacity = std::max(std::bit_ceil<std::size_t>(count), own.capacity_);
   if (stride != own.stride_ || capacity != own.capacity_) {
     own.abandon();
     const std::size_t bytes = stride * capacity;
