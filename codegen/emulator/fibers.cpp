@@ -56,7 +56,8 @@ Fibers::Context* Fibers::acquire() {
 
 void Fibers::switch_to(Context* fiber) {
   if (fiber == running_) return;
-  const context::transfer_t from = context::jump_fcontext(*fiber, std::exchange(running_, fiber));
+  Context* self = std::exchange(running_, fiber);
+  const context::transfer_t from = context::jump_fcontext(*fiber, static_cast<void*>(self));
   *static_cast<Context*>(from.data) = from.fctx;
 }
 

@@ -15,17 +15,18 @@ void Region::measure() {
     (stride < 0 ? begin : end) += (size - 1) * stride * element_bytes;
     if (size > 1 && stride != 0) nest.push_back({size, std::abs(stride)});
   }
-  std::ranges::sort(nest, std::greater(), &Axis::stride);
+  std::ranges::sort(nest, {}, &Axis::stride);
   // Where axes interleave, as a sliding window's do, the whole span is taken to be in the view.
   bool gaps = false;
   bool interleaved = false;
   std::int64_t span = 1;
-  for (auto axis = nest.rbegin(); axis != nest.rend(); ++axis) {
-    gaps |= axis->stride > span;
-    interleaved |= axis->stride < span;
-    span += (axis->size - 1) * axis->stride;
+  for (const auto [size, stride] : nest) {
+    gaps |= stride > span;
+    interleaved |= stride < span;
+    span += (size - 1) * stride;
   }
   if (!gaps || interleaved) nest.clear();
+  std::ranges::reverse(nest);
 }
 
 bool Region::in_gap(std::int64_t element) const {

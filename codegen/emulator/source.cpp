@@ -54,7 +54,7 @@ class Guard {
     if (value->op == Op::ramp) {
       return ir::with_args(value, {named(value->args[0], out), named(value->args[1], out)});
     }
-    const Var var = ir::variable("checked", value.type(), value->lanes);
+    Var var = ir::variable("checked", value.type(), value->lanes);
     out.emplace_back(ir::Let{var, value});
     return var;
   }
