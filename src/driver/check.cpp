@@ -1,0 +1,262 @@
+#include "driver/check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "codegen/emulator/emulator.h"
+#include "driver/jit.h"
+#include "driver/samples.h"
+#include "tensor/reference.h"
+
+namespace warpfold {
+namespace driver {
+namespace {
+
+using codegen::emulator::Findings;
+using RanOn = CheckReport::RanOn;
+using Role = runtime::PlanParameter::Role;
+
+/// This machine cannot emulate the target, whatever the operator.
+class CannotEmulate : public Error {
+ public:
+  using Error::Error;
+};
+
+Array view_of(const Argument& tensor) {
+  const std::size_t strides = tensor.strides ? tensor.shape.size() : 0;
+  return Array::view(tensor.data, {tensor.shape.begin(), tensor.shape.end()}, tensor.type,
+                     tensor.device, {tensor.strides, tensor.strides + strides});
+}
+
+class Check {
+ public:
+  Check(const Operator& op, const Target& target, const CheckOptions& options,
+        const std::function<void(ir::Program&)>& edit)
+      : op_(op),
+        target_(target),
+        options_(options),
+        edit_(edit),
+        backend_(backend_of(target)),
+        emulated_(target.is_gpu() && (options.emulate || !target.has_device())),
+        device_{emulated_ ? Device::Kind::cpu : target.device_kind()},
+        kernel_(make_jit_kernel(op, target, device_.kind, options.verify,
+                                [this](const ir::Program& program, runtime::Code& code) {
+                                  return load(program, code);
+                                })) {}
+
+  CheckReport run(const std::vector<Argument>& inputs) {
+    bind(inputs);
+    Findings findings = call(options_.seed, report_.outputs);
+    report_.target = target_.name();
+    report_.ran_on = emulated_ ? RanOn::emulator : RanOn::device;
+    if (emulated_) report_.counters = findings.counters;
+    report_.faults = std::move(findings.faults);
+    if (options_.compare && report_.faults.empty()) try_another_seed();
+    if (options_.compare && findings.finished && !op_.variants().empty()) try_reference();
+    report_.ok = report_.faults.empty();
+    return std::move(report_);
+  }
+
+ private:
+  std::unique_ptr<runtime::Module> load(ir::Program program, runtime::Code& code) {
+    if (edit_) edit_(program);
+    report_.kernels = static_cast<int>(program.functions.size());
+    std::unique_ptr<runtime::Module> module;
+    if (emulated_) {
+      module = emulate(program);
+    } else {
+      code.binary = backend_.emit(program, target_.info(), Format::binary);
+      module = backend_.load(code);
+    }
+    if (!options_.assemble) return module;
+    for (const codegen::Resources& used : backend_.resources(program, target_.info())) {
+      report_.registers = std::max(report_.registers.value_or(0), used.registers);
+      report_.spill_bytes = std::max(report_.spill_bytes.value_or(0), used.spill_bytes);
+    }
+    return module;
+  }
+
+  std::unique_ptr<runtime::Module> emulate(const ir::Program& program) {
+    try {
+      return checker_.load(backend_, program, target_.info());
+    } catch (const Error&) {
+      // A missing tool fails even on an empty program. Any other failure must not pass for that.
+      try {
+        backend_.device_bitcode({}, target_.info());
+      } catch (const Error& missing) {
+        throw CannotEmulate(missing.what());
+      }
+      throw;
+    }
+  }
+
+  const std::vector<runtime::PlanParameter>& parameters() const {
+    return runtime::plan_of(kernel_).parameters;
+  }
+
+  /// Finds an argument on the CPU for every parameter.
+  void bind(const std::vector<Argument>& inputs) {
+    for (const Argument& input : inputs) {
+      if (input.kind != Argument::Kind::tensor || input.device == Device{}) continue;
+      throw InputError(fmt::format("cannot check on a tensor that is on {}. Copy it to the CPU",
+                                   input.device.name()));
+    }
+    // A kernel for a device cannot take these arguments, but one with the same plan can.
+    runtime::Plan plan = runtime::plan_of(kernel_);
+    plan.device = Device::Kind::cpu;
+    const Kernel on_host = runtime::make_kernel(std::move(plan));
+    if (inputs.empty()) {
+      host_ = generate_samples(lower(op_, target_), options_);
+    } else if (inputs.size() == parameters().size()) {
+      host_.arguments = inputs;
+    } else {
+      host_.arrays = on_host.allocate_outputs(inputs);
+      auto input = inputs.begin();
+      auto output = host_.arrays.begin();
+      for (const runtime::PlanParameter& parameter : parameters()) {
+        host_.arguments.push_back(parameter.role == Role::output ? *output++ : *input++);
+      }
+    }
+    on_host.workspace_bytes(host_.arguments);  // Refuses bad outputs before they are written.
+  }
+
+  Findings call(std::uint64_t seed, std::vector<Array>& outputs) {
+    std::vector<Argument> arguments = host_.arguments;
+    std::vector<Array> placed(arguments.size());
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (parameters()[i].role == Role::scalar) continue;
+      placed[i] = view_of(arguments[i]);
+      if (parameters()[i].role == Role::output) spoil(placed[i], seed);
+      if (device_ != Device{}) placed[i] = placed[i].to(device_);
+      arguments[i] = placed[i];
+    }
+
+    checker_.start(seed, options_.loop_limit);
+    std::exception_ptr refusal;
+    try {
+      kernel_.run(arguments);
+      synchronize(device_);
+    } catch (const InputError&) {
+      refusal = std::current_exception();
+    }
+    Findings findings = checker_.finish();
+    // An index out of range may be no more than a sign of another fault.
+    if (refusal && findings.faults.empty()) std::rethrow_exception(refusal);
+
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (parameters()[i].role == Role::output) outputs.push_back(placed[i].to({}));
+    }
+    return findings;
+  }
+
+  void add(std::optional<Fault> fault) {
+    if (fault) report_.faults.push_back(std::move(*fault));
+  }
+
+  void try_another_seed() {
+    std::vector<Array> again;
+    report_.faults = call(options_.seed ^ 1, again).faults;
+    for (std::size_t i = 0; const runtime::PlanParameter& parameter : parameters()) {
+      if (parameter.role != Role::output) continue;
+      add(compare_seeds(parameter.name, report_.outputs[i], again[i]));
+      ++i;
+    }
+  }
+
+  void try_reference() {
+    const std::vector<Parameter>& defined = op_.variants().front().parameters;
+    const std::vector<Array> wanted = tensor::evaluate(defined, host_.arguments, {.in_f64 = true});
+    double& error = report_.error.emplace(0);
+    for (std::size_t i = 0, output = 0; i < defined.size(); ++i) {
+      if (parameters()[i].role != Role::output) continue;
+      add(compare_with_reference(defined[i].tensor, report_.outputs[output], wanted[output],
+                                 options_, error));
+      ++output;
+    }
+  }
+
+  const Operator& op_;
+  const Target& target_;
+  const CheckOptions& options_;
+  const std::function<void(ir::Program&)>& edit_;
+  const codegen::Backend& backend_;
+  const bool emulated_;
+  const Device device_;
+  codegen::emulator::Checker checker_;
+  CheckReport report_;
+  Samples host_;
+  Kernel kernel_;
+};
+
+}  // namespace
+
+CheckReport check_edited(const Operator& op, const Target& target,
+                         const std::vector<Argument>& inputs, const CheckOptions& options,
+                         const std::function<void(ir::Program&)>& edit) {
+  if (!target.is_gpu() && !target.has_device()) {
+    return {.target = target.name(),
+            .not_checked = "this processor cannot run it. Check it on one that can"};
+  }
+  try {
+    return Check(op, target, options, edit).run(inputs);
+  } catch (const CannotEmulate& reason) {
+    return {.target = target.name(), .not_checked = reason.what()};
+  }
+}
+
+}  // namespace driver
+
+CheckReport check(const Operator& op, const Target& target, const std::vector<Argument>& inputs,
+                  const CheckOptions& options) {
+  return driver::check_edited(op, target, inputs, options, {});
+}
+
+std::vector<CheckReport> check(const std::function<Operator(const Target&)>& op,
+                               const std::vector<Argument>& inputs, const CheckOptions& options) {
+  std::vector<CheckReport> reports;
+  for (const Target& target : representative_targets()) {
+    reports.push_back(check(op(target), target, inputs, options));
+  }
+  return reports;
+}
+
+std::string_view Fault::name() const {
+  static constexpr std::array names{"race",
+                                    "out_of_range",
+                                    "misaligned",
+                                    "uninitialized",
+                                    "unwritten_output",
+                                    "store_to_input",
+                                    "divergent_barrier",
+                                    "divergent_shuffle",
+                                    "wrong_mask",
+                                    "unstable_result",
+                                    "wrong_result",
+                                    "runaway"};
+  static_assert(names.size() == static_cast<std::size_t>(Kind::runaway) + 1);
+  return names[static_cast<std::size_t>(kind)];
+}
+
+std::string CheckReport::to_string() const {
+  if (ran_on == RanOn::nothing) return fmt::format("{}: not checked: {}", target, not_checked);
+  std::string text =
+      fmt::format("{}: {} {}; kernels {}", target, ok ? "ok" : "FAILED",
+                  ran_on == RanOn::device ? "on the device" : "in the emulator", kernels);
+  if (error) text += fmt::format(", error {:.2g}", *error);
+  if (counters) {
+    const Counters& c = *counters;
+    text += fmt::format(
+        ", read {} B, written {} B, accesses {} to {} B, sectors {} (least {}), bank conflicts {}, "
+        "barriers {}, cross-lane {}",
+        c.global_read_bytes, c.global_written_bytes, c.narrowest_access, c.widest_access, c.sectors,
+        c.min_sectors, c.bank_conflicts, c.barriers, c.cross_lane_operations);
+  }
+  if (registers) text += fmt::format(", registers {}", *registers);
+  if (spill_bytes) text += fmt::format(", spills {} B", *spill_bytes);
+  for (const Fault& fault : faults) text += fmt::format("\n  {}: {}", fault.name(), fault.message);
+  return text;
+}
+
+}  // namespace warpfold
