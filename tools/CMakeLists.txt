@@ -1,6 +1,19 @@
-# The library through which the benchmarks call kernels.
+# The warpfold program, and the library through which the benchmarks call kernels.
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
 add_library(warpfold_named_operators OBJECT cli/operators.cpp)
 target_link_libraries(warpfold_named_operators PUBLIC warpfold warpfold_internal)
+
+add_executable(warpfold_program cli/commands.cpp cli/files.cpp cli/main.cpp cli/npy.cpp
+                                cli/timing.cpp cli/workload.cpp)
+set_target_properties(warpfold_program PROPERTIES OUTPUT_NAME warpfold)
+target_link_libraries(warpfold_program PRIVATE warpfold_named_operators CLI11::CLI11
+                                               nlohmann_json::nlohmann_json)
+set_source_files_properties(cli/main.cpp PROPERTIES
+                            COMPILE_DEFINITIONS WARPFOLD_VERSION="${PROJECT_VERSION}")
+# These run once, and take far longer to optimise than to run.
+set_source_files_properties(cli/commands.cpp cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(warpfold_bench MODULE bench/native.cpp)
 target_link_libraries(warpfold_bench PRIVATE warpfold_named_operators)

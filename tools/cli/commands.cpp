@@ -1,0 +1,324 @@
+#include "tools/cli/commands.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "driver/jit.h"
+#include "ir/text.h"
+#include "ir/verify.h"
+#include "passes/pipeline.h"
+#include "tools/cli/npy.h"
+#include "tools/cli/timing.h"
+#include "warpfold/check.h"
+
+namespace warpfold::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+void print_json(const Json& object) {
+  fmt::print("{}\n", object.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+Target target_of(const Options& options) {
+  return options.targets.empty() ? "cpu" : options.targets[0];
+}
+
+Device device_of(const Target& target, std::string_view remedy) {
+  if (target.has_device()) return {target.device_kind()};
+  std::string reason;
+  try {
+    const DeviceInfo found = devices(target.device_kind()).at(0);
+    reason = fmt::format("{} is {} ({})", found.device.name(), found.name, found.arch);
+  } catch (const Error& error) {
+    reason = error.what();
+    if (reason.ends_with('.')) reason.pop_back();
+  }
+  throw Error(fmt::format("no device here runs {}: {}.\n{}", target.name(), reason, remedy));
+}
+
+/// A kernel with its inputs and outputs on a device.
+struct Call {
+  Call(const Instance& instance, const Target& target, Device device, bool emulate,
+       std::vector<Array> host_inputs)
+      : kernel(compile(instance.op, target, {.emulate = emulate})), inputs(std::move(host_inputs)) {
+    if (device != Device{}) {
+      for (Array& input : inputs) input = input.to(device);
+    }
+    outputs = kernel.allocate_outputs(instance.arguments(inputs));
+    arguments = instance.arguments(inputs, outputs);
+  }
+
+  Kernel kernel;
+  std::vector<Array> inputs;
+  std::vector<Array> outputs;
+  std::vector<Argument> arguments;
+};
+
+Json to_json(const BackendStatus& status) {
+  Json found = Json::array();
+  for (const DeviceInfo& info : status.devices) {
+    found.push_back({{"device", info.device.name()},
+                     {"name", info.name},
+                     {"arch", info.arch},
+                     {"warp_size", info.warp_size},
+                     {"multiprocessors", info.multiprocessors}});
+  }
+  return {{"kind", status.kind},
+          {"built", status.built},
+          {"can_compile", status.can_compile},
+          {"toolchain", status.toolchain},
+          {"devices", found},
+          {"device_problem", status.device_problem}};
+}
+
+Json to_json(const CheckReport& report) {
+  constexpr std::array places{"nothing", "device", "emulator"};
+  Json object{{"target", report.target},
+              {"ran_on", places.at(static_cast<std::size_t>(report.ran_on))},
+              {"ok", report.ok},
+              {"kernels", report.kernels}};
+  if (!report.not_checked.empty()) object["not_checked"] = report.not_checked;
+  if (report.error) object["error"] = *report.error;
+  if (const std::optional<Counters>& counters = report.counters) {
+    object["global_read_bytes"] = counters->global_read_bytes;
+    object["global_written_bytes"] = counters->global_written_bytes;
+    object["narrowest_access"] = counters->narrowest_access;
+    object["widest_access"] = counters->widest_access;
+    object["sectors"] = counters->sectors;
+    object["min_sectors"] = counters->min_sectors;
+    object["bank_conflicts"] = counters->bank_conflicts;
+    object["barriers"] = counters->barriers;
+    object["cross_lane_operations"] = counters->cross_lane_operations;
+  }
+  if (report.registers) object["registers"] = *report.registers;
+  if (report.spill_bytes) object["spill_bytes"] = *report.spill_bytes;
+  object["faults"] = Json::array();
+  for (const Fault& fault : report.faults) {
+    object["faults"].push_back({{"kind", fault.name()}, {"message", fault.message}});
+  }
+  return object;
+}
+
+CheckReport check_on(const Target& target, const Workload& workload, const Options& options) {
+  const Instance instance = workload.instantiate(target);
+  const std::vector<Argument> inputs =
+      workload.inputs().empty() ? std::vector<Argument>() : instance.arguments(workload.inputs());
+  return check(instance.op, target, inputs,
+               {.sizes = instance.values, .seed = options.seed, .emulate = options.emulate});
+}
+
+void describe_kernels(const Operator& op, const Target& target, int variant) {
+  const ir::Program program = driver::run_passes(driver::lower(op, target, variant), target, false);
+  const std::vector<codegen::Resources> used =
+      driver::backend_of(target).resources(program, target.info());
+  for (std::size_t i = 0; i < program.functions.size(); ++i) {
+    const ir::Function& function = program.functions[i];
+    const std::optional<std::int64_t> blocks = ir::as_integer(function.grid[0]);
+    Json object{{"target", target.name()},
+                {"kernel", ir::signature_of(program, i).symbol},
+                {"blocks", blocks ? Json(*blocks) : Json(function.grid[0].to_string())},
+                {"threads", function.threads[0]}};
+    if (i < used.size()) {
+      object["registers"] = used[i].registers;
+      object["spill_bytes"] = used[i].spill_bytes;
+      object["shared_bytes"] = used[i].shared_bytes;
+    }
+    print_json(object);
+  }
+}
+
+std::vector<passes::Pass> passes_named(const std::vector<std::string>& names) {
+  const std::span<const passes::Pass> all = passes::pipeline();
+  std::vector<passes::Pass> chosen;
+  for (const std::string& name : names) {
+    if (name == "all") {
+      chosen.insert(chosen.end(), all.begin(), all.end());
+    } else if (const auto found = std::ranges::find(all, name, &passes::Pass::name);
+               found != all.end()) {
+      chosen.push_back(*found);
+    } else {
+      std::vector<std::string_view> known;
+      for (const passes::Pass& pass : all) {
+        if (std::ranges::count(known, pass.name) == 0) known.push_back(pass.name);
+      }
+      throw InputError(fmt::format("there is no pass '{}'. Name one of {}, or all", name,
+                                   fmt::join(known, ", ")));
+    }
+  }
+  return chosen;
+}
+
+}  // namespace
+
+ExitStatus targets_command(const Options& options) {
+  const std::string only = options.targets.empty() ? "" : target_of(options).info().kind;
+  for (const BackendStatus& status : backend_status()) {
+    if (!only.empty() && status.kind != only) continue;
+    if (options.json) {
+      print_json(to_json(status));
+      continue;
+    }
+    const char* trouble = status.built ? "cannot compile: " : "not built: ";
+    fmt::print("{:7}{}{}\n", status.kind, status.can_compile ? "" : trouble, status.toolchain);
+    for (const DeviceInfo& info : status.devices) {
+      fmt::print("{:7}device {}: {} ({})\n", "", info.device.name(), info.name, info.arch);
+    }
+    if (status.built && status.devices.empty()) {
+      fmt::print("{:7}no device: {}\n", "", status.device_problem);
+    }
+  }
+  return success;
+}
+
+ExitStatus run_command(const Options& options) {
+  const Target target = target_of(options);
+  const Workload workload(options);
+  const Instance instance = workload.instantiate(target);
+  if (workload.inputs().size() != instance.input_shapes.size()) {
+    throw InputError("run reads its inputs from files. Add -i IN.npy for each");
+  }
+  const auto outputs = std::ranges::count(instance.parameters, ir::ProgramParameter::Role::output,
+                                          &ir::ProgramParameter::role);
+  if (std::ssize(options.outputs) != outputs) {
+    throw InputError(fmt::format("{} has {} output{}. Give one -o for each", options.what, outputs,
+                                 outputs == 1 ? "" : "s"));
+  }
+
+  const bool emulate = options.emulate && target.is_gpu();
+  const Device device =
+      emulate ? Device{} : device_of(target, "Add --emulate to run its code on the CPU instead.");
+  const Call call(instance, target, device, emulate, workload.inputs());
+  call.kernel.run(call.arguments, {.threads = options.threads});
+  synchronize(device);
+
+  OutputFiles files;
+  for (std::size_t i = 0; i < call.outputs.size(); ++i) {
+    write_npy(files, options.outputs[i], call.outputs[i]);
+  }
+  files.commit();
+  return success;
+}
+
+ExitStatus check_command(const Options& options) {
+  const bool named = !options.targets.empty();
+  const std::vector<Target> targets =
+      named ? std::vector<Target>(options.targets.begin(), options.targets.end())
+            : representative_targets();
+  const Workload workload(options);
+
+  // A target that the user did not name may refuse the input, as a CPU refuses IR with threads.
+  // Refusals wait for a target that accepts it: if none does, the input itself is at fault.
+  std::vector<CheckReport> waiting;
+  bool accepted = false;
+  bool ran = false;
+  bool failed = false;
+  for (const Target& target : targets) {
+    try {
+      waiting.push_back(check_on(target, workload, options));
+      accepted = true;
+    } catch (const ScheduleError&) {
+      throw;
+    } catch (const InputError& error) {
+      if (named) throw;
+      waiting.push_back({.target = target.name(), .not_checked = error.what()});
+    }
+    if (!accepted) continue;
+    for (const CheckReport& report : std::exchange(waiting, {})) {
+      if (options.json) {
+        print_json(to_json(report));
+      } else {
+        fmt::print("{}\n", report.to_string());
+      }
+      const bool checked = report.ran_on != CheckReport::RanOn::nothing;
+      ran |= checked;
+      failed |= !report.ok && (checked || named);
+    }
+    std::fflush(stdout);
+  }
+  if (!waiting.empty()) throw InputError(waiting.front().not_checked);
+  return ran && !failed ? success : failure;
+}
+
+ExitStatus bench_command(const Options& options) {
+  const Target target = target_of(options);
+  const Workload workload(options);
+  const Instance instance = workload.instantiate(target);
+  const Device device = device_of(
+      target, "Only a device gives times. `warpfold check` counts memory traffic without one.");
+  const Call call(instance, target, device, false,
+                  workload.inputs().empty() ? instance.generate_inputs() : workload.inputs());
+  const RunOptions run_options{.threads = options.threads};
+  const std::vector<double> times =
+      time_calls(device, [&] { call.kernel.run(call.arguments, run_options); });
+
+  double bytes = 0;
+  for (const std::vector<Array>* arrays : {&call.inputs, &call.outputs}) {
+    for (const Array& array : *arrays) {
+      bytes += static_cast<double>(array.size()) * array.type().bytes();
+    }
+  }
+  const auto percentile = [&](std::size_t percent) { return times[times.size() * percent / 100]; };
+  const double gb_per_s = bytes / percentile(50) / 1e6;
+  const std::string device_name = devices(device.kind).at(0).name;
+  const std::string type = call.inputs.empty() ? "" : call.inputs[0].type().name();
+  if (options.json) {
+    Json object{{"what", options.what},
+                {"target", target.name()},
+                {"device", device_name},
+                {"dtype", type},
+                {"shapes", instance.input_shapes},
+                {"median_ms", percentile(50)},
+                {"p10_ms", percentile(10)},
+                {"p90_ms", percentile(90)},
+                {"samples", times.size()},
+                {"gb_per_s", gb_per_s}};
+    if (!target.is_gpu()) object["threads"] = options.threads;
+    print_json(object);
+    return success;
+  }
+  fmt::print("{} {}", options.what, type);
+  for (const auto& shape : instance.input_shapes) fmt::print(" [{}]", fmt::join(shape, ", "));
+  fmt::print(" on {} ({}): median {:.4g} ms (10% to 90%: {:.4g} to {:.4g}), {:.1f} GB/s\n",
+             target.name(), device_name, percentile(50), percentile(10), percentile(90), gb_per_s);
+  return success;
+}
+
+ExitStatus compile_command(const Options& options) {
+  if (options.outputs.empty() && !options.json && options.format == Format::binary) {
+    throw InputError("a binary needs a file. Add -o FILE, or -o - for standard output");
+  }
+  const Target target = target_of(options);
+  const Operator op = Workload(options).make(target);
+  if (!options.outputs.empty() || !options.json) {
+    OutputFiles files;
+    files.write(options.outputs.empty() ? "-" : options.outputs[0],
+                {emit(op, target, options.format, options.variant)});
+    files.commit();
+  }
+  if (options.json) describe_kernels(op, target, options.variant);
+  return success;
+}
+
+ExitStatus opt_command(const Options& options) {
+  const Target target = target_of(options);
+  const std::vector<passes::Pass> chosen = passes_named(options.passes);
+  const ir::IntrinsicRules rules = driver::backend_of(target).rules(target.info());
+  ir::Program program = read_ir_file(options.what).program;
+  std::string text;
+  for (const passes::Pass& pass : chosen) {
+    program = passes::run_pass(pass, std::move(program), target.info(), rules);
+    ir::verify(program);
+    if (options.print_after_all)
+      text += fmt::format("// after {}\n{}", pass.name, to_text(program));
+  }
+  if (text.empty()) text = to_text(program);
+  OutputFiles files;
+  files.write(options.outputs.empty() ? "-" : options.outputs[0], {text});
+  files.commit();
+  return success;
+}
+
+}  // namespace warpfold::cli

@@ -1,0 +1,33 @@
+// The program's commands. Each returns its exit status, or throws.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/cli/workload.h"
+
+namespace warpfold::cli {
+
+enum ExitStatus : std::uint8_t { success = 0, failure = 1, bad_usage = 2 };
+
+struct Options : WorkloadOptions {
+  std::vector<std::string> targets;  ///< Only `check` takes more than one.
+  std::vector<std::string> outputs;
+  std::vector<std::string> passes;
+  Format format = Format::assembly;
+  int variant = 0;
+  int threads = 0;
+  std::uint64_t seed = 0;
+  bool emulate = false;
+  bool json = false;
+  bool print_after_all = false;
+};
+
+ExitStatus targets_command(const Options& options);
+ExitStatus run_command(const Options& options);
+ExitStatus check_command(const Options& options);
+ExitStatus bench_command(const Options& options);
+ExitStatus compile_command(const Options& options);
+ExitStatus opt_command(const Options& options);
+
+}  // namespace warpfold::cli
