@@ -1,0 +1,194 @@
+#!/usr/bin/env python3
+"""Runs Warpfold's GPU tests and benchmarks on this host, and writes results.json and logs.txt."""
+
+import argparse
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from jobs import Job, run_jobs
+
+KIT = Path(__file__).resolve().parent
+PROGRAM = str(KIT / "bin/warpfold")
+TOTAL_SECONDS = 460
+WIDTH = min(len(os.sched_getaffinity(0)), 12)  # Each process takes GPU memory.
+
+SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck"]
+# A row to part of a warp, a warp, a block and a grid, and a reduction down columns.
+SANITIZER_SAMPLE = [
+    ["softmax", "--shape=37,10"],
+    ["softmax", "--shape=rows,1000", "--dtype=f16"],
+    ["softmax", "--shape=5,4099"],
+    ["log_softmax", "--shape=2,200003"],
+    ["softmax", "--shape=300,70", "--set=axis=0"],
+]
+REHEARSED_CASES = "f32 .*,(32|131072)$|bf16 .*,1024$"
+
+Record = dict[str, Any]
+
+
+class Runner:
+    """Runs steps within their time limits, and saves the results after each."""
+
+    def __init__(self, out: Path) -> None:
+        self.results: Record = {"ok": False, "finished": False, "steps": []}
+        self._out = out
+        self._deadline = time.monotonic() + TOTAL_SECONDS
+        out.mkdir(parents=True, exist_ok=True)
+        (out / "logs.txt").write_text("")
+        self.save()
+
+    def save(self) -> None:
+        (self._out / "results.json").write_text(json.dumps(self.results, indent=1) + "\n")
+
+    def step(self, name: str, jobs: list[Job], seconds: float, width: int = WIDTH) -> list[Record]:
+        start = time.monotonic()
+        records = []
+        for job, status, output in run_jobs(jobs, width, min(start + seconds, self._deadline)):
+            command = shlex.join(job.words())
+            with (self._out / "logs.txt").open("a") as log:
+                log.write(f"\n== {name}: {command}: status {status}\n{output[-200_000:]}")
+            record = {"command": command, "status": status, "output": output[-6000:]}
+            if job.result is not None:
+                with contextlib.suppress(OSError, ValueError):
+                    record["result"] = json.loads(job.result.read_text())
+            records.append(record)
+        statuses = {record["status"] for record in records}
+        outcome = "passed" if statuses == {0} else "timed out" if None in statuses else "failed"
+        self.note(name, outcome, time.monotonic() - start, records)
+        return records
+
+    def note(self, name: str, outcome: str, seconds: float, jobs: list[Record]) -> None:
+        print(f"{name}: {outcome} ({seconds:.0f} s)", flush=True)
+        for job in [job for job in jobs if job["status"] != 0][:2]:
+            print(f"$ {job['command']}\n{job['output'][-1200:]}", flush=True)
+        step = {"name": name, "outcome": outcome, "seconds": seconds, "jobs": jobs}
+        self.results["steps"].append(step)
+        self.save()
+
+
+def find_targets(runner: Runner, rehearse: bool) -> list[str]:
+    """A target for each back end that can compile for a GPU of this host."""
+    output = runner.step("targets", [Job([PROGRAM, "targets", "--json"])], 30)[0]["output"]
+    backends = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+    runner.results["backends"] = backends
+    usable = {b["kind"]: b for b in backends if b["can_compile"] and b["kind"] != "cpu"}
+    if rehearse:
+        return ["nvptx:sm_90" if "nvptx" in usable else "cpu"]
+    targets = [f"{kind}:{b['devices'][0]['arch']}" for kind, b in usable.items() if b["devices"]]
+    for backend in backends:
+        problem = backend["device_problem"] if backend["can_compile"] else backend["toolchain"]
+        if problem and (not targets or backend["devices"]):
+            print(f"{backend['kind']}: {problem}")
+    return targets
+
+
+def run_tests(runner: Runner, targets: list[str], scratch: Path, only: str) -> None:
+    jobs = []
+    for shard in range(WIDTH):
+        for program in sorted(KIT.glob("bin/*_tests")):
+            result = scratch / f"{program.name}-{shard}.json"
+            environment = {
+                "WARPFOLD_TEST_TARGETS": " ".join(targets),
+                "GTEST_TOTAL_SHARDS": str(WIDTH),
+                "GTEST_SHARD_INDEX": str(shard),
+            }
+            options = [f"--gtest_filter={only}", f"--gtest_output=json:{result}"]
+            jobs.append(Job([str(program), *options], environment, result))
+    names: dict[str, list[str]] = {"passed": [], "failed": [], "skipped": []}
+    for record in runner.step("tests", jobs, 150):
+        for suite in record.pop("result", {}).get("testsuites", []):
+            for test in suite["testsuite"]:
+                ran = "passed" if test["result"] == "COMPLETED" else "skipped"
+                names["failed" if "failures" in test else ran].append(
+                    f"{suite['name']}.{test['name']}"
+                )
+    runner.results["tests"] = names
+    print(", ".join(f"{len(tests)} {outcome}" for outcome, tests in names.items()))
+    if not names["passed"]:
+        runner.note("pass any test", "failed", 0, [])
+
+
+def run_benchmarks(runner: Runner, targets: list[str], scratch: Path, only: str) -> None:
+    # First the program's own timing, which needs no peer.
+    shape = "--shape=64,4096" if targets == ["cpu"] else "--shape=65536,4096"
+    jobs = [Job([PROGRAM, "bench", "softmax", shape, f"--target={t}", "--json"]) for t in targets]
+    runner.step("warpfold bench", jobs, 30, width=1)
+
+    result = scratch / "benchmarks.json"
+    options = [f"--json={result}", f"--only={only}", *(f"--target={t}" for t in targets)]
+    job = Job([sys.executable, "-m", "bench", "gpu", *options], {"PYTHONPATH": str(KIT)}, result)
+    record = runner.step("benchmarks", [job], 220)[0]
+    runner.results["benchmarks"] = record.pop("result", None)
+    if record["status"] == 0:
+        print(record["output"])
+
+
+def run_sanitizer(runner: Runner, targets: list[str], rehearse: bool) -> None:
+    folders = [os.environ.get("PATH", ""), os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin"]
+    tool = shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
+    if rehearse:
+        prefixes: list[list[str]] = [[]]
+    elif tool:
+        prefixes = [[tool, "--tool", name, "--error-exitcode", "1"] for name in SANITIZER_TOOLS]
+    else:
+        runner.note("compute-sanitizer", "not installed", 0, [])
+        return
+    check = [PROGRAM, "check", "--json", *(f"--target={target}" for target in targets)]
+    jobs = [Job([*prefix, *check, *sample]) for prefix in prefixes for sample in SANITIZER_SAMPLE]
+    runner.step("sample without compute-sanitizer" if rehearse else "compute-sanitizer", jobs, 90)
+
+
+def run_steps(runner: Runner, options: argparse.Namespace, scratch: Path) -> None:
+    targets = find_targets(runner, options.rehearse)
+    runner.results |= {"rehearsal": options.rehearse, "targets": targets}
+    if not targets:
+        runner.note("find a GPU (--rehearse needs none)", "failed", 0, [])
+        return
+    if "tests" in options.steps:
+        run_tests(runner, targets, scratch, options.tests)
+    if "benchmarks" in options.steps:
+        only = options.only or (REHEARSED_CASES if options.rehearse else "")
+        run_benchmarks(runner, ["cpu"] if options.rehearse else targets, scratch, only)
+    if "sanitizer" in options.steps:
+        run_sanitizer(runner, targets, options.rehearse)
+
+
+def main() -> int:
+    steps = ["tests", "benchmarks", "sanitizer"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("results"), help="a folder")
+    parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
+    parser.add_argument("--tests", default="*", metavar="FILTER", help="a GoogleTest filter")
+    parser.add_argument("--only", default="", metavar="REGEX", help="the benchmark's cases")
+    parser.add_argument("--rehearse", action="store_true", help="use the emulator and the CPU")
+    options = parser.parse_args()
+
+    runner = Runner(options.out)
+    with tempfile.TemporaryDirectory() as scratch:
+        libraries = filter(None, [str(KIT / "lib"), os.environ.get("LD_LIBRARY_PATH")])
+        os.environ.update(
+            LD_LIBRARY_PATH=os.pathsep.join(libraries),
+            WARPFOLD_BUILD=str(KIT),
+            WARPFOLD_CACHE_DIR=f"{scratch}/kernels",
+            PYTHONUNBUFFERED="1",
+        )
+        try:
+            run_steps(runner, options, Path(scratch))
+            outcomes = {step["outcome"] for step in runner.results["steps"]}
+            runner.results |= {"finished": True, "ok": not outcomes & {"failed", "timed out"}}
+        finally:
+            runner.save()
+    print(f"{'Passed' if runner.results['ok'] else 'FAILED'}. Wrote {options.out}/results.json")
+    return 0 if runner.results["ok"] else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
