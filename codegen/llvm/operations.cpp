@@ -53,6 +53,15 @@ Value* emit_ramp(Builder& b, const ir::Node& node, Value* base, Value* stride) {
   return b.CreateAdd(base, b.CreateMul(steps, stride));
 }
 
+// As a shift, AMD's code generator can fold it into an addition.
+Value* multiply(Builder& b, Value* x, Value* y, bool no_wrap) {
+  const auto* factor = llvm::dyn_cast<llvm::ConstantInt>(y);
+  if (factor == nullptr || factor->isNegative() || !factor->getValue().isPowerOf2()) {
+    return b.CreateMul(x, y, "", false, no_wrap);
+  }
+  return b.CreateShl(x, factor->getValue().logBase2(), "", false, no_wrap);
+}
+
 // Null if the operation has no meaning for integers or bools.
 Value* on_integers(Builder& b, Op op, DType type, Value* x, Value* y) {
   const bool sign = type.is_signed();
@@ -61,7 +70,7 @@ Value* on_integers(Builder& b, Op op, DType type, Value* x, Value* y) {
   switch (op) {
     case Op::add: return b.CreateAdd(x, y, "", false, no_wrap);
     case Op::sub: return b.CreateSub(x, y, "", false, no_wrap);
-    case Op::mul: return b.CreateMul(x, y, "", false, no_wrap);
+    case Op::mul: return multiply(b, x, y, no_wrap);
     case Op::neg: return b.CreateNeg(x, "", no_wrap);
     case Op::trunc_div: return sign ? b.CreateSDiv(x, y) : b.CreateUDiv(x, y);
     case Op::trunc_mod: return sign ? b.CreateSRem(x, y) : b.CreateURem(x, y);

@@ -40,11 +40,13 @@ class Math {
   explicit Math(bool has_fma) : has_fma_(has_fma) {}
 
   // 2^n * p(r), where x / ln 2 = n + r. The exponent field of 2^n runs from 0, which gives zero, to
-  // 255, which gives infinity.
+  // 255, which gives infinity. The multipliers are the busiest units, so the reduction uses the
+  // adders.
   Expr fast_exp(const Expr& x) const {
-    const Expr bounded = at_most(at_least(x, -88), 89);
-    const Expr biased = multiply_add(bounded, log2e, rounder + bias);
-    const Expr r = multiply_add(bounded, log2e, (rounder + bias) - biased);
+    constexpr float offset = rounder + bias;
+    const Expr y = at_most(at_least(x * log2e, -bias), bias + 1);
+    const Expr biased = y + offset;
+    const Expr r = y - (biased - offset);
     return polynomial(r, {1, 0.693124175F, 0.240240961F, 0.0559065118F, 0.00958297029F}) *
            from_bits(bits_of(biased) << fraction_bits);
   }
