@@ -67,7 +67,8 @@ uint32_t update_dpp(Lane& lane) {
   const int row = lane.index / row_lanes;
   const int bank = lane.index % row_lanes / 4;
   if (((row_mask >> row) & (bank_mask >> bank) & 1) == 0) return old;
-  if (source < 0) return bound_control ? 0 : old;
+  const bool shifts_wave = control == 0x130 || control == 0x138;
+  if (source < 0) return !bound_control ? old : shifts_wave ? lane.past_the_end(0) : 0;
   return lane.read(source, 1);
 }
 
@@ -103,7 +104,9 @@ uint32_t swizzle(Lane& lane) {
 uint32_t bpermute(Lane& lane) {
   const bool halved = generation(lane) == 10 || generation(lane) == 11;
   const int reach = halved ? half_lanes : lane.warp_size;
-  return lane.read((lane.index & -reach) + static_cast<int>(lane.operands[0] / 4 % reach), 1);
+  const int source = static_cast<int>(lane.operands[0] / 4);
+  const uint32_t value = lane.read((lane.index & -reach) + source % reach, 1);
+  return source < lane.warp_size ? value : lane.past_the_end(value);
 }
 
 /// The bits of `classes` are: signalling and quiet NaN, then from -inf up to +inf.

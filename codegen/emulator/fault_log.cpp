@@ -11,8 +11,10 @@ std::string FaultLog::quote(int statement) const {
     return "a statement that the optimiser moved";
   }
   constexpr std::size_t longest = 200;
-  const std::string text = ir::to_text(*source_->statements[statement - 1]);
-  return fmt::format("`{}{}`", text.substr(0, longest), text.size() > longest ? "..." : "");
+  const auto [stmt, number] = source_->statements[statement - 1];
+  const std::string text = ir::to_text(*stmt);
+  return fmt::format("`{}{}` (statement {})", text.substr(0, longest),
+                     text.size() > longest ? "..." : "", number);
 }
 
 void FaultLog::report(Fault::Kind kind, const void* buffer,

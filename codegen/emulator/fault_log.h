@@ -20,7 +20,7 @@ class FaultLog {
 
   /// The kernel that later faults are in, or null.
   void enter(const Source* source) { source_ = source; }
-  /// "`x[i] = 0`", for a statement of that kernel.
+  /// "`x[i] = 0` (statement 3)", for a debug line of that kernel.
   std::string quote(int statement) const;
 
   void report(Fault::Kind kind, const void* buffer, const std::function<std::string()>& message);

@@ -25,6 +25,9 @@ class Lane {
   virtual bool active(int lane) const = 0;
   /// That lane's operand, or poison if it takes no part.
   virtual std::uint32_t read(int lane, int operand) = 0;
+  /// For a source past either end of the warp. Each chip gives a `value` of its own, which no
+  /// portable kernel may use, so when checking this gives poison.
+  virtual std::uint32_t past_the_end(std::uint32_t value) = 0;
   /// Throws Error, naming the chip and `what`, unless the chip has it.
   void require(bool present, std::string_view what) const;
 

@@ -330,6 +330,10 @@ class Machine final : Lane {
     return static_cast<std::uint32_t>(poison());
   }
 
+  std::uint32_t past_the_end(std::uint32_t value) override {
+    return run_.thorough ? static_cast<std::uint32_t>(poison()) : value;
+  }
+
   const Launch& launch_;
   Run& run_;
   const bool reversed_;

@@ -1,6 +1,7 @@
 // The built-in functions of OpenCL C and of cl_intel_subgroups, by their mangled names.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "codegen/emulator/intrinsics.h"
@@ -10,10 +11,12 @@ namespace {
 
 using std::uint32_t;
 
-/// Reads a lane of two sub-groups' worth of values: `lower` of each lane, and then `upper`.
-uint32_t read_pair(Lane& lane, std::int64_t position, int lower, int upper) {
-  if (position < 0 || position >= 2 * lane.warp_size) return lane.read(-1, 0);
-  return lane.read(position % lane.warp_size, position < lane.warp_size ? lower : upper);
+/// Reads the lane `distance` away in operand `own`. The other operand lies beyond that end.
+uint32_t read_shifted(Lane& lane, std::int64_t distance, int own) {
+  const std::int64_t source = lane.index + distance;
+  if (source >= 0 && source < lane.warp_size) return lane.read(source, own);
+  const std::int64_t beyond = source + (source < 0 ? lane.warp_size : -lane.warp_size);
+  return lane.past_the_end(lane.read(std::min<std::int64_t>(beyond, lane.warp_size), 1 - own));
 }
 
 uint32_t read(Lane& lane, uint32_t source) { return lane.read(static_cast<int>(source), 0); }
@@ -29,12 +32,10 @@ void add_shuffles(Intrinsics& table, char type) {
       exchange([](Lane& lane) { return read(lane, lane.operands[1]); });
   table[mangled("intel_sub_group_shuffle_xor", one)] =
       exchange([](Lane& lane) { return read(lane, lane.index ^ lane.operands[1]); });
-  table[mangled("intel_sub_group_shuffle_down", two)] = exchange([](Lane& lane) {
-    return read_pair(lane, std::int64_t{lane.index} + lane.operands[2], 0, 1);
-  });
-  table[mangled("intel_sub_group_shuffle_up", two)] = exchange([](Lane& lane) {
-    return read_pair(lane, std::int64_t{lane.warp_size} + lane.index - lane.operands[2], 0, 1);
-  });
+  table[mangled("intel_sub_group_shuffle_down", two)] =
+      exchange([](Lane& lane) { return read_shifted(lane, lane.operands[2], 0); });
+  table[mangled("intel_sub_group_shuffle_up", two)] =
+      exchange([](Lane& lane) { return read_shifted(lane, -std::int64_t{lane.operands[2]}, 1); });
 }
 
 template <class T>

@@ -33,7 +33,9 @@ uint32_t shuffle(Lane& lane) {
                      : mode == Mode::bfly ? lane.index ^ b
                                           : first | (b & ~segment_bits);
   const bool within = mode == Mode::up ? source >= bound : source <= bound;
-  return lane.read(within ? source : lane.index, 1);
+  const uint32_t value = lane.read(within ? source : lane.index, 1);
+  const bool in_warp = source >= 0 && source < lane.warp_size && lane.operands[2] <= 31;
+  return in_warp || segment_bits != 0 ? value : lane.past_the_end(value);
 }
 
 int compute_capability(std::string_view arch) {

@@ -38,7 +38,8 @@ class Guard {
       if (auto* store = stmt.as<ir::Store>()) {
         guard(store->buffer, store->index, store->predicate, out);
       }
-      source_.statements.insert(source_.statements.end(), out.size() - before + 1, &original);
+      source_.statements.insert(source_.statements.end(), out.size() - before + 1,
+                                {&original, ++number_});
       for (std::size_t i = 0; ir::Block* body : ir::bodies(stmt)) {
         *body = guarded(*ir::bodies(original)[i++]);
       }
@@ -102,6 +103,7 @@ class Guard {
 
   GuardedProgram& result_;
   Source& source_;
+  int number_ = 0;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ir/program.h"
@@ -11,8 +12,8 @@ namespace warpfold::codegen::emulator {
 
 struct Source {
   std::string name;
-  /// The statement that each debug line, from 1, came from.
-  std::vector<const ir::Stmt*> statements;
+  /// The statement that each debug line, from 1, came from, and its number in the original.
+  std::vector<std::pair<const ir::Stmt*, int>> statements;
 };
 
 /// A program in which local buffers have their indices checked. That cannot be left to the bitcode,
