@@ -150,7 +150,14 @@ Node carries_between_blocks(Node& node, const Node& totals) {
   carry.loops = node.loops;
   std::erase_if(carry.loops, [](const Loop& loop) { return loop.combines; });
   carry.loops.push_back({carry.definition.axes.back(), true});
-  node.definition.reduction->initial = read_all(carry.key, carry.definition.axes);
+  Reduction& scan = *node.definition.reduction;
+  scan.initial = read_all(carry.key, carry.definition.axes);
+  // Carries are in the order of the blocks, and an unsplit axis may run the other way.
+  if (const Var& axis = carry.definition.axes.back();
+      scan.scan.reverse && ir::equal(axis, scan.scan_axis)) {
+    const Expr block = carry.definition.shape.back() - 1 - axis;
+    for (Expr& value : scan.initial) value = ir::substitute(value, {{axis, block}});
+  }
   return carry;
 }
 
