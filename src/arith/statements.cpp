@@ -1,6 +1,7 @@
 #include "arith/statements.h"
 
 #include <algorithm>
+#include <set>
 
 #include "arith/simplify.h"
 
@@ -14,11 +15,30 @@ Facts given(const Expr& condition, Facts facts) {
   return facts;
 }
 
+// Whether a barrier may have to go between them, which it could not inside one branch.
+bool share_memory(const ir::If& writer, const ir::If& reader) {
+  std::set<ir::Buffer> written;
+  bool shared = false;
+  for (const Block* body : {&writer.then_body, &writer.else_body}) {
+    ir::walk(*body, [&](const ir::Stmt& stmt) {
+      const auto* store = stmt.as<ir::Store>();
+      if (store != nullptr && store->buffer->scope == ir::Scope::shared)
+        written.insert(store->buffer);
+    });
+  }
+  if (written.empty()) return false;
+  for (const Block* body : {&reader.then_body, &reader.else_body}) {
+    ir::visit(*body, [&](const Expr& e) { shared = shared || written.contains(e->buffer); });
+  }
+  return shared;
+}
+
 void add_branch(ir::If branch, Block& out) {
   if (branch.then_body.empty() && branch.else_body.empty()) return;
   auto* previous = out.empty() ? nullptr : out.back().as<ir::If>();
   if (previous == nullptr || !ir::equal(previous->condition, branch.condition) ||
-      is_volatile(branch.condition)) {
+      is_volatile(branch.condition) || share_memory(*previous, branch) ||
+      share_memory(branch, *previous)) {
     out.emplace_back(std::move(branch));
     return;
   }
