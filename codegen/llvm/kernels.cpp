@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "codegen/llvm/emitter.h"
+#include "passes/pipeline.h"
 #include "warpfold/error.h"
 
 namespace warpfold::codegen {
@@ -129,7 +130,7 @@ class KernelEmitter {
     auto offset = offsets.begin();
     for (const ir::Buffer& buffer : function_.allocations) {
       if (buffer->scope != ir::Scope::scratch) continue;
-      memory_.place(buffer, b_.CreatePtrAdd(scratch, evaluate(*offset++)));
+      memory_.place(buffer, b_.CreatePtrAdd(scratch, evaluate(passes::legalized(*offset++, {}))));
     }
     bind(ir::thread_index(0), b_.getInt64(0));
     emit_loop(ir::block_index(0), begin, end, function_.body);

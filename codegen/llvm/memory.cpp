@@ -135,6 +135,15 @@ Value* Memory::read_registers(const Access& access) {
 
 void Memory::write_registers(const Access& access, Value* value) {
   const std::vector<std::int64_t> elements = *constant_elements(access.index);
+  // Lanes that name one element write it in turn, each under its own predicate.
+  if (elements.size() > 1 && elements[0] == elements[1]) {
+    const Expr element = elements[0];
+    for (int lane = 0; lane < access.index->lanes; ++lane) {
+      write_registers({access.buffer, element, lane_of(b_, access.predicate, lane)},
+                      lane_of(b_, value, lane));
+    }
+    return;
+  }
   for (const Register& r : registers_over(access.buffer, elements)) {
     std::vector<int> sources(r.lanes, -1);
     for (int lane = 0; lane < access.index->lanes; ++lane) {

@@ -120,6 +120,10 @@ class Legalizer {
 
 }  // namespace
 
+Expr legalized(const Expr& e, const ir::TargetInfo& target) {
+  return ir::rewrite(e, Legalizer(target));
+}
+
 ir::Function legalize(ir::Function function, const Context& context) {
   function.body = ir::rewrite(std::move(function.body), Legalizer(context.target));
   return function;

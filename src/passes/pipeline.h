@@ -46,4 +46,7 @@ using Observer = std::function<void(const Pass&, const ir::Program&)>;
 ir::Program run_pipeline(ir::Program program, const ir::TargetInfo& target,
                          const ir::IntrinsicRules& rules, const Observer& after_each = {});
 
+/// The same guarantees for an expression outside a kernel's body, such as a scratch buffer's size.
+Expr legalized(const Expr& e, const ir::TargetInfo& target);
+
 }  // namespace warpfold::passes
