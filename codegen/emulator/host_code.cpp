@@ -162,7 +162,12 @@ class Translator {
                                 .bytes = static_cast<int>(bytes),
                                 .alignment = static_cast<int>(alignment.valueOrOne().value())});
     Site& added = code_.sites.back();
-    added.speculative = added.statement == 0 && llvm::isSafeToSpeculativelyExecute(&at);
+    // A load that LLVM hoists out of its guard loses its line, or keeps it and feeds a select.
+    const auto is_choice = [](const llvm::Use& use) {
+      return isa<llvm::SelectInst>(use.getUser()) && use.getOperandNo() > 0;
+    };
+    added.speculative = (added.statement == 0 || llvm::all_of(at.uses(), is_choice)) &&
+                        llvm::isSafeToSpeculativelyExecute(&at);
     return call(hooks::access, pointer->getType(), {site, pointer});
   }
 
