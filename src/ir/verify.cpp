@@ -324,8 +324,9 @@ class Verifier {
       report(mismatch("the combiner's operand", combiner.earlier[i], value->type, 1));
       report(mismatch("the combiner's operand", combiner.later[i], value->type, 1));
       report(mismatch("the combiner's result", combiner.result[i], value->type, 1));
-      define(collective.totals[i], value->type, value->lanes);
-      if (!collective.prefixes.empty()) define(collective.prefixes[i], value->type, value->lanes);
+      report(mismatch("a collective's value", value, value->type, 1));
+      define(collective.totals[i], value->type, 1);
+      if (!collective.prefixes.empty()) define(collective.prefixes[i], value->type, 1);
     }
   }
 
