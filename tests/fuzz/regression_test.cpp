@@ -1,0 +1,82 @@
+// Small cases of the faults that the fuzzer found.
+#include <gmock/gmock.h>
+
+#include "warpfold/check.h"
+#include "warpfold/warpfold.h"
+
+namespace warpfold {
+namespace {
+
+enum class On : std::uint8_t { cpu, gpu };
+
+// Checks against the reference on the first target of that kind that LLVM compiles for.
+void expect_right(On where, const Operator& op, const std::map<std::string, double>& sizes = {}) {
+  for (const Target& target : representative_targets()) {
+    if (target.is_gpu() != (where == On::gpu) || target.name().starts_with("cuda")) continue;
+    const CheckReport report =
+        check(op, target, {}, {.sizes = sizes, .assemble = false, .verify = true});
+    EXPECT_TRUE(report.ok) << report.to_string();
+    return;
+  }
+  GTEST_SKIP() << "no GPU back end is built";
+}
+
+Tensor copy_of(const char* name, const Tensor& x) {
+  return compute(name, x.shape(), [&](const std::vector<Expr>& i) { return x(i) + 1; });
+}
+
+TEST(Regression, AReversedScanMayHaveOneElementABlock) {
+  const Tensor x = placeholder("x", {5}, i32);
+  const Tensor y =
+      compute("y", {5}, [&](const Var& i) { return scan_sum(x(i), i, {.reverse = true}); });
+  const Schedule s({y});
+  s[y].parallel(s[y].axis(0));
+  expect_right(On::cpu, {s, {x, y}});
+}
+
+TEST(Regression, BranchesThatNeedABarrierBetweenThemStayApart) {
+  const Var k = reduce_axis("k", 33);
+  const Tensor x = placeholder("x", {1, 33}, i32);
+  const Tensor sum = compute("sum", {1}, [&](const Var& i) { return reduce_sum(x(i, k), k); });
+  const Tensor y = copy_of("y", sum);
+  const Schedule s({y});
+  s[sum].compute_at(s[y], s[y].axis(0)).store_in(shared).bind(k, thread_x);
+  expect_right(On::gpu, {s, {x, y}});
+}
+
+TEST(Regression, LanesThatStoreToOneRegisterKeepTheirOwnPredicates) {
+  const Operator op = Operator::from_ir(R"(warpfold ir 1
+      output y: i64[1]
+      kernel k {
+        local r: i64[1]
+        r[broadcast(0, 4) if ramp(0, 1, 4) < 2] = i64(ramp(5, 1, 4))
+        y[0] = r[0]
+      })");
+  EXPECT_THAT(check(op, "cpu").outputs.at(0).values(), testing::ElementsAre(6));
+}
+
+TEST(Regression, AScratchSizeMayDivide) {
+  const Var n("n");
+  const Tensor x = placeholder("x", {2, n}, i32);
+  const Tensor a = copy_of("a", x);
+  const Tensor b = copy_of("b", a);
+  const Tensor y = copy_of("y", b);
+  const Schedule s({y});
+  for (const Tensor& t : {a, b}) s[t].compute_at(s[y], s[y].axis(0)).split(s[t].axis(1), 6);
+  expect_right(On::cpu, {s, {x, y}}, {{"n", 20}});
+}
+
+TEST(Regression, AMaskedLoadThatLlvmHoistsIsNoUninitializedRead) {
+  const Var n("n");
+  const Tensor x = placeholder("x", {2, n}, i32);
+  const Tensor a = copy_of("a", x);
+  const Tensor y = copy_of("y", a);
+  Schedule s({y});
+  s.assume(n <= 10);
+  s[y].bind(s[y].axis(0), block_x).vectorize(s[y].axis(1));
+  s[a].compute_at(s[y], s[y].axis(0)).store_in(shared).tile_like(s[y]);
+  expect_right(On::gpu, {s, {x, y}}, {{"n", 3}});
+}
+
+}  // namespace
+}  // namespace warpfold
