@@ -22,6 +22,9 @@ struct Rows {
   Shape row_shape() const { return row_of(shape); }
   std::vector<Expr> row_of(std::vector<Expr> element) const;
   std::vector<Expr> element(std::vector<Expr> row, const Expr& position) const;
+  /// A stage's loops in the order of the tensor's axes. The stage has an element for each of the
+  /// tensor's, or `reduces` each row.
+  std::vector<Var> loops_of(const Stage& stage, bool reduces) const;
 
   Shape shape;
   int axis = 0;
@@ -32,8 +35,7 @@ struct Rows {
 /// Each thread takes `steps` vectors of `vector` elements. The same tile gives several rows a warp,
 /// a warp a row, a block a row and many blocks a row.
 struct GpuTile {
-  /// Tiles a stage that has an element for each of the tensor's, or reduces each row. Returns the
-  /// loop at which a thread has its rows.
+  /// Tiles a stage (see Rows::loops_of). Returns the loop at which a thread has its rows.
   Var apply(Stage stage, const Rows& layout, bool reduces = false) const;
 
   int vector = 1;
@@ -47,8 +49,26 @@ struct GpuTile {
 /// One tile if the sizes that matter are constants. Otherwise several, to be tried in order.
 std::vector<GpuTile> gpu_tiles(const Rows& rows, DType type, const Target& target);
 
-/// Tiles a stage that has an element for each of the tensor's. Returns the parallel loop, each
-/// iteration of which has a few whole rows.
-Var tile_for_cpu(Stage stage, const Rows& rows, DType type, const Target& target);
+/// A CPU thread's share of the work at one time: `rows` rows, in vectors of `vector` elements.
+struct CpuTile {
+  /// As for a GpuTile. Returns the parallel loop, if the tile holds whole rows.
+  Var apply(Stage stage, const Rows& layout, bool reduces = false) const;
+  /// For a sum that is tiled like that: makes it a sum of runs if it is long, and returns the stage
+  /// that reads the row.
+  Tensor sum_in_runs(Schedule& schedule, const Tensor& sum, const Rows& layout) const;
+  /// The element at `position` in the tile that a thread takes next.
+  std::vector<Expr> next(std::vector<Expr> position, const Rows& layout) const;
+
+  int vector = 1;
+  int rows = 1;
+  /// Whether the rows stay in cache. If not, the threads share each row.
+  bool holds_row = true;
+  /// If not 0, the row is cut into runs of this many elements: for threads to share, or because one
+  /// f32 sum over all of it would drift.
+  int run = 0;
+  std::vector<Expr> assumptions;
+};
+
+std::vector<CpuTile> cpu_tiles(const Rows& rows, DType type, const Target& target);
 
 }  // namespace warpfold::ops

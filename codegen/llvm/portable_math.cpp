@@ -47,7 +47,8 @@ class Math {
     const Expr y = at_most(at_least(x * log2e, -bias), bias + 1);
     const Expr biased = y + offset;
     const Expr r = y - (biased - offset);
-    return polynomial(r, {1, 0.693124175F, 0.240240961F, 0.0559065118F, 0.00958297029F}) *
+    return polynomial(
+               r, {1, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F}) *
            from_bits(bits_of(biased) << fraction_bits);
   }
 

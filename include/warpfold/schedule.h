@@ -97,7 +97,7 @@ class Schedule {
   /// Moves the work of `tensor` to a new stage, and leaves `tensor` as a copy of that.
   Tensor cache_write(const Tensor& tensor, Memory memory);
   /// Adds a stage of partial results, whose last axis is the reduction loop `axis`, and leaves
-  /// `tensor` to combine them.
+  /// `tensor` to combine them. The new stage starts with the loops and the place of `tensor`.
   Tensor rfactor(const Tensor& tensor, const Var& axis);
 
   /// Limits the schedule to calls whose sizes meet `condition`, such as `columns <= 1024`, which

@@ -44,7 +44,8 @@ void drop_combining_loops(Node& node) {
   std::erase_if(node.loops, [](const Loop& loop) { return loop.combines; });
 }
 
-// A stage that reduces over every combining loop of `node` but `kept`, which is its last axis.
+// A stage with the loops and the place of `node`, that reduces over every combining loop but
+// `kept`. That one is its last axis.
 Node partial_results(const Node& node, const Loop& kept, const std::string& action) {
   check_order(node);
   const Definition& whole = node.definition;
@@ -100,9 +101,12 @@ Node partial_results(const Node& node, const Loop& kept, const std::string& acti
   part.body.assign(reduction.results.begin(), reduction.results.end());
 
   Node partial = make_node(std::move(part));
-  for (Loop& loop : partial.loops) {
-    if (loop.combines) loop = node.loops[*node.position_of(loop.var)];
-  }
+  partial.relations = independent_relations(node);
+  partial.loops = node.loops;
+  partial.loops[&kept - node.loops.data()].combines = false;
+  partial.host = node.host;
+  partial.host_axis = node.host_axis;
+  partial.memory = node.memory;
   return partial;
 }
 
@@ -163,11 +167,7 @@ Node carries_between_blocks(Node& node, const Node& totals) {
 
 void split_stage(Graph& graph, std::size_t position, std::size_t block_loop) {
   Node& node = graph.stages[position];
-  const Var axis = node.loops[block_loop].var;
   Node partial = partial_results(node, node.loops[block_loop], "spread over blocks");
-  partial.relations = independent_relations(node);
-  partial.loops = node.loops;
-  partial.loops[block_loop].combines = false;
   for (Node& guest : graph.stages) {
     if (guest.host != node.key) continue;
     if (node.is_scan()) {
@@ -288,10 +288,10 @@ Tensor Schedule::rfactor(const Tensor& tensor, const Var& axis) {
   }
   Node partial = scheduling::partial_results(node, loop, "rfactor");
   for (Node& guest : graph_->stages) {
-    if (guest.host != node.key) continue;
-    if (node.loops[*node.position_of(guest.host_axis)].combines) guest.host = partial.key;
+    if (guest.host == node.key) guest.host = partial.key;
   }
   scheduling::combine_partials(node, partial);
+  node.move_vector_last();
   const Tensor result(partial.key,
                       std::min<int>(tensor.component(), partial.key->types.size() - 1));
   graph_->insert_before(tensor.definition(), std::move(partial));

@@ -1,0 +1,115 @@
+#include <algorithm>
+
+#include "schedules/rows.h"
+
+namespace warpfold::ops {
+namespace {
+
+// Independent chains of arithmetic. More would spill with 16 vector registers.
+constexpr int vectors_at_once = 2;
+// Short rows are taken a few at a time, so that one's reduction overlaps the next one's.
+constexpr std::int64_t elements_in_flight = 512;
+constexpr std::int64_t most_short_rows = 8;
+// What a thread can keep in its share of the cache.
+constexpr std::int64_t elements_in_cache = 1 << 18;
+// Strided rows are taken side by side, in runs long enough for the hardware to prefetch.
+constexpr std::int64_t most_side_by_side = 256;
+// Each step of an f32 sum may lose 6e-8 of it.
+constexpr std::int64_t most_f32_steps = 256;
+constexpr int steps_per_run = 128;
+constexpr int steps_per_task = 1024;
+
+// For rows of up to `length` elements.
+CpuTile tile_for(const Rows& rows, std::int64_t length, int vector) {
+  CpuTile tile{.vector = vector};
+  const int per_step = rows.are_contiguous() ? vector : 1;
+  const std::int64_t steps = (length + per_step - 1) / per_step;
+  tile.holds_row =
+      steps * vector <= elements_in_cache && (rows.fastest > 0 || rows.length().constant());
+  if (!tile.holds_row) {
+    tile.run = steps_per_task * per_step;
+  } else if (steps > most_f32_steps) {
+    const std::int64_t runs = (steps + steps_per_run - 1) / steps_per_run;
+    tile.run = static_cast<int>((steps + runs - 1) / runs) * per_step;
+  }
+  if (rows.are_contiguous()) {
+    tile.rows =
+        static_cast<int>(std::clamp<std::int64_t>(elements_in_flight / length, 1, most_short_rows));
+  } else {
+    const std::int64_t width =
+        std::min({most_side_by_side, elements_in_cache / length,
+                  rows.shape[rows.fastest].constant().value_or(most_side_by_side)});
+    tile.rows = static_cast<int>(std::max<std::int64_t>(width / vector, 1)) * vector;
+  }
+  return tile;
+}
+
+}  // namespace
+
+Var CpuTile::apply(Stage stage, const Rows& layout, bool reduces) const {
+  std::vector<Var> outer = layout.loops_of(stage, reduces);
+  std::vector<Var> inner;
+  Var along = outer[layout.axis];
+  if (holds_row && layout.fastest == 0) {
+    // A lone row still needs a loop for other stages to be computed at.
+    const auto [once, all] =
+        stage.split(along, std::max<std::int64_t>(*layout.length().constant(), 1));
+    outer.push_back(once);
+    along = all;
+  } else if (holds_row && layout.are_contiguous()) {
+    const auto [group, row] = stage.split(outer[layout.axis - 1], rows);
+    outer[layout.axis - 1] = group;
+    inner.push_back(row);
+  }
+  if (run > 0) {
+    const auto [runs, rest] = stage.split(along, run);
+    if (!holds_row) stage.parallel(runs);
+    inner.push_back(runs);
+    along = rest;
+  }
+  if (layout.are_contiguous()) {
+    const auto [step, lane] = stage.split(along, vector);
+    inner.insert(inner.end(), {step, lane});
+  } else {
+    const auto [group, step, lane] = stage.split(outer[layout.fastest], rows / vector, vector);
+    outer[layout.fastest] = group;
+    inner.insert(inner.end(), {along, step, lane});
+  }
+  outer.erase(outer.begin() + layout.axis);
+  std::vector<Var> order = outer;
+  order.insert(order.end(), inner.begin(), inner.end());
+  stage.reorder(order).vectorize(inner.back());
+  if (outer.empty()) return {};
+  const Var tile = stage.fuse(outer);
+  stage.parallel(tile);
+  return tile;
+}
+
+Tensor CpuTile::sum_in_runs(Schedule& schedule, const Tensor& sum, const Rows& layout) const {
+  if (run == 0) return sum;
+  const std::vector<Var> loops = schedule[sum].loops();
+  return schedule.rfactor(sum, loops[loops.size() - (layout.are_contiguous() ? 3 : 4)]);
+}
+
+std::vector<Expr> CpuTile::next(std::vector<Expr> position, const Rows& layout) const {
+  const int d = layout.are_contiguous() ? layout.axis - 1 : layout.fastest;
+  if (d >= 0) position[d] = position[d] + rows;
+  return position;
+}
+
+std::vector<CpuTile> cpu_tiles(const Rows& rows, DType type, const Target& target) {
+  const int vector = vectors_at_once * target.vector_bytes() / type.bytes();
+  if (const auto length = rows.length().constant()) {
+    return {tile_for(rows, std::max<std::int64_t>(*length, 1), vector)};
+  }
+  const std::int64_t lanes = rows.are_contiguous() ? vector : 1;
+  std::vector<CpuTile> tiles;
+  for (const std::int64_t bound : {most_f32_steps * lanes, elements_in_cache * lanes / vector}) {
+    const CpuTile tile = tile_for(rows, bound, vector);
+    if (tile.holds_row) tiles.emplace_back(tile).assumptions = {rows.length() <= bound};
+  }
+  tiles.push_back(tile_for(rows, elements_in_cache + 1, vector));
+  return tiles;
+}
+
+}  // namespace warpfold::ops
