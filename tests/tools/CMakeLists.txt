@@ -1,6 +1,11 @@
 warpfold_add_tests(tools_tests warpfold)
 add_dependencies(tools_tests warpfold_program)
-target_compile_definitions(tools_tests PRIVATE WARPFOLD_PROGRAM="$<TARGET_FILE:warpfold_program>")
+if(TARGET standin)
+  add_dependencies(tools_tests standin)
+  set(standin $<TARGET_FILE:standin>)
+endif()
+target_compile_definitions(tools_tests PRIVATE WARPFOLD_PROGRAM="$<TARGET_FILE:warpfold_program>"
+                                               STANDIN="${standin}")
 
 # The parts of the benchmarks and the GPU kit that need no peer.
 find_package(Python3 REQUIRED COMPONENTS Interpreter)

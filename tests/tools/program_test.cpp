@@ -187,6 +187,25 @@ TEST_F(Program, BenchReportsTheShapeThatItTimed) {
               ContainsRegex(R"("shapes":\[\[9,100\]\],"median_ms":[0-9.]*[1-9])"));
 }
 
+TEST_F(Program, BenchTakesGpuTimesFromEvents) {
+  // The stand-in drivers' clock moves by one millisecond for each launch.
+  const std::string drivers =
+      fmt::format("WARPFOLD_CUDA_DRIVER='{0}' WARPFOLD_HIP_RUNTIME='{0}'", STANDIN);
+  for (const Target& target : gpu_targets()) {
+    if (target.device_kind() == Device::Kind::opencl) continue;
+    const std::string kind = target.name().substr(0, target.name().find(':'));
+    const Outcome outcome = run("bench softmax -i x.npy --json --target " + kind, drivers);
+    EXPECT_EQ(outcome.err, "");
+    EXPECT_THAT(outcome.out, AllOf(HasSubstr("Stand-in"), HasSubstr(R"("median_ms":1.0,)")));
+    if (target.name().starts_with("rocm:gfx11")) {
+      const Outcome other_chip =
+          run("run softmax -i x.npy -o y --target " + target.name(), drivers);
+      EXPECT_EQ(other_chip.status, 1);
+      EXPECT_THAT(other_chip.err, HasSubstr("rocm:0 is Stand-in MI300X (gfx942)"));
+    }
+  }
+}
+
 TEST_F(Program, CompilesToEveryFormat) {
   const std::string command = "compile softmax --shape rows,64 --dtype f16 ";
   EXPECT_THAT(output_of(command + "--emit ir"), HasSubstr("f16[rows, 64]"));
