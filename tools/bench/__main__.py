@@ -84,7 +84,7 @@ def main() -> int:
             print(f"\n== {name}", flush=True)
             try:
                 benchmark(report, options)
-            except RuntimeError as error:
+            except (RuntimeError, ImportError, OSError) as error:
                 report.fail(f"{name}: {error}")
     print(f"\nWrote {options.json}")
     return 1 if report.failed else 0

@@ -84,9 +84,10 @@ def find_targets(runner: Runner, rehearse: bool) -> list[str]:
         return ["nvptx:sm_90" if "nvptx" in usable else "cpu"]
     targets = [f"{kind}:{b['devices'][0]['arch']}" for kind, b in usable.items() if b["devices"]]
     for backend in backends:
-        problem = backend["device_problem"] if backend["can_compile"] else backend["toolchain"]
-        if problem and (not targets or backend["devices"]):
-            print(f"{backend['kind']}: {problem}")
+        if backend["devices"] and not backend["can_compile"]:
+            runner.note(f"compile for {backend['kind']} ({backend['toolchain']})", "failed", 0, [])
+        elif backend["device_problem"] and not targets:
+            print(f"{backend['kind']}: {backend['device_problem']}")
     return targets
 
 
