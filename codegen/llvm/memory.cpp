@@ -34,7 +34,7 @@ struct Memory::Access {
 
 namespace {
 
-const Expr& unbroadcast(const Expr& e) { return e->op == Op::broadcast ? e->args[0] : e; }
+Expr unbroadcast(const Expr& e) { return e->op == Op::broadcast ? e->args[0] : e; }
 
 // The element that each lane of an index names, if they are all constant.
 std::optional<std::vector<std::int64_t>> constant_elements(const Expr& index) {
