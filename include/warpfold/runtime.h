@@ -141,7 +141,8 @@ struct Argument {
 
 struct RunOptions {
   Stream stream;
-  /// CPU threads, the caller's included. 0 means one for each core that the process may use.
+  /// CPU threads, the caller's included. 0 means one for each core that the process may use, or
+  /// just one if every tensor is tiny.
   int threads = 0;
   /// At least Kernel::workspace_bytes() on the arguments' device, aligned to 256 bytes. Without it
   /// the kernel keeps a workspace of its own, which it may have to allocate.

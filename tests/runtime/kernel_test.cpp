@@ -232,6 +232,18 @@ TEST_F(Call, LetsTheHostRunTheTasks) {
   EXPECT_GE(tasks, 3);
 }
 
+TEST_F(Call, ByDefaultOnlyLargeTensorsAreSharedOut) {
+  bool shared = false;
+  const RunOptions options{.parallel_for = [&](int count, const std::function<void(int)>& task) {
+    shared = true;
+    while (count-- > 0) task(count);
+  }};
+  EXPECT_TRUE(scales(scale, 100, 3, options));
+  EXPECT_FALSE(shared);
+  EXPECT_TRUE(scales(scale, 1000, 3, options));
+  EXPECT_EQ(shared, usable_cores() > 1);
+}
+
 TEST_F(Call, StartsAPoolOnlyForSeveralThreadsAndAgainAfterFork) {
   ASSERT_TRUE(scales(scale, 100, 3, {.threads = 2}));
   EXPECT_TRUE(holds_in_child([&] {
