@@ -247,6 +247,7 @@ class CudaDriver final : public Driver {
     if (result == CUDA_ERROR_NO_DEVICE || (result == CUDA_SUCCESS && count == 0)) {
       api_.library.fail("finds no GPU");
     }
+    if (result == CUDA_ERROR_STUB_LIBRARY) api_.library.fail("is only the toolkit's stub");
     if (result != CUDA_SUCCESS) api_.library.fail("cannot start: " + api_.name(result));
     gpus_ = std::vector<Gpu>(count);
     for (int index = 0; index < count; ++index) add_device(index);
