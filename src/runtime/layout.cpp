@@ -22,7 +22,7 @@ class Equation {
   }
 
   bool may_hold() {
-    for (const auto [stride, count] : counts_) {
+    for (const auto& [stride, count] : counts_) {
       const Term smaller = terms_.empty() ? Term{} : terms_.back();
       terms_.push_back(
           {stride, count, smaller.most + stride * count, std::gcd(smaller.divisor, stride)});

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <map>
@@ -112,7 +113,8 @@ TEST_F(Cache, EveryChangeGetsANewEntryAndAnotherProcessFindsThem) {
       testing::EndsWith("built"));
   const auto entries = files();
   EXPECT_EQ(entries.size(), builds.size());
-  for (auto one = builds.rbegin(); one != builds.rend(); ++one) (*one)();
+  std::ranges::reverse(builds);
+  for (const auto& one : builds) one();
   EXPECT_EQ(files(), entries);
 }
 

@@ -114,7 +114,7 @@ struct Enumerated {
 };
 
 TEST(Layout, OverlapAgreesWithListingEveryByte) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   for (int trial = 0; trial < 5000; ++trial) {
     const Enumerated a(random);
     const Enumerated b(random);
