@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 #include <map>
+#include <ranges>
+#include <set>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "codegen/cuda/chunks.h"
 #include "codegen/cuda/spelling.h"
 #include "warpfold/error.h"
 
@@ -20,37 +22,7 @@ using Form = Scalar::Form;
 /// A vector is one scalar a lane: only memory accesses have vector instructions.
 using Lanes = std::vector<Scalar>;
 
-constexpr int widest_access = 16;
 constexpr std::size_t longest_expression = 72;
-
-// Lanes of a vector access that one instruction moves.
-struct Chunk {
-  int first = 0;
-  int lanes = 1;
-  DType word;  ///< The element's type, or an unsigned one that packs several narrow elements.
-  int words = 1;
-
-  int lanes_in_word() const { return lanes / words; }
-};
-
-// Local buffers live in registers, which only scalar accesses let the compiler see.
-std::vector<Chunk> chunks_of(const ir::Buffer& buffer, const Expr& index, const Expr& predicate,
-                             int alignment) {
-  const DType type = buffer->type;
-  const bool together = buffer->scope != ir::Scope::local && index->op == Op::ramp &&
-                        ir::is_constant(index->args[1], 1) &&
-                        (predicate->lanes == 1 || predicate->op == Op::broadcast);
-  const int limit = together ? std::clamp(alignment, type.bytes(), widest_access) : type.bytes();
-  std::vector<Chunk> chunks;
-  for (int first = 0; first < index->lanes; first += chunks.back().lanes) {
-    const int bytes =
-        std::bit_floor<unsigned>(std::min(limit, (index->lanes - first) * type.bytes()));
-    const int lanes = bytes / type.bytes();
-    const DType word = lanes == 1 || type.bits >= 32 ? type : (bytes == 2 ? u16 : u32);
-    chunks.push_back({first, lanes, word, bytes / word.bytes()});
-  }
-  return chunks;
-}
 
 const Scalar& lane_of(const Lanes& value, int lane) { return value[value.size() == 1 ? 0 : lane]; }
 
@@ -69,6 +41,7 @@ class KernelWriter {
                                        storage_name(buffer->type), buffers_[buffer]));
     }
     for (const Var& word : signature.words) parameters.push_back("\n    " + receive(word));
+    packed_ = packed_locals(function);
     std::string shared;
     for (std::size_t i = 0; i < function.allocations.size(); ++i) {
       const ir::Buffer& buffer = function.allocations[i];
@@ -130,8 +103,9 @@ class KernelWriter {
     if (!size)
       throw Error(fmt::format("the buffer {} needs a constant size on a GPU", buffer->name));
     buffers_[buffer] = name;
-    return fmt::format("{} {}[{}]", storage_name(buffer->type), name,
-                       std::max<std::int64_t>(*size, 1));
+    const DType type = packed_.contains(buffer) ? u32 : buffer->type;
+    const std::int64_t count = (*size * buffer->type.bytes() + type.bytes() - 1) / type.bytes();
+    return fmt::format("{} {}[{}]", storage_name(type), name, std::max<std::int64_t>(count, 1));
   }
 
   // Declares a scalar parameter, which arrives in the low bits of 64.
@@ -152,6 +126,7 @@ class KernelWriter {
       statement_ = ++statements_;
       uses_.clear();
       values_.clear();
+      stored_ = stmt.as<ir::Store>() != nullptr ? stmt.as<ir::Store>()->buffer : nullptr;
       ir::for_each_expr(stmt, [&](const Expr& e) { count_uses(e); });
       std::visit([&](const auto& s) { write_statement(s); }, stmt);
     }
@@ -172,11 +147,14 @@ class KernelWriter {
     const Lanes index = value_of(store.index);
     const Lanes value = value_of(store.value);
     const Lanes predicate = value_of(store.predicate);
+    const bool packed = packed_.contains(store.buffer);
     const bool streams = store.streaming && store.buffer->scope == ir::Scope::global;
     for (const Chunk& chunk :
-         chunks_of(store.buffer, store.index, store.predicate, store.alignment)) {
+         packed ? words_of(type, store.index->lanes)
+                : chunks_of(store.buffer, store.index, store.predicate, store.alignment)) {
       const std::string data = pack(type, chunk, value);
-      const std::string place = place_of(store.buffer, chunk, index, "");
+      const std::string place = packed ? word_at(store.buffer, store.index, chunk.first)
+                                       : place_of(store.buffer, chunk, index, "");
       const std::string guard =
           ir::is_true(store.predicate) ? "" : "if (" + lane_of(predicate, chunk.first).text + ") ";
       line(streams ? fmt::format("{}__stcs(&{}, {});", guard, place, data)
@@ -230,14 +208,14 @@ class KernelWriter {
     for (const Expr& arg : e->args) count_uses(arg);
   }
 
-  // A node gets a name if it is shared or long, or is an exchange, which `?:` must not skip. No
-  // lane of a vector is left with a load in it, since a store writes its lanes in turn.
+  // A node gets a name if it is shared or long, or is an exchange, which `?:` must not skip. So
+  // does a vector load from the buffer being stored to, since a store writes its lanes in turn.
   Lanes value_of(const Expr& e) {
     if (const auto found = values_.find(e.node()); found != values_.end()) return found->second;
     Lanes value = translate(e);
     const bool named = (uses_[e.node()] > 1 && e->op != Op::constant && e->op != Op::ramp) ||
                        (e->op == Op::call && e->name.ends_with("_sync")) ||
-                       (e->op == Op::load && e->lanes > 1) ||
+                       (e->op == Op::load && e->lanes > 1 && e->buffer == stored_) ||
                        value[0].text.size() > longest_expression;
     return values_[e.node()] = named ? define(e->type, std::move(value)) : std::move(value);
   }
@@ -286,6 +264,10 @@ class KernelWriter {
     const Scalar stride = atom_of(e->args[1]);
     Lanes lanes{atom_of(e->args[0])};
     for (int lane = 1; lane < e->lanes; ++lane) {
+      if (const auto known = constant_lane(e, lane)) {
+        lanes.push_back(spell_constant(ir::constant(type, *known)));
+        continue;
+      }
       const Scalar count = spell_constant(ir::constant(type, lane));
       const Scalar offset = step == 1 ? count : spell(Op::mul, type, Lanes{stride, count});
       lanes.push_back(spell(Op::add, type, Lanes{lanes[0], offset}));
@@ -293,7 +275,6 @@ class KernelWriter {
     return lanes;
   }
 
-  // The compiler cancels the unpacking here against the packing of a store.
   Lanes convert_in_pairs(DType type, const Lanes& floats) {
     Lanes result;
     for (std::size_t i = 0; i < floats.size(); i += 2) {
@@ -307,7 +288,7 @@ class KernelWriter {
   static Scalar extract(DType type, const std::string& word, int position) {
     const std::string shifted =
         position == 0 ? word : fmt::format("({} >> {})", word, position * type.bits);
-    return {fmt::format("({}){}", storage_name(type), shifted), Form::operand};
+    return {fmt::format("({}){}", storage_name(type), shifted), Form::operand, word};
   }
 
   std::string place_of(const ir::Buffer& buffer, const Chunk& chunk, const Lanes& index,
@@ -317,7 +298,29 @@ class KernelWriter {
     return fmt::format("*({}{}*)&{}", qualifier, vector_name(chunk.word, chunk.words), element);
   }
 
+  std::string word_at(const ir::Buffer& buffer, const Expr& index, int lane) const {
+    return fmt::format("{}[{}]", buffers_.at(buffer),
+                       *constant_lane(index, lane) / per_word(buffer->type));
+  }
+
   Lanes load(const Expr& e) {
+    Lanes result = packed_.contains(e->buffer) ? load_packed(e) : load_chunks(e);
+    if (e->type.is_bool()) {
+      for (Scalar& lane : result) lane = {lane.bracketed() + " != 0"};
+    }
+    return result;
+  }
+
+  Lanes load_packed(const Expr& e) const {
+    Lanes result;
+    for (int lane = 0; lane < e->lanes; ++lane) {
+      result.push_back(extract(e->type, word_at(e->buffer, e->args[0], lane),
+                               *constant_lane(e->args[0], lane) % per_word(e->type)));
+    }
+    return result;
+  }
+
+  Lanes load_chunks(const Expr& e) {
     const Lanes index = value_of(e->args[0]);
     const Lanes predicate = value_of(e->args[1]);
     Lanes result;
@@ -342,9 +345,6 @@ class KernelWriter {
                                      : extract(e->type, word, lane % packed));
       }
     }
-    if (e->type.is_bool()) {
-      for (Scalar& lane : result) lane = {lane.bracketed() + " != 0"};
-    }
     return result;
   }
 
@@ -354,6 +354,15 @@ class KernelWriter {
     for (int first = chunk.first; first < chunk.first + chunk.lanes; first += packed) {
       if (packed == 1) {
         words.push_back(chunk.words == 1 ? value[first] : define(type, value[first]));
+        continue;
+      }
+      // Lanes that are the parts of one word, in order, are that word.
+      const std::string& whole = value[first].word;
+      if (!whole.empty() && chunk.word == u32 &&
+          std::ranges::all_of(std::views::iota(0, packed), [&](int i) {
+            return value[first + i].text == extract(type, whole, i).text;
+          })) {
+        words.push_back({whole, Form::operand});
         continue;
       }
       std::vector<std::string> parts;
@@ -378,8 +387,10 @@ class KernelWriter {
   int statement_ = 0;
   std::map<std::string, int> name_counts_;
   std::map<ir::Buffer, std::string> buffers_;
+  std::set<ir::Buffer> packed_;
   ir::ExprMap<Lanes> variables_;
   // Of the current statement.
+  ir::Buffer stored_;
   std::unordered_map<const ir::Node*, int> uses_;
   std::unordered_map<const ir::Node*, Lanes> values_;
 };

@@ -20,6 +20,7 @@ struct Scalar {
 
   std::string text;
   Form form = Form::compound;
+  std::string word;  ///< The wider value that this is a part of, if any.
 
   std::string bracketed() const { return form == Form::compound ? "(" + text + ")" : text; }
 };
