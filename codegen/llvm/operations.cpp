@@ -34,8 +34,21 @@ Value* emit_constant(Builder& b, const ir::Node& node) {
   return b.CreateBitCast(b.getInt(llvm::APInt(64, bits).trunc(width)), value_type(b, node.type));
 }
 
-Value* emit_cast(Builder& b, const ir::Node& node, Value* value) {
+// A GPU keeps two u16 in a register. Taken out by a mask and a shift, each then becomes the f32 of
+// a bf16 in one instruction, where LLVM's own unpacking makes it two.
+Value* widen_pairs(Builder& b, Value* value, int lanes) {
+  Value* const words = b.CreateBitCast(value, value_type(b, u32, lanes / 2));
+  return from_lanes(b, lanes, [&](int lane) {
+    Value* const word = lane_of(b, words, lane / 2);
+    return lane % 2 == 0 ? b.CreateAnd(word, 0xffff) : b.CreateLShr(word, 16);
+  });
+}
+
+Value* emit_cast(Builder& b, const LlvmTarget& target, const ir::Node& node, Value* value) {
   const DType from = node.args[0]->type;
+  if (target.is_gpu() && from == u16 && node.type == u32 && node.lanes % 2 == 0) {
+    return widen_pairs(b, value, node.lanes);
+  }
   value = b.CreateBitCast(value, arithmetic_type(b, from, node.lanes));
   llvm::Type* const type = arithmetic_type(b, node.type, node.lanes);
   const auto opcode =
@@ -225,7 +238,7 @@ Value* emit_operation(Builder& b, const LlvmTarget& target, const ir::Node& node
   // clang-format off
   switch (node.op) {
     case Op::constant: return emit_constant(b, node);
-    case Op::cast: return emit_cast(b, node, args[0]);
+    case Op::cast: return emit_cast(b, target, node, args[0]);
     case Op::bitcast: return b.CreateBitCast(args[0], result);
     case Op::ramp: return emit_ramp(b, node, args[0], args[1]);
     case Op::broadcast: return b.CreateVectorSplat(node.lanes, args[0]);

@@ -14,6 +14,7 @@
 #include "codegen/llvm/start.h"
 #include "codegen/nvidia/chips.h"
 #include "codegen/nvidia/toolkit.h"
+#include "codegen/nvptx/addresses.h"
 #include "ir/text.h"
 
 namespace warpfold::codegen {
@@ -106,6 +107,7 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
        .decorate = bound_launch,
        .has_intrinsic = [&](std::string_view name) { return has_intrinsic(chip, name); }},
       locations);
+  hoist_addresses(module.module());
   if (module.needs("__nv_")) module.link(find_toolkit().required_libdevice());
   // libdevice asks whether to flush subnormals and which chip it is on.
   module.optimize("nvvm-reflect");
