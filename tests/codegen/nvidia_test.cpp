@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "codegen/nvidia/chips.h"
+#include "tests/codegen/against_cpu.h"
 #include "tests/codegen/backend_harness.h"
 #include "tests/codegen/lowered_programs.h"
 #include "tests/environment.h"
@@ -80,11 +81,46 @@ TEST_P(Nvidia, EachExchangeIsOneInstructionOverTheWholeWarp) {
   EXPECT_TRUE(chip("sm_75").warp_reductions.empty());
 }
 
-TEST_P(Nvidia, TheEmulatorGetsBitcodeForEveryOperation) {
+TEST_P(Nvidia, ClangAndLlvmKnowEveryExchange) {
   const ir::TargetInfo target = chip("sm_100a");
-  for (const std::string& text : {every_operation(target, 2), every_exchange(target)}) {
-    EXPECT_THAT(backend.device_bitcode(program(text, target), target), StartsWith("BC"));
+  EXPECT_THAT(backend.device_bitcode(program(every_exchange(target), target), target),
+              StartsWith("BC"));
+}
+
+TEST_P(Nvidia, EveryOperationGivesWhatItDoesOnTheCpu) {
+  expect_every_operation_as_on_cpu(GetParam() + ":sm_90", 4);
+  for (const int lanes : full_tests() ? std::vector{1, 2, 3, 16} : std::vector{1}) {
+    expect_every_operation_as_on_cpu(GetParam() + ":sm_75", lanes);
   }
+}
+
+TEST_P(Nvidia, NarrowLocalsAreNotUnpackedInTheBranchThatLoadsThem) {
+  const std::string ptx = emit(R"(
+    input x: f16[n] align 16 output y: f32[n] align 16
+    kernel k threads(32) {
+      local r: f16[8]
+      let all = thread_x * 8
+      if all < n { r[ramp(0, 1, 8)] = x[ramp(all, 1, 8) align 16] } else { r[ramp(0, 1, 8)] = 0.0 }
+      y[ramp(all, 1, 8) align 16] = f32(r[ramp(0, 1, 8)])
+    })",
+                               Format::assembly);
+  // A label follows the load at once.
+  EXPECT_THAT(ptx, ContainsRegex(R"(ld\.global\.nc\.v4[^;]*;\s*\$L)"));
+}
+
+TEST_P(Nvidia, APackedLocalIsReadBeforeItIsOverwritten) {
+  const Operator op = Operator::from_ir(R"(warpfold ir 1
+    input x: i8[8] align 16 output y: i8[8] align 16
+    kernel k {
+      local r: i8[8]
+      r[ramp(0, 1, 8)] = x[ramp(0, 1, 8) align 8]
+      r[ramp(0, 1, 8)] = r[ramp(7, -1, 8)]
+      y[ramp(0, 1, 8) align 8] = r[ramp(0, 1, 8)] + r[1]
+    })");
+  const Array y({8}, i8);
+  compile(op, GetParam() + ":sm_90", {.emulate = true})(
+      Array::from_values({8}, i8, {1, -2, 3, -4, 5, -6, 10, -8}), y);
+  EXPECT_EQ(y.values(), (std::vector<double>{2, 20, 4, 15, 6, 13, 8, 11}));
 }
 
 TEST_P(Nvidia, AccessesAreAsWideAsTheirAlignmentAllows) {

@@ -4,10 +4,12 @@
 
 #include <future>
 
-#include "codegen/llvm/external_tool.h"
+#include "tests/codegen/against_cpu.h"
 #include "tests/codegen/backend_harness.h"
 #include "tests/codegen/lowered_programs.h"
+#include "tests/codegen/spirv_val.h"
 #include "tests/environment.h"
+#include "warpfold/ops.h"
 
 namespace warpfold::codegen::lowered {
 namespace {
@@ -17,20 +19,26 @@ using ::testing::HasSubstr;
 using ::testing::StartsWith;
 using ::testing::ThrowsMessage;
 
-// Throws what the validator finds.
-void validate(const std::string& module) {
-  const std::string validator = find_on_path("spirv-val");
-  ASSERT_NE(validator, "") << "install spirv-tools";
-  const ToolFolder folder;
-  folder.run({validator, "--target-env", "spv1.2", folder.write("module.spv", module)});
-}
-
 TEST(Spirv, EveryOperationOfEveryTypeIsValid) {
   const BackendHarness harness("spirv", "", 16);
   for (const int lanes :
        full_tests() ? std::vector{1, 2, 3, 4, 5, 8, 16, 32} : std::vector{1, 2, 5}) {
     EXPECT_NO_THROW(validate(harness.emit(every_operation(harness.target, lanes), Format::binary)))
         << lanes;
+  }
+}
+
+TEST(Spirv, EveryOperationGivesWhatItDoesOnTheCpu) {
+  expect_every_operation_as_on_cpu("spirv,warp=8", 4);
+}
+
+TEST(Spirv, EveryVariantOfSoftmaxIsValid) {
+  for (const Target target : {"spirv,warp=8", "spirv,warp=16", "spirv,warp=32", "spirv,warp=64"}) {
+    if (target.warp_size() != 16 && !full_tests()) continue;
+    const Operator op = ops::softmax({Var("rows"), Var("columns")}, f16, -1, target);
+    for (int variant = 0; variant < std::ssize(op.variants()); ++variant) {
+      EXPECT_NO_THROW(validate(emit(op, target, Format::binary, variant))) << variant;
+    }
   }
 }
 
