@@ -5,8 +5,8 @@
 namespace warpfold::ops {
 namespace {
 
-// Independent chains of arithmetic. More would spill with 16 vector registers.
-constexpr int vectors_at_once = 2;
+// Independent chains of arithmetic, to cover its latency.
+constexpr int vectors_at_once = 4;
 // Short rows are taken a few at a time, so that one's reduction overlaps the next one's.
 constexpr std::int64_t elements_in_flight = 512;
 constexpr std::int64_t most_short_rows = 8;

@@ -40,15 +40,15 @@ class Math {
   explicit Math(bool has_fma) : has_fma_(has_fma) {}
 
   // 2^n * p(r), where x / ln 2 = n + r. The exponent field of 2^n runs from 0, which gives zero, to
-  // 255, which gives infinity. The multipliers are the busiest units, so the reduction uses the
-  // adders.
+  // 255, which gives infinity. Latency limits a loop of these, so p is evaluated in pairs of terms.
   Expr fast_exp(const Expr& x) const {
     constexpr float offset = rounder + bias;
-    const Expr y = at_most(at_least(x * log2e, -bias), bias + 1);
-    const Expr biased = y + offset;
-    const Expr r = y - (biased - offset);
-    return polynomial(
-               r, {1, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F}) *
+    const Expr bounded = at_most(at_least(x, -88), 89);
+    const Expr biased = multiply_add(bounded, log2e, offset);
+    const Expr r = multiply_add(bounded, log2e, offset - biased);
+    const Expr high = multiply_add(r * r, polynomial(r, {0.00967151299F, 0.00132647273F}),
+                                   polynomial(r, {0.240222424F, 0.0555073358F}));
+    return multiply_add(r * r, high, polynomial(r, {1, 0.693147004F})) *
            from_bits(bits_of(biased) << fraction_bits);
   }
 
