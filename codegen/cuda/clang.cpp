@@ -101,6 +101,7 @@ std::string run_clang(const nvidia::Toolkit& toolkit, const std::string& source,
       fmt::format("--cuda-gpu-arch={}", chip.arch), fmt::format("--cuda-feature=+ptx{}", chip.ptx),
       "-Xclang", "-mlink-builtin-bitcode", "-Xclang", toolkit.required_libdevice(),
       "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-vectorize", "-fno-slp-vectorize",
+      "-mllvm", "-disable-vector-combine",  // It splits vector loads, which NVRTC keeps whole.
       "-fno-unroll-loops", "-w", "-emit-llvm", "-include", folder.write("prelude.h", prelude),
       folder.write("kernel.cu", source), "-o", folder.path("kernel")};
   // clang-format on
