@@ -27,6 +27,15 @@ TEST_P(Counted, WideContiguousCopy) {
   EXPECT_EQ(c.bank_conflicts + c.barriers + c.cross_lane_operations, 0);
 }
 
+TEST_P(Counted, SoftmaxMovesEachByteOnceInWideAccesses) {
+  const CheckReport report = check(ops::softmax({3, 1000}, f32, -1, target), target, {}, emulated);
+  ASSERT_THAT(report, IsClean());
+  EXPECT_EQ(report.counters->global_read_bytes, 12000);
+  EXPECT_EQ(report.counters->global_written_bytes, 12000);
+  EXPECT_EQ(report.counters->narrowest_access, 16);
+  EXPECT_EQ(report.counters->sectors, 750);
+}
+
 TEST_P(Counted, VectorThatIsNotKnownToBeAlignedIsNarrow) {
   const Counters c = count(R"(input x: f32[256] align 16 output y: f32[256] align 16
     kernel k threads(64) {
