@@ -190,6 +190,28 @@ class Check {
   Kernel kernel_;
 };
 
+/// Nothing vouches for IR text, and a stray access in native code would take the process with it.
+/// So the text is first emulated as a GPU's kernel, if it can be one. Returns that report if it
+/// shows that the text is not safe to run.
+std::optional<CheckReport> rehearse(const Operator& op, const std::vector<Argument>& inputs,
+                                    CheckOptions options) {
+  const std::vector<Target> targets = representative_targets();
+  if (targets.empty() || !targets.back().is_gpu()) return std::nullopt;
+  options.emulate = true;
+  options.assemble = options.compare = false;
+  CheckReport report;
+  try {
+    report = check(op, targets.back(), inputs, options);
+  } catch (const Error&) {
+    return std::nullopt;  // The real run will say so, if the fault is not in using a GPU.
+  }
+  const bool unsafe = std::ranges::any_of(report.faults, [](const Fault& fault) {
+    return fault.kind == Fault::Kind::out_of_range || fault.kind == Fault::Kind::misaligned ||
+           fault.kind == Fault::Kind::runaway;
+  });
+  return unsafe ? std::optional(std::move(report)) : std::nullopt;
+}
+
 }  // namespace
 
 CheckReport check_edited(const Operator& op, const Target& target,
@@ -198,6 +220,12 @@ CheckReport check_edited(const Operator& op, const Target& target,
   if (!target.is_gpu() && !target.has_device()) {
     return {.target = target.name(),
             .not_checked = "this processor cannot run it. Check it on one that can"};
+  }
+  if (!target.is_gpu() && op.variants().empty()) {
+    if (std::optional<CheckReport> report = rehearse(op, inputs, options)) {
+      report->target = target.name();
+      return std::move(*report);
+    }
   }
   try {
     return Check(op, target, options, edit).run(inputs);

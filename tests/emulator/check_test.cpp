@@ -176,6 +176,15 @@ TEST(Check, OutputThatTheCpuNeverWritesIsUnstable) {
   EXPECT_FALSE(report.error);
 }
 
+TEST(Check, TextThatWouldCrashTheCpuIsStoppedInTheEmulator) {
+  if (gpu_targets().empty()) GTEST_SKIP() << "the emulator needs a GPU back end";
+  const std::string text = "output y: i32[8] kernel k grid(8) { y[block_x * ?] = 1 }";
+  EXPECT_EQ(check(from_ir(filled(text, "?", "1")), "cpu").ran_on, CheckReport::RanOn::device);
+  const CheckReport report = check(from_ir(filled(text, "?", "100000000")), "cpu");
+  EXPECT_THAT(report, Reports(Kind::out_of_range, {"y[100000000]"}));
+  EXPECT_EQ(report.ran_on, CheckReport::RanOn::emulator);
+}
+
 TEST(Check, GeneratedInputsFollowTheSeedAndKeepIndicesInRange) {
   const Var scale("scale", f32);
   const Tensor table = placeholder("table", {5}, f32);
