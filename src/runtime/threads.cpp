@@ -6,9 +6,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <fstream>
+#include <optional>
 #include <thread>
-#include <tuple>
 
 #include "runtime/containers.h"
 #include "runtime/library.h"
@@ -34,12 +35,15 @@ const Api& api() {
   return *instance;
 }
 
+using Clock = std::chrono::steady_clock;
+
 struct Pool : Claimable {
   explicit Pool(int threads) : threads(threads), handle(api().create(threads)) {
     if (handle == nullptr) throw Error("cannot start a thread pool. Run on one thread");
   }
   int threads;
   pthreadpool_t handle;
+  std::optional<Clock::time_point> resting_until;
 };
 
 /// Pools are never stopped. A forked child has none of their threads, so it starts a new list.
@@ -75,21 +79,51 @@ constexpr bool thread_sanitizer = true;
 constexpr bool thread_sanitizer = false;
 #endif
 
-/// The pool orders a task after its launch and before its return, but ThreadSanitizer cannot see
-/// into it. These atomics repeat both edges.
 struct Job {
   Task task;
   void* context;
-  std::atomic<bool> started = false;
-  std::atomic<std::size_t> finished = 0;
+  std::size_t count;
+  std::thread::id caller = std::this_thread::get_id();
+
+  /// On a cache line that the workers do not read.
+  alignas(64) std::size_t run_by_caller = 0;
+  std::optional<Clock::time_point> finished_alone;
+
+  /// The pool orders a task after its launch and before its return, but ThreadSanitizer cannot see
+  /// into it. Acquiring and releasing this repeats both edges.
+  [[maybe_unused]] static inline std::atomic<int> edges = 0;
+  static void show_order() {
+    if constexpr (thread_sanitizer) edges.fetch_add(1, std::memory_order_acq_rel);
+  }
 
   static void run(void* self, std::size_t index) {
     Job& job = *static_cast<Job*>(self);
-    std::ignore = job.started.load(std::memory_order_acquire);
+    show_order();
     job.task(job.context, index);
-    job.finished.fetch_add(1, std::memory_order_release);
+    if (std::this_thread::get_id() == job.caller && ++job.run_by_caller == job.count) {
+      job.finished_alone = Clock::now();
+    }
+    show_order();
   }
 };
+
+/// A call waits for every worker, even one that got no core and did nothing. On a busy host that
+/// takes a time slice, so the pool then rests for long enough to make such waits a small share.
+void dispatch(Pool& pool, Job& job) {
+  constexpr auto long_wait = std::chrono::milliseconds(1);
+  constexpr auto longest_rest = std::chrono::seconds(1);
+  constexpr int rest_per_wait = 20;
+  if (pool.resting_until && Clock::now() >= *pool.resting_until) pool.resting_until.reset();
+  Job::show_order();
+  // Without a pool, the library runs the tasks on the caller's thread.
+  api().parallelize(pool.resting_until ? nullptr : pool.handle, Job::run, &job, job.count, 0);
+  Job::show_order();
+  if (!job.finished_alone || pool.resting_until) return;
+  const Clock::time_point now = Clock::now();
+  if (const Clock::duration wait = now - *job.finished_alone; wait > long_wait) {
+    pool.resting_until = now + std::min<Clock::duration>(wait * rest_per_wait, longest_rest);
+  }
+}
 
 }  // namespace
 
@@ -116,14 +150,8 @@ void run_in_pool(int threads, std::size_t count, Task task, void* context) {
     for (std::size_t i = 0; i < count; ++i) task(context, i);
     return;
   }
-  if constexpr (thread_sanitizer) {
-    Job job{task, context};
-    job.started.store(true, std::memory_order_release);
-    api().parallelize(pool->handle, Job::run, &job, count, 0);
-    std::ignore = job.finished.load(std::memory_order_acquire);
-  } else {
-    api().parallelize(pool->handle, task, context, count, 0);
-  }
+  Job job{task, context, count};
+  dispatch(*pool, job);
   pool->release();
 }
 
