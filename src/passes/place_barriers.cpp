@@ -58,7 +58,9 @@ class BarrierPlacer {
     for (ir::Stmt& stmt : block) {
       Accesses own;
       own.add(stmt);
-      if (pending.conflicts_with(own)) {
+      // A loop that conflicts with itself gets barriers inside, which serve on entry too.
+      const bool has_own = stmt.as<ir::For>() != nullptr && own.conflicts_with(own);
+      if (pending.conflicts_with(own) && !has_own) {
         if (!uniform) refuse(stmt);
         out.emplace_back(ir::Barrier{});
         pending = {};

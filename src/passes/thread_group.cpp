@@ -35,10 +35,11 @@ bool ThreadGroup::fits_one_warp() const {
 }
 
 Expr ThreadGroup::has_neighbour(int ranks) const {
-  const Expr other_rank = rank() + ranks;
-  const Expr other_lane = lane() + ranks * stride;
-  return ranks > 0 ? other_rank < size && other_lane < warp_size
-                   : other_rank >= 0 && other_lane >= 0;
+  const auto stays = [&](const Expr& position, int step, int count) {
+    return step > 0 ? position + step < count : position + step >= 0;
+  };
+  if (is_aligned() || fits_one_warp()) return stays(thread / stride % width(), ranks, width());
+  return stays(rank(), ranks, size) && stays(lane(), ranks * stride, warp_size);
 }
 
 Expr ThreadGroup::piece() const {

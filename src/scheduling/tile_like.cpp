@@ -81,6 +81,20 @@ std::size_t enclosing_loops(const Graph& graph, const Node& node, const Node& mo
   return inner->host == model.key ? model.position_of(inner->host_axis).value_or(-1) + 1 : 0;
 }
 
+// Whether threads take turns along the loop's axis: a coarser loop of that axis runs inside the
+// first `enclosing` loops. One thread's elements are then no interval.
+bool interleaves(const Node& model, const Var& loop, std::size_t enclosing) {
+  for (const Var& root : root_axes(model)) {
+    bool inside = false;
+    for (const Var& part : scheduling::loops_from(model, {root})) {
+      if (inside && ir::equal(part, loop)) return true;
+      const std::size_t position = *model.position_of(part);
+      inside = inside || (position >= enclosing && !model.loops[position].is_spread());
+    }
+  }
+  return false;
+}
+
 // Repeats each of the model's splits and fuses that the stage has the axes for.
 void replay_relations(const Node& model, Node& node, ir::ExprMap<Loop>& twins) {
   for (const Relation& r : model.relations) {
@@ -140,7 +154,7 @@ Stage Stage::tile_like(const Stage& model_stage) {
     Loop loop = twins[pattern.var];
     node.loops.erase(node.loops.begin() + *node.position_of(loop.var));
     // Shared storage spans a block's threads wherever it is computed.
-    const bool inside = i >= enclosing || (pattern.on_threads() && node.memory == shared);
+    const bool inside = i >= enclosing || (pattern.on_threads() && (node.memory == shared || interleaves(model, pattern.var, enclosing)));
     if (inside && !(node.host && pattern.on_blocks())) {
       loop = {loop.var, loop.combines, pattern.kind, pattern.index, pattern.parallel};
     }
