@@ -137,6 +137,11 @@ void Facts::assume_nonnegative(const Polynomial& p) {
         std::ranges::all_of(atoms, [&](const Expr& a) { return range(a).low >= 0; })) {
       for (const Expr& atom : atoms) assume_nonnegative(Term{{atom}} - Polynomial(1));
     }
+    // And then no factor exceeds the product.
+    if (coefficient < 0 &&
+        std::ranges::all_of(atoms, [&](const Expr& a) { return range(a).low > 0; })) {
+      for (const Expr& atom : atoms) assume_nonnegative(bound - Polynomial(Term{{atom}}));
+    }
     return;
   }
   const Expr& atom = atoms[0];

@@ -22,7 +22,7 @@ class Narrower {
     if (const auto found = kept_.find(e); found != kept_.end()) return found->second;
     // A constant offset stays in 64 bits, where it can fold into an address.
     const bool offset = (e->op == Op::add || e->op == Op::sub) && e->args[1]->op == Op::constant;
-    if (is_arithmetic(e) && !offset && fits(e)) return kept_[e] = cast(index_type, narrowed(e));
+    if (!offset && is_narrowable(e)) return kept_[e] = cast(index_type, narrowed(e));
     const bool compares = e->op >= Op::eq && e->op <= Op::le && all_fit(e->args);
     std::vector<Expr> args;
     for (const Expr& arg : e->args) args.push_back(compares ? narrowed(arg) : keep(arg));
@@ -42,13 +42,14 @@ class Narrower {
   bool fits(const Expr& e) {
     if (!narrow_ || e->type != index_type || e->lanes > 1) return false;
     if (const auto found = fits_.find(e); found != fits_.end()) return found->second;
-    return fits_[e] =
-               (!is_arithmetic(e) || all_fit(e->args)) && facts_.range(e).within(-largest, largest);
+    return fits_[e] = facts_.range(e).within(-largest, largest);
   }
+
+  bool is_narrowable(const Expr& e) { return is_arithmetic(e) && fits(e) && all_fit(e->args); }
 
   Expr narrowed(const Expr& e) {
     if (e->op == Op::constant) return ir::constant(ir::index32, e->integer);
-    if (!is_arithmetic(e)) return cast(ir::index32, keep(e));
+    if (!is_narrowable(e)) return cast(ir::index32, keep(e));
     if (const auto found = narrowed_.find(e); found != narrowed_.end()) return found->second;
     return narrowed_[e] = rebuild(e, {narrowed(e->args[0]), narrowed(e->args[1])});
   }
@@ -81,7 +82,7 @@ ir::Function narrow_indices(ir::Function function, const Context& context) {
   const bool gpu = context.target.gpu;
   arith::Facts known = arith::facts_of(context.program, function);
   // No driver launches more blocks than this.
-  if (gpu) known.assume(ir::block_index(0) <= largest);
+  if (gpu) known.assume(ir::block_index(0) < largest && function.grid[0] <= largest);
   function.body =
       arith::expand(std::move(function.body), known,
                     [&](ir::Stmt stmt, const arith::Facts& facts, ir::Block& out) {
