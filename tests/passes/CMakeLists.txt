@@ -1,0 +1,1 @@
+warpfold_add_tests(passes_tests warpfold)
