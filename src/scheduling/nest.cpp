@@ -213,8 +213,10 @@ class Inference {
       Expr& trips = nest.trip_counts[position];
       trips = arith::simplify(nest.extents.at(axis), kernel_.facts);
       if (!loop.is_plain() && !loop.on_blocks()) trips = constant_trips(nest, loop, trips);
-      if (loop.on_threads()) {
+      // Even over an empty axis, one thread and one lane must hold a reduction's identity.
+      if (loop.on_threads() || loop.is_vectorized())
         trips = std::max<std::int64_t>(trips->integer, 1);
+      if (loop.on_threads()) {
         add_threads(nest, loop, trips->integer);
         nest.offsets[axis] = ir::thread_index(*loop.index);
         continue;
