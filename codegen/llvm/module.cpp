@@ -175,4 +175,9 @@ std::string LlvmModule::emit(Format format) {
   return std::string(bytes);
 }
 
+std::unique_lock<std::mutex> lock_llvm_options() {
+  static std::mutex mutex;
+  return std::unique_lock(mutex);
+}
+
 }  // namespace warpfold::codegen

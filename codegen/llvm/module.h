@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -89,5 +90,8 @@ class LlvmModule {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+/// Guards LLVM's command-line options, which are global, and which LLD resets each time it links.
+std::unique_lock<std::mutex> lock_llvm_options();
 
 }  // namespace warpfold::codegen

@@ -5,8 +5,6 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/Support/AMDGPUAddrSpace.h>
 
-#include <mutex>
-
 #include "codegen/llvm/external_tool.h"
 #include "codegen/rocm/rules.h"
 #include "warpfold/error.h"
@@ -75,8 +73,7 @@ std::string link_code_object(const std::string& object) {
   const std::string output = folder.path("kernel.so");
   std::string messages;
   llvm::raw_string_ostream stream(messages);
-  static std::mutex one_at_a_time;  // LLD keeps its state in a global.
-  const std::scoped_lock lock(one_at_a_time);
+  const auto lock = lock_llvm_options();  // LLD keeps its own state in a global too.
   const lld::Result result = lld::lldMain(
       {"ld.lld", "-shared", "--no-undefined", "--threads=1", input.c_str(), "-o", output.c_str()},
       stream, stream, {{lld::Gnu, &lld::elf::link}});

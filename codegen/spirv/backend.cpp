@@ -40,7 +40,7 @@ bool has_odd_vectors(const ir::Program& program) {
 }
 
 LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool locations = false) {
-  allow_sub_groups();
+  const auto options = allow_sub_groups();
   const Expr x_axis = ir::constant(u32, 0);
   const auto pin_sizes = [&](llvm::Function& kernel, const ir::Function& function) {
     set_metadata(kernel, "reqd_work_group_size", {function.threads[0], 1, 1});

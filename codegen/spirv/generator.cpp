@@ -26,12 +26,12 @@ static void reset_analysis() {}
 namespace warpfold::codegen::spirv {
 
 // The generator takes its extensions from nowhere but LLVM's command line.
-void allow_sub_groups() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    llvm::cl::Option* const option = llvm::cl::getRegisteredOptions().lookup("spirv-ext");
-    option->addOccurrence(0, option->ArgStr, "+SPV_INTEL_subgroups");
-  });
+std::unique_lock<std::mutex> allow_sub_groups() {
+  auto lock = lock_llvm_options();
+  llvm::cl::Option* const option = llvm::cl::getRegisteredOptions().lookup("spirv-ext");
+  option->reset();
+  option->addOccurrence(0, option->ArgStr, "+SPV_INTEL_subgroups");
+  return lock;
 }
 
 std::string generate(LlvmModule module, Format format) {

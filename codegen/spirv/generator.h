@@ -7,8 +7,8 @@
 
 namespace warpfold::codegen::spirv {
 
-/// Lets modules use Intel's shuffles. Call it before making one.
-void allow_sub_groups();
+/// Lets modules use Intel's shuffles. Hold the result while making one.
+[[nodiscard]] std::unique_lock<std::mutex> allow_sub_groups();
 
 /// LlvmModule::emit, from any thread.
 std::string generate(LlvmModule module, Format format);
