@@ -4,6 +4,7 @@
 //   WARPFOLD_FUZZ_TARGETS  targets to take in turn, separated by spaces
 //   WARPFOLD_FUZZ_VERBOSE  if set, prints each case and its loops before they are compiled
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gtest/gtest.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
 #include <cstring>
 #include <map>
 #include <regex>
+#include <set>
 #include <sstream>
 
 #include "driver/check.h"
@@ -84,14 +86,29 @@ struct Tally {
   int passed = 0;
   int refused = 0;
   int failed = 0;
-  int unchecked = 0;  // This machine lacks a tool that the emulator needs.
-  std::size_t steps = 0;
-  std::size_t refusals = 0;
+  int unchecked = 0;                    // This machine lacks a tool that the emulator needs.
+  std::size_t refusals = 0;             // With those of the choices that were taken back.
+  std::map<std::string, int> features;  // How many legal schedules had each.
 };
+
+void count_features(const ir::Program& program, Tally& tally) {
+  std::set<std::string> found;
+  for (const ir::Function& function : program.functions) {
+    for (const ir::Buffer& buffer : function.allocations) {
+      if (buffer->scope == ir::Scope::shared) found.insert("shared");
+    }
+    ir::walk(function.body, [&](const ir::Stmt& stmt) {
+      if (const auto* group = stmt.as<ir::Collective>())
+        found.insert(group->prefixes.empty() ? "allreduce" : "scan");
+      const auto* loop = stmt.as<ir::For>();
+      if (loop != nullptr && loop->kind == ir::LoopKind::vectorized) found.insert("vector");
+    });
+  }
+  for (const std::string& feature : found) ++tally.features[feature];
+}
 
 // Returns false if the target cannot be checked here.
 bool run(const Problem& problem, const Operator& op, const Target& target, std::uint64_t seed) {
-  require_round_trip(driver::lower(op, target));
   std::optional<std::vector<Array>> expected;
   const auto is_bad_index = [](const InputError& error) {
     return std::strstr(error.what(), "out of range") != nullptr;
@@ -101,10 +118,18 @@ bool run(const Problem& problem, const Operator& op, const Target& target, std::
   } catch (const InputError& error) {
     if (!is_bad_index(error)) throw;
   }
+  const auto inspect = [&](const ir::Program& program) {
+    require_round_trip(program);
+    // The emulator stops short of instruction selection, so some cases go on to a binary.
+    if (!target.is_gpu() || !Random(~seed).percent(25)) return;
+    const std::string binary =
+        driver::backend_of(target).emit(program, target.info(), Format::binary);
+    require(!binary.empty(), "the binary is empty");
+  };
   CheckReport report;
   try {
     const CheckOptions options{.seed = seed, .assemble = false, .compare = false, .verify = true};
-    report = driver::check_edited(op, target, problem.arguments, options, require_round_trip);
+    report = driver::check_edited(op, target, problem.arguments, options, inspect);
   } catch (const InputError& error) {
     if (expected || !is_bad_index(error)) throw;
     return true;
@@ -135,12 +160,14 @@ void try_seed(std::uint64_t seed, const Target& target, Tally& tally) {
       return;
     }
     const Operator op(made.schedule, problem.parameters);
-    if (std::getenv("WARPFOLD_FUZZ_VERBOSE") != nullptr) {
-      fmt::print(stderr, "{}{}", describe(), ir::to_text(driver::lower(op, target)));
-    }
     try {
+      const ir::Program loops = driver::lower(op, target);
+      if (std::getenv("WARPFOLD_FUZZ_VERBOSE") != nullptr) {
+        fmt::print(stderr, "{}{}", describe(), ir::to_text(loops));
+      }
+      require_round_trip(loops);
       ++(run(problem, op, target, seed) ? tally.passed : tally.unchecked);
-      tally.steps += made.steps.size();
+      count_features(loops, tally);
     } catch (const ScheduleError& error) {
       require_good_refusal(error.what());
       ++tally.refusals;
@@ -170,8 +197,8 @@ TEST(Fuzz, RandomSchedulesMatchTheReferenceOrAreRefused) {
   }
   int refused = 0;
   for (const auto& [name, t] : tallies) {
-    fmt::print("{}: passed {} refused {} failed {} unchecked {} primitives {} refusals {}\n", name,
-               t.passed, t.refused, t.failed, t.unchecked, t.steps, t.refusals);
+    fmt::print("{}: passed {} refused {} failed {} unchecked {} refusals {} {}\n", name, t.passed,
+               t.refused, t.failed, t.unchecked, t.refusals, t.features);
     refused += t.refused;
   }
   // A compiler that refused everything would pass otherwise.

@@ -93,6 +93,7 @@ class Generator {
       const Var size(fmt::format("n{}", sizes_.size()));
       sizes_.push_back(size);
       scalars_.emplace_back(size, value);
+      problem_.sizes[size] = value;
       problem_.truths.push_back(size <= value + random_.pick({0, 1, 7, 30}));
       if (value % 4 == 0) problem_.truths.push_back(size % 4 == 0);
     }

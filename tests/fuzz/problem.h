@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/expr.h"
 #include "tests/fuzz/random.h"
 #include "warpfold/runtime.h"
 #include "warpfold/tensor.h"
@@ -17,6 +18,7 @@ struct Problem {
   std::vector<Parameter> parameters;  ///< The outputs come last.
   std::vector<Argument> arguments;    ///< On the CPU, one for each parameter.
   std::vector<Expr> truths;           ///< Conditions that the run-time sizes meet.
+  ir::ExprMap<Expr> sizes;            ///< The values of the run-time sizes.
   std::string description;
   std::vector<std::shared_ptr<const Array>> storage;  ///< What the arguments borrow.
 };

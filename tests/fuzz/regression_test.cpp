@@ -1,6 +1,7 @@
 // Small cases of the faults that the fuzzer found.
 #include <gmock/gmock.h>
 
+#include "driver/jit.h"
 #include "warpfold/check.h"
 #include "warpfold/warpfold.h"
 
@@ -76,6 +77,29 @@ TEST(Regression, AMaskedLoadThatLlvmHoistsIsNoUninitializedRead) {
   s[y].bind(s[y].axis(0), block_x).vectorize(s[y].axis(1));
   s[a].compute_at(s[y], s[y].axis(0)).store_in(shared).tile_like(s[y]);
   expect_right(On::gpu, {s, {x, y}}, {{"n", 3}});
+}
+
+TEST(Regression, AnEmptyVectorizedReductionGivesItsIdentity) {
+  const Var k = reduce_axis("k", 0);
+  const Tensor x = placeholder("x", {3, 0}, i32);
+  const Tensor y = compute("y", {3}, [&](const Var& i) { return reduce_prod(x(i, k), k); });
+  const Schedule s({y});
+  s[y].vectorize(k);
+  expect_right(On::cpu, {s, {x, y}});
+}
+
+// The linker for AMD resets the option that allows Intel's shuffles.
+TEST(Regression, OneBackEndsBinaryDoesNotSpoilTheNext) {
+  const Operator op = Operator::from_ir(R"(warpfold ir 1
+      output y: i32[4]
+      kernel k threads(4) { y[thread_x] = shuffle_xor(i32(thread_x), 1) })");
+  for (int round = 0; round < 2; ++round) {
+    for (const Target& target : representative_targets()) {
+      if (!target.is_gpu()) continue;
+      const ir::Program program = driver::run_passes(driver::lower(op, target), target, true);
+      EXPECT_NE(driver::backend_of(target).emit(program, target.info(), Format::binary), "");
+    }
+  }
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <ranges>
 #include <set>
 
+#include "arith/statements.h"
 #include "driver/jit.h"
 #include "scheduling/graph.h"
 #include "scheduling/reads.h"
@@ -91,6 +92,10 @@ class StageScheduler {
     }
     if (host->loops.empty()) return model;
     if (!axis.defined() || random_.percent(25)) axis = random_.pick(host->loops).var;
+    if (host->loops[*host->position_of(axis)].is_vectorized() && random_.percent(90)) {
+      if (host->loops.size() == 1) return model;
+      axis = host->loops[host->loops.size() - 2].var;
+    }
     call(fmt::format("compute_at(s[{}], {})", host->name(), axis.name()))
         .compute_at(s_[Tensor(host->key, 0)], axis);
     if (random_.percent(70)) {
@@ -164,7 +169,9 @@ class StageScheduler {
 
   void mark_loops() {
     std::vector<Loop> loops = plain_loops();
-    if (!loops.empty() && random_.percent(35)) {
+    const bool in_order =
+        !loops.empty() && loops.back().combines && node().is_ordered() && !node().is_scan();
+    if (!loops.empty() && random_.percent(in_order ? 3 : 35)) {
       const Var axis = loops.back().var;
       call("vectorize(" + axis.name() + ")").vectorize(axis);
       loops.pop_back();
@@ -227,7 +234,7 @@ class StageScheduler {
     if (reads.empty()) return;
     const Expr read = random_.pick(reads);
     const Tensor source = tensor::tensor_of(read);
-    if (!read->args.empty() && random_.percent(8)) {
+    if (!read->args.empty() && random_.percent(source.definition()->is_input() ? 10 : 1)) {
       std::vector<Expr> ahead = read->args;
       ahead[0] = ahead[0] + random_.pick({1, 1000});
       call("prefetch(" + source(ahead).to_string() + ")").prefetch(source(ahead));
@@ -285,11 +292,46 @@ class StageScheduler {
   bool may_add_;
 };
 
+// The statements that one thread runs. A loop over an unknown extent counts as a short one.
+double work_of(const ir::Block& block, const arith::Facts& facts) {
+  double work = 0;
+  for (const ir::Stmt& stmt : block) {
+    if (const auto* loop = stmt.as<ir::For>()) {
+      const std::int64_t trips = facts.range(loop->end - loop->begin).high;
+      work += work_of(loop->body, arith::inside(*loop, facts)) *
+              (trips == arith::Range::unbounded ? 16 : std::max<double>(trips, 0));
+      continue;
+    }
+    work += 1;
+    for (const ir::Block* body : ir::bodies(stmt)) work += work_of(*body, facts);
+  }
+  return work;
+}
+
+// Stages that are computed inside each other may repeat their work without end.
+bool is_quick(const ir::Program& program, const Problem& problem) {
+  constexpr double most_statements = 2e6;
+  arith::Facts facts;
+  for (const auto& [size, value] : problem.sizes) facts.assume(size == value);
+  double work = 0;
+  for (const ir::Function& function : program.functions) {
+    ir::Block launch = function.body;
+    for (int d = 0; d < 3; ++d) {
+      launch = {ir::For{
+          .var = ir::thread_index(d), .begin = 0, .end = function.threads[d], .body = launch}};
+      launch = {
+          ir::For{.var = ir::block_index(d), .begin = 0, .end = function.grid[d], .body = launch}};
+    }
+    work += work_of(launch, facts);
+  }
+  return work < most_statements;
+}
+
 }  // namespace
 
 void schedule_randomly(const Problem& problem, const Target& target, Random& random,
                        RandomSchedule& result) {
-  constexpr int attempts = 4;
+  constexpr int attempts = 6;
   constexpr std::size_t most_stages = 7;
   for (const Expr& truth : problem.truths) {
     if (random.percent(40)) continue;
@@ -312,13 +354,12 @@ void schedule_randomly(const Problem& problem, const Target& target, Random& ran
     for (int attempt = 0; attempt < attempts; ++attempt) {
       try {
         StageScheduler(key, target, random, result, graph.stages.size() < most_stages).run();
-        driver::lower({result.schedule, problem.parameters}, target);
-        break;
+        if (is_quick(driver::lower({result.schedule, problem.parameters}, target), problem)) break;
       } catch (const ScheduleError& error) {
         result.refusals.emplace_back(error.what());
+        result.legal = !stubborn;
+        if (stubborn) return;
       }
-      result.legal = !stubborn;
-      if (stubborn) return;
       graph = before;
       result.steps.resize(steps);
     }
