@@ -167,7 +167,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results"), help="a folder")
     parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
-    parser.add_argument("--tests", default="*", metavar="FILTER", help="a GoogleTest filter")
+    # Tests named for the emulator learn nothing from a GPU, and for `cuda` they need clang.
+    parser.add_argument("--tests", default="-*Emulator*", metavar="FILTER", help="GoogleTest's")
     parser.add_argument("--only", default="", metavar="REGEX", help="the benchmark's cases")
     parser.add_argument("--rehearse", action="store_true", help="use the emulator and the CPU")
     options = parser.parse_args()
