@@ -193,7 +193,7 @@ TEST_P(Softmax, ABadAxisOrTypeIsRefused) {
               testing::ThrowsMessage<InputError>(testing::HasSubstr("not i32")));
 }
 
-TEST_P(GpuSoftmax, MovesEachByteOnceInWideAccessesWithoutSpills) {
+TEST_P(GpuSoftmax, TheEmulatorSeesEachByteMovedOnceInWideAccessesWithoutSpills) {
   Sizes lengths{8, 1024, 16384};
   if (is_full_run())
     lengths.insert(lengths.end(),

@@ -214,9 +214,14 @@ TEST_P(Lowering, AnIndexOutOfRangeIsAnErrorUnlessASelectGuardsIt) {
   };
   EXPECT_THAT(checked(gather(true), {values, indices}).outputs.at(0).values(),
               ElementsAre(13, 10, -1, -1, -1, 12));
-  const Kernel kernel = compile(gather(false), target, {.emulate = true});
-  EXPECT_THAT([&] { kernel(values, indices, Array({6}, f32)); },
-              testing::ThrowsMessage<Error>(HasSubstr("out of range")));
+  const Kernel kernel = compile(gather(false), target, {.emulate = !target.has_device()});
+  const Device device = target.has_device() ? Device{target.device_kind()} : Device{};
+  const std::array arrays{values.to(device), indices.to(device), Array({6}, f32, device)};
+  const auto call = [&] {
+    kernel(arrays[0], arrays[1], arrays[2]);
+    synchronize(device);
+  };
+  EXPECT_THAT(call, testing::ThrowsMessage<Error>(HasSubstr("out of range")));
 }
 
 TEST_P(Lowering, CastsRoundOnceAndSurviveInlining) {
