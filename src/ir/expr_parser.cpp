@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <bit>
-#include <charconv>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -26,11 +25,9 @@ std::optional<DType> type_named(std::string_view name) {
 
 std::optional<std::uint64_t> read_whole(std::string_view digits) {
   const bool hexadecimal = digits.starts_with("0x");
-  const char* const end = digits.data() + digits.size();
   std::uint64_t value = 0;
-  const auto [stop, error] =
-      std::from_chars(digits.data() + (hexadecimal ? 2 : 0), end, value, hexadecimal ? 16 : 10);
-  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
+  if (read_number(digits.substr(hexadecimal ? 2 : 0), value, hexadecimal ? 16 : 10)) return value;
+  return std::nullopt;
 }
 
 bool is_real(const Operand& number) {
@@ -160,9 +157,7 @@ Expr ExprParser::integer(const Operand& operand, DType type) const {
 
 Expr ExprParser::real(const Operand& operand, DType type) const {
   double value = 0;
-  const char* const end = operand.digits.data() + operand.digits.size();
-  const auto [stop, error] = std::from_chars(operand.digits.data(), end, value);
-  bool valid = error == std::errc() && stop == end;
+  bool valid = read_number(operand.digits, value);
   if (operand.is_nan) {
     const auto bits = read_whole(operand.digits);
     value = bits ? std::bit_cast<double>(*bits) : std::numeric_limits<double>::quiet_NaN();

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <utility>
 
 #include "ir/syntax.h"
@@ -16,8 +15,8 @@ namespace {
 std::pair<std::size_t, char> read_escape(std::string_view text) {
   if (text.starts_with("\\\\") || text.starts_with("\\\"")) return {2, text[1]};
   unsigned char byte = 0;
-  const bool valid = text.starts_with("\\x") && text.size() >= 4 &&
-                     std::from_chars(&text[2], &text[2] + 2, byte, 16).ptr == &text[2] + 2;
+  const bool valid =
+      text.starts_with("\\x") && text.size() >= 4 && read_number(text.substr(2, 2), byte, 16);
   return {valid ? 4 : 0, static_cast<char>(byte)};
 }
 
@@ -99,10 +98,8 @@ Token Lexer::expect_name() {
 }
 
 int Lexer::expect_count(std::string_view what, int low, int high) {
-  const char* const end = current_.text.data() + current_.text.size();
   int value = 0;
-  const auto [stop, error] = std::from_chars(current_.text.data(), end, value);
-  if (error != std::errc() || stop != end || value < low || value > high) {
+  if (!read_number(current_.text, value) || value < low || value > high) {
     fail_expecting(fmt::format("{} from {} to the limit of {}", what, low, high));
   }
   take();

@@ -301,7 +301,7 @@ class Parser {
     return result;
   }
 
-  std::vector<Var> define_like(const std::vector<Token>& names, const Tuple& models, bool scalar) {
+  std::vector<Var> define_like(const std::vector<Token>& names, const Tuple& models) {
     if (!names.empty() && names.size() != models.size()) {
       lexer_.fail(names[0].offset,
                   fmt::format("expected {} names, one for each value, but found {}", models.size(),
@@ -310,7 +310,7 @@ class Parser {
     std::vector<Var> vars;
     for (const Token& name : names) {
       const Expr& model = models[vars.size()];
-      vars.push_back(scopes_.define_variable(name, model->type, scalar ? 1 : model->lanes));
+      vars.push_back(scopes_.define_variable(name, model->type, model->lanes));
     }
     return vars;
   }
@@ -324,7 +324,7 @@ class Parser {
         (lexer_.at("allreduce") || lexer_.at("scan")) && lexer_.peek_second().text == "(";
     if (!is_collective && prefixes.empty()) {
       const Expr value = exprs_.expression();
-      return Let{define_like(totals, {value}, false)[0], value};
+      return Let{define_like(totals, {value})[0], value};
     }
     if (!lexer_.accept(prefixes.empty() ? "allreduce" : "scan")) {
       lexer_.fail_expecting("'let totals = allreduce' or 'let prefixes; totals = scan'");
@@ -338,8 +338,8 @@ class Parser {
       collective.axes.at(*axis) = true;
     });
     collective.combiner = combiner(collective.values);
-    collective.prefixes = define_like(prefixes, collective.values, false);
-    collective.totals = define_like(totals, collective.values, false);
+    collective.prefixes = define_like(prefixes, collective.values);
+    collective.totals = define_like(totals, collective.values);
     return collective;
   }
 
@@ -351,9 +351,9 @@ class Parser {
     result.symmetry = *symmetry;
     const std::size_t scope = scopes_.open();
     lexer_.expect("(");
-    result.earlier = define_like(names(), values, true);
+    result.earlier = define_like(names(), values);
     lexer_.expect(";");
-    result.later = define_like(names(), values, true);
+    result.later = define_like(names(), values);
     lexer_.expect("->");
     result.result = tuple_items(values);
     scopes_.close(scope);

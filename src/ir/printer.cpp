@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <bit>
-#include <charconv>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -46,7 +45,7 @@ std::string real_text(DType type, double value) {
   for (int digits = 1; type != f64 && !whole && digits <= 9; ++digits) {
     const std::string rounded = fmt::format("{:.{}g}", value, digits);
     double candidate = 0;
-    std::from_chars(rounded.data(), rounded.data() + rounded.size(), candidate);
+    syntax::read_number(rounded, candidate);
     if (runtime::float_to_bits(type, candidate) == runtime::float_to_bits(type, value)) {
       value = candidate;
       break;
@@ -79,7 +78,7 @@ bool needs_parentheses(const syntax::Infix& inner, const syntax::Infix& outer, b
   return outer.op >= Op::bit_and && inner.op != outer.op;
 }
 
-const Expr& without_broadcast(const Expr& e) { return e->op == Op::broadcast ? e->args[0] : e; }
+Expr without_broadcast(const Expr& e) { return e->op == Op::broadcast ? e->args[0] : e; }
 
 // Tells namesakes apart with a numbered prime. A name is free again once its scope ends.
 class Names {

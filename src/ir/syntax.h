@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstddef>
+#include <memory>
 #include <string_view>
 
 #include "ir/expr.h"
@@ -65,6 +67,14 @@ constexpr std::size_t bare_name_length(std::string_view text) {
   std::size_t length = 0;
   while (word_at(length) || (word_at(length + 1) && length > 0 && text[length] == '.')) ++length;
   return length;
+}
+
+/// Whether all of `text` is a number that fits `value`.
+template <class T, class... Base>
+bool read_number(std::string_view text, T& value, Base... base) {
+  const char* const end = std::to_address(text.end());
+  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value, base...);
+  return error == std::errc() && stop == end;
 }
 
 constexpr bool is_shuffle(Op op) { return op >= Op::shuffle_xor && op <= Op::shuffle_index; }

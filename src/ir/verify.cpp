@@ -17,7 +17,7 @@ std::string describe(DType type, int lanes) {
   return lanes == 1 ? type.name() : fmt::format("{} in {} lanes", type.name(), lanes);
 }
 
-std::string abridged(std::string text) {
+std::string abridged(const std::string& text) {
   constexpr std::size_t longest = 300;
   return text.size() > longest ? text.substr(0, longest) + "..." : text;
 }
