@@ -155,6 +155,17 @@ class Translator {
     return b_.getInt32(code_.sites.size() - 1);
   }
 
+  // Directly, or through the few cheap steps that LLVM would hoist with it.
+  static bool only_feeds_selects(const Value& value, int steps = 3) {
+    return llvm::all_of(value.uses(), [&](const llvm::Use& use) {
+      const llvm::User& user = *use.getUser();
+      if (isa<llvm::SelectInst>(user)) return use.getOperandNo() > 0;
+      return steps > 0 &&
+             isa<llvm::CastInst, llvm::BinaryOperator, llvm::UnaryOperator, llvm::CmpInst>(user) &&
+             only_feeds_selects(user, steps - 1);
+    });
+  }
+
   Value* host_pointer(const Instruction& at, Value* pointer, bool writes, std::uint64_t bytes,
                       llvm::MaybeAlign alignment) {
     if (is_private(pointer)) return pointer;
@@ -163,11 +174,8 @@ class Translator {
                                 .alignment = static_cast<int>(alignment.valueOrOne().value())});
     Site& added = code_.sites.back();
     // A load that LLVM hoists out of its guard loses its line, or keeps it and feeds a select.
-    const auto is_choice = [](const llvm::Use& use) {
-      return isa<llvm::SelectInst>(use.getUser()) && use.getOperandNo() > 0;
-    };
-    added.speculative = (added.statement == 0 || llvm::all_of(at.uses(), is_choice)) &&
-                        llvm::isSafeToSpeculativelyExecute(&at);
+    added.speculative =
+        (added.statement == 0 || only_feeds_selects(at)) && llvm::isSafeToSpeculativelyExecute(&at);
     return call(hooks::access, pointer->getType(), {site, pointer});
   }
 

@@ -10,16 +10,17 @@ namespace {
 
 enum class On : std::uint8_t { cpu, gpu };
 
-// Checks against the reference on the first target of that kind that LLVM compiles for.
 void expect_right(On where, const Operator& op, const std::map<std::string, double>& sizes = {}) {
+  int checked = 0;
   for (const Target& target : representative_targets()) {
-    if (target.is_gpu() != (where == On::gpu) || target.name().starts_with("cuda")) continue;
+    if (target.is_gpu() != (where == On::gpu)) continue;
     const CheckReport report =
         check(op, target, {}, {.sizes = sizes, .assemble = false, .verify = true});
+    if (report.ran_on == CheckReport::RanOn::nothing) continue;
     EXPECT_TRUE(report.ok) << report.to_string();
-    return;
+    ++checked;
   }
-  GTEST_SKIP() << "no GPU back end is built";
+  if (checked == 0) GTEST_SKIP() << "no such back end is built";
 }
 
 Tensor copy_of(const char* name, const Tensor& x) {
@@ -69,9 +70,10 @@ TEST(Regression, AScratchSizeMayDivide) {
 
 TEST(Regression, AMaskedLoadThatLlvmHoistsIsNoUninitializedRead) {
   const Var n("n");
-  const Tensor x = placeholder("x", {2, n}, i32);
+  const Tensor x = placeholder("x", {2, n}, i8);
   const Tensor a = copy_of("a", x);
-  const Tensor y = copy_of("y", a);
+  const Tensor y =
+      compute("y", a.shape(), [&](const Var& i, const Var& j) { return cast(i64, a(i, j)); });
   Schedule s({y});
   s.assume(n <= 10);
   s[y].bind(s[y].axis(0), block_x).vectorize(s[y].axis(1));
