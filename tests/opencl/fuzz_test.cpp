@@ -1,0 +1,79 @@
+// PoCL against the emulator, over random definitions and schedules. WARPFOLD_FUZZ_SEEDS=FIRST..END
+// picks them, and a seed is the same case in tests/fuzz with the same target.
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "tests/codegen/lowered_programs.h"
+#include "tests/codegen/spirv_val.h"
+#include "tests/fuzz/schedules.h"
+#include "tests/opencl/pocl.h"
+#include "warpfold/check.h"
+
+namespace warpfold::fuzz {
+namespace {
+
+// Every bit of the outputs, but for the signs of zeros and NaNs; or else the error.
+std::string outcome(const Operator& op, const Target& target, const Problem& problem,
+                    bool emulate) {
+  try {
+    const CheckReport report = check(op, target, problem.arguments,
+                                     {.emulate = emulate, .assemble = false, .compare = false});
+    EXPECT_EQ(report.ran_on, emulate ? CheckReport::RanOn::emulator : CheckReport::RanOn::device);
+    EXPECT_TRUE(report.ok) << report.to_string();
+    std::string text;
+    for (const Array& output : report.outputs) {
+      if (!output.type().is_float()) {
+        const std::span bytes(output.data<std::uint8_t>(), output.size() * output.type().bytes());
+        text += fmt::format("{:02x}\n", fmt::join(bytes, ""));
+        continue;
+      }
+      for (const double value : output.values()) {
+        text += std::isnan(value) ? "nan\n" : fmt::format("{}\n", value + 0.0);
+      }
+    }
+    return text;
+  } catch (const InputError& error) {
+    if (std::string_view(error.what()).find("out of range") == std::string_view::npos) throw;
+    return "an index is out of range";
+  }
+}
+
+// Returns false if the schedule is refused.
+bool compare(std::uint64_t seed) {
+  const Target target(fmt::format("spirv,warp={}", 8 << seed % 4));
+  SCOPED_TRACE(fmt::format("seed {} on {}", seed, target.name()));
+  Random random(seed);
+  const Problem problem = random_problem(random);
+  RandomSchedule made{Schedule(problem.outputs)};
+  schedule_randomly(problem, target, random, made);
+  if (!made.legal) return false;
+  const Operator op(made.schedule, problem.parameters);
+  try {
+    const std::string emulated = outcome(op, target, problem, true);
+    codegen::validate(emit(op, target, Format::binary));
+    EXPECT_EQ(outcome(op, target, problem, false), emulated);
+  } catch (const ScheduleError&) {
+    return false;
+  } catch (const Error& error) {
+    ADD_FAILURE() << error.what();
+  }
+  return true;
+}
+
+TEST_F(Pocl, RandomSchedulesGiveWhatTheyDoInTheEmulator) {
+  int first = 0;
+  int end = codegen::lowered::full_tests() ? 400 : 4;
+  if (const char* const seeds = std::getenv("WARPFOLD_FUZZ_SEEDS")) {
+    char* rest = nullptr;
+    first = static_cast<int>(std::strtol(seeds, &rest, 10));
+    end = std::string_view(rest).starts_with("..") ? std::stoi(rest + 2) : first + 1;
+  }
+  int compared = 0;
+  for (int seed = first; seed < end; ++seed) compared += compare(seed) ? 1 : 0;
+  fmt::print("compared {} of {} schedules\n", compared, end - first);
+  EXPECT_GE(compared, (end - first) * 3 / 4);
+}
+
+}  // namespace
+}  // namespace warpfold::fuzz
