@@ -44,8 +44,10 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const LlvmTarget& target) {
   std::string problem;
   const llvm::Target* const generator = llvm::TargetRegistry::lookupTarget(triple, problem);
   if (generator == nullptr) throw Error("LLVM failed: " + problem);
-  return std::unique_ptr<llvm::TargetMachine>(
-      generator->createTargetMachine(triple, target.cpu, target.features, {}, llvm::Reloc::PIC_));
+  const auto level =
+      target.tunes_code ? llvm::CodeGenOptLevel::Default : llvm::CodeGenOptLevel::None;
+  return std::unique_ptr<llvm::TargetMachine>(generator->createTargetMachine(
+      triple, target.cpu, target.features, {}, llvm::Reloc::PIC_, std::nullopt, level));
 }
 
 }  // namespace

@@ -46,18 +46,21 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
     set_metadata(kernel, "reqd_work_group_size", {function.threads[0], 1, 1});
     set_metadata(kernel, "intel_reqd_sub_group_size", {target.warp_size});
   };
-  LlvmModule module(program,
-                    {.generator = "SPIRV",
-                     .triple = "spirv64v1.2-unknown-unknown",
-                     .thread_index = builtin("get_local_id", u64, {x_axis}),
-                     .block_index = builtin("get_group_id", u64, {x_axis}),
-                     .global_space = 1,
-                     .shared_space = 3,
-                     .kernel_convention = LLVMSPIRKERNELCallConv,
-                     .call_convention = LLVMSPIRFUNCCallConv,
-                     .decorate = pin_sizes,
-                     .has_intrinsic = [](std::string_view) { return false; }},
-                    locations);
+  LlvmModule module(
+      program,
+      {.generator = "SPIRV",
+       .triple = "spirv64v1.2-unknown-unknown",
+       // The driver optimises. LLVM would make additions with carry, which PoCL lacks.
+       .tunes_code = false,
+       .thread_index = builtin("get_local_id", u64, {x_axis}),
+       .block_index = builtin("get_group_id", u64, {x_axis}),
+       .global_space = 1,
+       .shared_space = 3,
+       .kernel_convention = LLVMSPIRKERNELCallConv,
+       .call_convention = LLVMSPIRFUNCCallConv,
+       .decorate = pin_sizes,
+       .has_intrinsic = [](std::string_view) { return false; }},
+      locations);
   // A thread computes on scalars. Accesses stay up to 16 bytes wide where SPIR-V has such vectors.
   module.optimize("", fmt::format("function(scalarizer<load-store{}>,scalarizer,instsimplify,adce)",
                                   has_odd_vectors(program) ? "" : ";min-bits=128"));

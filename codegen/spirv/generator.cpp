@@ -1,5 +1,8 @@
 #include "codegen/spirv/generator.h"
 
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/Instructions.h>
+#include <llvm/IR/Module.h>
 #include <llvm/Support/CommandLine.h>
 
 #include <array>
@@ -25,6 +28,21 @@ static void reset_analysis() {}
 
 namespace warpfold::codegen::spirv {
 
+namespace {
+
+// The generator would fold an extension of a truncation into a mask whose operands differ in width,
+// which is not valid. A freeze between them costs nothing.
+void separate_casts(llvm::Module& module) {
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& cast : llvm::instructions(function)) {
+      if (!cast.isCast() || !llvm::isa<llvm::TruncInst>(cast.getOperand(0))) continue;
+      cast.setOperand(0, new llvm::FreezeInst(cast.getOperand(0), "", cast.getIterator()));
+    }
+  }
+}
+
+}  // namespace
+
 // The generator takes its extensions from nowhere but LLVM's command line.
 std::unique_lock<std::mutex> allow_sub_groups() {
   auto lock = lock_llvm_options();
@@ -35,6 +53,7 @@ std::unique_lock<std::mutex> allow_sub_groups() {
 }
 
 std::string generate(LlvmModule module, Format format) {
+  separate_casts(module.module());
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   reset_analysis();

@@ -42,6 +42,19 @@ TEST(Spirv, EveryVariantOfSoftmaxIsValid) {
   }
 }
 
+TEST(Spirv, TheGeneratorFoldsNothingIntoFormsThatADriverRefuses) {
+  const BackendHarness harness("spirv", "", 16);
+  const std::string text = R"(
+    input x: u64[2] output y: u32[2]
+    kernel k {
+      y[0] = u32(u8(x[0]))
+      let a = x[1]
+      y[1] = u32(a + x[0] < a)
+    })";
+  EXPECT_NO_THROW(validate(harness.emit(text, Format::binary)));
+  EXPECT_EQ(occurrences(harness.emit(text), "OpIAddCarry"), 0);
+}
+
 TEST(Spirv, EachWidthIsPinnedAndNothingIsContracted) {
   for (const int warp : {8, 16, 32, 64}) {
     const BackendHarness harness("spirv", "", warp);

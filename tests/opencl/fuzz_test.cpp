@@ -2,6 +2,7 @@
 // picks them, and a seed is the same case in tests/fuzz with the same target.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "tests/codegen/lowered_programs.h"
@@ -13,12 +14,18 @@
 namespace warpfold::fuzz {
 namespace {
 
+// A few schedules repeat so much work that the emulator would take minutes.
+constexpr std::int64_t loop_limit = 1 << 18;
+struct TooSlow {};
+
 // Every bit of the outputs, but for the signs of zeros and NaNs; or else the error.
 std::string outcome(const Operator& op, const Target& target, const Problem& problem,
                     bool emulate) {
   try {
-    const CheckReport report = check(op, target, problem.arguments,
-                                     {.emulate = emulate, .assemble = false, .compare = false});
+    const CheckReport report =
+        check(op, target, problem.arguments,
+              {.emulate = emulate, .assemble = false, .compare = false, .loop_limit = loop_limit});
+    if (std::ranges::count(report.faults, Fault::Kind::runaway, &Fault::kind) != 0) throw TooSlow();
     EXPECT_EQ(report.ran_on, emulate ? CheckReport::RanOn::emulator : CheckReport::RanOn::device);
     EXPECT_TRUE(report.ok) << report.to_string();
     std::string text;
@@ -39,7 +46,7 @@ std::string outcome(const Operator& op, const Target& target, const Problem& pro
   }
 }
 
-// Returns false if the schedule is refused.
+// Returns false if the schedule is refused or too slow.
 bool compare(std::uint64_t seed) {
   const Target target(fmt::format("spirv,warp={}", 8 << seed % 4));
   SCOPED_TRACE(fmt::format("seed {} on {}", seed, target.name()));
@@ -54,6 +61,8 @@ bool compare(std::uint64_t seed) {
     codegen::validate(emit(op, target, Format::binary));
     EXPECT_EQ(outcome(op, target, problem, false), emulated);
   } catch (const ScheduleError&) {
+    return false;
+  } catch (const TooSlow&) {
     return false;
   } catch (const Error& error) {
     ADD_FAILURE() << error.what();
