@@ -57,29 +57,33 @@ GpuTile tile_for(const Rows& rows, std::int64_t length, int vector, DType type,
 
 }  // namespace
 
-Var GpuTile::apply(Stage stage, const Rows& layout, bool reduces) const {
-  std::vector<Var> axes = layout.loops_of(stage, reduces);
+Var GpuTile::apply(Stage stage, const Rows& layout, Along along) const {
+  std::vector<Var> axes = layout.loops_of(stage, along);
   const auto [group, element] = stage.split(axes[layout.fastest], vector);
   axes[layout.fastest] = group;
   const auto [part, step, lane] = stage.split(axes[layout.axis], steps, lanes);
   axes.erase(axes.begin() + layout.axis);
-  const bool along = layout.are_contiguous();
-  stage.bind(part, block_y).unroll(step).bind(lane, along ? thread_x : thread_y).vectorize(element);
+  const bool contiguous = layout.are_contiguous();
+  stage.unroll(step).bind(lane, contiguous ? thread_x : thread_y);
+  if (vector > 1) stage.vectorize(element);
+  // Combining across blocks takes another kernel, even if there is just one block.
+  if (!holds_row || along == Along::maps) stage.bind(part, block_y);
 
   std::vector<Var> order = axes;
-  order.insert(order.begin(), part);
-  order.insert(order.end(), {step, lane, element});
+  order.insert(order.end(), {part, step, lane, element});
   stage.reorder(order);
   if (axes.empty()) return part;
   const auto [block, row] = stage.split(stage.fuse(axes), rows);
-  stage.bind(block, block_x).bind(row, along ? thread_y : thread_x);
+  stage.bind(block, block_x).bind(row, contiguous ? thread_y : thread_x);
   return row;
 }
 
 std::vector<GpuTile> gpu_tiles(const Rows& rows, DType type, const Target& target) {
-  const int widest = target.vector_bytes() / type.bytes();
+  const bool scalar = rows.are_contiguous() && !rows.in_vectors;
+  const int widest = scalar ? 1 : target.vector_bytes() / type.bytes();
   const Expr& fastest = rows.shape[rows.fastest];
-  std::vector<int> vectors{widest, 1};
+  std::vector<int> vectors{widest};
+  if (widest > 1) vectors.push_back(1);
   if (const auto size = fastest.constant()) vectors = {static_cast<int>(std::gcd(*size, widest))};
 
   std::vector<GpuTile> tiles;

@@ -25,9 +25,9 @@ std::vector<Expr> Rows::element(std::vector<Expr> row, const Expr& position) con
   return row;
 }
 
-std::vector<Var> Rows::loops_of(const Stage& stage, bool reduces) const {
+std::vector<Var> Rows::loops_of(const Stage& stage, Along along) const {
   std::vector<Var> loops = stage.loops();
-  if (reduces) std::rotate(loops.begin() + axis, loops.end() - 1, loops.end());
+  if (along == Along::reduces) std::rotate(loops.begin() + axis, loops.end() - 1, loops.end());
   return loops;
 }
 

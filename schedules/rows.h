@@ -11,6 +11,10 @@
 
 namespace warpfold::ops {
 
+/// What a stage does along each row. Its loops are those of the tensor's axes in order, except that
+/// a reduction has the row's loop last.
+enum class Along : std::uint8_t { maps, reduces, scans };
+
 struct Rows {
   /// Throws InputError, naming the operator, if there is no such axis.
   Rows(const std::string& op, Shape sizes, int position);
@@ -22,21 +26,21 @@ struct Rows {
   Shape row_shape() const { return row_of(shape); }
   std::vector<Expr> row_of(std::vector<Expr> element) const;
   std::vector<Expr> element(std::vector<Expr> row, const Expr& position) const;
-  /// A stage's loops in the order of the tensor's axes. The stage has an element for each of the
-  /// tensor's, or `reduces` each row.
-  std::vector<Var> loops_of(const Stage& stage, bool reduces) const;
+  /// A stage's loops in the order of the tensor's axes.
+  std::vector<Var> loops_of(const Stage& stage, Along along) const;
 
   Shape shape;
   int axis = 0;
-  int fastest = 0;  ///< The last axis that may be longer than 1, but none before `axis`.
+  int fastest = 0;         ///< The last axis that may be longer than 1, but none before `axis`.
+  bool in_vectors = true;  ///< Whether a contiguous row may be taken a vector at a time.
 };
 
 /// A block's share of the work: `rows` rows, or vectors of rows, with `lanes` threads along each.
 /// Each thread takes `steps` vectors of `vector` elements. The same tile gives several rows a warp,
 /// a warp a row, a block a row and many blocks a row.
 struct GpuTile {
-  /// Tiles a stage (see Rows::loops_of). Returns the loop at which a thread has its rows.
-  Var apply(Stage stage, const Rows& layout, bool reduces = false) const;
+  /// Tiles a stage. Returns the loop at which a thread has its rows.
+  Var apply(Stage stage, const Rows& layout, Along along = Along::maps) const;
 
   int vector = 1;
   int steps = 1;
@@ -52,7 +56,7 @@ std::vector<GpuTile> gpu_tiles(const Rows& rows, DType type, const Target& targe
 /// A CPU thread's share of the work at one time: `rows` rows, in vectors of `vector` elements.
 struct CpuTile {
   /// As for a GpuTile. Returns the parallel loop, if the tile holds whole rows.
-  Var apply(Stage stage, const Rows& layout, bool reduces = false) const;
+  Var apply(Stage stage, const Rows& layout, Along along = Along::maps) const;
   /// For a sum that is tiled like that: makes it a sum of runs if it is long, and returns the stage
   /// that reads the row.
   Tensor sum_in_runs(Schedule& schedule, const Tensor& sum, const Rows& layout) const;

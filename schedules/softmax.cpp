@@ -91,7 +91,7 @@ Variant online(const Softmax& op, const GpuTile& tile) {
   Schedule s({y});
   if (!op.logarithm) s[e].compute_inline();
   for (const auto& [stage, reader] : {std::pair(stats[0], stats[0]), {y, op.logarithm ? y : e}}) {
-    const Var row = tile.apply(s[stage], rows, /*reduces=*/stage != y);
+    const Var row = tile.apply(s[stage], rows, stage == y ? Along::maps : Along::reduces);
     s[s.cache_read(op.x, local, {reader})].compute_at(s[stage], row).tile_like(s[stage]);
   }
   return {s, {op.x, y}};
@@ -103,7 +103,7 @@ Variant out_of_cache(const Softmax& op, const CpuTile& tile) {
   Schedule s({t.y});
   s[t.e].compute_inline();
   for (const Tensor& stage : {t.peak, t.total, t.y}) {
-    tile.apply(s[stage], op.rows, /*reduces=*/stage != t.y);
+    tile.apply(s[stage], op.rows, stage == t.y ? Along::maps : Along::reduces);
   }
   return {s, {op.x, t.y}};
 }

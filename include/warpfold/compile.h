@@ -45,6 +45,12 @@ Kernel compile(const Operator& op, const Target& target, const CompileOptions& o
 Kernel compile(const Schedule& schedule, const std::vector<Parameter>& parameters,
                const Target& target, const CompileOptions& options = {});
 
+/// Schedules the computed tensors among `parameters`, in as few kernels as it finds profitable.
+/// Each variant's schedule is an ordinary one, which can be printed and changed.
+Operator auto_schedule(const std::vector<Parameter>& parameters, const Target& target);
+Kernel compile(const std::vector<Parameter>& parameters, const Target& target,
+               const CompileOptions& options = {});
+
 enum class Format : std::uint8_t {
   ir,        ///< The loops before any pass, as text that Operator::from_ir reads.
   source,    ///< What the back end starts from: CUDA C++, or the IR after the last pass.

@@ -173,15 +173,19 @@ Expr covering_read(const Node& output, const Node& root) {
   for (const Expr& read : reads_of({.body = reader.body}, output.key)) {
     if (covers(read)) return read;
   }
-  refuse("compute " + output.name() + " at", Node(output.host), output.host_axis,
-         "it is an output, and " + root.name() + " does not read all of it by its own axes",
-         "Leave it as a kernel of its own");
+  return {};
 }
 
 void check_placement(const Graph& graph, const ir::TargetInfo* target) {
   for (const Node& node : std::views::reverse(graph.stages)) {
     check_loops(node, target);
     if (node.host) check_host(graph, node);
+    if (node.host && node.output && !covering_read(node, root_of(graph, node)).defined()) {
+      refuse("compute " + node.name() + " at", *graph.find(node.host), node.host_axis,
+             "it is an output, and " + root_of(graph, node).name() +
+                 " does not read all of it by its own axes",
+             "Leave it as a kernel of its own");
+    }
     if (node.partner) check_partner(graph, node);
   }
 }

@@ -15,7 +15,7 @@ void inline_stages(Graph& graph);
 std::size_t first_accumulating_loop(const Node& node);
 
 /// For an output that is computed inside the kernel `root`: the read through which `root` meets
-/// each of its elements, and beside which it is stored.
+/// each of its elements, and beside which it is stored. Undefined if there is none.
 Expr covering_read(const Node& output, const Node& root);
 
 /// Throws ScheduleError for a stage that its readers cannot reach, or loops that cannot be lowered.

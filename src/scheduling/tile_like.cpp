@@ -1,59 +1,18 @@
 // Copying one stage's tiling to another.
 #include <algorithm>
-#include <map>
 
 #include "scheduling/axes.h"
-#include "scheduling/reads.h"
+#include "scheduling/axis_classes.h"
 
 namespace warpfold {
 namespace {
 
+using scheduling::AxisClasses;
 using scheduling::Graph;
 using scheduling::Loop;
 using scheduling::Node;
 using scheduling::Relation;
-
-// The definition's own axes and then its reduction axes.
-std::vector<Var> root_axes(const Node& node) {
-  std::vector<Var> axes = node.definition.axes;
-  if (!node.is_scan()) std::ranges::copy(scheduling::combined_axes(node), std::back_inserter(axes));
-  return axes;
-}
-
-// Two axes are alike if a chain of reads such as `x(i, k)` passes one on as the other.
-class AxisClasses {
- public:
-  explicit AxisClasses(const Graph& graph) {
-    for (const Node& node : graph.stages) {
-      const std::vector<Var> axes = root_axes(node);
-      for (const Expr& read : scheduling::reads_of(node.definition)) {
-        for (std::size_t i = 0; i < axes.size(); ++i) {
-          for (std::size_t d = 0; d < read->args.size(); ++d) {
-            if (ir::equal(read->args[d], axes[i]))
-              join({node.key.get(), i}, {read->source.get(), d});
-          }
-        }
-      }
-    }
-  }
-
-  bool alike(const Node& a, std::size_t i, const Node& b, std::size_t j) const {
-    return leader({a.key.get(), i}) == leader({b.key.get(), j});
-  }
-
- private:
-  using Axis = std::pair<const void*, std::size_t>;
-
-  Axis leader(Axis axis) const {
-    while (parent_.contains(axis)) axis = parent_.at(axis);
-    return axis;
-  }
-  void join(const Axis& a, const Axis& b) {
-    if (const Axis from = leader(a), to = leader(b); from != to) parent_[from] = to;
-  }
-
-  std::map<Axis, Axis> parent_;
-};
+using scheduling::root_axes;
 
 // For each of the model's axes, the stage's like one.
 ir::ExprMap<Loop> match_axes(const Graph& graph, const Node& node, const Node& model) {
@@ -63,7 +22,7 @@ ir::ExprMap<Loop> match_axes(const Graph& graph, const Node& node, const Node& m
   ir::ExprMap<Loop> twins;
   for (std::size_t i = 0; i < own.size(); ++i) {
     for (std::size_t j = 0; j < theirs.size(); ++j) {
-      if (classes.alike(node, i, model, j) &&
+      if (classes.of(node, i) == classes.of(model, j) &&
           twins.emplace(theirs[j], node.loops[*node.position_of(own[i])]).second) {
         break;
       }
@@ -154,7 +113,9 @@ Stage Stage::tile_like(const Stage& model_stage) {
     Loop loop = twins[pattern.var];
     node.loops.erase(node.loops.begin() + *node.position_of(loop.var));
     // Shared storage spans a block's threads wherever it is computed.
-    const bool inside = i >= enclosing || (pattern.on_threads() && (node.memory == shared || interleaves(model, pattern.var, enclosing)));
+    const bool inside =
+        i >= enclosing || (pattern.on_threads() &&
+                           (node.memory == shared || interleaves(model, pattern.var, enclosing)));
     if (inside && !(node.host && pattern.on_blocks())) {
       loop = {loop.var, loop.combines, pattern.kind, pattern.index, pattern.parallel};
     }

@@ -17,12 +17,35 @@ template <auto Function>
 Operator along_axis(const Request& request) {
   const std::int64_t axis = request.settings.integer("axis").value_or(-1);
   if (!std::in_range<int>(axis)) throw InputError(fmt::format("axis {} is out of range", axis));
-  return Function(request.shapes[0], request.type, static_cast<int>(axis), request.target);
+  const auto position = static_cast<int>(axis);
+  if constexpr (std::is_invocable_v<decltype(Function), Shape, DType, int, Target>) {
+    return Function(request.shapes[0], request.type, position, request.target);
+  } else {
+    return Function(request.shapes[0], request.type, ops::Axes{position}, request.target);
+  }
+}
+
+template <auto Function>
+Operator normalising(const Request& request) {
+  const double epsilon = request.settings.real("eps").value_or(1e-5);
+  return Function(request.shapes[0], request.type, epsilon, request.target);
 }
 
 constexpr std::array named_operators{
     NamedOperator{"softmax", along_axis<ops::softmax>},
     NamedOperator{"log_softmax", along_axis<ops::log_softmax>},
+    NamedOperator{"logsumexp", along_axis<ops::logsumexp>},
+    NamedOperator{"sum", along_axis<ops::sum>},
+    NamedOperator{"prod", along_axis<ops::prod>},
+    NamedOperator{"mean", along_axis<ops::mean>},
+    NamedOperator{"var", along_axis<ops::var>},
+    NamedOperator{"max", along_axis<ops::max>},
+    NamedOperator{"min", along_axis<ops::min>},
+    NamedOperator{"argmax", along_axis<ops::argmax>},
+    NamedOperator{"argmin", along_axis<ops::argmin>},
+    NamedOperator{"cumsum", along_axis<ops::cumsum>},
+    NamedOperator{"layer_norm", normalising<ops::layer_norm>},
+    NamedOperator{"rms_norm", normalising<ops::rms_norm>},
 };
 
 template <class T>

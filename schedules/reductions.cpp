@@ -1,0 +1,185 @@
+// Reductions and normalisations: definitions alone, which the automatic schedule tiles.
+#include "schedules/rows.h"
+#include "warpfold/ops.h"
+
+namespace warpfold::ops {
+namespace {
+
+using Index = std::vector<Expr>;
+
+// An input, and stages that reduce it over some of its axes.
+class Reduction {
+ public:
+  Reduction(std::string name, const Shape& shape, DType type, const Axes& axes)
+      : name_(std::move(name)), x_(placeholder("x", shape, type)), reduced_(shape.size()) {
+    for (const int axis : axes) {
+      Var& k = reduced_[Rows(name_, shape, axis).axis];
+      if (k.defined())
+        throw InputError(name_ + " is given the axis " + std::to_string(axis) + " twice");
+      k = reduce_axis("k", shape[&k - reduced_.data()]);
+    }
+    for (std::size_t d = 0; d < shape.size(); ++d) {
+      if (!reduced_[d].defined()) {
+        kept_.push_back(shape[d]);
+        continue;
+      }
+      axes_.push_back(reduced_[d]);
+      count_ = count_ * shape[d];
+    }
+  }
+
+  const Tensor& input() const { return x_; }
+  const std::vector<Var>& axes() const { return axes_; }
+
+  // The type to compute in, for an operator that takes only floats.
+  DType wide() const {
+    if (x_.type().is_float()) return x_.type() == f64 ? f64 : f32;
+    throw InputError(name_ + " takes f16, bf16, f32 or f64, not " + x_.type().name());
+  }
+
+  // `body` takes the element that the reduction is at, and the index of the result.
+  template <class Body>
+  Tensor stage(const std::string& name, const Body& body) const {
+    return compute(name, kept_, [&](const Index& row) {
+      Index element;
+      auto next = row.begin();
+      for (const Var& k : reduced_) element.push_back(k.defined() ? k : *next++);
+      return body(x_(element), row);
+    });
+  }
+
+  Expr average(const Expr& value) const { return reduce_sum(value, axes_) / cast(wide(), count_); }
+
+  Tensor mean() const {
+    return stage("mean", [&](const Expr& x, const Index&) { return average(cast(wide(), x)); });
+  }
+
+  Expr variance(const Expr& x, const Expr& mean) const {
+    const Expr centred = cast(wide(), x) - mean;
+    return average(centred * centred);
+  }
+
+  template <class Body>
+  Operator finish(const Target& target, const Body& body) const {
+    return auto_schedule({x_, stage(name_, body)}, target);
+  }
+
+ private:
+  std::string name_;
+  Tensor x_;
+  std::vector<Var> reduced_;  // Defined for each axis that is reduced.
+  std::vector<Var> axes_;
+  Shape kept_;
+  Expr count_ = 1;
+};
+
+Operator plain(const Reduction& r, Expr (*reduce_all)(const Expr&, const ReduceAxes&),
+               const Target& target) {
+  return r.finish(target, [&](const Expr& x, const Index&) { return reduce_all(x, r.axes()); });
+}
+
+Operator position_of(const std::string& name, const Shape& shape, DType type, int axis,
+                     const Reducer& reducer, const Target& target) {
+  const Expr length = Rows(name, shape, axis).length();
+  if (length.constant() == 0) throw InputError(name + " of an empty axis has no answer");
+  const Reduction r(name, shape, type, {axis});
+  Operator op = r.finish(target, [&](const Expr& x, const Index&) {
+    return reduce(reducer, {x, r.axes()[0]}, r.axes())[1];
+  });
+  for (Variant variant : op.variants()) variant.schedule.assume(length > 0);
+  return op;
+}
+
+// x, less its row's mean if there is one, over the root of its row's mean square, times the scale.
+Operator normalise(const std::string& name, const Shape& shape, DType type, double epsilon,
+                   bool centred, const Target& target) {
+  const Reduction r(name, shape, type, {-1});
+  const DType wide = r.wide();
+  const Tensor scale = placeholder("scale", {shape.back()}, type);
+  const Tensor bias = placeholder("bias", {shape.back()}, type);
+  const Tensor mean = r.mean();
+  const Tensor gain = r.stage("gain", [&](const Expr& x, const Index& row) {
+    const Expr value = cast(wide, x);
+    return 1 / sqrt((centred ? r.variance(x, mean(row)) : r.average(value * value)) + epsilon);
+  });
+  const Tensor y = compute(name, shape, [&](const Index& i) {
+    const Index row(i.begin(), i.end() - 1);
+    const Expr x = cast(wide, r.input()(i));
+    const Expr scaled = (centred ? x - mean(row) : x) * gain(row) * cast(wide, scale(i.back()));
+    return cast(type, centred ? scaled + cast(wide, bias(i.back())) : scaled);
+  });
+  std::vector<Parameter> parameters{r.input(), scale, bias, y};
+  if (!centred) parameters.erase(parameters.begin() + 2);
+  return auto_schedule(parameters, target);
+}
+
+}  // namespace
+
+Operator sum(const Shape& shape, DType type, const Axes& axes, const Target& target) {
+  return plain({"sum", shape, type, axes}, reduce_sum, target);
+}
+
+Operator prod(const Shape& shape, DType type, const Axes& axes, const Target& target) {
+  return plain({"prod", shape, type, axes}, reduce_prod, target);
+}
+
+Operator max(const Shape& shape, DType type, const Axes& axes, const Target& target) {
+  return plain({"max", shape, type, axes}, reduce_max, target);
+}
+
+Operator min(const Shape& shape, DType type, const Axes& axes, const Target& target) {
+  return plain({"min", shape, type, axes}, reduce_min, target);
+}
+
+Operator mean(const Shape& shape, DType type, const Axes& axes, const Target& target) {
+  const Reduction r("mean", shape, type, axes);
+  return r.finish(target, [&](const Expr& x, const Index&) {
+    return cast(type, r.average(cast(r.wide(), x)));
+  });
+}
+
+Operator var(const Shape& shape, DType type, const Axes& axes, const Target& target) {
+  const Reduction r("var", shape, type, axes);
+  const Tensor mean = r.mean();
+  return r.finish(target, [&](const Expr& x, const Index& row) {
+    return cast(type, r.variance(x, mean(row)));
+  });
+}
+
+Operator logsumexp(const Shape& shape, DType type, const Axes& axes, const Target& target) {
+  const Reduction r("logsumexp", shape, type, axes);
+  // An infinite peak is not subtracted, so that it gives an infinity rather than NaN.
+  const Tensor shift = r.stage("shift", [&](const Expr& x, const Index&) {
+    const Expr peak = reduce(Reducer::max_number(r.wide()), {cast(r.wide(), x)}, r.axes())[0];
+    return select(abs(peak) < highest(r.wide()), peak, 0);
+  });
+  return r.finish(target, [&](const Expr& x, const Index& row) {
+    return cast(type, log(reduce_sum(exp(cast(r.wide(), x) - shift(row)), r.axes())) + shift(row));
+  });
+}
+
+Operator argmax(const Shape& shape, DType type, int axis, const Target& target) {
+  return position_of("argmax", shape, type, axis, Reducer::argmax(type), target);
+}
+
+Operator argmin(const Shape& shape, DType type, int axis, const Target& target) {
+  return position_of("argmin", shape, type, axis, Reducer::argmin(type), target);
+}
+
+Operator cumsum(const Shape& shape, DType type, int axis, const Target& target) {
+  const int along = Rows("cumsum", shape, axis).axis;
+  const Tensor x = placeholder("x", shape, type);
+  const Tensor y =
+      compute("cumsum", shape, [&](const Index& i) { return scan_sum(x(i), Var(i[along])); });
+  return auto_schedule({x, y}, target);
+}
+
+Operator layer_norm(const Shape& shape, DType type, double epsilon, const Target& target) {
+  return normalise("layer_norm", shape, type, epsilon, /*centred=*/true, target);
+}
+
+Operator rms_norm(const Shape& shape, DType type, double epsilon, const Target& target) {
+  return normalise("rms_norm", shape, type, epsilon, /*centred=*/false, target);
+}
+
+}  // namespace warpfold::ops
