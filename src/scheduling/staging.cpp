@@ -182,6 +182,7 @@ void split_stage(Graph& graph, std::size_t position, std::size_t block_loop) {
   if (node.is_scan()) {
     carry = carries_between_blocks(node, partial);
     borrow_threads(*carry, partial);
+    carry->move_vector_last();
     node.loops[block_loop].combines = false;
   } else {
     combine_partials(node, partial);

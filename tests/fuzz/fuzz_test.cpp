@@ -144,7 +144,6 @@ bool run(const Problem& problem, const Operator& op, const Target& target, std::
 }
 
 void try_seed(std::uint64_t seed, const Target& target, Tally& tally) {
-  replay = fmt::format("\nWARPFOLD_FUZZ_SEEDS={} WARPFOLD_FUZZ_TARGETS={}\n", seed, target.name());
   Random random(seed);
   const Problem problem = random_problem(random);
   RandomSchedule made{Schedule(problem.outputs)};
@@ -179,7 +178,7 @@ void try_seed(std::uint64_t seed, const Target& target, Tally& tally) {
   }
 }
 
-TEST(Fuzz, RandomSchedulesMatchTheReferenceOrAreRefused) {
+void for_each_seed(const std::function<void(std::uint64_t, const Target&)>& attempt) {
   const std::string seeds =
       setting("WARPFOLD_FUZZ_SEEDS", std::getenv("WARPFOLD_FULL_TESTS") ? "0..2000" : "0..100");
   const std::size_t dots = seeds.find("..");
@@ -189,12 +188,21 @@ TEST(Fuzz, RandomSchedulesMatchTheReferenceOrAreRefused) {
   const std::vector<Target> targets = chosen_targets();
   for (const int signal : {SIGSEGV, SIGABRT, SIGFPE, SIGILL, SIGTERM})
     std::signal(signal, report_crash);
-
-  std::map<std::string, Tally> tallies;
   for (std::uint64_t seed = first; seed < end; ++seed) {
     const Target& target = targets[seed % targets.size()];
-    try_seed(seed, target, tallies[target.name()]);
+    replay =
+        fmt::format("\nWARPFOLD_FUZZ_SEEDS={} WARPFOLD_FUZZ_TARGETS={}\n", seed, target.name());
+    attempt(seed, target);
   }
+}
+
+TEST(Fuzz, RandomSchedulesMatchTheReferenceOrAreRefused) {
+  std::map<std::string, Tally> tallies;
+  int tried = 0;
+  for_each_seed([&](std::uint64_t seed, const Target& target) {
+    try_seed(seed, target, tallies[target.name()]);
+    ++tried;
+  });
   int refused = 0;
   for (const auto& [name, t] : tallies) {
     fmt::print("{}: passed {} refused {} failed {} unchecked {} refusals {} {}\n", name, t.passed,
@@ -202,7 +210,19 @@ TEST(Fuzz, RandomSchedulesMatchTheReferenceOrAreRefused) {
     refused += t.refused;
   }
   // A compiler that refused everything would pass otherwise.
-  EXPECT_LE(refused, 5 + (end - first) / 5);
+  EXPECT_LE(refused, 5 + tried / 5);
+}
+
+TEST(Fuzz, AutomaticSchedulesMatchTheReference) {
+  for_each_seed([](std::uint64_t seed, const Target& target) {
+    Random random(seed);
+    const Problem problem = random_problem(random);
+    try {
+      run(problem, auto_schedule(problem.parameters, target), target, seed);
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << "fault: " << error.what() << replay << problem.description;
+    }
+  });
 }
 
 }  // namespace

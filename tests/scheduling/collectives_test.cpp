@@ -328,6 +328,16 @@ TEST_P(Collectives, RowsTooLongForABlockBecomeSeveralKernels) {
   }
 }
 
+TEST_P(Collectives, AScanAcrossBlocksMayBeVectorizedAcrossRows) {
+  const Tensor x = placeholder("x", {50, 6}, i32);
+  const Tensor y = compute("y", x.shape(), [&](Var i, Var j) { return scan_sum(x(i, j), i); });
+  Schedule s({y});
+  spread(s[y], s[y].split(s[y].axis(0), 8)[0], block_x);
+  s[y].vectorize(s[y].axis(1));
+  EXPECT_EQ(run(s, {x, y}, {array({50, 6}, i32, [](auto) { return 1; })}),
+            tabulate(300, [](auto n) { return n / 6 + 1; }));
+}
+
 // A full run takes every count on one back end for each warp size, since the lowering sees only
 // that.
 TEST_P(GpuCollectives, AnyNumberOfThreads) {
