@@ -271,14 +271,14 @@ class Generator {
     const Expr& b = y.expr;
     if (type.is_bool()) return {random_.pick({a && b, a || !b, a ^ b, a == b})};
     const double most = std::max(x.bound, y.bound);
-    const Number common = random_.pick<Number>({{a + b, 2 * most},
-                                                {a + b, 2 * most},
-                                                {a - b, 2 * most},
-                                                {a * b, most * most},
-                                                {a * b + a, most * most + most},
-                                                {max(a, b), most},
-                                                {min(a, -b), most},
-                                                {select(a < b, b, abs(a)), most}});
+    Number common = random_.pick<Number>({{a + b, 2 * most},
+                                          {a + b, 2 * most},
+                                          {a - b, 2 * most},
+                                          {a * b, most * most},
+                                          {a * b + a, most * most + most},
+                                          {max(a, b), most},
+                                          {min(a, -b), most},
+                                          {select(a < b, b, abs(a)), most}});
     if (random_.percent(75)) return common;
     if (type.is_float()) {
       return random_.pick<Number>({{floor(a / (abs(b) + 1)), most},

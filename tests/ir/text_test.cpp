@@ -67,6 +67,8 @@ void expect_round_trip(const Program& program) {
   EXPECT_EQ(to_text(parsed), text);
 }
 
+std::mt19937_64 seeded(int seed) { return std::mt19937_64(seed); }
+
 Program program_of(Block body) { return {.name = "p", .functions = {{.body = std::move(body)}}}; }
 
 Let let(const Expr& value) { return {variable("v", value->type, value->lanes), value}; }
@@ -119,7 +121,7 @@ TEST(Text, OperatorsParseWithThePrecedenceOfC) {
 TEST(Text, RandomExpressionsOfEveryOperationSurvive) {
   const std::vector<DType> types{boolean, i8,   u16, i32, u32,        i64,    u64,
                                  f16,     bf16, f32, f64, index_type, index32};
-  std::mt19937_64 random(1);
+  std::mt19937_64 random = seeded(1);
   Program program = program_of({});
   std::vector<Expr> pool;
   for (const DType type : types) {
@@ -169,7 +171,7 @@ TEST(Text, RandomExpressionsOfEveryOperationSurvive) {
 }
 
 TEST(Text, FloatConstantsKeepEveryBit) {
-  std::mt19937_64 random(2);
+  std::mt19937_64 random = seeded(2);
   Block body;
   for (const DType type : {f16, bf16, f32, f64}) {
     for (const double value :
@@ -330,7 +332,7 @@ TEST(Text, TheDeepestExpressionSurvives) {
 }
 
 TEST(Text, DamagedTextIsReadOrRefusedButNothingWorse) {
-  std::mt19937 random(3);
+  std::mt19937_64 random = seeded(3);
   int accepted = 0;
   for (int i = 0; i < 3000; ++i) {
     std::string text(every_form);

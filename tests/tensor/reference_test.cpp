@@ -43,62 +43,68 @@ std::int64_t bits_of(const Expr& e) {
 
 TEST(Reference, DivisionFloorsTruncatesAndSurvivesZero) {
   const Numbers x{-5, -3, -1, 0, 2, 7};
-  EXPECT_THAT(map(i32, x, [](auto v) { return v / 3; }), ElementsAre(-2, -1, -1, 0, 0, 2));
-  EXPECT_THAT(map(i32, x, [](auto v) { return v % -3; }), ElementsAre(-2, 0, -1, 0, -1, -2));
-  EXPECT_THAT(map(i32, x, [](auto v) { return trunc_div(v, 3); }), ElementsAre(-1, -1, 0, 0, 0, 2));
-  EXPECT_THAT(map(i32, x, [](auto v) { return trunc_mod(v, 3); }), ElementsAre(-2, 0, -1, 0, 2, 1));
-  EXPECT_THAT(map(i32, x, [](auto v) { return 7 / v + 7 % v; }), ElementsAre(-5, -5, -7, 0, 4, 1));
+  EXPECT_THAT(map(i32, x, [](const Expr& v) { return v / 3; }), ElementsAre(-2, -1, -1, 0, 0, 2));
+  EXPECT_THAT(map(i32, x, [](const Expr& v) { return v % -3; }), ElementsAre(-2, 0, -1, 0, -1, -2));
+  EXPECT_THAT(map(i32, x, [](const Expr& v) { return trunc_div(v, 3); }),
+              ElementsAre(-1, -1, 0, 0, 0, 2));
+  EXPECT_THAT(map(i32, x, [](const Expr& v) { return trunc_mod(v, 3); }),
+              ElementsAre(-2, 0, -1, 0, 2, 1));
+  EXPECT_THAT(map(i32, x, [](const Expr& v) { return 7 / v + 7 % v; }),
+              ElementsAre(-5, -5, -7, 0, 4, 1));
   EXPECT_EQ(bits_of(lowest(i64) / -1), INT64_MIN);
   EXPECT_EQ(bits_of(lowest(i64) % -1), 0);
   EXPECT_EQ(bits_of(highest(u64) / 2), INT64_MAX);
 }
 
 TEST(Reference, IntegersWrapAndShiftCountsAreTakenModuloTheWidth) {
-  EXPECT_THAT(map(i8, {127, -128}, [](auto v) { return v + 1; }), ElementsAre(-128, -127));
-  EXPECT_THAT(map(i8, {-5, -128}, [](auto v) { return abs(v); }), ElementsAre(5, -128));
-  EXPECT_THAT(map(u8, {0, 200}, [](auto v) { return v * 2 - 1; }), ElementsAre(255, 143));
-  EXPECT_THAT(map(i8, {1, 9, -1}, [](auto v) { return cast(i8, -128) >> v; }),
+  EXPECT_THAT(map(i8, {127, -128}, [](const Expr& v) { return v + 1; }), ElementsAre(-128, -127));
+  EXPECT_THAT(map(i8, {-5, -128}, [](const Expr& v) { return abs(v); }), ElementsAre(5, -128));
+  EXPECT_THAT(map(u8, {0, 200}, [](const Expr& v) { return v * 2 - 1; }), ElementsAre(255, 143));
+  EXPECT_THAT(map(i8, {1, 9, -1}, [](const Expr& v) { return cast(i8, -128) >> v; }),
               ElementsAre(-64, -64, -1));
-  EXPECT_THAT(map(u16, {1, 17}, [](auto v) { return ~v << v; }), ElementsAre(65532, 65500));
-  EXPECT_THAT(map(boolean, {0, 1}, [](auto v) { return !v; }), ElementsAre(1, 0));
+  EXPECT_THAT(map(u16, {1, 17}, [](const Expr& v) { return ~v << v; }), ElementsAre(65532, 65500));
+  EXPECT_THAT(map(boolean, {0, 1}, [](const Expr& v) { return !v; }), ElementsAre(1, 0));
   EXPECT_EQ(bits_of(highest(u64) > cast(u64, 1)), 1);
   EXPECT_EQ(bits_of(min(highest(u64), cast(u64, 1))), 1);
 }
 
 TEST(Reference, CastsSaturateAndRoundOnce) {
   const Numbers x{not_a_number, -inf, -1.9, 0, 200.9, 1e30};
-  EXPECT_THAT(map(f32, x, [](auto v) { return cast(i8, v); }),
+  EXPECT_THAT(map(f32, x, [](const Expr& v) { return cast(i8, v); }),
               ElementsAre(0, -128, -1, 0, 127, 127));
-  EXPECT_THAT(map(f32, x, [](auto v) { return cast(u8, v); }), ElementsAre(0, 0, 0, 0, 200, 255));
-  EXPECT_THAT(map(f32, x, [](auto v) { return cast(boolean, v); }), ElementsAre(1, 1, 1, 0, 1, 1));
-  EXPECT_THAT(map(i32, {2049, 2051, 70000}, [](auto v) { return cast(f16, v); }),
+  EXPECT_THAT(map(f32, x, [](const Expr& v) { return cast(u8, v); }),
+              ElementsAre(0, 0, 0, 0, 200, 255));
+  EXPECT_THAT(map(f32, x, [](const Expr& v) { return cast(boolean, v); }),
+              ElementsAre(1, 1, 1, 0, 1, 1));
+  EXPECT_THAT(map(i32, {2049, 2051, 70000}, [](const Expr& v) { return cast(f16, v); }),
               ElementsAre(2048, 2052, inf));
   // Just above a tie of bf16, by less than a double can hold.
   constexpr std::int64_t one = 1;
   EXPECT_EQ(bits_of(cast(bf16, Expr((one << 60) + (one << 52) + 1))), (one << 60) + (one << 53));
   EXPECT_EQ(bits_of(cast(u64, Expr(1e30))), -1);
   EXPECT_EQ(bits_of(bitcast(i16, cast(f16, -2))), -16384);
-  EXPECT_THAT(map(i16, {-16384}, [](auto v) { return bitcast(f16, v); }), ElementsAre(-2));
+  EXPECT_THAT(map(i16, {-16384}, [](const Expr& v) { return bitcast(f16, v); }), ElementsAre(-2));
 }
 
 TEST(Reference, NanFollowsTheRules) {
   const Numbers x{not_a_number, -1, 2.5};
-  EXPECT_THAT(map(f32, x, [](auto v) { return max(0, v); }), ElementsAre(IsNan(), 0, 2.5));
-  EXPECT_THAT(map(f32, x, [](auto v) { return min(v, 0); }), ElementsAre(IsNan(), -1, 0));
-  EXPECT_THAT(map(f32, x, [](auto v) { return max_number(v, 0); }), ElementsAre(0, 0, 2.5));
-  EXPECT_THAT(map(f32, x, [](auto v) { return min_number(0, v); }), ElementsAre(0, -1, 0));
-  EXPECT_THAT(map(f32, x, [](auto v) { return v != v; }), ElementsAre(1, 0, 0));
-  EXPECT_THAT(map(f32, x, [](auto v) { return v >= v; }), ElementsAre(0, 1, 1));
-  EXPECT_THAT(map(f32, x, [](auto v) { return round(v); }), ElementsAre(IsNan(), -1, 2));
+  EXPECT_THAT(map(f32, x, [](const Expr& v) { return max(0, v); }), ElementsAre(IsNan(), 0, 2.5));
+  EXPECT_THAT(map(f32, x, [](const Expr& v) { return min(v, 0); }), ElementsAre(IsNan(), -1, 0));
+  EXPECT_THAT(map(f32, x, [](const Expr& v) { return max_number(v, 0); }), ElementsAre(0, 0, 2.5));
+  EXPECT_THAT(map(f32, x, [](const Expr& v) { return min_number(0, v); }), ElementsAre(0, -1, 0));
+  EXPECT_THAT(map(f32, x, [](const Expr& v) { return v != v; }), ElementsAre(1, 0, 0));
+  EXPECT_THAT(map(f32, x, [](const Expr& v) { return v >= v; }), ElementsAre(0, 1, 1));
+  EXPECT_THAT(map(f32, x, [](const Expr& v) { return round(v); }), ElementsAre(IsNan(), -1, 2));
 }
 
 TEST(Reference, InF64OnlyNarrowingCastsRound) {
-  const auto plain = [](auto v) { return cast(f32, v + 1) - 2048; };
-  const auto narrowed = [](auto v) { return cast(f32, cast(f16, cast(f32, v) + 1)) - 2048; };
+  const auto plain = [](const Expr& v) { return cast(f32, v + 1) - 2048; };
+  const auto narrowed = [](const Expr& v) { return cast(f32, cast(f16, cast(f32, v) + 1)) - 2048; };
   EXPECT_THAT(map(f16, {2048}, plain), ElementsAre(0));
   EXPECT_THAT(map(f16, {2048}, plain, {.in_f64 = true}), ElementsAre(1));
   EXPECT_THAT(map(f16, {2048}, narrowed, {.in_f64 = true}), ElementsAre(0));
-  EXPECT_THAT(map(f32, {3}, [](auto v) { return 1 / v; }, {.in_f64 = true}), ElementsAre(1.0 / 3));
+  EXPECT_THAT(map(f32, {3}, [](const Expr& v) { return 1 / v; }, {.in_f64 = true}),
+              ElementsAre(1.0 / 3));
 }
 
 TEST(Reference, SoftmaxOfAStridedViewWithRunTimeRows) {
