@@ -69,16 +69,18 @@ TEST(Regression, AScratchSizeMayDivide) {
 }
 
 TEST(Regression, AMaskedLoadThatLlvmHoistsIsNoUninitializedRead) {
-  const Var n("n");
-  const Tensor x = placeholder("x", {2, n}, i8);
-  const Tensor a = copy_of("a", x);
-  const Tensor y =
-      compute("y", a.shape(), [&](const Var& i, const Var& j) { return cast(i64, a(i, j)); });
-  Schedule s({y});
-  s.assume(n <= 10);
-  s[y].bind(s[y].axis(0), block_x).vectorize(s[y].axis(1));
-  s[a].compute_at(s[y], s[y].axis(0)).store_in(shared).tile_like(s[y]);
-  expect_right(On::gpu, {s, {x, y}}, {{"n", 3}});
+  const Operator op = Operator::from_ir(R"(warpfold ir 1
+      input x: i8[n]
+      output y: i64[20]
+      assume n <= 4
+      kernel k threads(5) {
+        shared s: i8[20]
+        s[thread_x * 5 if thread_x < n] = x[thread_x if thread_x < n]
+        barrier
+        let v = i64(s[ramp(0, 5, 4) if thread_x < 1 && ramp(0, 1, 4) < n])
+        y[ramp(thread_x * 4, 1, 4)] = v
+      })");
+  expect_right(On::gpu, op, {{"n", 3}});
 }
 
 TEST(Regression, AnEmptyVectorizedReductionGivesItsIdentity) {
