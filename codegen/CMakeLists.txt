@@ -26,12 +26,7 @@ target_link_libraries(warpfold PRIVATE warpfold_llvm_headers LLVMPasses LLVMLink
                                        LLVMBitWriter LLVMOrcJIT)
 
 # Loading the library is part of every cold compile. The build id keys the kernel cache.
-include(CheckLinkerFlag)
 target_link_options(warpfold PRIVATE LINKER:--gc-sections,--as-needed,-Bsymbolic,--build-id)
-check_linker_flag(CXX LINKER:--fatal-warnings,-z,pack-relative-relocs WARPFOLD_PACKS_RELOCATIONS)
-if(WARPFOLD_PACKS_RELOCATIONS)
-  target_link_options(warpfold PRIVATE LINKER:-z,pack-relative-relocs)
-endif()
 
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 foreach(kind IN LISTS WARPFOLD_BACKENDS)

@@ -5,10 +5,16 @@
 #include <llvm/Config/llvm-config.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <mutex>
+#include <random>
 #include <set>
 
 #include "warpfold/error.h"
+
+// LLVM names temporary files with this. It is all that the library would need of glibc 2.36, which
+// Ubuntu 22.04 lacks. The version script keeps it from the rest of the process.
+extern "C" std::uint32_t arc4random() noexcept { return std::random_device()(); }
 
 namespace warpfold::codegen {
 
