@@ -245,6 +245,14 @@ TEST_F(Program, IrTakesScalarsAndShapesThatFollowFromTheFirst) {
   expect_error("bench scale.ir --dtype f16 --set by=2", "is f32, not f16");
 }
 
+TEST_F(Program, IrWithThreadsIsCheckedOnEveryTargetThatTakesIt) {
+  if (gpu_targets().empty()) GTEST_SKIP() << "the emulator needs a GPU back end";
+  write("threads.ir", "warpfold ir 1 output y: i32[5] kernel k threads(5) { y[thread_x] = 1 }");
+  EXPECT_THAT(output_of("check threads.ir --emulate"),
+              AllOf(HasSubstr("not checked: "), HasSubstr("ok in the emulator")));
+  expect_error("check threads.ir --target cpu", "a block has 5 threads");
+}
+
 TEST_F(Program, ListsEveryBackEnd) {
   const std::string text = output_of("targets");
   const std::string json = output_of("targets --json");

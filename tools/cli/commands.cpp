@@ -219,10 +219,10 @@ ExitStatus check_command(const Options& options) {
     try {
       waiting.push_back(check_on(target, workload, options));
       accepted = true;
-    } catch (const ScheduleError&) {
-      throw;
     } catch (const InputError& error) {
-      if (named) throw;
+      // An operator is scheduled for each target, so an illegal schedule is never excused.
+      const bool illegal = dynamic_cast<const ScheduleError*>(&error) != nullptr;
+      if (named || (illegal && find_operator(options.what) != nullptr)) throw;
       waiting.push_back({.target = target.name(), .not_checked = error.what()});
     }
     if (!accepted) continue;
