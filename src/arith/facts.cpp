@@ -65,14 +65,17 @@ bool is_volatile(const Expr& e) {
 }
 
 const Facts::Known* Facts::find(const Expr& atom) const {
-  const auto found =
-      std::ranges::find_if(known_, [&](const Known& known) { return ir::equal(known.atom, atom); });
+  const std::size_t hash = atom->hash;
+  const auto found = std::ranges::find_if(known_, [&](const Known& known) {
+    return known.hash == hash && ir::equal(known.atom, atom);
+  });
   return found == known_.end() ? nullptr : &*found;
 }
 
 Facts::Known& Facts::entry(const Expr& atom) {
   const Known* known = find(atom);
-  return known != nullptr ? known_[known - known_.data()] : known_.emplace_back(Known{atom});
+  return known != nullptr ? known_[known - known_.data()]
+                          : known_.emplace_back(Known{atom, atom->hash});
 }
 
 void Facts::bind(const Expr& variable, const Expr& begin, const Expr& end) {
@@ -80,7 +83,7 @@ void Facts::bind(const Expr& variable, const Expr& begin, const Expr& end) {
   const Polynomial self = Term{{variable}};
   const Polynomial first = Polynomial::of(begin);
   const Polynomial last = Polynomial::of(end) - 1;
-  Known known{variable, {range(first).low, range(last).high}};
+  Known known{variable, variable->hash, {range(first).low, range(last).high}};
   // Where the range is empty any claim is true, and this one keeps the arithmetic in order.
   known.range.high = std::max(known.range.high, known.range.low);
   if (!first.terms.empty() && !is_volatile(begin)) known.limits.push_back(self - first);
@@ -91,7 +94,7 @@ void Facts::bind(const Expr& variable, const Expr& begin, const Expr& end) {
 void Facts::define(const Expr& variable, const Expr& value) {
   if (!is_index(variable)) return;
   const Polynomial p = Polynomial::of(value);
-  Known known{variable, range(p), divisor(p)};
+  Known known{variable, variable->hash, range(p), divisor(p)};
   if (!is_volatile(value)) known.limits = {p - Term{{variable}}, Term{{variable}} - p};
   entry(variable) = std::move(known);
 }

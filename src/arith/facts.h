@@ -47,6 +47,7 @@ class Facts {
  private:
   struct Known {
     Expr atom;
+    std::size_t hash = 0;  ///< The atom's, so that a search touches no node.
     Range range;
     std::int64_t divisor = 1;
     std::vector<Polynomial> limits;  ///< Non-negative wherever the atom appears.

@@ -187,11 +187,22 @@ Operand ExprParser::checked(Node node, int depth, std::size_t offset) const {
 Operand ExprParser::finish(Node node, const std::vector<Operand>& operands,
                            std::size_t offset) const {
   int depth = 0;
+  int operations = 1;
   for (const Operand& operand : operands) {
+    operations += operand.operations;
     node.args.push_back(typed(operand));
     depth = std::max(depth, operand.depth);
   }
-  return checked(std::move(node), depth + 1, offset);
+  Operand result = checked(std::move(node), depth + 1, offset);
+  // Algebra writes shared parts out, so a short text could otherwise cost exponential time.
+  if (result.expr->type.is_index() || result.expr->type.is_bool()) result.operations = operations;
+  if (result.operations > text_limits::index_operations) {
+    lexer_.fail(offset,
+                fmt::format("written out, this is past the limit of {} operations on indices. "
+                            "Name parts of it with let",
+                            text_limits::index_operations));
+  }
+  return result;
 }
 
 // Bare numbers take the type of the other operands, and scalars their lanes.

@@ -40,6 +40,7 @@ struct Operand {
   Expr expr;
   std::size_t offset = 0;
   int depth = 1;
+  int operations = 0;       ///< On indices and conditions, from here down to other types.
   std::string_view digits;  ///< Of a bare number; for a NaN, "nan" or its bits.
   bool negative = false;
   bool is_nan = false;

@@ -89,7 +89,17 @@ class Parser {
     return name;
   }
 
+  void tally(int& counter, int limit, std::string_view what) const {
+    if (++counter <= limit) return;
+    lexer_.fail(lexer_.peek().offset,
+                fmt::format("the text is past the limit of {} {}", limit, what));
+  }
+  void count_declaration() {
+    tally(declarations_, text_limits::declarations, "declarations and kernels");
+  }
+
   void declaration() {
+    count_declaration();
     const std::size_t offset = lexer_.peek().offset;
     if (const auto role = accept_one<ProgramParameter::Role>(syntax::roles)) {
       declaration_offsets_[0].push_back(offset);
@@ -166,6 +176,7 @@ class Parser {
   }
 
   void kernel() {
+    count_declaration();
     const std::size_t offset = lexer_.peek().offset;
     lexer_.expect("kernel");
     item_offsets_.push_back(offset);
@@ -207,6 +218,7 @@ class Parser {
     while (!lexer_.accept("}")) {
       const std::size_t offset = lexer_.peek().offset;
       if (const auto memory = accept_one<Scope>(syntax::scopes, 1)) {
+        count_declaration();
         item_offsets_.push_back(offset);
         program_.functions.back().allocations.push_back(allocation(*memory));
       } else {
@@ -220,6 +232,7 @@ class Parser {
   }
 
   Stmt statement() {
+    tally(statements_, text_limits::statements, "statements");
     statement_offsets_.push_back(lexer_.peek().offset);
     if (lexer_.accept("let")) return let();
     if (lexer_.accept("if")) return branch();
@@ -365,6 +378,8 @@ class Parser {
   syntax::ExprParser exprs_{lexer_, scopes_};
   Program program_{.name = "main"};
   int depth_ = 0;
+  int statements_ = 0;
+  int declarations_ = 0;
   // Where each item starts, gathered into the order that Fault::item counts.
   std::vector<std::size_t> item_offsets_;
   std::array<std::vector<std::size_t>, 4> declaration_offsets_;

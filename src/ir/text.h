@@ -25,6 +25,11 @@ namespace text_limits {
 inline constexpr std::size_t text_bytes = std::size_t{16} << 20;
 inline constexpr int block_depth = 128;
 inline constexpr int expression_depth = 1000;
+/// Of an index or a condition, with each part that `with` names counted wherever it is used.
+inline constexpr int index_operations = 100'000;
+inline constexpr int statements = 50'000;
+/// Parameters, assumptions, buffers and kernels together.
+inline constexpr int declarations = 4096;
 inline constexpr int lanes = 1024;
 inline constexpr int threads = 1024;
 inline constexpr int rank = 64;

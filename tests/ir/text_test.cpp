@@ -1,5 +1,6 @@
 #include "ir/text.h"
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -211,12 +212,12 @@ TEST(Text, AnyNameIsKeptAndNamesakesStayApart) {
 }
 
 TEST(Text, SharedNodesPrintOnceWhateverTheirSharing) {
-  Expr doubled = thread_index(0);
+  Expr doubled = cast(i64, thread_index(0));
   for (int i = 0; i < 200; ++i) doubled = doubled + doubled;
-  Expr spread = thread_index(0);
+  Expr spread = cast(i64, thread_index(0));
   for (int i = 0; i < 20; ++i) spread = spread * spread;
   const Expr lanes = broadcast(spread, 4);
-  const Program program = program_of({let(doubled), let(ramp(0, 1, 4) * lanes + lanes)});
+  const Program program = program_of({let(doubled), let(cast(i64, ramp(0, 1, 4)) * lanes + lanes)});
   EXPECT_LT(to_text(program).size(), 10000U);
   expect_round_trip(program);
 
@@ -296,7 +297,12 @@ TEST(Text, TextPastTheLimitsIsRefused) {
   std::string names = "let a = with $0 = n";
   for (int i = 1; i < many; ++i)
     names += ", $" + std::to_string(i) + " = -$" + std::to_string(i - 1);
+  std::string doubling = "let a = with $0 = n";
+  for (int i = 1; i < 40; ++i) doubling += fmt::format(", ${0} = ${1} * ${1}", i, i - 1);
   for (const std::string& body : {
+           doubling + " in $39",
+           repeated("barrier ", text_limits::statements + 1),
+           repeated("} kernel b {", text_limits::declarations),
            "let a = " + repeated("(", many),
            "let a = " + repeated("-", many),
            "let a = " + repeated("abs(", many),
