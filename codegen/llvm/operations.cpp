@@ -154,7 +154,7 @@ llvm::Function* declare_intrinsic(llvm::Module& module, const LlvmTarget& target
   llvm::SmallVector<llvm::Type*> overloads;
   if (id == intrinsic::not_intrinsic || (intrinsic::isTargetIntrinsic(id) && !on_chip) ||
       !intrinsic::getIntrinsicSignature(id, type, overloads)) {
-    throw Error(fmt::format("the target has no intrinsic {} for these operands", name));
+    throw InputError(fmt::format("the target has no intrinsic {} for these operands", name));
   }
   return intrinsic::getOrInsertDeclaration(&module, id, overloads);
 }
@@ -163,12 +163,16 @@ llvm::Function* declare_external(llvm::Module& module, const LlvmTarget& target,
                                  const std::string& name, llvm::FunctionType* type) {
   const auto plain = [](char c) { return llvm::isAlnum(c) || c == '_'; };
   if (name.empty() || !std::ranges::all_of(name, plain)) {
-    throw Error("a called function's name must be made of letters, digits and _");
+    throw InputError("a called function's name must be made of letters, digits and _");
+  }
+  // The host's linker offers these for LLVM's own calls.
+  if (!target.is_gpu() && (name.starts_with("mem") || name.starts_with("sincos"))) {
+    throw InputError(fmt::format("cannot call {}: it takes addresses, which the IR lacks", name));
   }
   auto* function =
       llvm::dyn_cast<llvm::Function>(module.getOrInsertFunction(name, type).getCallee());
   if (function == nullptr || !function->empty() || function->getFunctionType() != type) {
-    throw Error(fmt::format("the call to {} clashes with another use of that name", name));
+    throw InputError(fmt::format("the call to {} clashes with another use of that name", name));
   }
   function->setCallingConv(target.call_convention);
   function->setDoesNotThrow();

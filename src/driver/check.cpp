@@ -6,8 +6,10 @@
 #include <array>
 
 #include "codegen/emulator/emulator.h"
+#include "driver/absent_lanes.h"
 #include "driver/jit.h"
 #include "driver/samples.h"
+#include "ir/text.h"
 #include "tensor/reference.h"
 
 namespace warpfold {
@@ -54,6 +56,7 @@ class Check {
     if (emulated_) report_.counters = findings.counters;
     report_.faults = std::move(findings.faults);
     if (options_.compare && report_.faults.empty()) try_another_seed();
+    if (options_.compare && op_.variants().empty() && !edit_) try_absent_lanes();
     if (options_.compare && findings.finished && !op_.variants().empty()) try_reference();
     report_.ok = report_.faults.empty();
     return std::move(report_);
@@ -158,6 +161,25 @@ class Check {
   void try_another_seed() {
     std::vector<Array> again;
     report_.faults = call(options_.seed ^ 1, again).faults;
+    compare_with(again);
+  }
+
+  /// Only text has exchanges of its own. Lowered collectives never use a padding lane's value.
+  void try_absent_lanes() {
+    CheckOptions once = options_;
+    once.assemble = once.compare = false;
+    for (const bool negative : {false, true}) {
+      if (!report_.faults.empty()) return;
+      const auto program = poison_absent_lanes(lower(op_, target_), target_.warp_size(), negative);
+      if (!program) return;
+      const Operator poisoned = Operator::from_ir(ir::to_text(*program));
+      const CheckReport again = Check(poisoned, target_, once, edit_).run(host_.arguments);
+      report_.faults = again.faults;
+      compare_with(again.outputs);
+    }
+  }
+
+  void compare_with(const std::vector<Array>& again) {
     for (std::size_t i = 0; const runtime::PlanParameter& parameter : parameters()) {
       if (parameter.role != Role::output) continue;
       add(compare_seeds(parameter.name, report_.outputs[i], again[i]));
@@ -190,9 +212,8 @@ class Check {
   Kernel kernel_;
 };
 
-/// Nothing vouches for IR text, and a stray access in native code would take the process with it.
-/// So the text is first emulated as a GPU's kernel, if it can be one. Returns that report if it
-/// shows that the text is not safe to run.
+/// Native code cannot say where IR text strays, nor stop it from looping. So the text is first
+/// emulated as a GPU's kernel, if it can be one. Returns that report if it shows such a fault.
 std::optional<CheckReport> rehearse(const Operator& op, const std::vector<Argument>& inputs,
                                     CheckOptions options) {
   const std::vector<Target> targets = representative_targets();

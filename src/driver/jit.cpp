@@ -7,6 +7,7 @@
 #include "driver/planner.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "passes/confine.h"
 #include "passes/pipeline.h"
 #include "scheduling/lower.h"
 
@@ -57,18 +58,16 @@ ir::Program lower(const Operator& op, const Target& target, int variant) {
   return lower_for(chosen, target, layouts_for(chosen, target).front());
 }
 
-ir::Program run_passes(ir::Program program, const Target& target, bool verify) {
-  passes::Observer observer;
-  if (verify) {
-    ir::verify(program);
-    observer = [](const passes::Pass& pass, const ir::Program& result) {
-      try {
-        ir::verify(result);
-      } catch (const InputError& error) {
-        throw Error(fmt::format("the pass {} made invalid IR: {}", pass.name, error.what()));
-      }
-    };
-  }
+ir::Program run_passes(ir::Program program, const Target& target, bool verify, bool confined) {
+  if (verify) ir::verify(program);
+  const auto observer = [&](const passes::Pass& pass, ir::Program& result) {
+    if (confined && pass.name == "vectorize") result = passes::confine_accesses(std::move(result));
+    try {
+      if (verify) ir::verify(result);
+    } catch (const InputError& error) {
+      throw Error(fmt::format("the pass {} made invalid IR: {}", pass.name, error.what()));
+    }
+  };
   return passes::run_pipeline(std::move(program), target.info(),
                               backend_of(target).rules(target.info()), observer);
 }
@@ -91,13 +90,16 @@ Kernel make_jit_kernel(const Operator& op, const Target& target, Device::Kind de
     check_alike(plan, planner.signature());
     plan.variants.push_back(planner.variant());
   }
-  return runtime::make_kernel(std::move(plan), [programs = std::move(programs), target, verify,
-                                                loader = std::move(loader)](std::size_t variant) {
-    const ir::Program program = run_passes(programs.at(variant), target, verify);
-    runtime::BuiltVariant built{Planner(program).code()};
-    built.module = loader(program, built.code);
-    return built;
-  });
+  // Nothing vouches for IR text, and on a CPU a stray access would take the process with it.
+  const bool confined = op.variants().empty() && !target.is_gpu();
+  return runtime::make_kernel(
+      std::move(plan), [programs = std::move(programs), target, verify, confined,
+                        loader = std::move(loader)](std::size_t variant) {
+        const ir::Program program = run_passes(programs.at(variant), target, verify, confined);
+        runtime::BuiltVariant built{Planner(program).code()};
+        built.module = loader(program, built.code);
+        return built;
+      });
 }
 
 }  // namespace warpfold::driver

@@ -15,8 +15,9 @@ const codegen::Backend& backend_of(const Target& target);
 /// One variant's loops before any pass, for dense and aligned arguments.
 ir::Program lower(const Operator& op, const Target& target, int variant = 0);
 
-/// The pass pipeline with the target's rules.
-ir::Program run_passes(ir::Program program, const Target& target, bool verify);
+/// The pass pipeline with the target's rules, and if `confined` with passes::confine_accesses.
+ir::Program run_passes(ir::Program program, const Target& target, bool verify,
+                       bool confined = false);
 
 /// Gives life to a program that has been through the passes: returns a module that runs on the
 /// host, or fills in `code.binary` and returns null. `code.launches[i]` runs `functions[i]`, with

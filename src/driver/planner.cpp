@@ -43,7 +43,7 @@ Expr respelled(const Expr& e) {
 Planner::Planner(const ir::Program& program)
     : program_(program),
       first_slots_{runtime::first_parameter_slot},
-      dense_(slot_variable(runtime::dense_slot)),
+      dense_(slot_variable(runtime::dense_slot) == 1),
       alignment_(slot_variable(runtime::alignment_slot)),
       workspace_(slot_variable(runtime::workspace_slot)),
       error_(slot_variable(runtime::error_slot)) {
@@ -62,6 +62,23 @@ Planner::Planner(const ir::Program& program)
       }
       for (const Var& stride : parameter.strides) slots_.emplace(stride, ++slot);
     }
+  }
+  // The slot speaks for all tensors at once, which asks too much where some name their strides.
+  if (std::ranges::all_of(program.parameters, [](const auto& p) { return p.strides.empty(); }))
+    return;
+  dense_ = true;
+  for (std::size_t i = 0; i < program.parameters.size(); ++i) {
+    const ir::ProgramParameter& parameter = program.parameters[i];
+    if (!parameter.strides.empty()) continue;
+    const int rank = static_cast<int>(parameter.shape.size());
+    Expr count = 1;
+    Expr packed = true;
+    for (int d = rank - 1; d >= 0; --d) {
+      const Expr size = slot_variable(first_slots_[i] + 1 + d);
+      packed = packed && (size == 1 || slot_variable(first_slots_[i] + 1 + rank + d) == count);
+      count = count * size;
+    }
+    dense_ = dense_ && (packed || count == 0);
   }
 }
 
@@ -136,7 +153,7 @@ runtime::PlanVariant Planner::variant() const {
       alignment = std::max(alignment, parameter.buffer->alignment);
     }
   }
-  if (dense) need(dense_ == 1, "row-major tensors with no gaps");
+  if (dense) need(dense_, "row-major tensors with no gaps");
   if (alignment > 1) {
     need(alignment_ > alignment - 1, fmt::format("addresses aligned to {} bytes", alignment));
   }

@@ -27,7 +27,7 @@ class Planner {
   const ir::Program& program_;
   std::vector<int> first_slots_;  ///< One for each parameter, and then the total.
   ir::ExprMap<int> slots_;
-  Expr dense_;
+  Expr dense_;  ///< Whether the tensors that name no strides are row-major.
   Expr alignment_;
   Expr workspace_;
   Expr error_;

@@ -1,7 +1,10 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
+#include "ir/syntax.h"
+#include "ir/text.h"
 #include "passes/passes.h"
 #include "warpfold/error.h"
 
@@ -10,6 +13,31 @@ namespace {
 
 // Safe on the stack of a host program's thread, and under a GPU thread's limit.
 constexpr double most_local_bytes = 128 << 10;
+
+// Only IR text can hold an operation that its target lacks.
+void check_operations(const ir::Function& function, const ir::TargetInfo& target) {
+  const auto refuse = [&](const std::string& what) {
+    throw InputError(
+        fmt::format("kernel {} uses {}, which {} does not have. Use an allreduce or a "
+                    "scan, or another target",
+                    function.name, what, target.name));
+  };
+  ir::visit(function.body, [&](const Expr& e) {
+    if (ir::syntax::is_shuffle(e->op) && !target.gpu) refuse(std::string(ir::op_name(e->op)));
+    if (e->op != ir::Op::warp_reduce) return;
+    const auto op = static_cast<ir::Op>(e->integer);
+    if (std::ranges::none_of(target.warp_reductions, [&](const auto& native) {
+          return native.op == op && native.type == e->type;
+        })) {
+      refuse(fmt::format("warp_reduce({}) of {}", ir::op_name(op), e->type.name()));
+    }
+  });
+  ir::walk(function.body, [&](const ir::Stmt& stmt) {
+    if (target.gpu || stmt.as<ir::Call>() == nullptr) return;
+    throw InputError(fmt::format("{} has no procedures. Remove `{}`, or compile for its own target",
+                                 target.name, ir::to_text(stmt)));
+  });
+}
 
 }  // namespace
 
@@ -55,6 +83,7 @@ ir::Function check_limits(ir::Function function, const Context& context) {
         fmt::format("a thread needs {} bytes, and the limit is {}", local_bytes, most_local_bytes),
         "Use smaller tiles, or scratch on a CPU");
   }
+  check_operations(function, target);
   if (!target.has_f64) {
     ir::visit(function.body, [&](const Expr& e) {
       if (e->type != f64) return;

@@ -49,7 +49,8 @@ ir::Function narrow_indices(ir::Function function, const Context& context);
 /// Rewrites the operations that back ends do not take; see run_pipeline.
 ir::Function legalize(ir::Function function, const Context& context);
 
-/// Throws if the function needs more threads or memory, or other types, than the target has.
+/// Throws if the function needs more threads or memory, or other types or operations, than the
+/// target has.
 ir::Function check_limits(ir::Function function, const Context& context);
 
 /// Applies the back end's rules.

@@ -27,7 +27,8 @@ std::span<const Pass> pipeline();
 ir::Program run_pass(const Pass& pass, ir::Program program, const ir::TargetInfo& target,
                      const ir::IntrinsicRules& rules);
 
-using Observer = std::function<void(const Pass&, const ir::Program&)>;
+/// It may change the program that the next pass gets.
+using Observer = std::function<void(const Pass&, ir::Program&)>;
 
 /// Runs every pass, calling `after_each` if given. In the result:
 ///  - the grid and the block are flat, so only block_index(0) and thread_index(0) appear, and a

@@ -185,6 +185,56 @@ TEST(Check, TextThatWouldCrashTheCpuIsStoppedInTheEmulator) {
   EXPECT_EQ(report.ran_on, CheckReport::RanOn::emulator);
 }
 
+TEST(TextOnTheCpu, StrayAccessTouchesNoMemoryAndThrows) {
+  const std::string text = R"(input at: i64[1] output y: f32[n] strides(step)
+    temporary t: f32[n]
+    kernel k { scratch s: f32[n]  local r: f32[8]  let i = index(at[0])  ? })";
+  for (const char* access :
+       {"y[i * step] = 1.0", "y[0] = y[i * step]", "t[i] = 1.0", "s[i] = 1.0", "y[0] = r[i]",
+        "vectorized for v in 0..4 { t[i + v if i + v != 7] = 1.0 }", "t[ramp(i, -1, 4)] = 1.0",
+        "t[ramp(0, 1, 2) * i] = 1.0"}) {
+    const Kernel kernel = compile(from_ir(filled(text, "?", access)), "cpu", {.verify = true});
+    std::vector<float> memory(8);
+    const Array y = Array::view(&memory.back(), {8}, f32, {}, {-1});
+    EXPECT_NO_THROW(kernel(Array::from_values({1}, i64, {3}), y)) << access;
+    for (const double at : {8.0, -1.0, 0x1p40}) {
+      EXPECT_THAT([&] { kernel(Array::from_values({1}, i64, {at}), y); },
+                  ThrowsMessage<InputError>(HasSubstr("index out of range")))
+          << access << " at " << at;
+    }
+  }
+}
+
+TEST(TextOnTheCpu, OnlyTensorsThatNameNoStridesMustBeRowMajor) {
+  const Kernel kernel = compile(from_ir(R"(input x: f32[2, 2] output y: f32[2] strides(step)
+    kernel k { y[0] = x[1]  y[step] = x[2] })"),
+                                "cpu");
+  std::vector<float> in{1, 2, 3, 4};
+  std::vector<float> out(3);
+  const Array y = Array::view(out.data(), {2}, f32, {}, {2});
+  kernel(Array::view(in.data(), {2, 2}, f32), y);
+  EXPECT_THAT(out, ElementsAre(2, 0, 3));
+  EXPECT_THAT([&] { kernel(Array::view(in.data(), {2, 2}, f32, {}, {1, 2}), y); },
+              ThrowsMessage<InputError>(HasSubstr("row-major")));
+}
+
+TEST(TextOnTheCpu, FalseAlignmentIsHarmless) {
+  const Kernel kernel = compile(from_ir(R"(input x: f32[9] align 32 output y: f32[8]
+    kernel k { y[ramp(0, 1, 8)] = x[ramp(1, 1, 8) align 32] })"),
+                                "cpu");
+  const Array y({8}, f32);
+  kernel(Array::from_values({9}, f32, {0, 1, 2, 3, 4, 5, 6, 7, 8}), y);
+  EXPECT_THAT(y.values(), ElementsAre(1, 2, 3, 4, 5, 6, 7, 8));
+}
+
+TEST(TextOnTheCpu, OperationsOfOtherTargetsAreRefused) {
+  for (const char* body : {"@llvm.trap()", "y[0] = @memset<i32>(1, 2, 3)",
+                           "y[0] = shuffle_xor(y[0], 1)", "y[0] = warp_reduce(add, y[0])"}) {
+    const Operator op = from_ir(filled("output y: i32[1] kernel k { ? }", "?", body));
+    EXPECT_THROW(compile(op, "cpu")(Array({1}, i32)), InputError) << body;
+  }
+}
+
 TEST(Check, GeneratedInputsFollowTheSeedAndKeepIndicesInRange) {
   const Var scale("scale", f32);
   const Tensor table = placeholder("table", {5}, f32);

@@ -268,6 +268,30 @@ TEST_P(Planted, ResultThatDependsOnAnAbsentLane) {
   }
 }
 
+TEST_P(Planted, ThreadsThatPadABlockAreAbsentToo) {
+  const std::string text = R"(input x: f32[5] output y: f32[5]
+    kernel k threads(5) {
+      let own = x[thread_x]
+      let other = SHUFFLE
+      y[thread_x] = COMBINE(own, select(?, other, own)) })";
+  for (const auto& [shuffle, combine] :
+       {std::pair("shuffle_xor(own, 1)", "max"), std::pair("shuffle_down(own, 1)", "min"),
+        std::pair("shuffle_index(own, i32(thread_x) + 1)", "max")}) {
+    const std::string kernel = filled(filled(text, "SHUFFLE", shuffle), "COMBINE", combine);
+    EXPECT_THAT(through_passes(filled(kernel, "?", "thread_x < 4")), IsClean());
+    EXPECT_THAT(through_passes(filled(kernel, "?", "true")),
+                Reports(Kind::unstable_result, {"y[4]", "1 of 5", "absent lane"}));
+  }
+}
+
+TEST_P(Planted, ConstantIndexOutsideALocalBufferSurvivesThePasses) {
+  const std::string text = R"(input x: i32[4] output y: i32[1]
+    kernel k { local r: i32[4]  unrolled for i in 0..4 { r[i] = x[i] }  y[0] = r[?] })";
+  EXPECT_THAT(through_passes(filled(text, "?", "3")), IsClean());
+  EXPECT_THAT(through_passes(filled(text, "?", "4")), Reports(Kind::out_of_range, {"r[4]"}));
+  EXPECT_THAT(through_passes(filled(text, "?", "-1")), Reports(Kind::out_of_range, {"r[-1]"}));
+}
+
 TEST_P(Planted, ResultThatDependsOnALanePastTheEndOfTheWarp) {
   const std::string text = R"(input x: f32[$W] output y: f32[$W]
     kernel k threads($W) { y[thread_x] = x[thread_x] + select(?, SHUFFLE, 0.0) })";

@@ -1,0 +1,29 @@
+// Tests that keep accesses inside their buffers, for IR that no lowering vouches for.
+#pragma once
+
+#include <functional>
+
+#include "ir/program.h"
+
+namespace warpfold::passes {
+
+/// Lets `update` change the index and predicate of each load and store of the statement itself.
+void update_accesses(
+    ir::Stmt& stmt,
+    const std::function<void(const ir::Buffer&, Expr& index, Expr& predicate)>& update);
+
+/// An access that was to be made outside its buffer. Both have the same lanes.
+struct Stray {
+  Expr element;
+  Expr happens;
+};
+
+/// Narrows `predicate` to the elements from `begin` to `end - 1`. What it has to name, it names in
+/// `out`, so that nothing is evaluated twice.
+Stray confine(Expr& index, Expr& predicate, const Expr& begin, const Expr& end, ir::Block& out);
+
+/// Makes each access that is not provably in range set the error word in place of straying, and
+/// forgets the alignment that it cannot prove. Loops must have been vectorized.
+ir::Program confine_accesses(ir::Program program);
+
+}  // namespace warpfold::passes
