@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <future>
+
 #include "ir/text.h"
 
 namespace warpfold::codegen::emulator {
@@ -12,7 +14,9 @@ std::string FaultLog::quote(int statement) const {
   }
   constexpr std::size_t longest = 200;
   const auto [stmt, number] = source_->statements[statement - 1];
-  const std::string text = ir::to_text(*stmt);
+  // Faults are found on a fiber, whose stack is too small to print a deep expression.
+  const std::string text =
+      std::async(std::launch::async, [at = stmt] { return ir::to_text(*at); }).get();
   return fmt::format("`{}{}` (statement {})", text.substr(0, longest),
                      text.size() > longest ? "..." : "", number);
 }

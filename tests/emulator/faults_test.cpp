@@ -123,6 +123,12 @@ TEST_P(Planted, GlobalAccessOutOfRange) {
               Reports(Kind::out_of_range, {"thread 0 of block 0 writes y[-1]"}));
 }
 
+TEST_P(Planted, FaultInAVeryDeepStatementIsQuoted) {
+  std::string text = "input x: f32[2] output y: f32[1] kernel k { let a = x[0]  y[1] = a";
+  for (int i = 0; i < 990; ++i) text += " - a";
+  EXPECT_THAT(as_written(text + "}"), Reports(Kind::out_of_range, {"`y[1] = a - a", "...`"}));
+}
+
 TEST_P(Planted, VectorHangsOverTheEnd) {
   const std::string text = R"(input x: f32[?] align 16 output y: f32[8] align 16
     kernel k threads(2) { y[ramp(thread_x * 4, 1, 4)] = x[ramp(thread_x * 4, 1, 4) align 16] })";
