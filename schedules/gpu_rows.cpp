@@ -42,16 +42,18 @@ GpuTile tile_for(const Rows& rows, std::int64_t length, int vector, DType type,
   tile.holds_row = length <= std::int64_t{target.max_threads()} * per_thread;
   const int vectors =
       ceil_div(tile.holds_row ? length : warp * warps_per_block * per_thread, vector);
+  // Threads meant for other rows would read a lone row again.
+  const bool lone =
+      std::ranges::all_of(rows.row_shape(), [](const Expr& size) { return size.constant() == 1; });
   if (length <= longest_in_a_warp) {
-    const int fewest = rows.shape.size() == 1
-                           ? warp
-                           : std::min(power_of_two(ceil_div(vectors, fewest_steps)), side_by_side);
+    const int fewest =
+        lone ? warp : std::min(power_of_two(ceil_div(vectors, fewest_steps)), side_by_side);
     tile.lanes = std::clamp(power_of_two(ceil_div(vectors, preferred_steps)), fewest, warp);
   } else {
     tile.lanes = ceil_div(vectors, warp * (per_thread / vector)) * warp;
   }
   tile.steps = ceil_div(vectors, tile.lanes);
-  tile.rows = tile.lanes <= warp ? warp * warps_per_block / tile.lanes : 1;
+  tile.rows = tile.lanes <= warp && !lone ? warp * warps_per_block / tile.lanes : 1;
   return tile;
 }
 

@@ -216,6 +216,14 @@ TEST_P(GpuSoftmax, TheEmulatorSeesEachByteMovedOnceInWideAccessesWithoutSpills) 
   }
 }
 
+TEST_P(GpuSoftmax, ALoneRowIsReadOnce) {
+  for (const std::int64_t n : {8, 1000}) {
+    const Array x = noise({1, n}, f32);
+    const CheckReport report = checked(op(x.shape(), f32, {}), {x}, {.emulate = true});
+    EXPECT_EQ(report.counters.value().global_read_bytes, n * f32.bytes()) << n;
+  }
+}
+
 TEST_P(GpuSoftmax, OneLongRowIsSharedAmongManyBlocks) {
   const std::string text = emit(ops::softmax({1, 1 << 24}, f32, -1, target), target, Format::ir);
   const std::string blocks = "grid(1, " + std::to_string((1 << 24) / (4 * warp * 32)) + ")";
