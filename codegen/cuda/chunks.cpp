@@ -60,6 +60,14 @@ std::set<ir::Buffer> packed_locals(const ir::Function& function) {
 
 std::vector<Chunk> words_of(DType type, int lanes) { return cut(type, lanes, u32.bytes()); }
 
+std::pair<Expr, int> split_address(const Expr& ramp) {
+  constexpr int reach = 1 << 19;
+  const Expr& first = ramp->args[0];
+  const auto offset = first->op == Op::add ? ir::as_integer(first->args[1]) : std::nullopt;
+  if (!offset || !first->type.is_index() || *offset < 0 || *offset >= reach) return {first, 0};
+  return {first->args[0], static_cast<int>(*offset)};
+}
+
 std::optional<std::int64_t> constant_lane(const Expr& index, int lane) {
   if (index->op != Op::ramp) return ir::as_integer(index);
   const auto base = ir::as_integer(index->args[0]);

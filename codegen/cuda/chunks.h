@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "ir/program.h"
@@ -30,6 +31,9 @@ std::set<ir::Buffer> packed_locals(const ir::Function& function);
 /// The chunks of a store to such a buffer.
 std::vector<Chunk> words_of(DType type, int lanes);
 inline int per_word(DType type) { return u32.bytes() / type.bytes(); }
+
+/// The first element of a vector access, as a base and a constant that fits in an instruction.
+std::pair<Expr, int> split_address(const Expr& ramp);
 
 std::optional<std::int64_t> constant_lane(const Expr& index, int lane);
 

@@ -95,7 +95,9 @@ class Nvrtc {
     void* const ours = open_library(builtins_);
     void* const found = dlopen(builtins_.filename().c_str(), RTLD_NOW | RTLD_NOLOAD);
     link_map* other = nullptr;
-    if (found == nullptr || found == ours || dlinfo(found, RTLD_DI_LINKMAP, &other) != 0) return;
+    if (found == nullptr || found == ours ||
+        dlinfo(found, RTLD_DI_LINKMAP, static_cast<void*>(&other)) != 0)
+      return;
     if (same_contents(builtins_, other->l_name)) return;
     throw Error(fmt::format(
         "NVRTC in {} would use {}, which this process has already loaded. Set WARPFOLD_CUDA_ROOT "

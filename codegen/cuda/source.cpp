@@ -144,21 +144,58 @@ class KernelWriter {
 
   void write_statement(const ir::Store& store) {
     const DType type = store.buffer->type;
-    const Lanes index = value_of(store.index);
     const Lanes value = value_of(store.value);
     const Lanes predicate = value_of(store.predicate);
     const bool packed = packed_.contains(store.buffer);
     const bool streams = store.streaming && store.buffer->scope == ir::Scope::global;
-    for (const Chunk& chunk :
-         packed ? words_of(type, store.index->lanes)
-                : chunks_of(store.buffer, store.index, store.predicate, store.alignment)) {
+    const std::vector<Chunk> chunks =
+        packed ? words_of(type, store.index->lanes)
+               : chunks_of(store.buffer, store.index, store.predicate, store.alignment);
+    const std::string base = is_wide(store) ? base_of(store) : "";
+    const bool needs_index = !packed && (base.empty() || chunks.back().words == 1);
+    const Lanes index = needs_index ? value_of(store.index) : Lanes{};
+    for (const Chunk& chunk : chunks) {
       const std::string data = pack(type, chunk, value);
-      const std::string place = packed ? word_at(store.buffer, store.index, chunk.first)
-                                       : place_of(store.buffer, chunk, index, "");
       const std::string guard =
           ir::is_true(store.predicate) ? "" : "if (" + lane_of(predicate, chunk.first).text + ") ";
+      if (!base.empty() && chunk.words > 1) {
+        line(fmt::format("{}wf_store_{}<{}>({}, {});", guard, vector_name(chunk.word, chunk.words),
+                         (split_address(store.index).second + chunk.first) * type.bytes(), base,
+                         data));
+        continue;
+      }
+      const std::string place = packed ? word_at(store.buffer, store.index, chunk.first)
+                                       : place_of(store.buffer, chunk, index, "");
       line(streams ? fmt::format("{}__stcs(&{}, {});", guard, place, data)
                    : fmt::format("{}{} = {};", guard, place, data));
+    }
+  }
+
+  // Whether a store goes through a "wf_store_" function.
+  static bool is_wide(const ir::Store& store) {
+    return store.buffer->scope == ir::Scope::global && !store.streaming &&
+           chunks_of(store.buffer, store.index, store.predicate, store.alignment)[0].words > 1;
+  }
+
+  std::string base_of(const ir::Store& store) {
+    if (const auto found = bases_.find(&store); found != bases_.end()) return found->second;
+    const std::string offset = value_of(split_address(store.index).first)[0].bracketed();
+    std::string name = fresh("base");
+    line(fmt::format("void* const {} = {} + {};", name, buffers_.at(store.buffer), offset));
+    return name;
+  }
+
+  // NVRTC shares no arithmetic between the inline PTX of sibling branches, so it goes before them.
+  void name_bases_in(const ir::Block& block) {
+    const auto must_stay = [&](const Expr& e) {
+      return e->op == Op::load || e->op == Op::call || e->op == Op::trunc_div ||
+             e->op == Op::trunc_mod || (e->op == Op::variable && !variables_.contains(e));
+    };
+    for (const ir::Stmt& stmt : block) {
+      const auto* store = stmt.as<ir::Store>();
+      if (store == nullptr || !is_wide(*store) || ir::contains(store->index, must_stay)) continue;
+      count_uses(store->index);
+      bases_.emplace(store, base_of(*store));
     }
   }
 
@@ -177,6 +214,7 @@ class KernelWriter {
   }
 
   void write_statement(const ir::If& branch) {
+    name_bases_in(branch.then_body);
     line(fmt::format("if ({}) {{", value_of(branch.condition)[0].text));
     write_nested(branch.then_body);
     if (!branch.else_body.empty()) {
@@ -293,7 +331,7 @@ class KernelWriter {
 
   std::string place_of(const ir::Buffer& buffer, const Chunk& chunk, const Lanes& index,
                        std::string_view qualifier) const {
-    const std::string element = fmt::format("{}[{}]", buffers_.at(buffer), index[chunk.first].text);
+    std::string element = fmt::format("{}[{}]", buffers_.at(buffer), index[chunk.first].text);
     if (chunk.lanes == 1) return element;
     return fmt::format("*({}{}*)&{}", qualifier, vector_name(chunk.word, chunk.words), element);
   }
@@ -388,6 +426,7 @@ class KernelWriter {
   std::map<std::string, int> name_counts_;
   std::map<ir::Buffer, std::string> buffers_;
   std::set<ir::Buffer> packed_;
+  std::map<const ir::Store*, std::string> bases_;
   ir::ExprMap<Lanes> variables_;
   // Of the current statement.
   ir::Buffer stored_;

@@ -127,6 +127,31 @@ std::string define(const Helper& helper) {
       helper.registers[0], fmt::join(inputs, ", "));
 }
 
+// NVRTC breaks a vector into scalars and joins them again, but fails to if the store's address is
+// also the base of another's. Clang keeps it whole, and the emulator must see it as a store.
+std::string define_store(DType word, int count) {
+  const char letter = word.is_float() ? (word == f32 ? 'f' : 'd') : (word.bits == 32 ? 'r' : 'l');
+  std::vector<std::string> operands;
+  std::vector<std::string> inputs;
+  for (int i = 0; i < count; ++i) {
+    operands.push_back(fmt::format("%{}", i + 2));
+    inputs.push_back(fmt::format("\"{}\"(v.{})", letter, "xyzw"[i]));
+  }
+  return fmt::format(R"(template <int offset>
+static __device__ __forceinline__ void wf_store_{0}(void* base, {0} v) {{
+#ifdef __clang__
+  *({0}*)((char*)base + offset) = v;
+#else
+  asm volatile("st.global.v{1}.b{2} [%0+%1], {{{3}}};"
+               : : "l"(base), "n"(offset), {4} : "memory");
+#endif
+}}
+
+)",
+                     vector_name(word, count), count, word.bits, fmt::join(operands, ", "),
+                     fmt::join(inputs, ", "));
+}
+
 constexpr std::string_view prefetch_helper =
     R"(static __device__ __forceinline__ void wf_prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
@@ -224,6 +249,12 @@ std::string helpers_for(std::string_view source) {
   std::string definitions(calls("wf_prefetch") ? prefetch_helper : "");
   for (const Helper& helper : helpers) {
     if (calls(helper.name)) definitions += define(helper);
+  }
+  for (const DType word : {f32, i32, u32, f64, i64, u64}) {
+    for (const int count : {2, 4}) {
+      if (source.find("wf_store_" + vector_name(word, count)) == source.npos) continue;
+      definitions += define_store(word, count);
+    }
   }
   return definitions;
 }

@@ -6,6 +6,7 @@
 #include "tests/codegen/backend_harness.h"
 #include "tests/codegen/lowered_programs.h"
 #include "tests/environment.h"
+#include "warpfold/ops.h"
 
 namespace warpfold::codegen::lowered {
 namespace {
@@ -141,6 +142,14 @@ TEST_P(Nvidia, AccessesAreAsWideAsTheirAlignmentAllows) {
       EXPECT_EQ(occurrences(ptx, "st.global"), 32 / alignment) << ptx;
     }
   }
+}
+
+TEST_P(Nvidia, StoresUnderSiblingBranchesStayWide) {
+  const Target target(GetParam() + ":sm_90");
+  const Operator softmax = ops::softmax({Var("rows"), Var("columns")}, f32, -1, target);
+  const std::string ptx = warpfold::emit(softmax, target, Format::assembly);
+  EXPECT_GT(occurrences(ptx, "st.global.v"), 1);
+  EXPECT_EQ(occurrences(ptx, "st.global"), occurrences(ptx, "st.global.v")) << ptx;
 }
 
 TEST_P(Nvidia, FastMathIsOneApproximationAndHalvesAreConvertedInPairs) {
