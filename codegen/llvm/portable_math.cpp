@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <limits>
 #include <numbers>
+#include <ranges>
 #include <utility>
 
 namespace warpfold::codegen {
@@ -99,8 +100,8 @@ class Math {
 
   Expr polynomial(const Expr& x, std::initializer_list<float> coefficients) const {
     Expr sum;
-    for (auto c = std::rbegin(coefficients); c != std::rend(coefficients); ++c) {
-      sum = sum.defined() ? multiply_add(sum, x, *c) : *c;
+    for (const float c : std::views::reverse(coefficients)) {
+      sum = sum.defined() ? multiply_add(sum, x, c) : c;
     }
     return sum;
   }
