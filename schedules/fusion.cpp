@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "arith/simplify.h"
@@ -231,12 +232,11 @@ class Fuser {
 }  // namespace
 
 Graph inline_cheap_stages(Schedule& schedule) {
-  const std::vector<Node>& stages = schedule.graph().stages;
   // Last first, so that each stage sees the readers that it will really have.
-  for (auto node = stages.rbegin(); node != stages.rend(); ++node) {
-    if (node->output || node->definition.reduction) continue;
-    if (is_costly(*node) && is_reused(*node, inlined(schedule.graph()))) continue;
-    schedule[Tensor(node->key, 0)].compute_inline();
+  for (const Node& node : std::views::reverse(schedule.graph().stages)) {
+    if (node.output || node.definition.reduction) continue;
+    if (is_costly(node) && is_reused(node, inlined(schedule.graph()))) continue;
+    schedule[Tensor(node.key, 0)].compute_inline();
   }
   return inlined(schedule.graph());
 }

@@ -82,8 +82,8 @@ Variant online(const Softmax& op, const GpuTile& tile) {
   const Var k = reduce_axis("k", rows.length());
   const std::vector<Tensor> stats = compute("stats", rows.row_shape(), [&](const Index& row) {
     const Tuple r = reduce(online_softmax(op.wide()), {op.input(rows.element(row, k)), 1}, k);
-    // The difference is NaN if the peak is +inf.
-    return Tuple{r[0], op.normaliser(r[1] + (r[0] - r[0]))};
+    // The product is NaN if the peak is +inf.
+    return Tuple{r[0], op.normaliser(r[1] + 0 * r[0])};
   });
   const Tensor e = op.exponentials(stats[0]);
   const Tensor y = op.output(stats[0], e, stats[1]);

@@ -99,6 +99,7 @@ Expr min(const Expr& a, const Expr& b);
 Expr max_number(const Expr& a, const Expr& b);
 Expr min_number(const Expr& a, const Expr& b);
 
+Expr is_nan(const Expr& x);
 Expr abs(const Expr& x);
 Expr floor(const Expr& x);
 Expr ceil(const Expr& x);

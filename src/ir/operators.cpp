@@ -12,7 +12,7 @@ namespace {
 
 using ir::Op;
 
-const Expr& checked(const Expr& e) {
+Expr checked(const Expr& e) {
   if (!e.defined()) throw InputError("an expression is used before it is given a value");
   return e;
 }
@@ -92,7 +92,7 @@ Expr extremum(Op on_floats, Op on_whole, Op on_bools, const Expr& a, const Expr&
   return binary_as(type.is_float() ? on_floats : on_whole, type, a, b);
 }
 
-const Expr& condition(const Expr& e) {
+Expr condition(const Expr& e) {
   if (!e.type().is_bool()) {
     throw InputError(fmt::format("a condition must be a bool, but {} is {}. Compare it with zero",
                                  e.to_string(), e->type.name()));
@@ -118,7 +118,7 @@ Var::Var(const std::string& name, DType type) : Var(ir::variable(name, type)) {}
 Var::Var(const Expr& variable) : Expr(checked(variable)) {
   if (variable->op != Op::variable) throw InputError(variable.to_string() + " is not a variable");
 }
-const std::string& Var::name() const { return checked(*this)->name; }
+const std::string& Var::name() const { return checked(*this).node()->name; }
 
 Expr operator+(const Expr& a, const Expr& b) { return arithmetic(Op::add, a, b); }
 Expr operator-(const Expr& a, const Expr& b) { return arithmetic(Op::sub, a, b); }
@@ -188,6 +188,7 @@ Expr min_number(const Expr& a, const Expr& b) {
 Expr abs(const Expr& x) {
   return x.type().is_float() || x->type.is_signed() ? ir::make(Op::abs, {x}) : x;
 }
+Expr is_nan(const Expr& x) { return ir::make(Op::ne, {checked(x), x}); }
 Expr floor(const Expr& x) { return rounding(Op::floor, x); }
 Expr ceil(const Expr& x) { return rounding(Op::ceil, x); }
 Expr round(const Expr& x) { return rounding(Op::round, x); }

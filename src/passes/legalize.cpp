@@ -112,7 +112,7 @@ class Legalizer {
     constexpr int quiet = 0x40;
     const Expr bits = bitcast(u32, x);
     const Expr rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    return bitcast(bf16, cast(u16, select(x != x, bits >> 16 | quiet, rounded)));
+    return bitcast(bf16, cast(u16, select(is_nan(x), bits >> 16 | quiet, rounded)));
   }
 
   const ir::TargetInfo& target_;

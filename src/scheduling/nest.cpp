@@ -191,7 +191,7 @@ class Inference {
       if (!ir::contains(value, [](const Expr& e) { return e->op == ir::Op::read; })) {
         return arith::simplify(value, kernel_.facts);
       }
-      const Var name(axis.name() + suffix);
+      Var name(axis.name() + suffix);
       const arith::Range range = kernel_.facts.range(value);
       if (range.low > -arith::Range::unbounded) kernel_.facts.assume(name >= range.low);
       if (range.high < arith::Range::unbounded) kernel_.facts.assume(name <= range.high);
@@ -272,7 +272,8 @@ class Inference {
                  fmt::format("it has {} lanes, and the limit is {}", trips, most_lanes),
                  "Split it, and vectorize the inner loop");
         }
-        if (!loop.is_vectorized() && (copies *= trips) > most_unrolled) {
+        if (!loop.is_vectorized()) copies *= trips;
+        if (copies > most_unrolled) {
           refuse(
               "unroll", owner->node, loop.var,
               fmt::format("that makes more than {} copies of {}", most_unrolled, nest.node.name()),

@@ -27,7 +27,9 @@ bool reads_outside_accumulation(const Node& reader, const Node& node) {
 }
 
 const Node& root_of(const Graph& graph, const Node& node) {
-  return node.host ? root_of(graph, *graph.find(node.host)) : node;
+  const Node* outer = &node;
+  while (outer->host) outer = graph.find(outer->host);
+  return *outer;
 }
 
 // Why `node` cannot be computed at that loop; empty if it can. Later stages are known to be legal.

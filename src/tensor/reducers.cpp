@@ -21,8 +21,8 @@ Reducer arg_extreme(DType type, bool greatest, bool last) {
     Expr better = greatest ? b[0] > a[0] : b[0] < a[0];
     Expr tied = a[0] == b[0];
     if (type.is_float()) {
-      const Expr a_nan = a[0] != a[0];
-      const Expr b_nan = b[0] != b[0];
+      const Expr a_nan = is_nan(a[0]);
+      const Expr b_nan = is_nan(b[0]);
       better = better || (b_nan && !a_nan);
       tied = tied || (a_nan && b_nan);
     }

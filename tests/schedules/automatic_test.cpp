@@ -145,6 +145,31 @@ TEST_P(Automatic, AnEmptyAxisGivesTheIdentityOrAnError) {
   EXPECT_THROW(ops::sum({3, 4}, f32, {1, -1}, target), InputError);
 }
 
+TEST_P(Automatic, ViewsMayStepBackwardsOrStartOffAlignment) {
+  const Array buffer = array({16}, f32, std::identity());
+  float* const b = buffer.data<float>();
+  EXPECT_THAT(
+      result(ops::cumsum({2, 3}, f32, 1, target), {Array::view(b + 2, {2, 3}, f32, {}, {3, -1})}),
+      ElementsAre(2, 3, 3, 5, 9, 12));
+  EXPECT_THAT(result(ops::sum({2, 5}, f32, {1}, target), {Array::view(b, {2, 5}, f32)}),
+              ElementsAre(10, 35));
+  EXPECT_THAT(result(ops::sum({4}, f32, {0}, target), {Array::view(b + 3, {4}, f32)}),
+              ElementsAre(18));
+  EXPECT_THAT(
+      result(ops::sum({1, 5}, f32, {1}, target), {Array::view(b, {1, 5}, f32, {}, {999, 1})}),
+      ElementsAre(10));
+}
+
+TEST_P(Automatic, OffsetsPastTwoToThe31OnTheCpuAndInTheEmulator) {
+  const std::int64_t stride = std::int64_t{1} << 30;
+  const Array pages({2 * stride + 4}, u8);  // Only three of its pages are ever touched.
+  for (int row = 0; row < 3; ++row) std::fill_n(pages.data<char>() + row * stride, 4, row + 1);
+  const Array sums({3}, u8);
+  compile(ops::sum({3, 4}, u8, {1}, target), target, {.emulate = true})(
+      Array::view(pages.data(), {3, 4}, u8, {}, {stride, 1}), sums);
+  EXPECT_THAT(sums.values(), ElementsAre(4, 8, 12));
+}
+
 WARPFOLD_ON_TARGETS(Automatic, true);
 
 }  // namespace
