@@ -10,7 +10,7 @@
 
 // LLVM 22 keeps its analysis of a module in one static variable, and never clears the part that
 // numbers basic blocks. A function at the address of an earlier module's then takes that one's
-// numbers, and the module defines them twice (llvm-project issue 160613). The variable owns no
+// numbers, and the module defines them twice (llvm/llvm-project 160613). The variable owns no
 // memory until it is first used, so a copy of its bytes from then can stand in for its constructor.
 #ifdef WARPFOLD_ANALYSIS_BYTES
 using Analysis = std::array<char, WARPFOLD_ANALYSIS_BYTES>;
