@@ -155,7 +155,7 @@ class Evaluator {
           offset += axes[d]->integer * arrays[0].strides()[d];
         }
         if (scan.exclusive) write(offset);
-        if (folder && (!scan.exclusive || step + 1 < length)) folder->accumulate();
+        if (folder) folder->accumulate();
         if (!scan.exclusive) write(offset);
       }
     }

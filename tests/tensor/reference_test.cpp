@@ -137,6 +137,9 @@ TEST(Reference, OnlyASelectGuardsARead) {
               ThrowsMessage<InputError>(HasSubstr("[9] is out of range for x")));
   EXPECT_THROW(run([&](const Var& i) { return i < 2 && x(x(i)) > 0; }), InputError);
   EXPECT_THROW(run([&](const Var& i) { return select(x(x(i)) > 0, 1, 1); }), InputError);
+  // As in a kernel, an exclusive scan reads its last element although no result holds it.
+  EXPECT_THROW(run([&](const Var& i) { return scan_sum(x(i + 1), i, {.exclusive = true}); }),
+               InputError);
 }
 
 TEST(Reference, ExtentsMayComeFromAxesAndTensors) {
