@@ -155,14 +155,16 @@ class Translator {
     return b_.getInt32(code_.sites.size() - 1);
   }
 
-  // Directly, or through the few cheap steps that LLVM would hoist with it.
-  static bool only_feeds_selects(const Value& value, int steps = 3) {
+  // Whether only selects and later branches take the value: directly, or through the few cheap
+  // steps that LLVM would hoist with it.
+  static bool may_go_unused(const Instruction& value, int steps = 3) {
     return llvm::all_of(value.uses(), [&](const llvm::Use& use) {
-      const llvm::User& user = *use.getUser();
+      const auto& user = *llvm::cast<Instruction>(use.getUser());
+      if (user.getParent() != value.getParent()) return true;
       if (isa<llvm::SelectInst>(user)) return use.getOperandNo() > 0;
       return steps > 0 &&
              isa<llvm::CastInst, llvm::BinaryOperator, llvm::UnaryOperator, llvm::CmpInst>(user) &&
-             only_feeds_selects(user, steps - 1);
+             may_go_unused(user, steps - 1);
     });
   }
 
@@ -173,9 +175,9 @@ class Translator {
                                 .bytes = static_cast<int>(bytes),
                                 .alignment = static_cast<int>(alignment.valueOrOne().value())});
     Site& added = code_.sites.back();
-    // A load that LLVM hoists out of its guard loses its line, or keeps it and feeds a select.
+    // A load that LLVM hoists out of its guard loses its line, or keeps it and may go unused.
     added.speculative =
-        (added.statement == 0 || only_feeds_selects(at)) && llvm::isSafeToSpeculativelyExecute(&at);
+        (added.statement == 0 || may_go_unused(at)) && llvm::isSafeToSpeculativelyExecute(&at);
     return call(hooks::access, pointer->getType(), {site, pointer});
   }
 

@@ -213,6 +213,15 @@ TEST(Fuzz, RandomSchedulesMatchTheReferenceOrAreRefused) {
   EXPECT_LE(refused, 5 + tried / 5);
 }
 
+// The generator gives this seed a masked gather from shared memory, whose loads clang hoists.
+TEST(Fuzz, AHoistedLoadThatOnlyABranchUsesIsNoFault) {
+  for (const Target& target : representative_targets()) {
+    Tally tally;
+    if (target.info().kind == "cuda") try_seed(30181, target, tally);
+    EXPECT_EQ(tally.failed + tally.refused, 0);
+  }
+}
+
 TEST(Fuzz, AutomaticSchedulesMatchTheReference) {
   for_each_seed([](std::uint64_t seed, const Target& target) {
     Random random(seed);
