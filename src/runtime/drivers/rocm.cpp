@@ -10,6 +10,8 @@
 #include "runtime/driver.h"
 #include "runtime/library.h"
 
+struct hipDeviceProp_tR0600;  // Unknown to the headers of HIP 5.
+
 namespace warpfold::runtime {
 namespace {
 
@@ -74,12 +76,16 @@ struct Api {
   /// hipDeviceProp_t changed in HIP 6, so the header at hand may not describe the library at hand.
   /// Both layouts start with the name.
   void read_properties(DeviceInfo& device) const {
-    using Query = hipError_t (*)(void*, int);
-    const Query newer = library.find("hipGetDevicePropertiesR0600");
-    const Query query = newer != nullptr ? newer : library["hipGetDeviceProperties"];
+    hipError_t (*const newer)(hipDeviceProp_tR0600*, int) =
+        library.find("hipGetDevicePropertiesR0600");
     const std::size_t arch_offset = newer != nullptr ? 1160 : 396;
     alignas(std::max_align_t) std::array<char, 4096> properties{};
-    check(query(properties.data(), device.device.index), device, "read the properties");
+    const auto query = [&]<class Layout>(hipError_t (*function)(Layout*, int)) {
+      return function(reinterpret_cast<Layout*>(properties.data()), device.device.index);
+    };
+    check(newer != nullptr ? query(newer)
+                           : query.operator()<hipDeviceProp_t>(library["hipGetDeviceProperties"]),
+          device, "read the properties");
     device.name = properties.data();
     // Such as "gfx942:sramecc+:xnack-".
     const char* arch = &properties[arch_offset];
