@@ -24,7 +24,5 @@ endif()
 # HIP 6 and 7: the same library with one more function.
 add_library(standin_hip6 SHARED gpu/hip6.cpp)
 target_link_libraries(standin_hip6 PRIVATE standin warpfold_internal)
-target_include_directories(standin_hip6 SYSTEM PRIVATE ${WARPFOLD_HIP_INCLUDE})
-target_compile_definitions(standin_hip6 PRIVATE __HIP_PLATFORM_AMD__)
 add_dependencies(standin_tests standin_hip6)
 target_compile_definitions(standin_tests PRIVATE STANDIN_HIP6="$<TARGET_FILE:standin_hip6>")
