@@ -78,9 +78,10 @@ void MemoryChecker::read(const Access& access, std::int64_t element, const Stamp
     const std::uint64_t poison = hooks::poison();
     std::memcpy(region.origin + element * region.element_bytes, &poison, region.element_bytes);
   }
-  // Whether such a value is then used is left to the comparison of two seeds.
-  if (access.site.speculative) return;
-  if (undefined) {
+  // Whether a speculative load's value is then used is left to the comparison of two seeds. One
+  // that is known to have moved may also race harmlessly.
+  if (access.site.speculative && access.site.statement == 0) return;
+  if (undefined && !access.site.speculative) {
     report(Kind::uninitialized, access, element, [] { return "before anything has written it"; });
   }
   find_race(access, element, written, true);
