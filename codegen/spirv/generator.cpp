@@ -41,6 +41,18 @@ void separate_casts(llvm::Module& module) {
   }
 }
 
+// PoCL gives each workgroup its own copy of a variable only if it is named "KERNEL.NAME", as clang
+// names them. Otherwise the workgroups that run at one time all use the same memory.
+void name_shared_variables(llvm::Module& module) {
+  for (llvm::GlobalVariable& variable : module.globals()) {
+    std::string name = variable.getName().str();
+    const std::size_t separator = name.rfind("_shared");
+    if (separator == std::string::npos) continue;
+    name[separator] = '.';
+    variable.setName(name);
+  }
+}
+
 }  // namespace
 
 // The generator takes its extensions from nowhere but LLVM's command line.
@@ -54,6 +66,7 @@ std::unique_lock<std::mutex> allow_sub_groups() {
 
 std::string generate(LlvmModule module, Format format) {
   separate_casts(module.module());
+  name_shared_variables(module.module());
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   reset_analysis();

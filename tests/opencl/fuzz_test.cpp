@@ -70,6 +70,19 @@ bool compare(std::uint64_t seed) {
   return true;
 }
 
+TEST_F(Pocl, WorkgroupsThatRunAtOnceHaveTheirOwnSharedMemory) {
+  const Operator op = Operator::from_ir(R"(warpfold ir 1
+    output y: i32[20000, 16]
+    kernel k grid(20000) threads(16) {
+      shared s: i32[16]
+      s[thread_x] = i32(block_x)
+      y[block_x * 16 + thread_x] = s[15 - thread_x] - i32(block_x)
+    })");
+  const CheckReport report = check(op, "spirv,warp=16");
+  EXPECT_EQ(report.ran_on, CheckReport::RanOn::device);
+  EXPECT_EQ(std::ranges::count(report.outputs.at(0).values(), 0), 20000 * 16);
+}
+
 TEST_F(Pocl, RandomSchedulesGiveWhatTheyDoInTheEmulator) {
   int first = 0;
   int end = codegen::lowered::full_tests() ? 400 : 4;
