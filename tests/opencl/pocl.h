@@ -24,7 +24,7 @@ class Pocl : public testing::Test {
   const Setting drivers_{"OCL_ICD_VENDORS", vendors_};
   const Setting wanted_{"WARPFOLD_OPENCL_CPU", "1"};
   // PoCL's default way of cutting a kernel at its barriers miscompiles about one random schedule in
-  // a hundred.
+  // two hundred.
   const Setting method_{"POCL_WORK_GROUP_METHOD", "cbs"};
   const Setting cache_{"POCL_CACHE_DIR", WARPFOLD_FOLDER "/pocl-cache"};
 };
