@@ -1,6 +1,8 @@
 // Reductions and normalisations: definitions alone, which the automatic schedule tiles.
+#include "warpfold/ops/reductions.h"
+
 #include "schedules/rows.h"
-#include "warpfold/ops.h"
+#include "warpfold/ops/norms.h"
 
 namespace warpfold::ops {
 namespace {

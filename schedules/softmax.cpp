@@ -1,7 +1,7 @@
 #include <limits>
 
 #include "schedules/rows.h"
-#include "warpfold/ops.h"
+#include "warpfold/ops/softmax.h"
 
 namespace warpfold::ops {
 namespace {

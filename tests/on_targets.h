@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <warpfold/warpfold.h>
+#include <warpfold/check.h>
 
 #include <algorithm>
 #include <cctype>

@@ -3,6 +3,7 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_library(warpfold_named_operators OBJECT cli/operators.cpp)
+warpfold_add_sources(warpfold_named_operators cli/operators)
 target_link_libraries(warpfold_named_operators PUBLIC warpfold warpfold_internal)
 
 add_executable(warpfold_program cli/commands.cpp cli/files.cpp cli/main.cpp cli/npy.cpp

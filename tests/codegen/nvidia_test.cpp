@@ -6,7 +6,7 @@
 #include "tests/codegen/backend_harness.h"
 #include "tests/codegen/lowered_programs.h"
 #include "tests/environment.h"
-#include "warpfold/ops.h"
+#include "warpfold/ops/softmax.h"
 
 namespace warpfold::codegen::lowered {
 namespace {

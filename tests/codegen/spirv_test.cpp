@@ -9,7 +9,7 @@
 #include "tests/codegen/lowered_programs.h"
 #include "tests/codegen/spirv_val.h"
 #include "tests/environment.h"
-#include "warpfold/ops.h"
+#include "warpfold/ops/softmax.h"
 
 namespace warpfold::codegen::lowered {
 namespace {

@@ -11,7 +11,8 @@
 
 #include "codegen/llvm/hash.h"
 #include "tests/environment.h"
-#include "warpfold/warpfold.h"
+#include "warpfold/check.h"
+#include "warpfold/ops/softmax.h"
 
 namespace warpfold::driver {
 namespace {

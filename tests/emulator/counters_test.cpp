@@ -1,4 +1,5 @@
 #include "tests/emulator/gpu_test.h"
+#include "warpfold/ops/softmax.h"
 
 namespace warpfold {
 namespace {

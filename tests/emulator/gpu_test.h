@@ -11,7 +11,7 @@
 
 #include "driver/check.h"
 #include "tests/codegen/backend_harness.h"
-#include "warpfold/warpfold.h"
+#include "warpfold/check.h"
 
 namespace warpfold {
 

@@ -3,7 +3,7 @@
 
 #include "driver/jit.h"
 #include "warpfold/check.h"
-#include "warpfold/warpfold.h"
+#include "warpfold/check.h"
 
 namespace warpfold {
 namespace {

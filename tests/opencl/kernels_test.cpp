@@ -4,7 +4,7 @@
 #include "tests/codegen/against_cpu.h"
 #include "tests/opencl/pocl.h"
 #include "warpfold/check.h"
-#include "warpfold/ops.h"
+#include "warpfold/ops/softmax.h"
 
 namespace warpfold {
 namespace {

@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "tests/on_targets.h"
+#include "warpfold/ops/reductions.h"
+#include "warpfold/ops/norms.h"
 
 namespace warpfold::test {
 namespace {

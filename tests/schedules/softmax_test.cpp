@@ -5,6 +5,7 @@
 #include <random>
 
 #include "tests/on_targets.h"
+#include "warpfold/ops/softmax.h"
 
 namespace warpfold::test {
 namespace {

@@ -3,7 +3,8 @@
 #include <thread>
 
 #include "tests/standin/gpus.h"
-#include "warpfold/warpfold.h"
+#include "warpfold/check.h"
+#include "warpfold/ops/softmax.h"
 
 namespace warpfold {
 namespace {

@@ -38,7 +38,7 @@ struct BoundKernel {
 namespace {
 
 std::unique_ptr<BoundKernel> bind(const CallDescription& call) {
-  const cli::NamedOperator* named = cli::find_operator(call.name);
+  const cli::MakeOperator named = cli::find_operator(call.name);
   if (named == nullptr) throw InputError("the operators are " + cli::operator_names());
   const Target target(call.target);
   auto bound = std::make_unique<BoundKernel>();
@@ -52,7 +52,7 @@ std::unique_ptr<BoundKernel> bind(const CallDescription& call) {
   }
   shapes.resize(call.input_count);
   cli::Settings settings({call.settings, call.settings + call.setting_count});
-  bound->kernel = compile(named->make({shapes, bound->arrays[0].type(), settings, target}), target);
+  bound->kernel = compile(named({shapes, bound->arrays[0].type(), settings, target}), target);
   settings.refuse_unknown_keys();
   bound->options.threads = call.threads;
   return bound;

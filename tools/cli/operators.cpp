@@ -3,50 +3,18 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
+#include <ranges>
 #include <utility>
-
-#include "warpfold/ops.h"
 
 namespace warpfold::cli {
 namespace {
 
-template <auto Function>
-Operator along_axis(const Request& request) {
-  const std::int64_t axis = request.settings.integer("axis").value_or(-1);
-  if (!std::in_range<int>(axis)) throw InputError(fmt::format("axis {} is out of range", axis));
-  const auto position = static_cast<int>(axis);
-  if constexpr (std::is_invocable_v<decltype(Function), Shape, DType, int, Target>) {
-    return Function(request.shapes[0], request.type, position, request.target);
-  } else {
-    return Function(request.shapes[0], request.type, ops::Axes{position}, request.target);
-  }
+std::map<std::string_view, MakeOperator>& named_operators() {
+  static std::map<std::string_view, MakeOperator> operators;
+  return operators;
 }
-
-template <auto Function>
-Operator normalising(const Request& request) {
-  const double epsilon = request.settings.real("eps").value_or(1e-5);
-  return Function(request.shapes[0], request.type, epsilon, request.target);
-}
-
-constexpr std::array named_operators{
-    NamedOperator{"softmax", along_axis<ops::softmax>},
-    NamedOperator{"log_softmax", along_axis<ops::log_softmax>},
-    NamedOperator{"logsumexp", along_axis<ops::logsumexp>},
-    NamedOperator{"sum", along_axis<ops::sum>},
-    NamedOperator{"prod", along_axis<ops::prod>},
-    NamedOperator{"mean", along_axis<ops::mean>},
-    NamedOperator{"var", along_axis<ops::var>},
-    NamedOperator{"max", along_axis<ops::max>},
-    NamedOperator{"min", along_axis<ops::min>},
-    NamedOperator{"argmax", along_axis<ops::argmax>},
-    NamedOperator{"argmin", along_axis<ops::argmin>},
-    NamedOperator{"cumsum", along_axis<ops::cumsum>},
-    NamedOperator{"layer_norm", normalising<ops::layer_norm>},
-    NamedOperator{"rms_norm", normalising<ops::rms_norm>},
-};
 
 template <class T>
 std::optional<T> parse_number(const std::string& text) {
@@ -97,13 +65,18 @@ Settings::Settings(const std::vector<std::string>& pairs) {
   }
 }
 
-template <class T>
-std::optional<T> Settings::number(const std::string& key, std::string_view kind) {
+std::optional<std::string> Settings::text(const std::string& key) {
   if (std::ranges::count(asked_, key) == 0) asked_.push_back(key);
   const auto found = values_.find(key);
-  if (found == values_.end()) return std::nullopt;
-  const std::optional<T> value = parse_number<T>(found->second);
-  if (!value) throw InputError(fmt::format("{} must be {}, not '{}'", key, kind, found->second));
+  return found == values_.end() ? std::nullopt : std::optional(found->second);
+}
+
+template <class T>
+std::optional<T> Settings::number(const std::string& key, std::string_view kind) {
+  const std::optional<std::string> given = text(key);
+  if (!given) return std::nullopt;
+  const std::optional<T> value = parse_number<T>(*given);
+  if (!value) throw InputError(fmt::format("{} must be {}, not '{}'", key, kind, *given));
   return value;
 }
 
@@ -113,6 +86,12 @@ std::optional<std::int64_t> Settings::integer(const std::string& key) {
 
 std::optional<double> Settings::real(const std::string& key) {
   return number<double>(key, "a number");
+}
+
+int Settings::small(const std::string& key, int otherwise) {
+  const std::int64_t value = integer(key).value_or(otherwise);
+  if (!std::in_range<int>(value)) throw InputError(fmt::format("{} {} is out of range", key, value));
+  return static_cast<int>(value);
 }
 
 void Settings::refuse_unknown_keys() const {
@@ -131,15 +110,17 @@ std::vector<Shape> parse_shapes(const std::vector<std::string>& texts) {
   return shapes;
 }
 
-const NamedOperator* find_operator(std::string_view name) {
-  const auto* found = std::ranges::find(named_operators, name, &NamedOperator::name);
-  return found == named_operators.end() ? nullptr : found;
+Family::Family(std::initializer_list<std::pair<const std::string_view, MakeOperator>> operators) {
+  named_operators().insert(operators);
+}
+
+MakeOperator find_operator(std::string_view name) {
+  const auto found = named_operators().find(name);
+  return found == named_operators().end() ? nullptr : found->second;
 }
 
 std::string operator_names() {
-  std::vector<std::string_view> names;
-  for (const NamedOperator& entry : named_operators) names.push_back(entry.name);
-  return fmt::to_string(fmt::join(names, ", "));
+  return fmt::to_string(fmt::join(std::views::keys(named_operators()), ", "));
 }
 
 }  // namespace warpfold::cli

@@ -18,7 +18,9 @@ class Settings {
  public:
   explicit Settings(const std::vector<std::string>& pairs);
 
+  std::optional<std::string> text(const std::string& key);
   std::optional<std::int64_t> integer(const std::string& key);
+  int small(const std::string& key, int otherwise);
   std::optional<double> real(const std::string& key);
   /// Throws InputError, listing the keys that were asked for, if any other was given.
   void refuse_unknown_keys() const;
@@ -41,13 +43,15 @@ struct Request {
   const Target& target;
 };
 
-struct NamedOperator {
-  std::string_view name;
-  Operator (*make)(const Request&);
+using MakeOperator = Operator (*)(const Request&);
+
+/// Makes operators known by name. Each file in operators/ defines one.
+struct Family {
+  Family(std::initializer_list<std::pair<const std::string_view, MakeOperator>> operators);
 };
 
 /// Null if there is none.
-const NamedOperator* find_operator(std::string_view name);
+MakeOperator find_operator(std::string_view name);
 std::string operator_names();
 
 }  // namespace warpfold::cli

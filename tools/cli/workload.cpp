@@ -135,7 +135,7 @@ Workload::Workload(WorkloadOptions options)
 }
 
 Operator Workload::make(const Target& target, Settings& settings) const {
-  return named_ != nullptr ? named_->make({shapes_, type_, settings, target})
+  return named_ != nullptr ? named_({shapes_, type_, settings, target})
                            : Operator::from_ir(ir_text_);
 }
 

@@ -51,7 +51,7 @@ class Workload {
   void bind_given_shapes(const Instance& instance, ir::ExprMap<Expr>& sizes) const;
 
   WorkloadOptions options_;
-  const NamedOperator* named_;
+  MakeOperator named_;
   std::string ir_text_;
   std::vector<Array> inputs_;
   std::vector<Shape> shapes_;

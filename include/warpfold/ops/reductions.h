@@ -1,0 +1,28 @@
+#pragma once
+
+#include "warpfold/compile.h"
+
+namespace warpfold::ops {
+
+/// The axes to reduce, which the output drops. Negative ones count from the end.
+using Axes = std::vector<int>;
+
+/// For any type. f16 and bf16 accumulate in f32, and bools are counted in i64.
+Operator sum(const Shape& shape, DType type, const Axes& axes, const Target& target);
+Operator prod(const Shape& shape, DType type, const Axes& axes, const Target& target);
+/// NaN if any element is. On bools these are "any" and "all".
+Operator max(const Shape& shape, DType type, const Axes& axes, const Target& target);
+Operator min(const Shape& shape, DType type, const Axes& axes, const Target& target);
+
+/// For floats. The variance is centred, and divides by the number of elements.
+Operator mean(const Shape& shape, DType type, const Axes& axes, const Target& target);
+Operator var(const Shape& shape, DType type, const Axes& axes, const Target& target);
+Operator logsumexp(const Shape& shape, DType type, const Axes& axes, const Target& target);
+
+/// An i64 position. NaN comes first, ties go to the lowest position, and an empty axis is an error.
+Operator argmax(const Shape& shape, DType type, int axis, const Target& target);
+Operator argmin(const Shape& shape, DType type, int axis, const Target& target);
+
+Operator cumsum(const Shape& shape, DType type, int axis, const Target& target);
+
+}  // namespace warpfold::ops

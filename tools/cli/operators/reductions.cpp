@@ -1,0 +1,34 @@
+#include "warpfold/ops/reductions.h"
+#include "warpfold/ops/softmax.h"
+#include "tools/cli/operators.h"
+
+namespace warpfold::cli {
+namespace {
+
+template <auto Function>
+Operator along_axis(const Request& request) {
+  const int axis = request.settings.small("axis", -1);
+  if constexpr (std::is_invocable_v<decltype(Function), Shape, DType, int, Target>) {
+    return Function(request.shapes[0], request.type, axis, request.target);
+  } else {
+    return Function(request.shapes[0], request.type, ops::Axes{axis}, request.target);
+  }
+}
+
+const Family family{
+    {"softmax", along_axis<ops::softmax>},
+    {"log_softmax", along_axis<ops::log_softmax>},
+    {"logsumexp", along_axis<ops::logsumexp>},
+    {"sum", along_axis<ops::sum>},
+    {"prod", along_axis<ops::prod>},
+    {"mean", along_axis<ops::mean>},
+    {"var", along_axis<ops::var>},
+    {"max", along_axis<ops::max>},
+    {"min", along_axis<ops::min>},
+    {"argmax", along_axis<ops::argmax>},
+    {"argmin", along_axis<ops::argmin>},
+    {"cumsum", along_axis<ops::cumsum>},
+};
+
+}  // namespace
+}  // namespace warpfold::cli
