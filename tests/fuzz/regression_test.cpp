@@ -3,7 +3,6 @@
 
 #include "driver/jit.h"
 #include "warpfold/check.h"
-#include "warpfold/check.h"
 
 namespace warpfold {
 namespace {

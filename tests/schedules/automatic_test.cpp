@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "tests/on_targets.h"
-#include "warpfold/ops/reductions.h"
 #include "warpfold/ops/norms.h"
+#include "warpfold/ops/reductions.h"
 
 namespace warpfold::test {
 namespace {

@@ -90,7 +90,8 @@ std::optional<double> Settings::real(const std::string& key) {
 
 int Settings::small(const std::string& key, int otherwise) {
   const std::int64_t value = integer(key).value_or(otherwise);
-  if (!std::in_range<int>(value)) throw InputError(fmt::format("{} {} is out of range", key, value));
+  if (!std::in_range<int>(value))
+    throw InputError(fmt::format("{} {} is out of range", key, value));
   return static_cast<int>(value);
 }
 

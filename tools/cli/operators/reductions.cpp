@@ -1,6 +1,6 @@
 #include "warpfold/ops/reductions.h"
-#include "warpfold/ops/softmax.h"
 #include "tools/cli/operators.h"
+#include "warpfold/ops/softmax.h"
 
 namespace warpfold::cli {
 namespace {
