@@ -1,0 +1,144 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "warpfold/compile.h"
+
+namespace warpfold {
+
+namespace graph {
+struct Graph;
+}
+namespace runtime {
+class Network;
+}
+
+/// How a window moves over the spatial axes. An empty list means strides and dilations of 1, and no
+/// padding.
+struct Window {
+  std::vector<std::int64_t> strides;
+  std::vector<std::int64_t> dilations;
+  std::vector<std::int64_t> pads_before;
+  std::vector<std::int64_t> pads_after;
+};
+
+struct PoolOptions {
+  bool ceil_mode = false;      ///< Keep a last window that overhangs the padding.
+  bool count_padding = false;  ///< An average divides by the padded cells too.
+};
+
+/// Describes a network whose values are ordinary tensors. The members below give placeholders, for
+/// operators with schedules of their own; everything between them is a plain `compute`, which
+/// `compile` fuses. Any member takes any such tensor.
+class ModelBuilder {
+ public:
+  ModelBuilder();
+
+  /// A size is a constant, a Var, or a formula of Vars that stand alone in some input's shape.
+  Tensor input(const std::string& name, const Shape& shape, DType type);
+  /// `values` is on the CPU. It is shared, not copied, and must not change afterwards.
+  Tensor constant(const Array& values, const std::string& name = "constant");
+  void output(const std::string& name, const Tensor& tensor);
+
+  /// `x` is [batch, channels, spatial...] with one to three spatial axes, and `weights` is
+  /// [filters, channels / groups, window...]. Add a bias with `compute`.
+  Tensor conv(const Tensor& x, const Tensor& weights, const Window& window = {},
+              std::int64_t groups = 1);
+  /// `weights` is [channels, filters / groups, window...]. Padding crops the result.
+  Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Window& window = {},
+                        std::int64_t groups = 1,
+                        const std::vector<std::int64_t>& output_padding = {});
+  Tensor max_pool(const Tensor& x, const std::vector<std::int64_t>& size, const Window& window = {},
+                  PoolOptions options = {});
+  Tensor avg_pool(const Tensor& x, const std::vector<std::int64_t>& size, const Window& window = {},
+                  PoolOptions options = {});
+  /// [..., m, k] by [..., k, n]. Both have two axes or more, and the leading ones broadcast.
+  /// Transpose an operand with `compute`.
+  Tensor matmul(const Tensor& a, const Tensor& b);
+  Tensor softmax(const Tensor& x, int axis = -1);
+  Tensor log_softmax(const Tensor& x, int axis = -1);
+
+  /// Calls any operator whose parameters are `inputs` and then `outputs`, which are new
+  /// placeholders that the call defines. `make` may be called from another thread.
+  void call(const std::string& name, std::function<Operator(const Target&)> make,
+            const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
+
+  /// A run-time size with the value of `count`, an integer tensor with no axes, from 0 to `most`.
+  /// Reading it is the only time that a run waits for a GPU.
+  Var size_from(const Tensor& count, const Expr& most);
+
+  /// Names the layers that are added from now on, for profiles and errors.
+  void label(const std::string& text);
+
+  const graph::Graph& graph() const { return *graph_; }
+
+ private:
+  std::shared_ptr<graph::Graph> graph_;
+};
+
+/// An input or an output of a model.
+struct Port {
+  std::string name;
+  DType type;
+  std::vector<std::int64_t> shape;  ///< -1 for a size that is known only at run time.
+  std::string shape_text;           ///< "[batch, 1000]".
+};
+
+/// One kernel call of a run.
+struct LayerProfile {
+  std::string name;
+  std::string kind;  ///< Such as "conv" or "fused".
+  std::vector<std::int64_t> shape;
+  std::optional<double> milliseconds;  ///< None from the emulator.
+  std::size_t live_bytes = 0;          ///< Activations and workspace in use during the call.
+};
+
+struct ModelMemory {
+  std::size_t weight_bytes = 0;  ///< Shared by all runs.
+  std::size_t arena_bytes = 0;   ///< For each concurrent run.
+};
+
+/// A compiled network. It may be run from many threads at once; each run has an arena of its own.
+class Model {
+ public:
+  Model() = default;
+  explicit Model(std::shared_ptr<runtime::Network> network) : network_(std::move(network)) {}
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+  /// Where the inputs and outputs live.
+  Device device() const;
+
+  /// Queues a run. Each element of `outputs` is reused if it has the right shape, and otherwise
+  /// replaced; `outputs` may start empty. Repeating a run allocates nothing.
+  void run(std::span<const Array> inputs, std::vector<Array>& outputs,
+           const RunOptions& options = {}) const;
+  std::vector<Array> operator()(const std::vector<Array>& inputs,
+                                const RunOptions& options = {}) const;
+
+  /// Runs once, and times each kernel call.
+  std::vector<LayerProfile> profile(std::span<const Array> inputs,
+                                    const RunOptions& options = {}) const;
+  /// What a run on inputs of these shapes holds, beside the inputs and outputs themselves.
+  ModelMemory memory(std::span<const Array> inputs) const;
+  /// The number of different kernels: equal layers share one.
+  int kernels() const;
+
+  runtime::Network& network() const;
+
+ private:
+  std::shared_ptr<runtime::Network> network_;
+};
+
+/// Folds, fuses and lays out the network, builds its kernels on all cores, and packs its weights.
+Model compile(const ModelBuilder& builder, const Target& target,
+              const CompileOptions& options = {});
+
+}  // namespace warpfold
