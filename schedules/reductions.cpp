@@ -1,8 +1,7 @@
-// Reductions and normalisations: definitions alone, which the automatic schedule tiles.
+// Reductions: definitions alone, which the automatic schedule tiles.
 #include "warpfold/ops/reductions.h"
 
 #include "schedules/rows.h"
-#include "warpfold/ops/norms.h"
 
 namespace warpfold::ops {
 namespace {
@@ -92,29 +91,6 @@ Operator position_of(const std::string& name, const Shape& shape, DType type, in
   return op;
 }
 
-// x, less its row's mean if there is one, over the root of its row's mean square, times the scale.
-Operator normalise(const std::string& name, const Shape& shape, DType type, double epsilon,
-                   bool centred, const Target& target) {
-  const Reduction r(name, shape, type, {-1});
-  const DType wide = r.wide();
-  const Tensor scale = placeholder("scale", {shape.back()}, type);
-  const Tensor bias = placeholder("bias", {shape.back()}, type);
-  const Tensor mean = r.mean();
-  const Tensor gain = r.stage("gain", [&](const Expr& x, const Index& row) {
-    const Expr value = cast(wide, x);
-    return 1 / sqrt((centred ? r.variance(x, mean(row)) : r.average(value * value)) + epsilon);
-  });
-  const Tensor y = compute(name, shape, [&](const Index& i) {
-    const Index row(i.begin(), i.end() - 1);
-    const Expr x = cast(wide, r.input()(i));
-    const Expr scaled = (centred ? x - mean(row) : x) * gain(row) * cast(wide, scale(i.back()));
-    return cast(type, centred ? scaled + cast(wide, bias(i.back())) : scaled);
-  });
-  std::vector<Parameter> parameters{r.input(), scale, bias, y};
-  if (!centred) parameters.erase(parameters.begin() + 2);
-  return auto_schedule(parameters, target);
-}
-
 }  // namespace
 
 Operator sum(const Shape& shape, DType type, const Axes& axes, const Target& target) {
@@ -174,14 +150,6 @@ Operator cumsum(const Shape& shape, DType type, int axis, const Target& target) 
   const Tensor y =
       compute("cumsum", shape, [&](const Index& i) { return scan_sum(x(i), Var(i[along])); });
   return auto_schedule({x, y}, target);
-}
-
-Operator layer_norm(const Shape& shape, DType type, double epsilon, const Target& target) {
-  return normalise("layer_norm", shape, type, epsilon, /*centred=*/true, target);
-}
-
-Operator rms_norm(const Shape& shape, DType type, double epsilon, const Target& target) {
-  return normalise("rms_norm", shape, type, epsilon, /*centred=*/false, target);
 }
 
 }  // namespace warpfold::ops

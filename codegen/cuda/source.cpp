@@ -35,10 +35,11 @@ class KernelWriter {
 
   std::string write(const ir::Function& function, const ir::Signature& signature) {
     std::vector<std::string> parameters;
-    for (const auto& [buffer, written] : signature.pointers) {
+    for (const auto& [buffer, written, aliased] : signature.pointers) {
       buffers_[buffer] = fresh(buffer->name);
-      parameters.push_back(fmt::format("\n    {}{}* __restrict__ {}", written ? "" : "const ",
-                                       storage_name(buffer->type), buffers_[buffer]));
+      parameters.push_back(fmt::format("\n    {}{}* {}{}", written ? "" : "const ",
+                                       storage_name(buffer->type), aliased ? "" : "__restrict__ ",
+                                       buffers_[buffer]));
     }
     for (const Var& word : signature.words) parameters.push_back("\n    " + receive(word));
     packed_ = packed_locals(function);

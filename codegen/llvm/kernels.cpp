@@ -76,11 +76,11 @@ class KernelEmitter {
     llvm::Function* const kernel = new_function(types, signature_.symbol + (gpu ? "" : ".blocks"));
     for (llvm::Argument& argument : kernel->args()) {
       if (!argument.getType()->isPointerTy()) continue;
-      argument.addAttr(llvm::Attribute::NoAlias);
       const unsigned i = argument.getArgNo();
-      if (i < signature_.pointers.size() && !signature_.pointers[i].written) {
-        argument.addAttr(llvm::Attribute::ReadOnly);
-      }
+      const auto* pointer = i < signature_.pointers.size() ? &signature_.pointers[i] : nullptr;
+      if (pointer != nullptr && pointer->aliased) continue;
+      argument.addAttr(llvm::Attribute::NoAlias);
+      if (pointer != nullptr && !pointer->written) argument.addAttr(llvm::Attribute::ReadOnly);
     }
     if (gpu) {
       kernel->setCallingConv(target_.kernel_convention);

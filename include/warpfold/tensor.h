@@ -162,6 +162,16 @@ struct Parameter {
 
   Tensor tensor;
   Var scalar;
+  Tensor overwritten;  ///< See in_place.
 };
+
+/// Lists `output` as a parameter that may overwrite `input`, which has its type and shape and is a
+/// parameter too. A call passes the same view for both, or views that do not overlap. Compiling
+/// throws ScheduleError unless the schedule provably reads no element after it is overwritten.
+inline Parameter in_place(Tensor output, Tensor input) {
+  Parameter parameter(std::move(output));
+  parameter.overwritten = std::move(input);
+  return parameter;
+}
 
 }  // namespace warpfold

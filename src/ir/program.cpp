@@ -169,7 +169,11 @@ Signature signature_of(const Program& program, std::size_t function) {
 
   Signature signature{.symbol = symbol_for(function, kernel.name)};
   const auto pass = [&](const Buffer& buffer) {
-    if (written.contains(buffer)) signature.pointers.push_back({buffer, written[buffer]});
+    const bool aliased = std::ranges::any_of(program.parameters, [&](const auto& output) {
+      return written.contains(output.buffer) && written.contains(output.overwritten) &&
+             (buffer == output.buffer || buffer == output.overwritten);
+    });
+    if (written.contains(buffer)) signature.pointers.push_back({buffer, written[buffer], aliased});
   };
   for (const ProgramParameter& parameter : program.parameters) pass(parameter.buffer);
   std::ranges::for_each(program.temporaries, pass);

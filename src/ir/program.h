@@ -128,6 +128,7 @@ struct ProgramParameter {
   std::vector<Expr> shape;
   std::vector<Var> strides;  ///< Run-time strides in elements. None means row-major.
   Var scalar;
+  Buffer overwritten;  ///< For an output: an input that a call may pass the same view for.
 };
 
 /// Kernels that run in order.
@@ -168,6 +169,7 @@ struct Signature {
   struct Pointer {
     Buffer buffer;
     bool written = false;
+    bool aliased = false;  ///< Whether another of the pointers may be the same.
   };
   /// "wf", the function's position, "_", and its name with only letters, digits and "_" kept.
   std::string symbol;

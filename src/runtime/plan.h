@@ -59,6 +59,8 @@ struct PlanParameter {
   /// scalars, else the inputs, else the outputs.
   std::vector<Formula> shape;
   std::string shape_text;  ///< "[rows, 1000]", for messages.
+  /// For an output: the position of an input that a call may pass the same view for, or -1.
+  int overwritten = -1;
 };
 
 /// One kernel launch over a flat grid of flat blocks. Nothing is launched for zero blocks.

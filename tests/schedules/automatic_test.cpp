@@ -110,8 +110,9 @@ TEST_P(Automatic, EachOperatorGivesItsKnownAnswer) {
 
   const Array pair = Array::from_values({2}, f32, {1, 7});
   const Array scale = Array::from_values({2}, f32, {10, 20});
-  EXPECT_THAT(result(ops::layer_norm({2}, f32, 16, target), {pair, scale, pair}), near({-5, 19}));
-  EXPECT_THAT(result(ops::rms_norm({2}, f32, 0, target), {pair, scale}), near({2, 28}));
+  EXPECT_THAT(result(ops::layer_norm({2}, f32, {-1}, 16, target), {pair, scale, pair}),
+              near({-5, 19}));
+  EXPECT_THAT(result(ops::rms_norm({2}, f32, {-1}, 0, target), {pair, scale}), near({2, 28}));
 }
 
 TEST_P(Automatic, VarianceIsCentredAndLogsumexpKeepsInfinities) {
@@ -128,12 +129,12 @@ TEST_P(Automatic, AnyAxesTypesAndLengths) {
     checked(ops::var({5, 6, 20}, f32, axes, target));
   }
   checked(ops::sum({3, 70}, boolean, {1}, target));
-  checked(ops::layer_norm({3, 2, 1030}, bf16, 1e-5, target));
-  checked(ops::rms_norm({2, 40000}, f16, 1e-5, target));
+  checked(ops::layer_norm({3, 2, 1030}, bf16, {-1}, 1e-5, target));
+  checked(ops::rms_norm({2, 40000}, f16, {-1}, 1e-5, target));
   checked(ops::argmax({3000, 6}, i16, 0, target));
   checked(ops::cumsum({2, 40001}, i64, 1, target));
   checked(ops::cumsum({700, 5}, i32, 0, target));
-  const Operator any_size = ops::layer_norm({Var("m"), Var("n")}, f32, 1e-5, target);
+  const Operator any_size = ops::layer_norm({Var("m"), Var("n")}, f32, {-1}, 1e-5, target);
   for (const double n : {12, 333})
     checked(any_size, {}, {.sizes = {{"m", 3}, {"n", n}}, .assemble = false});
 }

@@ -7,7 +7,7 @@ namespace {
 template <auto Function>
 Operator normalising(const Request& request) {
   const double epsilon = request.settings.real("eps").value_or(1e-5);
-  return Function(request.shapes[0], request.type, epsilon, request.target);
+  return Function(request.shapes[0], request.type, {-1}, epsilon, request.target);
 }
 
 const Family family{
