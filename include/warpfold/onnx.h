@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "warpfold/model.h"
+
+namespace warpfold {
+
+namespace graph::onnx {
+struct File;
+class Plans;
+}  // namespace graph::onnx
+
+/// What is known about some of a file's inputs, by name, before it is compiled.
+struct OnnxBindings {
+  /// Fixes symbolic sizes. -1 leaves a size to run time.
+  std::map<std::string, std::vector<std::int64_t>> shapes;
+  /// Makes an input a constant. The model still takes an argument in its place, and ignores it.
+  std::map<std::string, Array> values;
+};
+
+/// An ONNX file with its weights, read and checked. Copies share them.
+class OnnxFile {
+ public:
+  /// Throws InputError if the file is damaged. One error lists every node whose operator, version
+  /// or attributes are not supported.
+  explicit OnnxFile(const std::string& path);
+
+  /// As the file declares them, less those that have an initializer.
+  const std::vector<Port>& inputs() const;
+  const std::vector<std::string>& output_names() const;
+
+  /// Symbolic sizes become run-time sizes. Throws InputError, naming the input, if a shape or an
+  /// axis depends on something that `bindings` leaves open.
+  ModelBuilder import(const OnnxBindings& bindings = {}) const;
+
+  const graph::onnx::File& file() const { return *file_; }
+
+ private:
+  std::shared_ptr<const graph::onnx::File> file_;
+};
+
+/// Runs a file on any inputs that it allows. One plan serves all symbolic sizes; inputs that set
+/// shapes or axes get a plan for each value. It may be run from many threads at once.
+class OnnxModel {
+ public:
+  OnnxModel(const OnnxFile& file, const Target& target, const CompileOptions& options = {});
+
+  /// The plan for inputs like these, compiled the first time that it is needed.
+  Model plan_for(std::span<const Array> inputs) const;
+
+  /// As for a Model.
+  void run(std::span<const Array> inputs, std::vector<Array>& outputs,
+           const RunOptions& options = {}) const;
+  std::vector<Array> operator()(const std::vector<Array>& inputs,
+                                const RunOptions& options = {}) const;
+
+ private:
+  std::shared_ptr<graph::onnx::Plans> plans_;
+};
+
+}  // namespace warpfold
