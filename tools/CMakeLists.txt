@@ -16,5 +16,6 @@ set_source_files_properties(cli/main.cpp PROPERTIES
 # These run once, and take far longer to optimise than to run.
 set_source_files_properties(cli/commands.cpp cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-add_library(warpfold_bench MODULE bench/native.cpp)
+add_library(warpfold_bench MODULE)
+warpfold_add_sources(warpfold_bench bench)
 target_link_libraries(warpfold_bench PRIVATE warpfold_named_operators)

@@ -5,11 +5,15 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from .cases import CODE_CASES, CPU_CASES, GPU_CASES, Case
+from . import onednn
+from .cases import CODE_CASES, Case
 from .native import BUILD
-from .onednn import OneDnn
 from .report import Report
+
+if TYPE_CHECKING:
+    from .families import Family
 
 # Each benchmark imports its own peers: they are slow to load, and a GPU host lacks some of them.
 
@@ -18,15 +22,41 @@ def chosen(options: argparse.Namespace, cases: list[Case]) -> list[Case]:
     return [case for case in cases if re.search(options.only, str(case))]
 
 
+def chosen_families(options: argparse.Namespace) -> list["Family"]:
+    from .families import families
+
+    if unknown := set(options.family or []) - set(families()):
+        raise RuntimeError(
+            f"there is no family {unknown.pop()}. There are: {', '.join(families())}"
+        )
+    return [families()[name] for name in options.family or families()]
+
+
 def run_cpu(report: Report, options: argparse.Namespace) -> None:
-    try:
-        onednn = OneDnn()
-    except OSError as error:
-        onednn = None
-        report.leave_out(f"oneDNN ({error}). With micromamba, tools/dev bench installs it")
+    if library := onednn.load():
+        report.describe("versions", {"oneDNN": library.version})
+    else:
+        report.leave_out("oneDNN. With micromamba, tools/dev bench installs it")
     from . import cpu
 
-    cpu.run(report, chosen(options, CPU_CASES), options.threads, options.rounds, onednn)
+    bars = [bar for family in chosen_families(options) for bar in family.cpu]
+    cpu.run(
+        report, bars, lambda case: bool(chosen(options, [case])), options.threads, options.rounds
+    )
+
+
+def run_sizes(report: Report, options: argparse.Namespace) -> None:
+    from . import sizes
+
+    cases = [case for family in chosen_families(options) for case in family.run_time_sizes]
+    sizes.run_time_sizes(report, chosen(options, cases), options.rounds)
+
+
+def run_scaling(report: Report, options: argparse.Namespace) -> None:
+    from . import sizes
+
+    cases = [case for family in chosen_families(options) for case in family.scaling]
+    sizes.scaling(report, chosen(options, cases), options.rounds)
 
 
 def run_code(report: Report, options: argparse.Namespace) -> None:
@@ -50,12 +80,14 @@ def run_call(report: Report, _: argparse.Namespace) -> None:
 def run_gpu(report: Report, options: argparse.Namespace) -> None:
     from . import gpu
 
-    cases = [(case, share) for case, share in GPU_CASES if chosen(options, [case])]
+    cases = [row for f in chosen_families(options) for row in f.gpu if chosen(options, [row.case])]
     gpu.run(report, cases, options.target, options.rounds)
 
 
 BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "cpu": run_cpu,
+    "sizes": run_sizes,
+    "scaling": run_scaling,
     "code": run_code,
     "compile": run_compile,
     "call": run_call,
@@ -68,6 +100,7 @@ def main() -> int:
     add = parser.add_argument
     add("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all but gpu")
     add("--only", default="", metavar="REGEX", help="the cases to run, such as '64,1000|axis'")
+    add("--family", action="append", help="a module in families/; may repeat")
     add("--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="for cpu")
     add("--target", action="append", help="for code and gpu; may repeat")
     add("--rounds", type=int, default=9, help="turns that each candidate gets")

@@ -1,10 +1,14 @@
-"""What is measured, and the bars to clear. A new operator adds rows here and in peers.py."""
+"""What is measured, and the bars to clear. Each module in families/ lists its own."""
 
+import dataclasses
 from dataclasses import dataclass, field
 
 Shape = tuple[int, ...]
 
 TYPE_BYTES = {"f16": 2, "bf16": 2, "f32": 4}
+
+# Each holds 16 MiB of f32.
+WIDE, TALL, SQUARE = (64, 65536), (262144, 16), (2048, 2048)
 
 
 def shape_text(shape: Shape) -> str:
@@ -16,7 +20,7 @@ class Case:
     operator: str
     shapes: tuple[Shape, ...]  # Of the inputs.
     dtype: str = "f32"
-    settings: dict[str, int] = field(default_factory=dict)
+    settings: dict[str, int | str] = field(default_factory=dict)
 
     def setting_texts(self) -> list[str]:
         return [f"{key}={value}" for key, value in self.settings.items()]
@@ -27,38 +31,38 @@ class Case:
         settings = [f"--set={text}" for text in self.setting_texts()]
         return [self.operator, f"--dtype={self.dtype}", *shapes, *settings]
 
+    def with_rows(self, rows: int) -> "Case":
+        """With the first size changed, in every input that starts with it."""
+        first = self.shapes[0][:1]
+        shapes = tuple((rows, *shape[1:]) if shape[:1] == first else shape for shape in self.shapes)
+        return dataclasses.replace(self, shapes=shapes)
+
     def __str__(self) -> str:
-        shapes = map(shape_text, self.shapes)
+        shapes = dict.fromkeys(map(shape_text, self.shapes))
         return " ".join([self.operator, self.dtype, *shapes, *self.setting_texts()])
 
 
 @dataclass(frozen=True)
 class SpeedBar:
-    """Least speeds over a group of cases, as multiples of the fastest peer's."""
+    """Least speeds over a group of cases, as multiples of the fastest peer's.
+
+    Bars of the same name, in several families, are one bar.
+    """
 
     name: str
     cases: list[Case]
-    mean: float  # Geometric.
-    each: float
+    mean: float  # Geometric; or, if `summed`, of the summed times. A case may then repeat.
+    each: float = 0
+    summed: bool = False
 
 
-def softmax(rows: int, columns: int, dtype: str = "f32", **settings: int) -> Case:
+def library_bar(cases: list[Case]) -> SpeedBar:
+    return SpeedBar("operator library", cases, mean=1.3, each=0.9)
+
+
+def softmax(rows: int, columns: int, dtype: str = "f32", **settings: int | str) -> Case:
     return Case("softmax", ((rows, columns),), dtype, settings)
 
-
-CPU_CASES = [
-    softmax(64, 1000),
-    softmax(4096, 128),
-    softmax(4096, 1024),
-    softmax(1024, 32768),
-    softmax(65536, 10),
-    softmax(1024, 4096, axis=0),
-]
-
-CPU_BARS = [
-    SpeedBar("softmax, all six", CPU_CASES[:6], mean=1.25, each=0.95),
-    SpeedBar("softmax, first four", CPU_CASES[:4], mean=1.1, each=0.95),
-]
 
 # Enough rows to fill a device at every width.
 CODE_CASES = [
@@ -74,18 +78,4 @@ COMPILE_BAR = 0.25  # Of Triton's first compile.
 CALL_CASE = softmax(1, 8)
 CALL_BAR_NS = 1000
 
-# Each input is 1 GiB. The number is the least share of a device copy's bandwidth.
-GPU_CASES = [
-    (softmax(2**30 // TYPE_BYTES[dtype] // columns, columns, dtype), share)
-    for dtype in ("f32", "bf16")
-    for columns, share in {
-        32: 0.0,
-        256: 0.0,
-        1024: 0.85,
-        4096: 0.9,
-        8192: 0.9,
-        16384: 0.9,
-        32768: 0.9,
-        131072: 0.0,
-    }.items()
-]
+RUN_TIME_SIZES_BAR = 1.1  # Of the time with static sizes.

@@ -1,88 +1,123 @@
-"""CPU speed beside ONNX Runtime, PyTorch and oneDNN, in one process and on the same buffers."""
+"""CPU speed beside the peers, in one process and on the same buffers."""
 
-import dataclasses
+import collections
+import ctypes
 import statistics
+from collections.abc import Callable
 from importlib.metadata import version
 
 import torch
 
 from . import timing
-from .cases import CPU_BARS, Case
-from .native import Kernel
-from .onednn import OneDnn
-from .peers import Problem, bind_onnx_runtime, bind_torch
-from .report import Report, Row, Table
+from .cases import Case, SpeedBar
+from .families import problem_for
+from .problem import Problem
+from .report import Report, Row
 from .timing import Call
 
 OURS = "Warpfold"
-NAMES = [OURS, "ONNX Runtime", "PyTorch", "oneDNN"]
+# Some peers sum long rows in one f32 chain.
+PEER_TOLERANCE = 50
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
-def candidates(problem: Problem, threads: int, onednn: OneDnn | None) -> dict[str, Call]:
+def keep_freed_memory() -> None:
+    """Then a peer that allocates its result does not fault its pages in again on every call."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def candidates(problem: Problem, threads: int) -> dict[str, Call]:
     torch.set_num_threads(threads)
-    calls: list[Call | None] = [
-        Kernel(problem.case, problem.buffers, "cpu", threads),
-        bind_onnx_runtime(problem, threads),
-        bind_torch(problem),
-        onednn.bind(problem.case, problem.buffers, threads) if onednn else None,
-    ]
-    return {name: call for name, call in zip(NAMES, calls, strict=True) if call}
+    calls = {name: bind(problem, threads) for name, bind in problem.operator.peers.items()}
+    ours = problem.operator.ours(problem, threads, "cpu")
+    return {OURS: ours} | {name: call for name, call in calls.items() if call}
 
 
-def call_overheads(case: Case, onednn: OneDnn | None) -> dict[str, float]:
-    """What each candidate takes for one element: Python's cost and its own dispatch."""
-    ones = tuple((1,) * len(shape) for shape in case.shapes)
-    problem = Problem(dataclasses.replace(case, shapes=ones))
-    times = timing.interleave(candidates(problem, 1, onednn), 3, timing.cpu_seconds)
+def call_overheads(problem: Problem) -> dict[str, float]:
+    """What each candidate takes for next to no work: Python's cost and its own dispatch."""
+    if problem.operator.smallest is None:
+        return {}
+    smallest = problem_for(problem.operator.smallest(problem.case))
+    times = timing.interleave(candidates(smallest, 1), 2, timing.cpu_seconds)
     return {name: min(values) for name, values in times.items()}
 
 
-def measure(
-    problem: Problem, calls: dict[str, Call], overheads: dict[str, float], rounds: int
+def checked_errors(
+    report: Report, problem: Problem, calls: dict[str, Call], ours: list[str]
 ) -> Row:
     errors = {name: problem.error(call) for name, call in calls.items()}
+    for name, error in errors.items():
+        if error > (1 if name in ours else PEER_TOLERANCE):
+            report.fail(f"{name} is {error:.3g} times the tolerance off on {problem.case}")
+    return errors
+
+
+def measure(
+    report: Report, problem: Problem, threads: int, overheads: dict[str, float], rounds: int
+) -> Row:
+    calls = candidates(problem, threads)
+    errors = checked_errors(report, problem, calls, [OURS])
     times = {
-        name: [value - overheads[name] for value in values]
+        name: [1e6 * (value - overheads.get(name, 0)) for value in values]
         for name, values in timing.interleave(calls, rounds, timing.cpu_seconds).items()
     }
     return {
-        "median_us": {name: 1e6 * statistics.median(values) for name, values in times.items()},
-        "rounds_us": {name: [1e6 * value for value in values] for name, values in times.items()},
+        "median_us": {name: statistics.median(values) for name, values in times.items()},
+        "rounds_us": times,
         "overhead_us": {name: 1e6 * value for name, value in overheads.items()},
         "error_over_tolerance": errors,
         "speedup": timing.speedup(times, OURS, [name for name in calls if name != OURS]),
     }
 
 
+def judge(report: Report, bar: SpeedBar, name: str, rows: list[Row]) -> None:
+    speedups = [row["speedup"] for row in rows]
+    if bar.summed:
+        totals = {
+            who: [sum(turn) for turn in zip(*(row["rounds_us"][who] for row in rows), strict=True)]
+            for who in rows[0]["rounds_us"]
+        }
+        ratio = timing.speedup(totals, OURS, [who for who in totals if who != OURS])
+        report.bar(f"{name}, summed", ratio, bar.mean)
+    else:
+        report.bar(f"{name}, geometric mean", statistics.geometric_mean(speedups), bar.mean)
+    if bar.each:
+        report.bar(f"{name}, lowest", min(speedups), bar.each)
+
+
 def run(
-    report: Report, cases: list[Case], thread_counts: list[int], rounds: int, onednn: OneDnn | None
+    report: Report,
+    bars: list[SpeedBar],
+    chosen: Callable[[Case], bool],
+    thread_counts: list[int],
+    rounds: int,
 ) -> None:
-    versions = {"ONNX Runtime": version("onnxruntime"), "PyTorch": version("torch")}
-    report.describe("versions", versions | ({"oneDNN": onednn.version} if onednn else {}))
-    table = Table("microseconds", ["threads", *NAMES, "speedup"])
-    speedups: dict[tuple[str, int], float] = {}
+    packages = {"ONNX Runtime": "onnxruntime", "PyTorch": "torch", "NumPy": "numpy"}
+    report.describe("versions", {name: version(package) for name, package in packages.items()})
+    keep_freed_memory()
+    print("\nThe case, threads, the speedup over the fastest peer, and times in microseconds")
+    rows: dict[tuple[str, int], Row] = {}
     overheads: dict[str, dict[str, float]] = {}
-    for case in cases:
+    for case in {str(c): c for bar in bars for c in bar.cases if chosen(c)}.values():
+        problem = problem_for(case)
         kind = " ".join([case.operator, *case.setting_texts()])
         if kind not in overheads:
-            overheads[kind] = call_overheads(case, onednn)
-        problem = Problem(case)
+            overheads[kind] = call_overheads(problem)
         for threads in thread_counts:
-            row = measure(problem, candidates(problem, threads, onednn), overheads[kind], rounds)
+            row = rows[str(case), threads] = measure(
+                report, problem, threads, overheads[kind], rounds
+            )
             report.add("cpu", {"case": str(case), "threads": threads} | row)
-            speedups[str(case), threads] = row["speedup"]
-            medians = row["median_us"]
-            cells = [f"{medians[name]:.1f}" if name in medians else "-" for name in NAMES]
-            table.row(str(case), [str(threads), *cells, f"{row['speedup']:.2f}"])
-            for name, error in row["error_over_tolerance"].items():
-                if error > 1:
-                    report.fail(f"{name} is {error:.3g} times the tolerance off on {case}")
+            times = ", ".join(f"{name} {value:.1f}" for name, value in row["median_us"].items())
+            print(f"{case!s:52} {threads} {row['speedup']:6.2f}  {times}", flush=True)
 
     print()
-    for bar in CPU_BARS:
-        for threads in thread_counts:
-            if all(case in cases for case in bar.cases):
-                values = [speedups[str(case), threads] for case in bar.cases]
-                name = f"{bar.name}, threads={threads}"
-                report.bar(f"{name}, geometric mean", statistics.geometric_mean(values), bar.mean)
-                report.bar(f"{name}, lowest", min(values), bar.each)
+    groups: dict[str, list[Case]] = collections.defaultdict(list)
+    for bar in bars:
+        groups[bar.name] += bar.cases
+    for bar in {bar.name: bar for bar in bars}.values():
+        for threads in thread_counts if all(map(chosen, groups[bar.name])) else []:
+            measured = [rows[str(case), threads] for case in groups[bar.name]]
+            judge(report, bar, f"{bar.name}, threads={threads}", measured)

@@ -3,7 +3,6 @@
 With the target `cpu` it rehearses the same steps on small inputs, and reports no times.
 """
 
-import dataclasses
 import functools
 import os
 import statistics
@@ -11,10 +10,11 @@ from collections.abc import Callable
 
 import torch
 
-from . import timing
+from . import peers, timing
 from .cases import Case
-from .native import Kernel
-from .peers import Problem, bind_torch
+from .cpu import PEER_TOLERANCE
+from .families import GpuCase, problem_for
+from .peers import GPU_PEERS as PEERS
 from .report import Report, Row, Table
 from .timing import Call
 
@@ -36,70 +36,59 @@ def gpu_seconds(call: Call) -> float:
     return float(start.elapsed_time(end)) / 1e3 / CALLS_A_TURN
 
 
-def bind_compiled(problem: Problem) -> Call:
-    """It returns a tensor from PyTorch's caching allocator: `out=` would cost it a copy."""
-    torch.compiler.reset()  # Past a few shapes it would quietly stop compiling.
-    function, settings = problem.operator.torch, problem.case.settings
-    compiled = torch.compile(lambda *x: function(*x, **settings), dynamic=False, fullgraph=True)
-    return lambda: compiled(*problem.inputs)
-
-
-def bind_triton(problem: Problem) -> Call:
-    from .triton_kernels import LAUNCHES
-
-    return functools.partial(LAUNCHES[problem.case.operator](problem.case), *problem.tensors)
-
-
-def bind_warpfold(target: str, problem: Problem) -> Call:
-    return Kernel(problem.case, problem.buffers, target, 0)
-
-
-PEERS: dict[str, Callable[[Problem], Call]] = {
-    "PyTorch": bind_torch,
-    "torch.compile": bind_compiled,
-    "Triton": bind_triton,
-}
-
-
 def measure(report: Report, case: Case, targets: list[str], device: str, rounds: int) -> Row:
     """One candidate's failure must not cost the others their figures."""
-    problem = Problem(case, device)
-    calls: dict[str, Call] = {COPY: lambda: problem.output.copy_(problem.inputs[0])}
+    problem = problem_for(case, device)
+    problem.on_gpu = True
+    operator = problem.operator
+    largest = max(problem.tensors, key=lambda tensor: tensor.nbytes)
+    spare = torch.empty_like(largest)
+    calls: dict[str, Call] = {COPY: lambda: spare.copy_(largest)}
     errors = {}
-    binders = {target: functools.partial(bind_warpfold, target) for target in targets} | PEERS
+    theirs = {**peers.compiled(operator.reference), **operator.peers}
+    binders: dict[str, Callable[[], Call | None]] = {
+        target: functools.partial(operator.ours, problem, 0, target) for target in targets
+    }
+    binders |= {
+        name: functools.partial(theirs[name], problem, 0) for name in PEERS if name in theirs
+    }
     for name, bind in binders.items():
         complain = report.fail if name in targets else report.leave_out
         try:
-            call = bind(problem)
+            if (call := bind()) is None:
+                continue
             errors[name] = problem.error(call)
         except Exception as error:
             complain(f"{name} on {case}: {type(error).__name__}: {str(error)[:500]}")
             continue
-        if errors[name] <= 1:
+        if errors[name] <= (1 if name in targets else PEER_TOLERANCE):
             calls[name] = call
         else:
             complain(f"{name} is {errors[name]:.3g} times the tolerance off on {case}")
 
     times = timing.interleave(calls, rounds, timing.cpu_seconds if device == "cpu" else gpu_seconds)
-    moved = sum(tensor.nbytes for tensor in problem.tensors)
-    peers = [name for name in PEERS if name in calls]
+    moved = dict.fromkeys(calls, sum(tensor.nbytes for tensor in problem.tensors))
+    moved[COPY] = 2 * largest.nbytes
+    others = [name for name in PEERS if name in calls]
     ours = [name for name in targets if name in calls]
     return {
         "error_over_tolerance": errors,
-        "gb_per_s": {name: moved / statistics.median(t) / 1e9 for name, t in times.items()},
-        "share_of_copy": {name: timing.speedup(times, name, [COPY]) for name in ours},
-        "speedup": {name: timing.speedup(times, name, peers) for name in ours if peers},
+        "median_ms": {name: 1e3 * statistics.median(t) for name, t in times.items()},
+        "gb_per_s": {name: moved[name] / statistics.median(t) / 1e9 for name, t in times.items()},
+        "share_of_copy": {
+            name: timing.speedup(times, name, [COPY]) * moved[name] / moved[COPY] for name in ours
+        },
+        "speedup": {name: timing.speedup(times, name, others) for name in ours if others},
     }
 
 
-def run(
-    report: Report, cases: list[tuple[Case, float]], targets: list[str] | None, rounds: int
-) -> None:
+def run(report: Report, cases: list[GpuCase], targets: list[str] | None, rounds: int) -> None:
     targets = targets or ["cuda", "nvptx"]
     device = "cpu" if targets == ["cpu"] else "cuda"
     if device == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"
     elif torch.cuda.is_available():
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         report.describe("machine", {"gpu": torch.cuda.get_device_name()})
     else:
         raise RuntimeError("PyTorch finds no NVIDIA GPU. `--target cpu` rehearses without one")
@@ -108,22 +97,27 @@ def run(
     names = [*targets, *PEERS, COPY]
     table = Table("rehearsal" if device == "cpu" else "GB/s", names, width=15)
     measured = []
-    for case, least_share in cases:
+    for wanted in cases:
+        case = wanted.case
         if device == "cpu":
-            shapes = tuple((REHEARSAL_ROWS, *shape[1:]) for shape in case.shapes)
-            row = measure(report, dataclasses.replace(case, shapes=shapes), targets, device, 1)
+            rows = min(REHEARSAL_ROWS, case.shapes[0][0])
+            row = measure(report, case.with_rows(rows), targets, device, 1)
             cells = dict.fromkeys(row["gb_per_s"], "ran")
             row = {"error_over_tolerance": row["error_over_tolerance"]}
         else:
             row = measure(report, case, targets, device, rounds)
             cells = {name: f"{speed:.0f}" for name, speed in row["gb_per_s"].items()}
-            measured.append((case, least_share, row))
+            measured.append((wanted, row))
         report.add("rehearsal" if device == "cpu" else "gpu", {"case": str(case)} | row)
         table.row(str(case), [cells.get(name, "-") for name in names])
 
-    for case, least_share, row in measured:
+    for wanted, row in measured:
         for target, share in row["share_of_copy"].items():
-            if least_share:
-                report.bar(f"{case} on {target}, share of a copy", share, least_share)
+            if wanted.share_of_copy:
+                report.bar(
+                    f"{wanted.case} on {target}, share of a copy", share, wanted.share_of_copy
+                )
         for target, speedup in row["speedup"].items():
-            report.bar(f"{case} on {target}, over the best peer", speedup, 1)
+            report.bar(
+                f"{wanted.case} on {target}, over the best peer", speedup, wanted.share_of_peer
+            )

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -26,6 +27,7 @@ struct CallDescription {
   int input_count;
   int buffer_count;
   int threads;
+  int run_time_sizes;  ///< If not 0, each distinct size becomes a variable.
 };
 
 struct BoundKernel {
@@ -51,6 +53,13 @@ std::unique_ptr<BoundKernel> bind(const CallDescription& call) {
         Array::view(buffer.data, sizes, DType::parse(buffer.type), {target.device_kind()}));
   }
   shapes.resize(call.input_count);
+  std::map<std::string, Var> variables;
+  for (Shape& shape : shapes) {
+    for (Expr& size : shape) {
+      const std::string name = "n" + size.to_string();
+      if (call.run_time_sizes != 0) size = variables.try_emplace(name, name).first->second;
+    }
+  }
   cli::Settings settings({call.settings, call.settings + call.setting_count});
   bound->kernel = compile(named({shapes, bound->arrays[0].type(), settings, target}), target);
   settings.refuse_unknown_keys();
@@ -85,6 +94,10 @@ extern "C" const char* warpfold_bench_call(BoundKernel* bound, int calls) {
       bound->kernel.run(bound->arguments, bound->options);
     }
   });
+}
+
+extern "C" std::size_t warpfold_bench_workspace(const BoundKernel* bound) {
+  return bound->kernel.workspace_bytes(bound->arguments);
 }
 
 extern "C" void warpfold_bench_release(BoundKernel* bound) { delete bound; }

@@ -49,6 +49,7 @@ class CallDescription(ctypes.Structure):
         ("input_count", c_int),
         ("buffer_count", c_int),
         ("threads", c_int),
+        ("run_time_sizes", c_int),
     )
 
 
@@ -57,13 +58,22 @@ def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(BUILD / "lib/libwarpfold_bench.so"))
     loaded.warpfold_bench_bind.restype = c_char_p
     loaded.warpfold_bench_call.restype = c_char_p
+    loaded.warpfold_bench_workspace.restype = ctypes.c_size_t
     return loaded
 
 
 class Kernel:
     """A case's kernel, bound to its inputs and then its outputs, which must outlive it."""
 
-    def __init__(self, case: Case, buffers: Sequence[Buffer], target: str, threads: int) -> None:
+    def __init__(
+        self,
+        case: Case,
+        buffers: Sequence[Buffer],
+        target: str,
+        threads: int,
+        *,
+        run_time_sizes: bool = False,
+    ) -> None:
         settings = [text.encode() for text in case.setting_texts()]
         described = [
             BufferDescription(b.address, b.dtype.encode(), shape_text(b.shape).encode())
@@ -78,6 +88,7 @@ class Kernel:
             len(case.shapes),
             len(described),
             threads,
+            run_time_sizes,
         )
         self._bound = c_void_p()
         if error := library().warpfold_bench_bind(ctypes.byref(call), ctypes.byref(self._bound)):
@@ -88,3 +99,7 @@ class Kernel:
     def __call__(self, calls: int = 1) -> None:
         if error := self._call(self._bound, calls):
             raise RuntimeError(error.decode())
+
+    def workspace_bytes(self) -> int:
+        """Of the last call."""
+        return int(library().warpfold_bench_workspace(self._bound))

@@ -4,6 +4,7 @@ import ctypes
 import os
 from collections.abc import Callable
 from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
+from functools import cache
 
 from .cases import Case
 from .native import BUILD, Buffer
@@ -24,8 +25,6 @@ class ExecutionArgument(ctypes.Structure):
 
 
 class OneDnn:
-    """Make it before importing PyTorch: it brings a newer libstdc++, which has to load first."""
-
     def __init__(self) -> None:
         self._library = ctypes.CDLL(PATH)
         self._library.dnnl_version.restype = ctypes.POINTER(c_int)
@@ -55,7 +54,7 @@ class OneDnn:
             FORWARD_INFERENCE,
             SOFTMAX_ALGORITHMS[case.operator],
             *layouts,
-            case.settings.get("axis", -1) % len(case.shapes[0]),
+            int(case.settings.get("axis", -1)) % len(case.shapes[0]),
             None,
         )
         primitive = self._create("primitive_create", description)
@@ -69,3 +68,9 @@ class OneDnn:
         execute, stream = self._library.dnnl_primitive_execute, self._stream
         # The OpenMP build runs in the calling thread, so there is no stream to wait for.
         return lambda: execute(primitive, stream, 2, arguments)
+
+
+@cache
+def load() -> OneDnn | None:
+    """Call it before importing PyTorch: it brings a newer libstdc++, which has to load first."""
+    return OneDnn() if os.path.exists(PATH) else None

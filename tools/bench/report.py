@@ -69,4 +69,4 @@ class Table:
         self.row(label, headings)
 
     def row(self, label: str, cells: Sequence[str]) -> None:
-        print(f"{label:34}" + "".join(f"{cell:>{self._width}}" for cell in cells), flush=True)
+        print(f"{label:52}" + "".join(f"{cell:>{self._width}}" for cell in cells), flush=True)
