@@ -24,6 +24,8 @@ struct Level {
   std::string_view arch;
   std::string_view llvm_cpu;
   int vector_bytes;
+  int vector_registers;
+  std::int64_t cache_kib;  // Typical of the second level.
   bool has_fma;
   bool converts_f16;
   std::vector<std::string_view> needs;  // Beyond those of the levels before it.
@@ -34,14 +36,14 @@ const std::vector<Level>& levels() {
   static const auto family = [] {
     // clang-format off
     std::vector<Level> all{
-        {"X86", "x86-64", "x86-64", 16, false, false, {}},
-        {"X86", "x86-64-v2", "x86-64-v2", 16, false, false,
+        {"X86", "x86-64", "x86-64", 16, 16, 256, false, false, {}},
+        {"X86", "x86-64-v2", "x86-64-v2", 16, 16, 256, false, false,
          {"cx16", "popcnt", "sahf", "sse4.2", "ssse3"}},
-        {"X86", "x86-64-v3", "x86-64-v3", 32, true, true,
+        {"X86", "x86-64-v3", "x86-64-v3", 32, 16, 512, true, true,
          {"avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"}},
-        {"X86", "x86-64-v4", "x86-64-v4", 64, true, true,
+        {"X86", "x86-64-v4", "x86-64-v4", 64, 32, 1024, true, true,
          {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}},
-        {"AArch64", "armv8-a", "generic", 16, true, true, {}}};
+        {"AArch64", "armv8-a", "generic", 16, 32, 1024, true, true, {}}};
     // clang-format on
     std::erase_if(all, [](const Level& level) { return level.generator != host_generator(); });
     return all;
@@ -84,6 +86,8 @@ class CpuBackend final : public Backend {
             .arch = std::string(level.arch),
             .name = fmt::format("cpu:{}", level.arch),
             .vector_bytes = level.vector_bytes,
+            .vector_registers = level.vector_registers,
+            .cache_bytes = level.cache_kib << 10,
             .has_fma = level.has_fma};
   }
 

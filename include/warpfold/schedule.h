@@ -61,9 +61,16 @@ class Stage {
   /// computed inside. Axes are matched through the reads that connect the two stages.
   Stage tile_like(const Stage& model);
 
+  /// Where loops run past the end of `axis`, one of the definition's own, they work on its last
+  /// element again. The stage's reads then need no guard along it.
+  Stage clamp(const Var& axis);
+  /// For a copy that is computed at a serial loop: loads each iteration's values during the one
+  /// before. A shared stage alternates between two buffers, and so needs one barrier an iteration.
+  Stage double_buffer();
+
   /// Asks the cache for `element`, a tensor read over this stage's own axes, beside each element
-  /// that the stage computes. The read may be out of range.
-  Stage prefetch(const Expr& element);
+  /// that the stage computes, or else once in each iteration of `loop`. It may be out of range.
+  Stage prefetch(const Expr& element, const Var& loop = {});
   /// Writes this stage past the cache, where the target can.
   Stage stream_stores();
 
@@ -94,6 +101,9 @@ class Schedule {
 
   /// Adds a copy of `tensor` for `readers` to read instead; by default, for all its readers.
   Tensor cache_read(const Tensor& tensor, Memory memory, const std::vector<Tensor>& readers = {});
+  /// Like cache_read, for one read such as `x(j, i)` over the axes of `reader`. The new stage has
+  /// the axes that the read uses, in the order in which it uses them.
+  Tensor cache_element(const Tensor& reader, const Expr& read, Memory memory);
   /// Moves the work of `tensor` to a new stage, and leaves `tensor` as a copy of that.
   Tensor cache_write(const Tensor& tensor, Memory memory);
   /// Adds a stage of partial results, whose last axis is the reduction loop `axis`, and leaves
@@ -103,6 +113,11 @@ class Schedule {
   /// Limits the schedule to calls whose sizes meet `condition`, such as `columns <= 1024`, which
   /// lets loops over them unroll and their storage be static.
   void assume(const Expr& condition);
+  /// Limits the schedule to calls in which this parameter's last axis has stride 1, so that the
+  /// form for strided tensors still moves whole vectors.
+  void assume_unit_stride(const Tensor& tensor);
+  /// Limits the fast form to an argument with these strides, in place of row-major ones.
+  void assume_strides(const Tensor& parameter, const Shape& strides);
 
   /// The loops as they stand.
   std::string to_string() const;

@@ -29,6 +29,10 @@ class Target {
   int max_threads() const;
   /// A CPU's vector register, or a GPU thread's widest access.
   int vector_bytes() const;
+  /// A CPU's vector registers; 0 on a GPU.
+  int vector_registers() const;
+  /// What one CPU core can expect to keep in its own cache, or a GPU block's shared memory.
+  std::int64_t cache_bytes() const;
   /// The kind of device whose memory this target's kernels use.
   Device::Kind device_kind() const;
   /// Whether the first device of that kind is present and runs this target's code.

@@ -22,7 +22,9 @@ struct TargetInfo {
   int max_threads = 1;
   std::int64_t shared_bytes = 0;  ///< For one block.
   int vector_bytes = 16;
+  int vector_registers = 0;  ///< A CPU's.
   int cache_line_bytes = 64;
+  std::int64_t cache_bytes = 0;  ///< The largest cache that a CPU core has to itself.
   bool has_f64 = true;
   bool has_fma = true;
   /// Whether casts between f32 and bf16 are left to the back end, not written as bit operations.

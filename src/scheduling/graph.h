@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tensor/definition.h"
@@ -46,6 +47,11 @@ struct StorageStep {
   std::int64_t amount = 0;
 };
 
+/// The element to ask the cache for.
+struct Prefetch : Expr {
+  Var loop;  ///< Undefined for beside each element that the stage computes.
+};
+
 /// Names a tensor, or a tuple of them: what its readers point to.
 using Key = std::shared_ptr<const tensor::Definition>;
 
@@ -74,7 +80,9 @@ struct Node {
   Key partner;  ///< The stage whose loops it shares.
   Memory memory = local;
   std::vector<StorageStep> storage;
-  std::vector<Expr> prefetches;
+  std::vector<Var> clamped;  ///< Axes of the definition.
+  bool double_buffered = false;
+  std::vector<Prefetch> prefetches;
   bool streaming = false;
 };
 
@@ -88,6 +96,8 @@ struct Graph {
 
   std::vector<Node> stages;  ///< Each after those that it reads.
   std::vector<Expr> assumptions;
+  std::vector<Tensor> unit_strides;
+  std::vector<std::pair<Tensor, Shape>> strides;
 };
 
 /// Throws ScheduleError. `axis` may be undefined.

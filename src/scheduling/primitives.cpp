@@ -28,10 +28,13 @@ std::size_t plain_loop(const Node& node, const Var& axis, const std::string& act
   return position;
 }
 
-// Stages computed at a loop follow it through splits and fuses.
-void move_guests(Graph& graph, const Node& host, const Var& from, const Var& to) {
+// Stages and prefetches at a loop follow it through splits and fuses.
+void move_guests(Graph& graph, Node& host, const Var& from, const Var& to) {
   for (Node& guest : graph.stages) {
     if (guest.host == host.key && ir::equal(guest.host_axis, from)) guest.host_axis = to;
+  }
+  for (scheduling::Prefetch& prefetch : host.prefetches) {
+    if (prefetch.loop.defined() && ir::equal(prefetch.loop, from)) prefetch.loop = to;
   }
 }
 
@@ -240,15 +243,33 @@ Stage Stage::compute_with(const Stage& earlier) {
   return *this;
 }
 
-Stage Stage::prefetch(const Expr& element) {
+Stage Stage::clamp(const Var& axis) {
   Node& node = graph_->at(tensor_);
+  const auto is_axis = [&](const Var& own) { return axis.defined() && ir::equal(own, axis); };
+  if (node.is_scan() || std::ranges::none_of(node.definition.axes, is_axis)) {
+    refuse("clamp", node, axis,
+           node.is_scan() ? "the stage is a scan" : "it is not one of the definition's own axes",
+           "Clamp an axis(position) of a stage that maps or reduces");
+  }
+  node.clamped.push_back(axis);
+  return *this;
+}
+
+Stage Stage::double_buffer() {
+  graph_->at(tensor_).double_buffered = true;
+  return *this;
+}
+
+Stage Stage::prefetch(const Expr& element, const Var& loop) {
+  Node& node = graph_->at(tensor_);
+  if (loop.defined()) loop_position(node, loop, "prefetch at");
   const auto is_read = [](const Expr& e) { return e->op == ir::Op::read; };
   if (!element.defined() || !is_read(element) ||
       std::ranges::any_of(element->args, [&](const Expr& e) { return ir::contains(e, is_read); })) {
     refuse("prefetch in", node, {}, element.to_string() + " is not a direct tensor read",
            "Pass a read such as x(i + 1, j), over the stage's own axes");
   }
-  node.prefetches.push_back(element);
+  node.prefetches.push_back({element, loop});
   return *this;
 }
 

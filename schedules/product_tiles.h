@@ -1,0 +1,39 @@
+// Tilings for any reduction that is shaped like a matrix product.
+#pragma once
+
+#include <vector>
+
+#include "warpfold/schedule.h"
+#include "warpfold/target.h"
+
+namespace warpfold::ops {
+
+/// An elementwise stage that fetches one side of a product. It may convert, gather and pad. The
+/// tiling makes it a packed or shared tile, or inlines it.
+struct ProductOperand {
+  Tensor stage;
+  /// Whether neighbours in memory lie along the depth, and not along the rows or columns.
+  bool along_depth = false;
+  /// Whether a GPU may load that way in vectors: runs are contiguous, aligned and whole.
+  bool in_vectors = false;
+};
+
+struct Product {
+  ProductOperand left;   ///< [batch..., rows, depth]
+  ProductOperand right;  ///< [batch..., depth, columns]
+  /// Reduces over one axis, with any reducer and any work after it, values that read
+  /// `left(..., row, k)` and `right(..., k, column)`.
+  Tensor result;
+  /// The axes of `result` that, flattened in this order, are the row and the column. Its others are
+  /// the batch. Either list may be empty. The last column axis should be contiguous in memory.
+  std::vector<int> row_axes;
+  std::vector<int> column_axes;
+  /// Whether a GPU may store along the columns in vectors.
+  bool stores_vectors = false;
+};
+
+/// Schedules the three stages as one kernel, for any sizes. A CPU gets register tiles over a packed
+/// block of `right`; a GPU gets register tiles over double-buffered tiles in shared memory.
+void tile_product(Schedule& schedule, const Product& product, const Target& target);
+
+}  // namespace warpfold::ops
