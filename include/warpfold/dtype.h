@@ -10,7 +10,7 @@ namespace warpfold {
 struct DType {
   /// `index` is the type of loop variables and sizes: a signed integer that is taken never to
   /// overflow, so that the compiler may do algebra on it. Integer data wraps instead.
-  enum class Kind : std::uint8_t { boolean, sint, uint, floating, bfloat, index };
+  enum class Kind : std::uint8_t { boolean, sint, uint, floating, bfloat, index, complex };
 
   Kind kind = Kind::floating;
   std::uint8_t bits = 32;
@@ -19,8 +19,14 @@ struct DType {
   constexpr bool is_bool() const { return kind == Kind::boolean; }
   constexpr bool is_index() const { return kind == Kind::index; }
   constexpr bool is_float() const { return kind == Kind::floating || kind == Kind::bfloat; }
-  constexpr bool is_integer() const { return !is_float() && !is_bool(); }
+  /// A real part and then an imaginary one, as in std::complex. It is not a float.
+  constexpr bool is_complex() const { return kind == Kind::complex; }
+  constexpr bool is_integer() const { return !is_float() && !is_bool() && !is_complex(); }
   constexpr bool is_signed() const { return kind == Kind::sint || kind == Kind::index; }
+  /// The type of a complex number's parts. Any other type is its own.
+  constexpr DType part() const {
+    return is_complex() ? DType{Kind::floating, static_cast<std::uint8_t>(bits / 2)} : *this;
+  }
   friend constexpr bool operator==(DType, DType) = default;
 
   /// "f32", "bf16", "u8", "bool", "index" and so on.
@@ -42,6 +48,8 @@ inline constexpr DType f16{DType::Kind::floating, 16};
 inline constexpr DType bf16{DType::Kind::bfloat, 16};
 inline constexpr DType f32{DType::Kind::floating, 32};
 inline constexpr DType f64{DType::Kind::floating, 64};
+inline constexpr DType c64{DType::Kind::complex, 64};
+inline constexpr DType c128{DType::Kind::complex, 128};
 inline constexpr DType index_type{DType::Kind::index, 64};
 
 }  // namespace warpfold

@@ -124,6 +124,14 @@ Expr fast_exp(const Expr& x);
 /// it is a division.
 Expr fast_reciprocal(const Expr& x);
 
+/// A c128 from f64 parts, and otherwise a c64. Complex numbers take + - * /, == and !=, `select`,
+/// `cast` to a complex type or bool, `abs`, `exp`, `is_nan` and the functions below, which also
+/// take real numbers. Any other operation on one throws InputError.
+Expr make_complex(const Expr& real_part, const Expr& imaginary_part);
+Expr real(const Expr& z);
+Expr imag(const Expr& z);
+Expr conj(const Expr& z);
+
 /// The least and greatest values of a type: infinities for floats.
 Expr lowest(DType type);
 Expr highest(DType type);

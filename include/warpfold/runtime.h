@@ -88,7 +88,11 @@ class Array {
   /// Views the caller's memory. Strides count elements; none means row-major.
   static Array view(void* data, std::vector<std::int64_t> shape, DType type, Device device = {},
                     std::vector<std::int64_t> strides = {});
-  /// A CPU array of `values` in row-major order, each converted as by `cast`.
+  /// The same, keeping `data` alive for as long as any copy or view of the array.
+  static Array view(std::shared_ptr<void> data, std::vector<std::int64_t> shape, DType type,
+                    Device device = {}, std::vector<std::int64_t> strides = {});
+  /// A CPU array of `values` in row-major order, each converted as by `cast`. A complex element
+  /// takes two.
   static Array from_values(std::vector<std::int64_t> shape, DType type,
                            const std::vector<double>& values);
 
@@ -101,6 +105,25 @@ class Array {
   T* data() const {
     return static_cast<T*>(data_.get());
   }
+  /// Whether the elements are the conjugates of what the memory holds.
+  bool is_conjugated() const { return conjugated_; }
+  bool is_read_only() const { return read_only_; }
+
+  // Views of the same memory. Negative axes count from the end.
+
+  /// Every `step`th element from `begin` to `end - 1` along an axis.
+  Array slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const;
+  /// Axis `i` of the result is axis `axes[i]` of this array.
+  Array permute(const std::vector<int>& axes) const;
+  Array reverse(int axis) const;
+  /// Repeats the array along new leading axes and axes of size 1, with a stride of 0.
+  Array broadcast(const std::vector<std::int64_t>& shape) const;
+  /// A Kernel refuses a conjugated view; <warpfold/views.h> and the copies below take it.
+  Array conjugate() const;
+  /// The conjugate, with the last two axes swapped.
+  Array adjoint() const;
+  /// A view that is refused as an output.
+  Array read_only() const;
 
   /// A row-major copy on `device`. It waits for the work queued on both devices.
   Array to(Device device) const;
@@ -108,7 +131,7 @@ class Array {
   void copy_from(const Array& source) const;
   /// Queues that copy without waiting. Both arrays are row-major and on the stream's device.
   void copy_from(const Array& source, const Stream& stream) const;
-  /// The elements in row-major order.
+  /// The elements in row-major order, with two values for a complex one.
   std::vector<double> values() const;
 
  private:
@@ -117,6 +140,8 @@ class Array {
   std::vector<std::int64_t> strides_;
   DType type_;
   Device device_;
+  bool conjugated_ = false;
+  bool read_only_ = false;
 };
 
 /// One argument of a call. It borrows the tensor that it is made from.
@@ -137,6 +162,8 @@ struct Argument {
   const std::int64_t* strides = nullptr;  ///< Null for row-major.
   std::int64_t integer = 0;
   double real = 0;
+  bool conjugated = false;
+  bool read_only = false;
 };
 
 struct RunOptions {

@@ -14,11 +14,11 @@ namespace {
 
 // clang-format off
 constexpr auto op_names = std::to_array<std::string_view>({
-    "constant", "variable", "load", "read", "reduced", "cast", "bitcast", "ramp", "broadcast",
-    "add", "sub", "mul", "div", "mod", "trunc_div", "trunc_mod", "min", "max", "min_number",
-    "max_number", "bit_and", "bit_or", "bit_xor", "bit_not", "shl", "shr", "eq", "ne", "lt", "le",
-    "select", "neg", "abs", "floor", "ceil", "round", "fma", "sqrt", "exp", "log", "tanh", "erf",
-    "sin", "cos", "pow", "fast_exp", "fast_reciprocal", "shuffle_xor", "shuffle_up",
+    "constant", "variable", "load", "read", "reduced", "complex", "real", "imag", "cast", "bitcast",
+    "ramp", "broadcast", "add", "sub", "mul", "div", "mod", "trunc_div", "trunc_mod", "min", "max",
+    "min_number", "max_number", "bit_and", "bit_or", "bit_xor", "bit_not", "shl", "shr", "eq", "ne",
+    "lt", "le", "select", "neg", "abs", "floor", "ceil", "round", "fma", "sqrt", "exp", "log",
+    "tanh", "erf", "sin", "cos", "pow", "fast_exp", "fast_reciprocal", "shuffle_xor", "shuffle_up",
     "shuffle_down", "shuffle_index", "warp_reduce", "call"});
 // clang-format on
 static_assert(op_names.size() == static_cast<std::size_t>(Op::call) + 1);
@@ -109,6 +109,7 @@ Expr make(Op op, std::vector<Expr> args) {
 }
 
 Expr constant(DType type, std::int64_t value) {
+  if (type.is_complex()) return make_complex(constant(type.part(), value), 0);
   if (type.is_float()) {
     // A narrower type must round once, so the bits that a double would round away become one.
     constexpr std::int64_t exact = std::int64_t{1} << 53;
@@ -131,6 +132,7 @@ Expr constant(DType type, std::int64_t value) {
 }
 
 Expr real_constant(DType type, double value) {
+  if (type.is_complex()) return make_complex(real_constant(type.part(), value), 0);
   if (type.is_float()) {
     return make({.type = type,
                  .real = runtime::float_from_bits(type, runtime::float_to_bits(type, value))});

@@ -46,6 +46,9 @@ enum class Op : std::uint8_t {
   load,      ///< buffer[args[0]] where args[1] holds, else zero. See Store for both operands.
   read,      ///< Definitions only: value `integer` of the tensor `source`, at `args`.
   reduced,   ///< Definitions only: value `integer` of the reduction or scan `source`.
+  complex,   ///< Definitions only, as is any value of a complex type: args[0] + i * args[1].
+  real,      ///< The parts of a complex args[0].
+  imag,
   cast,
   bitcast,
   ramp,       ///< args[0] + lane * args[1], from scalars.

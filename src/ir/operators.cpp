@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "ir/complex.h"
 #include "ir/expr.h"
 #include "ir/text.h"
 #include "warpfold/error.h"
@@ -17,6 +18,18 @@ Expr checked(const Expr& e) {
   return e;
 }
 
+// The type of an operand that must not be complex.
+DType real_type(const Expr& e) {
+  if (!e.type().is_complex()) return e->type;
+  throw InputError(
+      fmt::format("this operation needs a real number, but {} is {}. Take its real, imag or abs",
+                  e.to_string(), e->type.name()));
+}
+
+bool any_complex(const Expr& a, const Expr& b) {
+  return a.type().is_complex() || b.type().is_complex();
+}
+
 // How firmly an operand holds on to its type against another of the same family.
 int firmness(const Expr& e) {
   const bool literal =
@@ -26,8 +39,8 @@ int firmness(const Expr& e) {
 }
 
 DType common_type(const Expr& a, const Expr& b) {
-  const DType s = a.type();
-  const DType t = b.type();
+  const DType s = real_type(a);
+  const DType t = real_type(b);
   if (s == t) return s;
   if (s.is_float() != t.is_float()) {
     const Expr& real = s.is_float() ? a : b;
@@ -64,6 +77,7 @@ Expr binary_as(Op op, DType type, const Expr& a, const Expr& b) {
 
 // Arithmetic on two bools counts, as it does in C++.
 Expr arithmetic(Op op, const Expr& a, const Expr& b) {
+  if (op <= Op::div && any_complex(a, b)) return ir::complex_arithmetic(op, a, b);
   const DType type = common_type(a, b);
   return binary_as(op, type.is_bool() ? i32 : type, a, b);
 }
@@ -100,9 +114,9 @@ Expr condition(const Expr& e) {
   return e;
 }
 
-Expr as_real(const Expr& x) { return x.type().is_float() ? x : cast(f32, x); }
+Expr as_real(const Expr& x) { return real_type(x).is_float() ? x : cast(f32, x); }
 Expr math(Op op, const Expr& x) { return ir::make(op, {as_real(x)}); }
-Expr rounding(Op op, const Expr& x) { return x.type().is_float() ? ir::make(op, {x}) : x; }
+Expr rounding(Op op, const Expr& x) { return real_type(x).is_float() ? ir::make(op, {x}) : x; }
 
 }  // namespace
 
@@ -125,7 +139,10 @@ Expr operator-(const Expr& a, const Expr& b) { return arithmetic(Op::sub, a, b);
 Expr operator*(const Expr& a, const Expr& b) { return arithmetic(Op::mul, a, b); }
 Expr operator/(const Expr& a, const Expr& b) { return arithmetic(Op::div, a, b); }
 Expr operator%(const Expr& a, const Expr& b) { return on_integers(Op::mod, a, b); }
-Expr operator-(const Expr& a) { return ir::make(Op::neg, {a.type().is_bool() ? cast(i32, a) : a}); }
+Expr operator-(const Expr& a) {
+  if (a.type().is_complex()) return make_complex(-real(a), -imag(a));
+  return ir::make(Op::neg, {a.type().is_bool() ? cast(i32, a) : a});
+}
 Expr trunc_div(const Expr& a, const Expr& b) { return on_integers(Op::trunc_div, a, b); }
 Expr trunc_mod(const Expr& a, const Expr& b) { return on_integers(Op::trunc_mod, a, b); }
 Expr ceil_div(const Expr& a, const Expr& b) {
@@ -134,8 +151,14 @@ Expr ceil_div(const Expr& a, const Expr& b) {
   return on_integers(Op::div, a, b) + (a % b != 0);
 }
 
-Expr operator==(const Expr& a, const Expr& b) { return binary_as(Op::eq, common_type(a, b), a, b); }
-Expr operator!=(const Expr& a, const Expr& b) { return binary_as(Op::ne, common_type(a, b), a, b); }
+Expr operator==(const Expr& a, const Expr& b) {
+  if (any_complex(a, b)) return real(a) == real(b) && imag(a) == imag(b);
+  return binary_as(Op::eq, common_type(a, b), a, b);
+}
+Expr operator!=(const Expr& a, const Expr& b) {
+  if (any_complex(a, b)) return !(a == b);
+  return binary_as(Op::ne, common_type(a, b), a, b);
+}
 Expr operator<(const Expr& a, const Expr& b) { return arithmetic(Op::lt, a, b); }
 Expr operator<=(const Expr& a, const Expr& b) { return arithmetic(Op::le, a, b); }
 Expr operator>(const Expr& a, const Expr& b) { return b < a; }
@@ -156,6 +179,10 @@ Expr operator<<(const Expr& a, const Expr& b) { return on_integers(Op::shl, a, b
 Expr operator>>(const Expr& a, const Expr& b) { return on_integers(Op::shr, a, b); }
 
 Expr select(const Expr& test, const Expr& if_true, const Expr& if_false) {
+  if (any_complex(if_true, if_false)) {
+    return make_complex(select(test, real(if_true), real(if_false)),
+                        select(test, imag(if_true), imag(if_false)));
+  }
   const DType type = common_type(if_true, if_false);
   const int lanes = std::max({condition(test)->lanes, if_true->lanes, if_false->lanes});
   return ir::make(Op::select, {ir::broadcast(test, lanes), convert(if_true, type, lanes),
@@ -164,12 +191,18 @@ Expr select(const Expr& test, const Expr& if_true, const Expr& if_false) {
 
 Expr cast(DType type, const Expr& value) {
   if (value.type() == type) return value;
+  if (type.is_complex()) {
+    return make_complex(cast(type.part(), real(value)), cast(type.part(), imag(value)));
+  }
+  if (type.is_bool() && value->type.is_complex()) return value != 0;
+  real_type(value);
   return ir::make({.op = Op::cast, .type = type, .lanes = value->lanes, .args = {value}});
 }
 
 Expr bitcast(DType type, const Expr& value) {
   if (value.type() == type) return value;
-  if (value->type.bits != type.bits || type.is_bool() || value->type.is_bool()) {
+  if (real_type(value).bits != type.bits || type.is_complex() || type.is_bool() ||
+      value->type.is_bool()) {
     throw InputError(fmt::format("cannot bitcast {} to {}: they must be numbers of equal width",
                                  value->type.name(), type.name()));
   }
@@ -186,9 +219,13 @@ Expr min_number(const Expr& a, const Expr& b) {
 }
 
 Expr abs(const Expr& x) {
+  if (x.type().is_complex()) return ir::magnitude(x);
   return x.type().is_float() || x->type.is_signed() ? ir::make(Op::abs, {x}) : x;
 }
-Expr is_nan(const Expr& x) { return ir::make(Op::ne, {checked(x), x}); }
+Expr is_nan(const Expr& x) {
+  if (x.type().is_complex()) return is_nan(real(x)) || is_nan(imag(x));
+  return ir::make(Op::ne, {checked(x), x});
+}
 Expr floor(const Expr& x) { return rounding(Op::floor, x); }
 Expr ceil(const Expr& x) { return rounding(Op::ceil, x); }
 Expr round(const Expr& x) { return rounding(Op::round, x); }
@@ -200,7 +237,10 @@ Expr fma(const Expr& a, const Expr& b, const Expr& c) {
                             convert(c, type, sum->lanes)});
 }
 Expr sqrt(const Expr& x) { return math(Op::sqrt, x); }
-Expr exp(const Expr& x) { return math(Op::exp, x); }
+Expr exp(const Expr& x) {
+  if (x.type().is_complex()) return ir::complex_exp(x);
+  return math(Op::exp, x);
+}
 Expr log(const Expr& x) { return math(Op::log, x); }
 Expr tanh(const Expr& x) { return math(Op::tanh, x); }
 Expr erf(const Expr& x) { return math(Op::erf, x); }
@@ -213,12 +253,23 @@ Expr pow(const Expr& x, const Expr& y) {
 Expr fast_exp(const Expr& x) { return math(Op::fast_exp, x); }
 Expr fast_reciprocal(const Expr& x) { return math(Op::fast_reciprocal, x); }
 
+Expr make_complex(const Expr& real_part, const Expr& imaginary_part) {
+  const DType type = common_type(real_part, imaginary_part) == f64 ? c128 : c64;
+  return ir::make(
+      {.op = Op::complex,
+       .type = type,
+       .args = {convert(real_part, type.part(), 1), convert(imaginary_part, type.part(), 1)}});
+}
+
 namespace {
 
 // An f32 or f64 constant would pass for a literal and take its neighbour's type, which is harmless
 // for an infinity.
 Expr limit(DType type, bool high) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
+  if (type.is_complex()) {
+    throw InputError(type.name() + " has no least or greatest value. Compare real, imag or abs");
+  }
   if (type.is_float()) return ir::real_constant(type, high ? infinity : -infinity);
   const std::uint64_t sign = type.is_signed() ? std::uint64_t{1} << (type.bits - 1) : 0;
   return ir::constant(type, static_cast<std::int64_t>(high ? sign - 1 : sign));

@@ -129,6 +129,15 @@ struct ProgramParameter {
   std::vector<Var> strides;  ///< Run-time strides in elements. None means row-major.
   Var scalar;
   Buffer overwritten;  ///< For an output: an input that a call may pass the same view for.
+  /// Whether the argument is complex. The shape and the strides count its elements, and the buffer
+  /// holds their parts: element i is at 2 * i and 2 * i + 1.
+  bool complex = false;
+
+  /// The argument's.
+  DType type() const {
+    if (!buffer) return scalar->type;
+    return !complex ? buffer->type : buffer->type == f64 ? c128 : c64;
+  }
 };
 
 /// Kernels that run in order.

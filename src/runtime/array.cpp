@@ -31,6 +31,8 @@ std::int64_t checked_count(const std::vector<std::int64_t>& shape, DType type) {
       fmt::format("an array cannot be {}: a size is negative or too large", describe(type, shape)));
 }
 
+int parts_of(DType type) { return type.is_complex() ? 2 : 1; }
+
 /// Returns whether there is anything to copy.
 bool check_copy(const Array& to, const Array& from) {
   if (to.type() != from.type() || to.shape() != from.shape()) {
@@ -44,6 +46,8 @@ bool check_copy(const Array& to, const Array& from) {
   }
   if (!layout_of(to).row_major())
     throw InputError("cannot copy into an array that is not row-major");
+  if (to.is_conjugated() || to.is_read_only())
+    throw InputError("cannot copy into a view that is conjugated or read-only");
   return true;
 }
 
@@ -79,6 +83,10 @@ Array pack(const Array& array) {
   }
   Array packed(array.shape(), array.type());
   gather(packed.data<std::byte>(), first, layout);
+  const int bytes = layout.element_bytes;
+  for (std::int64_t i = 0; array.is_conjugated() && i < packed.size(); ++i) {
+    packed.data<std::byte>()[i * bytes + bytes - 1] ^= std::byte{0x80};  // The imaginary sign.
+  }
   return packed;
 }
 
@@ -113,13 +121,18 @@ Array::Array(std::vector<std::int64_t> shape, DType type, Device device)
 
 Array Array::view(void* data, std::vector<std::int64_t> shape, DType type, Device device,
                   std::vector<std::int64_t> strides) {
+  return view({std::shared_ptr<void>(), data}, std::move(shape), type, device, std::move(strides));
+}
+
+Array Array::view(std::shared_ptr<void> data, std::vector<std::int64_t> shape, DType type,
+                  Device device, std::vector<std::int64_t> strides) {
   const bool empty = checked_count(shape, type) == 0;
   if (strides.empty()) {
     strides.resize(shape.size());
     runtime::fill_row_major(shape, strides.data());
   }
   Array array;
-  array.data_ = {std::shared_ptr<void>(), data};
+  array.data_ = std::move(data);
   array.shape_ = std::move(shape);
   array.strides_ = std::move(strides);
   array.type_ = type;
@@ -128,7 +141,7 @@ Array Array::view(void* data, std::vector<std::int64_t> shape, DType type, Devic
     throw InputError(fmt::format("a view of {} cannot have strides [{}]",
                                  describe(type, array.shape_), fmt::join(array.strides_, ", ")));
   }
-  if (data == nullptr && !empty) {
+  if (array.data() == nullptr && !empty) {
     throw InputError(fmt::format("a view of {} needs data, but the pointer is null",
                                  describe(type, array.shape_)));
   }
@@ -137,14 +150,16 @@ Array Array::view(void* data, std::vector<std::int64_t> shape, DType type, Devic
 
 Array Array::from_values(std::vector<std::int64_t> shape, DType type,
                          const std::vector<double>& values) {
-  if (const std::int64_t count = checked_count(shape, type); count != std::ssize(values)) {
+  if (const std::int64_t count = checked_count(shape, type) * parts_of(type);
+      count != std::ssize(values)) {
     throw InputError(fmt::format("an array of {} takes {} values, not {}", describe(type, shape),
                                  count, values.size()));
   }
   Array array(std::move(shape), type);
+  const DType part = type.part();
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const std::uint64_t bits = to_bits(type, values[i]);
-    std::memcpy(array.data<std::byte>() + i * type.bytes(), &bits, type.bytes());
+    const std::uint64_t bits = to_bits(part, values[i]);
+    std::memcpy(array.data<std::byte>() + i * part.bytes(), &bits, part.bytes());
   }
   return array;
 }
@@ -163,7 +178,7 @@ void Array::copy_from(const Array& source) const {
   if (device_ != source.device_) synchronize(device_);
   const bool one_context =
       device_ == source.device_ || device_ == Device{} || source.device_ == Device{};
-  const bool direct = one_context && layout_of(source).row_major() &&
+  const bool direct = one_context && !source.conjugated_ && layout_of(source).row_major() &&
                       !runtime::overlap(layout_of(*this), layout_of(source));
   const Array from = direct ? source : pack(source);
   copy_and_wait(device_ == Device{} ? from.device_ : device_, data(), from.data(), bytes_of(from));
@@ -172,7 +187,7 @@ void Array::copy_from(const Array& source) const {
 void Array::copy_from(const Array& source, const Stream& stream) const {
   runtime::check_stream(stream, device_);
   if (!check_copy(*this, source)) return;
-  if (source.device_ != device_ || !layout_of(source).row_major() ||
+  if (source.device_ != device_ || source.conjugated_ || !layout_of(source).row_major() ||
       runtime::overlap(layout_of(*this), layout_of(source))) {
     throw InputError(
         "a queued copy needs two separate row-major arrays on one device. Copy without a stream");
@@ -182,11 +197,12 @@ void Array::copy_from(const Array& source, const Stream& stream) const {
 
 std::vector<double> Array::values() const {
   const Array host = to({});
-  std::vector<double> values(size());
+  std::vector<double> values(size() * parts_of(type_));
+  const DType part = type_.part();
   for (std::size_t i = 0; i < values.size(); ++i) {
     std::uint64_t bits = 0;
-    std::memcpy(&bits, host.data<std::byte>() + i * type_.bytes(), type_.bytes());
-    values[i] = from_bits(type_, bits);
+    std::memcpy(&bits, host.data<std::byte>() + i * part.bytes(), part.bytes());
+    values[i] = from_bits(part, bits);
   }
   return values;
 }

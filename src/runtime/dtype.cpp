@@ -12,6 +12,7 @@ std::string DType::name() const {
     case Kind::uint: return "u" + width;
     case Kind::floating: return "f" + width;
     case Kind::bfloat: return "bf" + width;
+    case Kind::complex: return "c" + width;
     case Kind::index: break;
   }
   return *this == index_type ? "index" : "index" + width;
@@ -19,7 +20,8 @@ std::string DType::name() const {
 
 DType DType::parse(std::string_view name) {
   std::string known;
-  for (const DType type : {boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64}) {
+  for (const DType type :
+       {boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, c64, c128}) {
     if (type.name() == name) return type;
     known += (known.empty() ? "" : ", ") + type.name();
   }
