@@ -13,7 +13,7 @@ namespace ir {
 struct TargetInfo;
 }
 
-/// What to compile for: `kind[:arch][,warp=N]`, such as "cpu", "cuda:sm_90" or
+/// What to compile for: `kind[:arch][,warp=N][,invariant]`, such as "cpu", "cuda:sm_90" or
 /// "rocm:gfx1100,warp=64". Without an arch it is the device that is present.
 class Target {
  public:
@@ -37,11 +37,15 @@ class Target {
   Device::Kind device_kind() const;
   /// Whether the first device of that kind is present and runs this target's code.
   bool has_device() const;
+  /// With ",invariant", the automatic schedule and the row operators give each row the same bits
+  /// whatever the number of rows and wherever it stands among them.
+  bool is_batch_invariant() const { return batch_invariant_; }
 
   const ir::TargetInfo& info() const { return *info_; }
 
  private:
   std::shared_ptr<const ir::TargetInfo> info_;
+  bool batch_invariant_ = false;
 };
 
 /// The CPU, and a chip for each warp size and instruction family of each back end in this build.

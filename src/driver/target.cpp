@@ -11,7 +11,9 @@
 namespace warpfold {
 namespace {
 
-constexpr std::string_view usage = "A target is kind[:arch][,warp=N], such as rocm:gfx1100,warp=64";
+constexpr std::string_view usage =
+    "A target is kind[:arch][,warp=N][,invariant], such as rocm:gfx1100,warp=64";
+constexpr std::string_view invariant = ",invariant";
 
 const codegen::Backend& backend_named(std::string_view kind) {
   std::vector<std::string_view> kinds;
@@ -42,7 +44,7 @@ const codegen::Backend& driver::backend_of(const Target& target) {
   return backend_named(target.info().kind);
 }
 
-Target::Target(const std::string& text) {
+Target::Target(const std::string& text) : batch_invariant_(text.ends_with(invariant)) {
   const std::size_t comma = text.find(',');
   const std::string head = text.substr(0, comma);
   const std::size_t colon = head.find(':');
@@ -52,11 +54,14 @@ Target::Target(const std::string& text) {
     throw InputError(fmt::format("the target '{}' has no arch after its colon. {}", text, usage));
   }
   std::optional<int> warp;
-  if (comma != std::string::npos) warp = parse_warp(std::string_view(text).substr(comma + 1), text);
+  const std::size_t end = text.size() - (batch_invariant_ ? invariant.size() : 0);
+  if (comma < end) warp = parse_warp(std::string_view(text).substr(0, end).substr(comma + 1), text);
   info_ = std::make_shared<const ir::TargetInfo>(backend.describe(arch, warp));
 }
 
-std::string Target::name() const { return info_->name; }
+std::string Target::name() const {
+  return info_->name + std::string(batch_invariant_ ? invariant : "");
+}
 bool Target::is_gpu() const { return info_->gpu; }
 int Target::warp_size() const { return info_->warp_size; }
 int Target::max_threads() const { return info_->max_threads; }
