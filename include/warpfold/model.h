@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "warpfold/compile.h"
+#include "warpfold/ops/convolution.h"
 
 namespace warpfold {
 
@@ -20,16 +21,9 @@ namespace runtime {
 class Network;
 }
 
-/// How a window moves over the spatial axes. An empty list means strides and dilations of 1, and no
-/// padding.
-struct Window {
-  std::vector<std::int64_t> strides;
-  std::vector<std::int64_t> dilations;
-  std::vector<std::int64_t> pads_before;
-  std::vector<std::int64_t> pads_after;
-};
+using ops::Window;
 
-struct PoolOptions {
+struct PoolEdges {
   bool ceil_mode = false;      ///< Keep a last window that overhangs the padding.
   bool count_padding = false;  ///< An average divides by the padded cells too.
 };
@@ -43,7 +37,7 @@ class ModelBuilder {
 
   /// A size is a constant, a Var, or a formula of Vars that stand alone in some input's shape.
   Tensor input(const std::string& name, const Shape& shape, DType type);
-  /// `values` is on the CPU. It is shared, not copied, and must not change afterwards.
+  /// `values` is on the CPU. It is shared, not copied, and must not change until `compile` returns.
   Tensor constant(const Array& values, const std::string& name = "constant");
   void output(const std::string& name, const Tensor& tensor);
 
@@ -56,9 +50,9 @@ class ModelBuilder {
                         std::int64_t groups = 1,
                         const std::vector<std::int64_t>& output_padding = {});
   Tensor max_pool(const Tensor& x, const std::vector<std::int64_t>& size, const Window& window = {},
-                  PoolOptions options = {});
+                  PoolEdges edges = {});
   Tensor avg_pool(const Tensor& x, const std::vector<std::int64_t>& size, const Window& window = {},
-                  PoolOptions options = {});
+                  PoolEdges edges = {});
   /// [..., m, k] by [..., k, n]. Both have two axes or more, and the leading ones broadcast.
   /// Transpose an operand with `compute`.
   Tensor matmul(const Tensor& a, const Tensor& b);
@@ -73,6 +67,8 @@ class ModelBuilder {
   /// A run-time size with the value of `count`, an integer tensor with no axes, from 0 to `most`.
   /// Reading it is the only time that a run waits for a GPU.
   Var size_from(const Tensor& count, const Expr& most);
+  /// Makes a run throw InputError with `message` unless its sizes meet `condition`.
+  void require(const Expr& condition, const std::string& message);
 
   /// Names the layers that are added from now on, for profiles and errors.
   void label(const std::string& text);
@@ -126,7 +122,7 @@ class Model {
   /// Runs once, and times each kernel call.
   std::vector<LayerProfile> profile(std::span<const Array> inputs,
                                     const RunOptions& options = {}) const;
-  /// What a run on inputs of these shapes holds, beside the inputs and outputs themselves.
+  /// Runs once, and tells what the run held beside the inputs and outputs themselves.
   ModelMemory memory(std::span<const Array> inputs) const;
   /// The number of different kernels: equal layers share one.
   int kernels() const;
