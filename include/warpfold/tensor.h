@@ -87,7 +87,7 @@ auto define_with(const std::string& name, const Shape& shape, const Body& body) 
 
 /// Defines a stage element by element. `body` takes one Var a dimension, or a std::vector<Expr> of
 /// them. If it returns an Expr the result is a Tensor; if a Tuple, a std::vector<Tensor> of values
-/// that are computed together. A body holds at most one reduction or scan, anywhere in it.
+/// that are computed together. A body holds at most one reduction, scan or scatter, anywhere in it.
 template <class Body>
 auto compute(const std::string& name, const Shape& shape, const Body& body) {
   return detail::define_with(name, shape, body);
@@ -121,6 +121,8 @@ class Reducer {
   /// Over (value, i64 position). NaN comes first; ties go to the lowest position, or the highest.
   static Reducer argmax(DType type, bool last = false);
   static Reducer argmin(DType type, bool last = false);
+  /// Over (value, bool present): the last value that is present. It is ordered.
+  static Reducer last(DType type);
 
   const std::shared_ptr<const ir::Combiner>& combiner() const { return combiner_; }
 
@@ -153,6 +155,31 @@ struct ScanOptions {
 /// The running combination of `values` along `axis`, which is one of the stage's own axes.
 Tuple scan(const Reducer& reducer, const Tuple& values, const Var& axis, ScanOptions options = {});
 Expr scan_sum(const Expr& value, const Var& axis, ScanOptions options = {});
+
+/// Sends each of a scatter's updates to `index` along `axis`, which is one of the stage's own axes.
+struct Destination {
+  Expr axis;
+  Expr index;
+};
+
+struct ScatterOptions {
+  Tuple initial;      ///< What an element holds ahead of its updates, if not the identity.
+  Expr where = true;  ///< An update is dropped, and its index not read, unless this holds.
+};
+
+/// Each point of `axes` is an update. An element combines, in order, the `values` of the updates
+/// that are sent to it. It is a reduction over those where every `axis == index`, at a cost that is
+/// linear in the updates:
+///
+///     compute("y", {nodes, width}, [&](Var n, Var f) {
+///       return scatter_sum(x(from(e), f) * weight(e), e, {{n, to(e)}});
+///     });
+///
+/// The indices, `values` and `where` may use the stage's other axes; the bounds of `axes` are
+/// sizes. An index out of range is an error when the kernel runs.
+Tuple scatter(const Reducer& reducer, const Tuple& values, const ReduceAxes& axes,
+              const std::vector<Destination>& to, const ScatterOptions& options = {});
+Expr scatter_sum(const Expr& value, const ReduceAxes& axes, const std::vector<Destination>& to);
 
 /// A kernel's parameter: a tensor, or a scalar. Sizes that appear alone in some tensor's shape are
 /// read from that tensor and are not listed.

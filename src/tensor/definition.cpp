@@ -93,8 +93,9 @@ Tuple results_of(Reduction reduction) {
 // Moves the one reduction out of the body, leaving variables for its results.
 void extract_reduction(Definition& definition) {
   const auto refuse = [&] {
-    throw InputError(fmt::format(
-        "{} holds more than one reduction or scan. Give each its own compute", definition.name));
+    throw InputError(
+        fmt::format("{} holds more than one reduction, scan or scatter. Give each its own compute",
+                    definition.name));
   };
   const void* found = nullptr;
   for (Expr& value : definition.body) {
@@ -132,12 +133,58 @@ void check_axes(const Definition& definition) {
   }
   for (const Expr& e : reduction->initial) refuse_free_axes(e, {});
   for (const Expr& e : reduction->values) refuse_free_axes(e, bound);
+  for (const Destination& to : reduction->destinations) refuse_free_axes(to.index, bound);
+  refuse_free_axes(reduction->where, bound);
   if (reduction->scan_axis.defined() && std::ranges::none_of(definition.axes, [&](const Var& axis) {
         return ir::equal(axis, reduction->scan_axis);
       })) {
     throw InputError(fmt::format("{} scans along {}, which is not one of its own axes",
                                  definition.name, reduction->scan_axis.name()));
   }
+}
+
+void check_destinations(const Definition& definition) {
+  const auto refuse = [&](const std::string& problem) {
+    throw InputError(definition.name + " " + problem);
+  };
+  const Reduction& reduction = *definition.reduction;
+  ir::ExprSet unused(definition.axes.begin(), definition.axes.end());
+  for (const auto& axis : reduction.axes) {
+    if (ir::contains(axis.begin + axis.extent,
+                     [&](const Expr& e) { return e->op == Op::read || unused.contains(e); })) {
+      refuse(
+          fmt::format("scatters over {}, whose bounds are not sizes. Use `where` to drop updates",
+                      axis.var.name()));
+    }
+  }
+  for (const Destination& to : reduction.destinations) {
+    if (unused.erase(to.axis) == 0) {
+      refuse(fmt::format("scatters along {}, which is not one of its own axes, or is named twice",
+                         to.axis.to_string()));
+    }
+    Tuple update = reduction.values;
+    update.push_back(reduction.where);
+    for (const Destination& other : reduction.destinations) update.push_back(other.index);
+    if (std::ranges::any_of(update, [&](const Expr& e) { return ir::uses(e, to.axis); })) {
+      refuse(fmt::format("scatters along {}, so its updates cannot use that axis. Use its index",
+                         to.axis->name));
+    }
+  }
+}
+
+Reduction reduction_of(const Reducer& reducer, const Tuple& values, const ReduceAxes& axes,
+                       const Tuple& initial) {
+  const ir::Combiner& combiner = *reducer.combiner();
+  Reduction reduction{reducer.combiner(), typed_for(combiner, values, "the input")};
+  if (!initial.empty()) reduction.initial = typed_for(combiner, initial, "the initial value");
+  for (const Var& axis : axes) {
+    const tensor::ReduceAxis* bounds = axis.defined() ? bounds_of(axis) : nullptr;
+    if (bounds == nullptr) {
+      throw InputError(axis.name() + " is not a reduction axis. Make one with reduce_axis");
+    }
+    reduction.axes.push_back({axis, bounds->begin, bounds->extent});
+  }
+  return reduction;
 }
 
 template <class D, class Visitor>
@@ -148,10 +195,12 @@ void each_expr(D& definition, const Visitor& visitor) {
       visitor(axis.extent);
     }
     visitor(reduction->where);
+    for (auto& to : reduction->destinations) visitor(to.index);
     for (auto& e : reduction->values) visitor(e);
     for (auto& e : reduction->initial) visitor(e);
   }
   for (auto& e : definition.body) visitor(e);
+  if (definition.moved_to.defined()) visitor(definition.moved_to);
 }
 
 }  // namespace
@@ -198,6 +247,7 @@ std::vector<Tensor> detail::define(const std::string& name, const Shape& shape, 
   if (definition.body.empty()) throw InputError(name + " has no value");
   extract_reduction(definition);
   check_axes(definition);
+  if (definition.is_scatter()) check_destinations(definition);
   const auto shared = std::make_shared<const Definition>(std::move(definition));
   std::vector<Tensor> tensors;
   for (int i = 0; i < std::ssize(shared->types); ++i) tensors.emplace_back(shared, i);
@@ -249,15 +299,22 @@ Reducer::Reducer(const Tuple& identity, const Combine& combine, Symmetry symmetr
 
 Tuple reduce(const Reducer& reducer, const Tuple& values, const ReduceAxes& axes,
              const Tuple& initial) {
-  const ir::Combiner& combiner = *reducer.combiner();
-  Reduction reduction{reducer.combiner(), typed_for(combiner, values, "the input")};
-  if (!initial.empty()) reduction.initial = typed_for(combiner, initial, "the initial value");
-  for (const Var& axis : axes) {
-    const tensor::ReduceAxis* bounds = axis.defined() ? bounds_of(axis) : nullptr;
-    if (bounds == nullptr) {
-      throw InputError(axis.name() + " is not a reduction axis. Make one with reduce_axis");
-    }
-    reduction.axes.push_back({axis, bounds->begin, bounds->extent});
+  return results_of(reduction_of(reducer, values, axes, initial));
+}
+
+Tuple scatter(const Reducer& reducer, const Tuple& values, const ReduceAxes& axes,
+              const std::vector<Destination>& to, const ScatterOptions& options) {
+  if (axes.empty() || to.empty()) {
+    throw InputError("a scatter needs an axis of updates and a destination");
+  }
+  if (!options.where.type().is_bool()) {
+    throw InputError("`where` must be a condition, but is " + options.where.to_string());
+  }
+  Reduction reduction = reduction_of(reducer, values, axes, options.initial);
+  reduction.where = options.where;
+  for (const auto& [axis, index] : to) {
+    reduction.destinations.push_back(
+        {as_index(axis, "a scatter's axis"), as_index(index, "a scatter's index")});
   }
   return results_of(std::move(reduction));
 }

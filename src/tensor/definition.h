@@ -19,8 +19,8 @@ struct ReduceAxis {
   Expr extent;
 };
 
-/// A reduction or a scan. Its result is `initial`, if any, combined with `values` at each point
-/// where `where` holds, in order; the identity if there is nothing to combine.
+/// A reduction, a scan or a scatter. Its result is `initial`, if any, combined with `values` at
+/// each point where `where` holds, in order; the identity if there is nothing to combine.
 struct Reduction {
   std::shared_ptr<const ir::Combiner> combiner;
   Tuple values;
@@ -30,6 +30,8 @@ struct Reduction {
   /// Defined for a scan: the stage's axis along which `values` are combined, up to each element.
   Var scan_axis;
   ScanOptions scan;
+  /// For a scatter: a point counts only for the element where each axis equals its index.
+  std::vector<Destination> destinations;
   std::vector<Var> results;  ///< How the stage's body names the result.
 };
 
@@ -42,8 +44,12 @@ struct Definition {
   /// One for each value, over `axes`, scalars and the reduction's results. Empty for an input.
   /// Here a select guards the reads of its branches.
   Tuple body;
+  /// Defined for a pass of a sort, which has one axis: where each element is stored instead. It is
+  /// a permutation, over what `body` is over.
+  Expr moved_to;
 
   bool is_input() const { return body.empty(); }
+  bool is_scatter() const { return reduction && !reduction->destinations.empty(); }
 };
 
 /// The tensor that an Op::read node reads.

@@ -52,6 +52,12 @@ Reducer Reducer::min_number(DType type) { return symmetric(highest(type), warpfo
 Reducer Reducer::argmax(DType type, bool last) { return arg_extreme(type, true, last); }
 Reducer Reducer::argmin(DType type, bool last) { return arg_extreme(type, false, last); }
 
+Reducer Reducer::last(DType type) {
+  return {{ir::constant(type, 0), false}, [](const Tuple& a, const Tuple& b) {
+            return Tuple{select(b[1], b[0], a[0]), a[1] || b[1]};
+          }};
+}
+
 Expr reduce_sum(const Expr& value, const ReduceAxes& axes) {
   return accumulated(
       value, [&](DType type, const Tuple& wide) { return reduce(Reducer::sum(type), wide, axes); });
@@ -69,6 +75,12 @@ Expr reduce_max(const Expr& value, const ReduceAxes& axes) {
 
 Expr reduce_min(const Expr& value, const ReduceAxes& axes) {
   return reduce(Reducer::min(value.type()), {value}, axes)[0];
+}
+
+Expr scatter_sum(const Expr& value, const ReduceAxes& axes, const std::vector<Destination>& to) {
+  return accumulated(value, [&](DType type, const Tuple& wide) {
+    return scatter(Reducer::sum(type), wide, axes, to);
+  });
 }
 
 Expr scan_sum(const Expr& value, const Var& axis, ScanOptions options) {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -28,7 +29,7 @@ void assign(const std::vector<Value*>& places, const Values& values) {
   for (std::size_t i = 0; i < places.size(); ++i) *places[i] = values[i];
 }
 
-// Folds a reduction or a scan, at the element that the stage's axes stand at.
+// Folds a reduction, a scan or a scatter, at the element that the stage's axes stand at.
 class Folder {
  public:
   Folder(const Reduction& reduction, Variables& variables, const Tape::Environment& environment)
@@ -40,22 +41,30 @@ class Folder {
         combine_(reduction.combiner->result, environment),
         initial_(reduction.initial, environment),
         where_({reduction.where}, environment),
-        values_(reduction.values, environment) {}
+        values_(reduction.values, environment),
+        indices_(indices_of(reduction), environment) {}
 
   void restart() { total_ = identity_.run(); }
 
-  // Combines in every point of the axes from `level` inwards.
-  void accumulate(std::size_t level = 0) {
-    if (level == axes_.size()) {
-      if (where_.run()[0].integer != 0) total_ = combine(total_, values_.run());
-      return;
-    }
-    const Values& bounds = axes_[level].bounds.run();
-    for (std::int64_t i = 0; i < bounds[1].integer; ++i) {
-      axes_[level].var->integer = bounds[0].integer + i;
-      accumulate(level + 1);
-    }
+  void accumulate() {
+    each_point([&] { total_ = combine(total_, values_.run()); });
   }
+
+  // Applies a scatter's updates. `element` gives the place in `totals` for their indices.
+  void send(std::vector<Values>& totals,
+            const std::function<std::int64_t(const Values&)>& element) {
+    each_point([&] {
+      Values& total = totals[element(indices_.run())];
+      total = combine(total, values_.run());
+    });
+  }
+
+  const Values& start() {
+    const Values& initial = initial_.run();
+    return initial.empty() ? identity_.run() : initial;
+  }
+
+  void publish(const Values& total) { assign(results_, total); }
 
   void publish() {
     const Values& initial = initial_.run();
@@ -77,6 +86,26 @@ class Folder {
     return axes;
   }
 
+  static Tuple indices_of(const Reduction& reduction) {
+    Tuple indices;
+    for (const Destination& to : reduction.destinations) indices.push_back(to.index);
+    return indices;
+  }
+
+  // Every point of the axes from `level` inwards, at which there is something to combine.
+  template <class Visitor>
+  void each_point(const Visitor& visitor, std::size_t level = 0) {
+    if (level == axes_.size()) {
+      if (where_.run()[0].integer != 0) visitor();
+      return;
+    }
+    const Values& bounds = axes_[level].bounds.run();
+    for (std::int64_t i = 0; i < bounds[1].integer; ++i) {
+      axes_[level].var->integer = bounds[0].integer + i;
+      each_point(visitor, level + 1);
+    }
+  }
+
   const Values& combine(const Values& earlier, const Values& later) {
     assign(earlier_, earlier);
     assign(later_, later);
@@ -92,8 +121,48 @@ class Folder {
   Tape initial_;
   Tape where_;
   Tape values_;
+  Tape indices_;
   Values total_;
 };
+
+// Calls `write` for each element of a scatter, whose row-major layout is that of `output`.
+void scatter_into(const Array& output, const Definition& stage, const std::vector<Value*>& axes,
+                  Folder& folder, const std::function<void(std::int64_t)>& write) {
+  const auto each_element = [&](const auto& visitor) {
+    for (std::int64_t offset = 0; offset < output.size(); ++offset) {
+      for (std::size_t d = 0; d < axes.size(); ++d) {
+        axes[d]->integer = offset / output.strides()[d] % output.shape()[d];
+      }
+      visitor(offset);
+    }
+  };
+  std::vector<std::size_t> along;
+  for (const Destination& to : stage.reduction->destinations) {
+    const auto is_axis = [&](const Var& axis) { return ir::equal(axis, to.axis); };
+    along.push_back(std::ranges::find_if(stage.axes, is_axis) - stage.axes.begin());
+  }
+  std::vector<Values> totals;
+  each_element([&](std::int64_t) { totals.push_back(folder.start()); });
+  each_element([&](std::int64_t corner) {
+    if (std::ranges::any_of(along, [&](std::size_t d) { return axes[d]->integer != 0; })) return;
+    folder.send(totals, [&](const Values& indices) {
+      std::int64_t offset = corner;
+      for (std::size_t i = 0; i < along.size(); ++i) {
+        const std::int64_t index = indices[i].integer;
+        if (index < 0 || index >= output.shape()[along[i]]) {
+          throw InputError(fmt::format("the index {} is out of range for {}, whose shape is [{}]",
+                                       index, stage.name, fmt::join(output.shape(), ", ")));
+        }
+        offset += index * output.strides()[along[i]];
+      }
+      return offset;
+    });
+  });
+  each_element([&](std::int64_t offset) {
+    folder.publish(totals[offset]);
+    write(offset);
+  });
+}
 
 class Evaluator {
  public:
@@ -131,10 +200,11 @@ class Evaluator {
     if (stage.reduction) folder.emplace(*stage.reduction, variables, environment);
     Tape body(stage.body, environment);
     const auto write = [&](std::int64_t offset) {
-      if (folder) folder->publish();
+      if (folder && !stage.is_scatter()) folder->publish();
       const Values& values = body.run();
       for (std::size_t i = 0; i < arrays.size(); ++i) store(arrays[i], offset, values[i]);
     };
+    if (stage.is_scatter()) return scatter_into(arrays[0], stage, axes, *folder, write);
 
     // Elements are taken a line at a time. A line runs along the scan axis, or is one element.
     std::optional<std::size_t> along;
