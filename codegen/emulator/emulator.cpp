@@ -17,6 +17,11 @@ struct Call {
   Run run;
   std::map<ir::Buffer, Region> globals;
   std::vector<Region*> outputs;
+  std::map<ir::Buffer, ir::Buffer> overwriters;  ///< Of the inputs that this call overwrites.
+
+  Region& region_of(const ir::Buffer& buffer) {
+    return globals.at(overwriters.contains(buffer) ? overwriters.at(buffer) : buffer);
+  }
 };
 
 Region flat_region(const ir::Buffer& buffer, Role role, void* origin, std::int64_t size) {
@@ -64,6 +69,10 @@ class EmulatedModule : public runtime::Module {
       region.axes.resize(rank);
       for (std::size_t d = 0; d < rank; ++d) region.axes[d] = {own[1 + d], own[1 + rank + d]};
       if (output) call.outputs.push_back(&region);
+      if (parameter.overwritten && call.globals.at(parameter.overwritten).origin == region.origin) {
+        call.overwriters[parameter.overwritten] = parameter.buffer;
+        region.holds_input = true;
+      }
     }
     for (std::size_t i = 0; i < program_.temporaries.size(); ++i) {
       const ir::Buffer& buffer = program_.temporaries[i];
@@ -117,7 +126,7 @@ class EmulatedModule : public runtime::Module {
     const ir::Signature& signature = signatures_[kernel];
     for (const ir::Signature::Pointer& pointer : signature.pointers) {
       launch.arguments.push_back(pointer_to(launch.regions.size()));
-      launch.regions.push_back(&call.globals.at(pointer.buffer));
+      launch.regions.push_back(&call.region_of(pointer.buffer));
     }
     for (const std::int64_t word : request.arguments.last(signature.words.size())) {
       launch.arguments.push_back(word);

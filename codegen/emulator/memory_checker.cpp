@@ -73,7 +73,8 @@ void MemoryChecker::inspect(const Access& access) {
 void MemoryChecker::read(const Access& access, std::int64_t element, const Stamp& stamp) {
   Region& region = access.region;
   const Stamp& written = region.writes[element];
-  const bool undefined = written.time < (region.role == Role::shared ? block_start_ : 1);
+  const bool undefined =
+      !region.holds_input && written.time < (region.role == Role::shared ? block_start_ : 1);
   if (undefined) {
     const std::uint64_t poison = hooks::poison();
     std::memcpy(region.origin + element * region.element_bytes, &poison, region.element_bytes);

@@ -54,6 +54,7 @@ struct Region {
   std::vector<Axis> axes;
   /// Where a chip would have the origin, as far as alignment goes.
   std::uint64_t address = reinterpret_cast<std::uintptr_t>(origin);
+  bool holds_input = false;  ///< For an output that overwrites one.
 
   // From measure(): the bytes that the elements span, counted from the origin, and, if there are
   // gaps between them, the axes by falling stride.

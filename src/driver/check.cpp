@@ -123,6 +123,12 @@ class Check {
       }
     }
     on_host.workspace_bytes(host_.arguments);  // Refuses bad outputs before they are written.
+    // Each run overwrites these afresh, and the reference needs them as they were.
+    for (const runtime::PlanParameter& output : parameters()) {
+      if (output.overwritten < 0) continue;
+      Argument& input = host_.arguments[output.overwritten];
+      input = originals_.emplace_back(view_of(input).to({}));
+    }
   }
 
   Findings call(std::uint64_t seed, std::vector<Array>& outputs) {
@@ -131,9 +137,15 @@ class Check {
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       if (parameters()[i].role == Role::scalar) continue;
       placed[i] = view_of(arguments[i]);
-      if (parameters()[i].role == Role::output) spoil(placed[i], seed);
+      const int overwritten = parameters()[i].overwritten;
+      if (overwritten >= 0) {
+        fill(placed[i], view_of(host_.arguments[overwritten]));
+      } else if (parameters()[i].role == Role::output) {
+        spoil(placed[i], seed);
+      }
       if (device_ != Device{}) placed[i] = placed[i].to(device_);
       arguments[i] = placed[i];
+      if (overwritten >= 0) arguments[overwritten] = placed[i];
     }
 
     checker_.start(seed, options_.loop_limit);
@@ -209,6 +221,7 @@ class Check {
   codegen::emulator::Checker checker_;
   CheckReport report_;
   Samples host_;
+  std::vector<Array> originals_;  ///< Of the inputs that outputs overwrite.
   Kernel kernel_;
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "driver/planner.h"
 #include "ir/text.h"
@@ -32,9 +33,31 @@ ir::Program lower_for(const Variant& variant, const Target& target, ArgumentLayo
   return scheduling::lower(variant.schedule.graph(), variant.parameters, &target.info(), layout);
 }
 
+// One variant for one layout of its arguments.
+struct Form {
+  ir::Program program;                 // With no kernels yet, if there is a `lower`.
+  std::function<ir::Program()> lower;  // Called when the form is first used.
+};
+
+// The first form is lowered now, to find any fault in the schedule. The layout cannot cause one.
+void add_forms(const Variant& variant, const Target& target, std::vector<Form>& forms) {
+  const std::vector<ArgumentLayout> layouts = layouts_for(variant, target);
+  ir::Program first = lower_for(variant, target, layouts.front());
+  ir::Program outline{.name = first.name, .assumptions = first.assumptions};
+  forms.push_back({std::move(first)});
+  // A copy, so that later changes to the schedule do not reach the kernel.
+  const auto graph = std::make_shared<const scheduling::Graph>(variant.schedule.graph());
+  for (const ArgumentLayout& layout : layouts | std::views::drop(1)) {
+    outline.parameters = scheduling::lower_parameters(*graph, variant.parameters, layout);
+    forms.push_back({outline, [graph, parameters = variant.parameters, target, layout] {
+                       return scheduling::lower(*graph, parameters, &target.info(), layout);
+                     }});
+  }
+}
+
 void check_alike(const runtime::Plan& first, const runtime::Plan& other) {
   const auto alike = [](const runtime::PlanParameter& a, const runtime::PlanParameter& b) {
-    return a.role == b.role && a.type == b.type &&
+    return a.role == b.role && a.type == b.type && a.overwritten == b.overwritten &&
            std::ranges::equal(a.shape, b.shape, [](const auto& x, const auto& y) {
              return std::ranges::equal(x.steps, y.steps, [](const auto& s, const auto& t) {
                return s.op == t.op && s.operand == t.operand;
@@ -74,32 +97,28 @@ ir::Program run_passes(ir::Program program, const Target& target, bool verify, b
 
 Kernel make_jit_kernel(const Operator& op, const Target& target, Device::Kind device, bool verify,
                        Loader loader) {
-  // Lowered now, so that later changes to the schedules do not reach the kernel.
-  std::vector<ir::Program> programs;
-  if (op.variants().empty()) programs.push_back(lower(op, target));
-  for (const Variant& variant : op.variants()) {
-    for (const ArgumentLayout layout : layouts_for(variant, target)) {
-      programs.push_back(lower_for(variant, target, layout));
-    }
-  }
-  runtime::Plan plan = Planner(programs.front()).signature();
+  std::vector<Form> forms;
+  if (op.variants().empty()) forms.push_back({lower(op, target)});
+  for (const Variant& variant : op.variants()) add_forms(variant, target, forms);
+  runtime::Plan plan = Planner(forms.front().program).signature();
   plan.target = target.name();
   plan.device = device;
-  for (const ir::Program& program : programs) {
-    const Planner planner(program);
+  for (const Form& form : forms) {
+    const Planner planner(form.program);
     check_alike(plan, planner.signature());
     plan.variants.push_back(planner.variant());
   }
   // Nothing vouches for IR text, and on a CPU a stray access would take the process with it.
   const bool confined = op.variants().empty() && !target.is_gpu();
-  return runtime::make_kernel(
-      std::move(plan), [programs = std::move(programs), target, verify, confined,
-                        loader = std::move(loader)](std::size_t variant) {
-        const ir::Program program = run_passes(programs.at(variant), target, verify, confined);
-        runtime::BuiltVariant built{Planner(program).code()};
-        built.module = loader(program, built.code);
-        return built;
-      });
+  return runtime::make_kernel(std::move(plan), [forms = std::move(forms), target, verify, confined,
+                                                loader = std::move(loader)](std::size_t variant) {
+    const Form& form = forms.at(variant);
+    const ir::Program program =
+        run_passes(form.lower ? form.lower() : form.program, target, verify, confined);
+    runtime::BuiltVariant built{Planner(program).code()};
+    built.module = loader(program, built.code);
+    return built;
+  });
 }
 
 }  // namespace warpfold::driver

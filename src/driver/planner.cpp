@@ -126,6 +126,9 @@ runtime::Plan Planner::signature() const {
     entry.role = static_cast<runtime::PlanParameter::Role>(parameter.role);
     entry.type = scalar ? parameter.scalar->type : parameter.buffer->type;
     entry.slot = first_slots_[i];
+    for (int input = 0; parameter.overwritten && input < static_cast<int>(i); ++input) {
+      if (program_.parameters[input].buffer == parameter.overwritten) entry.overwritten = input;
+    }
     std::vector<std::string> sizes;
     for (const Expr& size : parameter.shape) {
       entry.shape.push_back(formula(size));

@@ -106,6 +106,17 @@ double default_tolerance(const Tensor& output) {
   return tolerance;
 }
 
+template <class Visit>
+void for_each_element(const Array& view, const Visit& visit) {
+  const auto walk = [&](const auto& self, std::byte* at, std::size_t axis) -> void {
+    if (axis == view.shape().size()) return visit(at);
+    for (std::int64_t i = 0; i < view.shape()[axis]; ++i) {
+      self(self, at + i * view.strides()[axis] * view.type().bytes(), axis + 1);
+    }
+  };
+  if (view.size() > 0) walk(walk, view.data<std::byte>(), 0);
+}
+
 }  // namespace
 
 Samples generate_samples(const ir::Program& program, const CheckOptions& options) {
@@ -139,16 +150,16 @@ Samples generate_samples(const ir::Program& program, const CheckOptions& options
 void spoil(const Array& view, std::uint64_t seed) {
   const int bytes = view.type().bytes();
   const int pattern = view.type().is_bool() ? static_cast<int>(seed % 2) : seed % 2 ? 0xde : 0x5e;
-  const auto fill = [&](const auto& self, std::byte* at, std::size_t axis) -> void {
-    if (axis == view.shape().size()) {
-      std::memset(at, pattern, bytes);
-      return;
-    }
-    for (std::int64_t i = 0; i < view.shape()[axis]; ++i) {
-      self(self, at + i * view.strides()[axis] * bytes, axis + 1);
-    }
-  };
-  if (view.size() > 0) fill(fill, view.data<std::byte>(), 0);
+  for_each_element(view, [&](std::byte* at) { std::memset(at, pattern, bytes); });
+}
+
+void fill(const Array& view, const Array& values) {
+  const int bytes = view.type().bytes();
+  const std::byte* next = values.data<std::byte>();
+  for_each_element(view, [&](std::byte* at) {
+    std::memcpy(at, next, bytes);
+    next += bytes;
+  });
 }
 
 std::optional<Fault> compare_seeds(const std::string& name, const Array& first,

@@ -20,6 +20,8 @@ Samples generate_samples(const ir::Program& program, const CheckOptions& options
 
 /// Fills a CPU view with a huge value, whose sign is the lowest bit of `seed`.
 void spoil(const Array& view, std::uint64_t seed);
+/// Fills a CPU view from a row-major array of its shape and type.
+void fill(const Array& view, const Array& values);
 
 // These two take row-major CPU arrays, and name the first element at fault.
 

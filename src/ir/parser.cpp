@@ -161,6 +161,7 @@ class Parser {
       });
     }
     result.buffer = finish_buffer(name, {.type = type});
+    if (lexer_.accept("overwrites")) result.overwritten = scopes_.buffer(lexer_.expect_name());
     return result;
   }
 

@@ -323,6 +323,7 @@ class Printer {
     out_ += "[" + texts(parameter.shape) + "]";
     if (!parameter.strides.empty()) out_ += " strides(" + texts(parameter.strides) + ")";
     alignment(parameter.buffer);
+    if (parameter.overwritten) out_ += " overwrites " + names_(parameter.overwritten);
     out_ += '\n';
   }
 

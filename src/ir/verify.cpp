@@ -233,6 +233,11 @@ class Verifier {
     require(parameter.strides.empty() || parameter.strides.size() == parameter.shape.size(),
             "there must be one stride for each dimension, or none");
     for (const Var& stride : parameter.strides) define(stride, index_type, 1);
+    if (const Buffer& input = parameter.overwritten) {
+      require(parameter.role == ProgramParameter::Role::output && inputs_.contains(input) &&
+                  input->type == buffer->type,
+              "only an output can overwrite, and only an earlier input of its own type");
+    }
   }
 
   void check(const Function& function) {

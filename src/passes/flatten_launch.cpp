@@ -36,7 +36,7 @@ bool shuffles(const Block& body) {
 }
 
 // A mirror thread may read what its twin reads, unless the kernel writes that global buffer.
-Block only_where(const Expr& real, Block body) {
+Block only_where(const Expr& real, Block body, const ir::Program& program) {
   std::set<ir::Buffer> written;
   const auto limit = [&](const Expr& predicate) {
     return ir::is_true(predicate) ? real : predicate && real;
@@ -49,6 +49,9 @@ Block only_where(const Expr& real, Block body) {
     }
     out.push_back(std::move(stmt));
   });
+  for (const ir::ProgramParameter& output : program.parameters) {
+    if (output.overwritten && written.contains(output.buffer)) written.insert(output.overwritten);
+  }
   return ir::rewrite(std::move(body), [&](const Expr& e) {
     if (e->op != ir::Op::load || !written.contains(e->buffer)) return e;
     return ir::with_args(e, {e->args[0], limit(e->args[1])});
@@ -70,8 +73,9 @@ ir::Function flatten_launch(ir::Function function, const Context& context) {
   unflatten(launched == threads ? thread : thread % threads, {x, y, z}, ir::thread_index, values,
             body);
   ir::append(body, ir::substitute(std::move(function.body), values));
-  function.body =
-      launched == threads ? std::move(body) : only_where(thread < threads, std::move(body));
+  function.body = launched == threads
+                      ? std::move(body)
+                      : only_where(thread < threads, std::move(body), context.program);
 
   const Expr blocks =
       max(function.grid[0], 0) * max(function.grid[1], 0) * max(function.grid[2], 0);

@@ -243,11 +243,20 @@ class Binder {
              list(written.shape), list({written.strides, written.shape.size()}));
     }
     for (const PlanParameter& other : plan_.parameters) {
-      if (&other != &output && occupied(other) && overlap(written, layout(other))) {
-        refuse(plan_, output, "is an output that overlaps {}. Give it memory of its own",
-               other.name);
+      if (&other == &output || !occupied(other)) continue;
+      const bool may_overwrite = &other - plan_.parameters.data() == output.overwritten;
+      if (may_overwrite && is_same_view(output, other)) continue;
+      if (overlap(written, layout(other))) {
+        refuse(plan_, output, "is an output that overlaps {}. Give it {}memory of its own",
+               other.name, may_overwrite ? "exactly the same view, or " : "");
       }
     }
+  }
+
+  bool is_same_view(const PlanParameter& a, const PlanParameter& b) const {
+    const std::size_t slots = 1 + 2 * a.shape.size();
+    return a.shape.size() == b.shape.size() &&
+           std::equal(slots_ + a.slot, slots_ + a.slot + slots, slots_ + b.slot);
   }
 
   const Plan& plan_;

@@ -220,6 +220,20 @@ class StageEmitter {
     return lowered;
   }
 
+  // One thread of each group stores an allreduce's result, unless each keeps its own.
+  Expr stores_result() const {
+    Expr writer = nest_.is_local() ? true : threads_;
+    for (const Loop& own : node_.loops) {
+      if (own.on_threads() && own.combines && !node_.is_scan() && !nest_.is_local()) {
+        writer = both(writer, ir::thread_index(*own.index) < 1);
+      }
+    }
+    return writer;
+  }
+
+  // The guard on what is read only to finish an element.
+  Expr finishing() const { return nest_.host != nullptr ? live_ : both(live_, stores_result()); }
+
   // Evaluates the body, given the reduction's results, and stores it.
   Block finish(const Tuple& results, Block out = {}) {
     AxisMap names;
@@ -228,18 +242,15 @@ class StageEmitter {
       out.emplace_back(ir::Let{name, results[i]});
       names[reduction().results[i]] = name;
     }
-    // One thread of each group stores an allreduce's result, unless each keeps its own.
-    Expr writer = nest_.is_local() ? true : threads_;
-    for (const Loop& own : node_.loops) {
-      if (own.on_threads() && own.combines && !node_.is_scan() && !nest_.is_local()) {
-        writer = both(writer, ir::thread_index(*own.index) < 1);
-      }
-    }
+    Expr writer = stores_result();
     if (nest_.host == nullptr || !follows_loops(nest_)) writer = both(writer, tails_);
     Tuple body;
     for (const Expr& value : node_.definition.body) body.push_back(ir::substitute(value, names));
     Block stores;
-    context_.memory.store(nest_, lower(body, live_, stores), live_, stores);
+    body = lower(body, finishing(), stores);
+    // One of the outputs may overwrite what the next is computed from.
+    if (nest_.host == nullptr) body = named(std::move(body), stores);
+    context_.memory.store(nest_, body, live_, stores);
     ir::append(out, guarded(simple(writer), std::move(stores)));
     return out;
   }
@@ -363,7 +374,7 @@ class StageEmitter {
       sum = carry;
     }
     Block last;
-    const Tuple initial = lower(reduction().initial, live_, last);
+    const Tuple initial = lower(reduction().initial, finishing(), last);
     const Tuple results = initial.empty() ? sum.load() : combiner()(initial, sum.load());
     ir::append(out, over(independent_loops(first), finish(results, std::move(last))));
     return out;

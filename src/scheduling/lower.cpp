@@ -8,6 +8,7 @@
 #include "arith/statements.h"
 #include "ir/text.h"
 #include "scheduling/emit.h"
+#include "scheduling/overwrite.h"
 #include "scheduling/placement.h"
 #include "scheduling/reads.h"
 #include "scheduling/staging.h"
@@ -20,6 +21,22 @@ namespace {
 using Role = ir::ProgramParameter::Role;
 
 constexpr int workspace_alignment = 256;
+
+// Returns the buffer of the input that `parameter` may overwrite.
+ir::Buffer add_overwrite(const Parameter& parameter, Globals& globals) {
+  const Tensor& output = parameter.tensor;
+  const Tensor& input = parameter.overwritten;
+  const auto entry = globals.tensors.find({input.definition(), input.component()});
+  if (output.definition()->is_input() || !input.definition()->is_input() ||
+      entry == globals.tensors.end() || entry->second.overwriter.definition()) {
+    throw InputError(
+        fmt::format("{} cannot overwrite {}. Only an output can overwrite an input, which comes "
+                    "before it among the parameters and which no other output overwrites",
+                    output.name(), input.name()));
+  }
+  entry->second.overwriter = output;
+  return entry->second.buffer;
+}
 
 void add_parameter(const Parameter& parameter, const Graph& graph, ArgumentLayout layout,
                    ir::Program& program, Globals& globals) {
@@ -47,6 +64,9 @@ void add_parameter(const Parameter& parameter, const Graph& graph, ArgumentLayou
   }
   program.parameters.push_back(
       {input ? Role::input : Role::output, entry.buffer, tensor.shape(), entry.strides});
+  if (parameter.overwritten.definition()) {
+    program.parameters.back().overwritten = add_overwrite(parameter, globals);
+  }
   globals.tensors[{tensor.definition(), tensor.component()}] = std::move(entry);
 }
 
@@ -159,6 +179,9 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
   Globals globals;
   for (const Parameter& parameter : parameters) {
     add_parameter(parameter, graph, layout, program, globals);
+    if (parameter.overwritten.definition()) {
+      check_overwrite(graph, parameter.tensor, parameter.overwritten);
+    }
   }
   for (const Node& node : graph.stages) add_temporaries(node, program, globals);
   const std::vector<Var> scalar_list = ir::scalars_of(program);
@@ -183,6 +206,17 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
     function.body = arith::simplify(std::move(function.body), arith::facts_of(program, function));
   }
   return program;
+}
+
+std::vector<ir::ProgramParameter> lower_parameters(const Graph& graph,
+                                                   const std::vector<Parameter>& parameters,
+                                                   ArgumentLayout layout) {
+  ir::Program program;
+  Globals globals;
+  for (const Parameter& parameter : parameters) {
+    add_parameter(parameter, graph, layout, program, globals);
+  }
+  return std::move(program.parameters);
 }
 
 }  // namespace scheduling

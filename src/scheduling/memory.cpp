@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "arith/simplify.h"
+#include "scheduling/overwrite.h"
 #include "scheduling/placement.h"
 #include "scheduling/reads.h"
 
@@ -106,7 +107,11 @@ Expr KernelMemory::load(const Nest& reader, const Expr& read, const Expr& guard)
   const Tensor tensor = tensor::tensor_of(read);
   const Nest* source = kernel_.find_inside(tensor.definition());
   if (source == nullptr) {
-    return ir::load(globals_.find(tensor)->buffer, globals_.index(tensor, read->args), guard);
+    const Globals::Entry& entry = *globals_.find(tensor);
+    if (entry.overwriter.definition()) {
+      check_read_before_overwrite(kernel_, reader, read->args, guard, entry.overwriter, tensor);
+    }
+    return ir::load(entry.buffer, globals_.index(tensor, read->args), guard);
   }
   const Place place = place_of(*source, read->args, reader.node, guard, kernel_.facts);
   const bool always_filled =

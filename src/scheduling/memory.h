@@ -14,6 +14,7 @@ struct Globals {
     ir::Buffer buffer;
     std::vector<Var> strides;
     std::vector<StorageStep> storage;
+    Tensor overwriter;  ///< For an input: the output that may take its place.
   };
 
   /// Null for a tensor that is not in global memory.

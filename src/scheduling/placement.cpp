@@ -26,12 +26,6 @@ bool reads_outside_accumulation(const Node& reader, const Node& node) {
   return !reads_of(rest, node.key).empty();
 }
 
-const Node& root_of(const Graph& graph, const Node& node) {
-  const Node* outer = &node;
-  while (outer->host) outer = graph.find(outer->host);
-  return *outer;
-}
-
 // Why `node` cannot be computed at that loop; empty if it can. Later stages are known to be legal.
 std::string obstacle(const Graph& graph, const Node& node, const Node& host, std::size_t position) {
   if (&host <= &node) return host.name() + " does not depend on it";
@@ -119,6 +113,12 @@ void check_loops(const Node& node, const ir::TargetInfo* target) {
 }
 
 }  // namespace
+
+const Node& root_of(const Graph& graph, const Node& node) {
+  const Node* outer = &node;
+  while (outer->host) outer = graph.find(outer->host);
+  return *outer;
+}
 
 void inline_stages(Graph& graph) {
   for (const Node& node : graph.stages) {

@@ -8,6 +8,9 @@
 
 namespace warpfold::scheduling {
 
+/// The outermost stage of the kernel that computes `node`.
+const Node& root_of(const Graph& graph, const Node& node);
+
 /// Substitutes inlined stages into their readers, and drops them and any stage left unread.
 void inline_stages(Graph& graph);
 

@@ -60,7 +60,8 @@ class SameProgram {
 
   bool same(const ProgramParameter& a, const ProgramParameter& b) {
     return a.role == b.role && same(a.buffer, b.buffer) && same(a.shape, b.shape) &&
-           same(a.strides, b.strides) && same(a.scalar, b.scalar);
+           same(a.strides, b.strides) && same(a.scalar, b.scalar) &&
+           same(a.overwritten, b.overwritten);
   }
   bool same(const Function& a, const Function& b) {
     return a.name == b.name && a.threads == b.threads && same(a.grid[0], b.grid[0]) &&

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "driver/jit.h"
@@ -48,6 +49,15 @@ struct Call {
       for (Array& input : inputs) input = input.to(device);
     }
     outputs = kernel.allocate_outputs(instance.arguments(inputs));
+    // An output that may overwrite an input does.
+    std::map<ir::Buffer, Array> given;
+    auto input = inputs.begin();
+    auto output = outputs.begin();
+    for (const ir::ProgramParameter& parameter : instance.parameters) {
+      if (parameter.role == ir::ProgramParameter::Role::input) given[parameter.buffer] = *input++;
+      if (parameter.overwritten) *output = given.at(parameter.overwritten);
+      if (parameter.role == ir::ProgramParameter::Role::output) ++output;
+    }
     arguments = instance.arguments(inputs, outputs);
   }
 
