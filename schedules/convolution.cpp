@@ -1,0 +1,137 @@
+// Convolution's definition, and the choice of a way to compute it.
+#include "schedules/convolution.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace warpfold::ops {
+namespace {
+
+std::vector<Slide> conv_slides(const Shape& x, const Shape& weights, const ConvOptions& options) {
+  if (weights.size() != x.size() || x.size() < 3) {
+    throw InputError(fmt::format(
+        "conv takes x as [batch, channels, spatial...] and weights as [filters, channels / groups, "
+        "window...], but they have {} and {} axes",
+        x.size(), weights.size()));
+  }
+  const std::int64_t groups = options.groups;
+  if (groups < 1 || weights[0].constant().value_or(0) % groups != 0) {
+    throw InputError(fmt::format("conv cannot share {} filters among {} groups",
+                                 weights[0].to_string(), groups));
+  }
+  const auto channels = x[1].constant();
+  const auto each = weights[1].constant();
+  if (channels && (*channels % groups != 0 || (each && *channels / groups != *each))) {
+    throw InputError(
+        fmt::format("x has {} channels, but the weights of conv take {} in each of {} groups",
+                    *channels, weights[1].to_string(), groups));
+  }
+  return slides_of("conv", x, {weights.begin() + 2, weights.end()}, options.window);
+}
+
+// For any sizes and any number of axes, and the fastest way for depthwise convolutions.
+ConvMethod sliding(const Conv& conv, const Target& target) {
+  const Shape& shape = conv.weights.shape();
+  Shape turned(shape.begin() + 2, shape.end());
+  turned.insert(turned.end(), {shape[1], shape[0]});
+  const Tensor packed = compute("packed", turned, [&](Index index) {
+    std::rotate(index.begin(), index.end() - 2, index.end());
+    std::swap(index[0], index[1]);
+    return conv.weights(index);
+  });
+  const auto output = [=](const Tensor& weights) {
+    const Tensor y = conv.output("conv", [&](const Index& index) {
+      Taps taps(conv.slides, index);
+      const Var channel = reduce_axis("channel", shape[1]);
+      const Expr group = conv.groups == 1 ? 0 : index[1] / (shape[0] / conv.groups);
+      taps.index[1] = group * shape[1] + channel;
+      taps.axes.push_back(channel);
+      Index tap(taps.axes.begin(), taps.axes.end());
+      tap.push_back(index[1]);
+      return reduce_sum(conv.read_padded(taps.index, 0) * cast(conv.wide, weights(tap)), taps.axes);
+    });
+    return Tiled{y, [=](Schedule& s) { tile_windows(s, y, conv, target); }};
+  };
+  return {{packed, [=](Schedule& s) { spread_rows(s[packed], target); }}, output};
+}
+
+ConvMethod choose(const Conv& conv, ConvAlgorithm algorithm, const Target& target) {
+  const bool insist = algorithm == ConvAlgorithm::winograd;
+  if (conv.is_regular() && !target.is_gpu() && algorithm != ConvAlgorithm::direct) {
+    if (const auto method = winograd(conv, target, insist)) return *method;
+  }
+  if (insist) {
+    throw InputError(
+        "Winograd needs a CPU, two spatial axes of constant sizes, one group, strides and "
+        "dilations "
+        "of 1, and a window of 2 to 7 taps. Choose another algorithm");
+  }
+  if (!conv.is_regular() || (conv.groups > 1 && conv.channels() == 1) || target.is_gpu())
+    return sliding(conv, target);
+  return direct(conv, target);
+}
+
+Operator finish(const Conv& conv, const Tensor& weights, const std::vector<Tiled>& stages) {
+  Schedule schedule({stages.back().tensor});
+  for (const Tiled& stage : stages) stage.tile(schedule);
+  const Shape& shape = conv.weights.shape();
+  if (!shape[0].constant()) schedule.assume(shape[0] % conv.groups == 0);
+  if (!shape[1].constant() || !conv.shape[1].constant()) {
+    schedule.assume(conv.shape[1] == shape[1] * conv.groups);
+  }
+  return {schedule, conv.parameters({weights}, stages.back().tensor)};
+}
+
+}  // namespace
+
+Conv::Conv(const Shape& x_shape, const Shape& weight_shape, DType type, const ConvOptions& options)
+    : Images(x_shape, type, options.input, options.prologue),
+      weights(placeholder("weights", weight_shape, type)),
+      groups(options.groups) {
+  if (!type.is_float()) {
+    throw InputError(fmt::format("conv takes f16, bf16, f32 or f64, not {}", type.name()));
+  }
+  slides = conv_slides(x_shape, weight_shape, options);
+  result_shape = output_shape(x_shape[0], weight_shape[0], slides);
+  output_layout = options.output;
+  epilogue = options.epilogue;
+}
+
+bool Conv::is_regular() const {
+  const auto positive = [](const Expr& size) { return size.constant().value_or(0) > 0; };
+  return slides.size() == 2 && std::ranges::all_of(weights.shape(), positive) &&
+         std::all_of(shape.begin() + 1, shape.end(), positive) &&
+         std::all_of(result_shape.begin() + 1, result_shape.end(), positive);
+}
+
+Expr Conv::weight(const Expr& group, const Expr& filter, const Expr& channel, const Expr& row,
+                  const Expr& column) const {
+  const Expr value = weights(group * filters() + filter, channel, row, column);
+  return select(filter < filters(), cast(wide, value), 0);
+}
+
+Operator conv(const Shape& x, const Shape& weights, DType type, const ConvOptions& options,
+              const Target& target) {
+  const Conv problem(x, weights, type, options);
+  const ConvMethod method = choose(problem, options.algorithm, target);
+  return finish(problem, problem.weights, {method.packed, method.output(method.packed.tensor)});
+}
+
+Prepacked prepacked_conv(const Shape& x, const Shape& weights, DType type,
+                         const ConvOptions& options, const Target& target) {
+  const Conv problem(x, weights, type, options);
+  const ConvMethod method = choose(problem, options.algorithm, target);
+  const Tensor& packed = method.packed.tensor;
+  Schedule packing({packed});
+  method.packed.tile(packing);
+  const Tensor given = placeholder("packed", packed.shape(), packed.type());
+  return {{packing, {problem.weights, packed}}, finish(problem, given, {method.output(given)})};
+}
+
+Shape conv_shape(const Shape& x, const Shape& weights, const ConvOptions& options) {
+  const std::vector<Slide> slides = conv_slides(x, weights, options);
+  return output_shape(x[0], weights[0], slides);
+}
+
+}  // namespace warpfold::ops

@@ -1,0 +1,97 @@
+#include "warpfold/ops/convolution.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "tools/cli/operators.h"
+
+namespace warpfold::cli {
+namespace {
+
+using Sizes = std::vector<std::int64_t>;
+
+// The position of a key's value among `choices`, or 0 without the key.
+int choice(Settings& settings, const std::string& key, const std::vector<std::string>& choices) {
+  const std::string value = settings.text(key).value_or(choices[0]);
+  const auto found = std::ranges::find(choices, value);
+  if (found != choices.end()) return static_cast<int>(found - choices.begin());
+  throw InputError(
+      fmt::format("{} must be one of {}, not '{}'", key, fmt::join(choices, ", "), value));
+}
+
+ops::Layout layout(Settings& settings, const std::string& key) {
+  return static_cast<ops::Layout>(choice(settings, key, {"nchw", "nhwc"}));
+}
+
+// "2" for all of `rank` axes, or "2,1" for each.
+Sizes sizes(Settings& settings, const std::string& key, std::size_t rank) {
+  Sizes values;
+  const std::vector<Shape> parsed = parse_shapes({settings.text(key).value_or("")});
+  for (const Expr& value : parsed[0]) {
+    if (!value.constant()) throw InputError(key + " takes numbers, as in 2 or 2,1");
+    values.push_back(*value.constant());
+  }
+  return values.size() == 1 ? Sizes(rank, values[0]) : values;
+}
+
+std::size_t spatial_rank(const Shape& x) { return std::max<std::size_t>(x.size(), 2) - 2; }
+
+ops::Window window(Settings& settings, std::size_t rank) {
+  ops::Window window{sizes(settings, "stride", rank), sizes(settings, "dilation", rank),
+                     sizes(settings, "pad", rank), sizes(settings, "pad_after", rank)};
+  if (window.pads_after.empty()) window.pads_after = window.pads_before;
+  return window;
+}
+
+// Shapes on the command line are those of the arguments.
+Shape logical(Shape stored, ops::Layout layout) {
+  if (layout == ops::Layout::channels_last && stored.size() > 2) {
+    std::rotate(stored.begin() + 1, stored.end() - 1, stored.end());
+  }
+  return stored;
+}
+
+Operator conv2d(const Request& request) {
+  Settings& settings = request.settings;
+  const Sizes given = sizes(settings, "weights", 4);
+  if ((request.shapes.size() < 2 && given.empty()) || request.shapes[0].size() != 4) {
+    throw InputError("conv2d needs x and the weights, as in --shape 1,3,32,32 --shape 16,3,5,5");
+  }
+  ops::ConvOptions options{.window = window(settings, 2),
+                           .groups = settings.integer("groups").value_or(1),
+                           .input = layout(settings, "input"),
+                           .output = layout(settings, "output"),
+                           .algorithm = static_cast<ops::ConvAlgorithm>(
+                               choice(settings, "algorithm", {"fastest", "direct", "winograd"}))};
+  const Shape x = logical(request.shapes[0], options.input);
+  // Packed weights do not tell the shape that they came from.
+  const Shape weights = given.empty() ? request.shapes[1] : Shape(given.begin(), given.end());
+  const int form = choice(settings, "form", {"plain", "pack", "packed"});
+  if (form == 0) return ops::conv(x, weights, request.type, options, request.target);
+  const ops::Prepacked both =
+      ops::prepacked_conv(x, weights, request.type, options, request.target);
+  return form == 1 ? both.pack : both.run;
+}
+
+template <auto Function>
+Operator pool(const Request& request) {
+  Settings& settings = request.settings;
+  const std::size_t rank = spatial_rank(request.shapes[0]);
+  const ops::PoolOptions options{.size = sizes(settings, "size", rank),
+                                 .window = window(settings, rank),
+                                 .ceil_mode = settings.small("ceil_mode", 0) != 0,
+                                 .count_padding = settings.small("count_padding", 0) != 0,
+                                 .layout = layout(settings, "layout")};
+  return Function(logical(request.shapes[0], options.layout), request.type, options,
+                  request.target);
+}
+
+const Family family{
+    {"conv2d", conv2d},
+    {"max_pool", pool<ops::max_pool>},
+    {"average_pool", pool<ops::average_pool>},
+};
+
+}  // namespace
+}  // namespace warpfold::cli
