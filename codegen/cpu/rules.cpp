@@ -1,5 +1,7 @@
 #include "codegen/cpu/rules.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 
@@ -38,6 +40,26 @@ Expr narrow_to_f16(const Expr& x) {
   return bitcast(f16, cast(u16, magnitude | ((bits_of(x) >> 16) & 0x8000)));
 }
 
+// Some cores compare on the ports that add, and would leave their multipliers idle in a max-plus
+// product. So a sum that goes straight into a running maximum or minimum is issued as `a * 1 + b`.
+Expr add_on_multiplier(const Expr& e) {
+  if (e->op != Op::select || (e->type != f32 && e->type != f64)) return e;
+  const Expr& test = e->args[0];
+  const Expr& sum = e->args[1];
+  const Expr& best = e->args[2];
+  if (test->op != Op::lt || sum->op != Op::add || best->op != Op::load ||
+      best->buffer->scope != ir::Scope::local ||
+      !std::ranges::is_permutation(test->args, std::array{sum, best}, ir::equal)) {
+    return e;
+  }
+  // The fence hides the constant from LLVM, which would make an addition of it again.
+  const Expr one = ir::call("llvm.arithmetic.fence", e->type,
+                            {ir::broadcast(ir::constant(e->type, 1), e->lanes)}, e->lanes);
+  const Expr fused = ir::make(Op::fma, {sum->args[0], one, sum->args[1]});
+  const Expr wins = ir::equal(test->args[0], sum) ? fused < best : best < fused;
+  return ir::with_args(e, {wins, fused, best});
+}
+
 }  // namespace
 
 ir::IntrinsicRules rules(bool has_fma, bool converts_f16) {
@@ -46,7 +68,7 @@ ir::IntrinsicRules rules(bool has_fma, bool converts_f16) {
       if (e->type == f16) return narrow_to_f16(e->args[0]);
       if (e->args[0]->type == f16) return widen_f16(e->args[0]);
     }
-    return portable_math(e, has_fma);
+    return portable_math(has_fma ? add_on_multiplier(e) : e, has_fma);
   }};
 }
 

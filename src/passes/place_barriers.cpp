@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "arith/simplify.h"
+#include "arith/statements.h"
 #include "ir/text.h"
 #include "passes/passes.h"
 #include "warpfold/error.h"
@@ -44,9 +46,45 @@ struct Accesses {
   std::set<ir::Buffer> written;
 };
 
+using Alternating = ir::ExprMap<std::set<ir::Buffer>>;
+
+// For each loop's variable, the shared buffers whose halves its iterations use by turns.
+Alternating alternating_buffers(const Block& body, const arith::Facts& outer) {
+  Alternating found;
+  const auto rule = [&](ir::Stmt stmt, const arith::Facts& facts, Block& out) {
+    const auto* loop = out.emplace_back(std::move(stmt)).as<ir::For>();
+    Accesses own;
+    if (loop != nullptr && loop->kind == ir::LoopKind::serial) own.add(out.back());
+    if (!own.conflicts_with(own)) return;
+    std::set<ir::Buffer>& buffers = found[loop->var] = own.written;
+    const auto check = [&](ir::Stmt inner, const arith::Facts& there, Block& /*out*/) {
+      const auto access = [&](const ir::Buffer& buffer, const Expr& index, const Expr& predicate) {
+        if (!buffers.contains(buffer)) return;
+        arith::Facts here = there;
+        here.assume(predicate);
+        const Expr half = buffer->size / 2;
+        const Expr offset = index - loop->var % 2 * half;
+        if (index->lanes > 1 || !arith::proves(0 <= offset && offset < half, here))
+          buffers.erase(buffer);
+      };
+      if (const auto* store = inner.as<ir::Store>())
+        access(store->buffer, store->index, store->predicate);
+      ir::for_each_expr(inner, [&](const Expr& root) {
+        ir::visit(root, [&](const Expr& e) {
+          if (e->op == ir::Op::load) access(e->buffer, e->args[0], e->args[1]);
+        });
+      });
+    };
+    arith::expand(loop->body, arith::inside(*loop, facts), check);
+  };
+  arith::expand(body, outer, rule);
+  return found;
+}
+
 class BarrierPlacer {
  public:
-  explicit BarrierPlacer(const ir::Function& function) : name_(function.name) {
+  BarrierPlacer(const ir::Function& function, const arith::Facts& facts)
+      : name_(function.name), alternating_(alternating_buffers(function.body, facts)) {
     for (int d = 0; d < 3; ++d) {
       if (function.threads[d] > 1) divergent_.insert(ir::thread_index(d));
     }
@@ -72,8 +110,9 @@ class BarrierPlacer {
       for (Block* body : ir::bodies(stmt)) {
         Accesses inside = pending;
         inside.add(head_of(stmt));
-        if (stmt.as<ir::For>() != nullptr) inside.add(after_last_barrier(*body));
-        *body = run(std::move(*body), inside, uniform && agreed);
+        const auto* loop = stmt.as<ir::For>();
+        *body = loop != nullptr ? run_loop(*loop, inside, uniform && agreed)
+                                : run(std::move(*body), inside, uniform && agreed);
         after.add(inside);
       }
       pending = std::move(after);
@@ -83,6 +122,25 @@ class BarrierPlacer {
   }
 
  private:
+  // Reads of one half of a buffer may stay pending while the next iteration writes the other, so
+  // long as that iteration has a barrier.
+  Block run_loop(const ir::For& loop, Accesses& pending, bool uniform) {
+    const Accesses carried = after_last_barrier(loop.body);
+    if (const std::set<ir::Buffer>& halved = alternating_[loop.var]; !halved.empty()) {
+      Accesses fewer = carried;
+      std::erase_if(fewer.read, [&](const ir::Buffer& buffer) { return halved.contains(buffer); });
+      fewer.add(pending);
+      Block body = run(loop.body, fewer, uniform);
+      if (std::ranges::any_of(body,
+                              [](const ir::Stmt& s) { return s.as<ir::Barrier>() != nullptr; })) {
+        pending = std::move(fewer);
+        return body;
+      }
+    }
+    pending.add(carried);
+    return run(loop.body, pending, uniform);
+  }
+
   // What a loop's bounds or a branch's condition read.
   static Accesses head_of(const ir::Stmt& stmt) {
     Accesses head;
@@ -128,15 +186,17 @@ class BarrierPlacer {
   }
 
   std::string name_;
+  Alternating alternating_;
   ir::ExprSet divergent_;
 };
 
 }  // namespace
 
-ir::Function place_barriers(ir::Function function, const Context& /*context*/) {
+ir::Function place_barriers(ir::Function function, const Context& context) {
   if (function.threads == std::array{1, 1, 1}) return function;
   Accesses pending;
-  function.body = BarrierPlacer(function).run(std::move(function.body), pending, true);
+  BarrierPlacer placer(function, arith::facts_of(context.program, function));
+  function.body = placer.run(std::move(function.body), pending, true);
   return function;
 }
 

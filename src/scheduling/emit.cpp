@@ -4,8 +4,10 @@
 #include <ranges>
 
 #include "arith/simplify.h"
+#include "scheduling/double_buffer.h"
 #include "scheduling/merge_loops.h"
 #include "scheduling/placement.h"
+#include "scheduling/tails.h"
 
 namespace warpfold::scheduling {
 namespace {
@@ -85,19 +87,20 @@ class StageEmitter {
     const AxisMap elements = nest.elements(nest.offsets);
     for (int d = 0; d < 3; ++d) threads_ = both(threads_, ir::thread_index(d) < nest.reach[d]);
     tails_ = tail_guard(node_, definition.axes, nest.offsets, nest.extents);
-    live_ = both(threads_, tails_);
-    for (std::size_t d = 0; d < definition.axes.size() && nest.host != nullptr; ++d) {
+    live_ = both(threads_, reads_in_region(nest));
+    for (std::size_t d = 0; d < definition.axes.size(); ++d) {
+      if (nest.host == nullptr && node_.clamped.empty()) break;
       const Expr& index = elements.at(definition.axes[d]);
       if (nest.is_backwards(definition.axes[d])) continue;
       live_ = both(live_, 0 <= index && index < definition.shape[d]);
     }
     live_ = simple(live_);
+    for (std::size_t i = 0; i < end_; ++i) trips_.push_back(trips_to_run(i));
   }
 
   Block emit() {
     if (!node_.definition.reduction) {
-      Block body;
-      context_.memory.prefetch(nest_, body);
+      Block body = prefetches();
       ir::append(body, finish({}));
       return hosting(0, end_, std::move(body));
     }
@@ -125,6 +128,33 @@ class StageEmitter {
       return context_.divergent.contains(node) ||
              (node->op == ir::Op::load && node->buffer->scope == ir::Scope::local);
     });
+  }
+
+  // A stage inside another fills all its slots, and loops that are shared must stay alike.
+  Expr trips_to_run(std::size_t position) const {
+    const Loop& own = node_.loops[position];
+    const bool shares =
+        node_.partner || std::ranges::any_of(context_.kernel.nests, [&](const Nest& n) {
+          return n.node.partner == node_.key;
+        });
+    if (!own.is_plain() || node_.is_scan() || shares || (!own.combines && nest_.host != nullptr)) {
+      return nest_.trip_counts[position];
+    }
+    return needed_trips(nest_, position, own.combines ? in_range() : tails_, context_.kernel.facts);
+  }
+
+  Expr in_range() const {
+    return tail_guard(node_, combined_axes(node_), nest_.offsets, nest_.extents);
+  }
+
+  // Those at a loop, with the loops inside it at their start; by default, those at each element.
+  Block prefetches(std::optional<std::size_t> position = {}) const {
+    Block out;
+    context_.memory.prefetch(nest_, position ? node_.loops[*position].var : Var(), out);
+    if (!position || out.empty()) return out;
+    AxisMap starts;
+    for (const std::size_t inner : loops(*position + 1)) starts[variable(inner)] = 0;
+    return ir::substitute(std::move(out), starts);
   }
 
   // What is left of the stage's guard outside the loops from `position` on.
@@ -157,7 +187,7 @@ class StageEmitter {
   }
 
   Block loop(std::size_t position, ir::LoopKind kind, Block body) const {
-    const Expr& trips = nest_.trip_counts[position];
+    const Expr& trips = trips_[position];
     if (is_divergent(trips)) {
       ir::walk(body, [&](const ir::Stmt& stmt) {
         const auto* store = stmt.as<ir::Store>();
@@ -175,19 +205,26 @@ class StageEmitter {
   // The stage's own loops from `begin` to `end - 1`, with the stages that are computed at them.
   Block hosting(std::size_t begin, std::size_t end, Block body) {
     for (std::size_t i = end; i-- > begin;) {
+      Block before;
       Block inner;
       for (const Nest& guest : std::views::reverse(context_.kernel.nests)) {
         if (guest.host != &nest_ || guest.position != i) continue;
         Block stage = StageEmitter(guest, context_).emit();
+        if (guest.node.double_buffered) {
+          stage = load_ahead(guest, std::move(stage), trips_[i], context_.memory,
+                             context_.kernel.facts, before);
+        }
         if (guest.node.partner) {
           inner = merge_loops(std::move(inner), std::move(stage), context_.kernel.facts);
         } else {
           ir::append(inner, std::move(stage));
         }
       }
+      ir::append(inner, prefetches(i));
       ir::append(inner, std::move(body));
       const Loop& own = node_.loops[i];
-      body = own.is_spread() ? std::move(inner) : loop(i, own.kind, std::move(inner));
+      body = std::move(before);
+      ir::append(body, own.is_spread() ? std::move(inner) : loop(i, own.kind, std::move(inner)));
     }
     return body;
   }
@@ -198,6 +235,20 @@ class StageEmitter {
       const Loop& own = node_.loops[i];
       const bool unroll = in_order && own.combines && own.is_vectorized();
       body = loop(i, unroll ? ir::LoopKind::unrolled : own.kind, std::move(body));
+    }
+    return ir::instantiate(std::move(body), {});
+  }
+
+  // The same, with serial loops for unrolled ones.
+  Block rolled(const Positions& positions, Block body) const {
+    for (const std::size_t i : std::views::reverse(positions)) {
+      const ir::LoopKind kind = node_.loops[i].kind;
+      if (kind != ir::LoopKind::unrolled) {
+        body = loop(i, kind, std::move(body));
+        continue;
+      }
+      const Expr trips = needed_trips(nest_, i, nest_.host ? true : tails_, context_.kernel.facts);
+      body = {ir::For{Var(variable(i)), 0, trips, ir::LoopKind::serial, std::move(body)}};
     }
     return ir::instantiate(std::move(body), {});
   }
@@ -257,10 +308,9 @@ class StageEmitter {
 
   // Whether the loops are at an element to combine, and its values.
   std::pair<Expr, Tuple> element(Block& out) {
-    context_.memory.prefetch(nest_, out);
-    const Expr in_range =
-        simple(tail_guard(node_, combined_axes(node_), nest_.offsets, nest_.extents));
-    const Expr present = both(in_range, lower({reduction().where}, both(live_, in_range), out)[0]);
+    ir::append(out, prefetches());
+    const Expr inside = simple(in_range());
+    const Expr present = both(inside, lower({reduction().where}, both(live_, inside), out)[0]);
     return {present, lower(reduction().values, both(live_, present), out)};
   }
 
@@ -305,10 +355,16 @@ class StageEmitter {
 
   // An accumulator starts at the identity and so never holds NaN: one comparison skips NaN.
   Tuple accumulate_lanes(const Tuple& sum, const Tuple& values) const {
-    const auto op = sum.size() == 1 ? combiner().single_op(0) : std::nullopt;
-    if (op == ir::Op::max_number) return choose(values[0] > sum[0], values, sum);
-    if (op == ir::Op::min_number) return choose(values[0] < sum[0], values, sum);
-    return combiner()(sum, values);
+    Tuple next = combiner()(sum, values);
+    const auto op = combiner().single_op(0);
+    if (op != ir::Op::max_number && op != ir::Op::min_number) return next;
+    const Expr slow = next[0];
+    const Expr wins = op == ir::Op::max_number ? values[0] > sum[0] : values[0] < sum[0];
+    const Expr fast = choose(wins, {values[0]}, sum)[0];
+    for (Expr& value : next) {
+      value = ir::rewrite(value, [&](const Expr& e) { return ir::equal(e, slow) ? fast : e; });
+    }
+    return next;
   }
 
   // Halves the lanes of `sum` until one is left.
@@ -323,6 +379,28 @@ class StageEmitter {
       lanes = kept;
     }
     return out;
+  }
+
+  // Accumulators that a serial loop indexes are in memory. On a CPU, so are those that are costly
+  // to finish, to keep that code to one copy. Returns the reduction loop, if any, across which a
+  // tile of them can stay in registers.
+  std::optional<std::size_t> register_tile(std::size_t begin) const {
+    std::optional<std::size_t> found;
+    bool unrolls = false;
+    for (const std::size_t i : loops(begin) | std::views::reverse) {
+      const Loop& own = node_.loops[i];
+      if (own.combines && !own.is_vectorized()) found = i;
+      if (own.combines) continue;
+      if (own.is_plain() && !ir::is_constant(nest_.trip_counts[i], 1)) return found;
+      unrolls = unrolls || own.kind == ir::LoopKind::unrolled;
+    }
+    const auto is_costly = [](const Expr& value) {
+      return ir::contains(
+          value, [](const Expr& e) { return e->op >= ir::Op::exp && e->op <= ir::Op::fast_exp; });
+    };
+    const bool rolls =
+        !context_.gpu && unrolls && std::ranges::any_of(node_.definition.body, is_costly);
+    return rolls ? found : std::nullopt;
   }
 
   // What one thread combines in the loops from `begin` on; the cells are left in `sum`.
@@ -345,10 +423,25 @@ class StageEmitter {
       ir::append(out, hosting(begin, end_ - 1, std::move(step)));
       return out;
     }
-    const Tuple next =
-        in_lanes ? accumulate_lanes(sum.load(), values) : combiner()(sum.load(), values);
-    ir::append(step, guarded(present, sum.store(next)));
-    ir::append(out, hosting(begin, end_, std::move(step)));
+    const auto accumulate = [&, &present = present, &values = values](const Cells& into) {
+      const Tuple next =
+          context_.gpu ? combiner()(into.load(), values) : accumulate_lanes(into.load(), values);
+      ir::append(step, guarded(present, into.store(next)));
+      return std::move(step);
+    };
+    if (const auto tile_loop = register_tile(begin)) {
+      Positions inner = positions;
+      std::erase_if(inner, [&](std::size_t i) { return i < *tile_loop; });
+      const Cells tile = cells("_tile", inner);
+      Block run = over(inner, tile.store(sum.load()));
+      ir::append(run, hosting(*tile_loop, end_, accumulate(tile)));
+      // The guard lets the back end drop the sums of a tail's absent rows.
+      const Expr kept = nest_.host == nullptr ? live_outside(end_ - 1) : true;
+      ir::append(run, over(inner, guarded(kept, sum.store(tile.load()))));
+      ir::append(out, hosting(begin, *tile_loop, std::move(run)));
+    } else {
+      ir::append(out, hosting(begin, end_, accumulate(sum)));
+    }
     if (in_lanes) {
       ir::append(out, over(independent_loops(begin), combine_lanes(sum)));
       sum.index = ir::substitute(sum.index, {{variable(end_ - 1), 0}});
@@ -376,7 +469,10 @@ class StageEmitter {
     Block last;
     const Tuple initial = lower(reduction().initial, finishing(), last);
     const Tuple results = initial.empty() ? sum.load() : combiner()(initial, sum.load());
-    ir::append(out, over(independent_loops(first), finish(results, std::move(last))));
+    last = finish(results, std::move(last));
+    const bool rolls = !context_.gpu && register_tile(first);
+    ir::append(out, rolls ? rolled(independent_loops(first), std::move(last))
+                          : over(independent_loops(first), std::move(last)));
     return out;
   }
 
@@ -432,9 +528,10 @@ class StageEmitter {
   const Node& node_;
   Context& context_;
   std::size_t end_;
-  Expr threads_ = true;  // This thread has a part in the stage.
-  Expr tails_;           // The loops are inside the region.
-  Expr live_;            // Both of those, and the element is inside the tensor.
+  std::vector<Expr> trips_;  // One a loop.
+  Expr threads_ = true;      // This thread has a part in the stage.
+  Expr tails_;               // The loops are inside the region.
+  Expr live_;                // Both of those, and the element is inside the tensor.
 };
 
 }  // namespace

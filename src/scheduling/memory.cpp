@@ -114,10 +114,7 @@ Expr KernelMemory::load(const Nest& reader, const Expr& read, const Expr& guard)
     return ir::load(entry.buffer, globals_.index(tensor, read->args), guard);
   }
   const Place place = place_of(*source, read->args, reader.node, guard, kernel_.facts);
-  const bool always_filled =
-      follows_loops(*source) && std::ranges::all_of(place, [&](const Dimension& d) {
-        return arith::proves(0 <= d.coordinate && d.coordinate < d.extent, kernel_.facts);
-      });
+  const bool always_filled = is_filled(*source, read->args, place, kernel_.facts);
   return ir::load(stages_.at(tensor.definition())[tensor.component()], flat_index(place),
                   always_filled ? true : guard);
 }
@@ -172,8 +169,9 @@ void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guar
   }
 }
 
-void KernelMemory::prefetch(const Nest& nest, ir::Block& out) const {
-  for (const Expr& element : nest.node.prefetches) {
+void KernelMemory::prefetch(const Nest& nest, const Var& loop, ir::Block& out) const {
+  for (const Prefetch& element : nest.node.prefetches) {
+    if (element.loop.node() != loop.node()) continue;
     const Tensor tensor = tensor::tensor_of(element);
     if (globals_.find(tensor) == nullptr) {
       refuse("prefetch in", nest.node, {}, tensor.name() + " is not in global memory",

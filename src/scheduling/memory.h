@@ -45,7 +45,8 @@ class KernelMemory {
 
   /// Stores the element that the stage's loops are at. `guard` says that there is one.
   void store(const Nest& nest, const Tuple& values, const Expr& guard, ir::Block& out);
-  void prefetch(const Nest& nest, ir::Block& out) const;
+  /// The stage's prefetches at `loop`, which may be undefined.
+  void prefetch(const Nest& nest, const Var& loop, ir::Block& out) const;
 
  private:
   Expr load(const Nest& reader, const Expr& read, const Expr& guard) const;

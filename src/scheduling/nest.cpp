@@ -135,9 +135,10 @@ class Inference {
     }
   }
 
-  // The start and length of a run that holds every interval; the whole axis if that is no longer.
+  // The start and length of a run that holds every interval; the whole axis if that is no longer,
+  // unless `keeps_tile`.
   std::pair<Expr, Expr> cover(const std::vector<std::optional<Interval>>& needs, const Expr& size,
-                              const arith::Facts& facts) const {
+                              const arith::Facts& facts, bool keeps_tile) const {
     const auto is_known = [](const auto& need) { return need.has_value(); };
     if (needs.empty() || !std::ranges::all_of(needs, is_known)) return {0, size};
     Interval hull = *needs[0];
@@ -153,7 +154,8 @@ class Inference {
       if (!bound) return {0, size};
       length = *bound;
     }
-    if (arith::proves(length >= size, facts)) return {0, size};
+    if (!(keeps_tile && ir::as_integer(length)) && arith::proves(length >= size, facts))
+      return {0, size};
     return {hull.low, length};
   }
 
@@ -169,11 +171,13 @@ class Inference {
       }
     }
     const arith::Facts facts = facts_in(nest);
+    // A layout in shared memory is chosen to suit the banks, for a tile of one size.
+    const bool keeps_tile = nest.is_shared() && !nest.node.storage.empty();
     for (std::size_t d = 0; d < needs.size(); ++d) {
       const Var& axis = definition.axes[d];
       if (nest.node.is_scan() && ir::equal(axis, definition.reduction->scan_axis)) needs[d].clear();
       const Expr size = arith::simplify(definition.shape[d], kernel_.facts);
-      std::tie(nest.origins[axis], nest.extents[axis]) = cover(needs[d], size, facts);
+      std::tie(nest.origins[axis], nest.extents[axis]) = cover(needs[d], size, facts, keeps_tile);
     }
   }
 
@@ -301,6 +305,13 @@ AxisMap Nest::elements(const AxisMap& steps) const {
   for (const auto& [axis, origin] : origins) {
     const Expr& offset = steps.at(axis);
     result[axis] = is_backwards(axis) ? extents.at(axis) - 1 - offset : origin + offset;
+  }
+  for (std::size_t d = 0; d < node.definition.axes.size(); ++d) {
+    const Var& axis = node.definition.axes[d];
+    if (std::ranges::none_of(node.clamped, [&](const Var& v) { return ir::equal(v, axis); }))
+      continue;
+    const Expr end = min(origins.at(axis) + extents.at(axis), node.definition.shape[d]);
+    result[axis] = min(result[axis], end - 1);
   }
   return result;
 }

@@ -7,6 +7,7 @@
 
 #include "arith/simplify.h"
 #include "scheduling/axes.h"
+#include "scheduling/double_buffer.h"
 #include "scheduling/reads.h"
 
 namespace warpfold::scheduling {
@@ -189,6 +190,7 @@ void check_placement(const Graph& graph, const ir::TargetInfo* target) {
              "Leave it as a kernel of its own");
     }
     if (node.partner) check_partner(graph, node);
+    if (node.double_buffered) check_double_buffer(graph, node);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "scheduling/storage.h"
 
+#include <algorithm>
+
 #include "arith/simplify.h"
 
 namespace warpfold::scheduling {
@@ -14,11 +16,17 @@ bool in_registers(const Nest& nest, const Loop& loop) {
 Place place_at(const Nest& nest, const AxisMap& offsets, const arith::Facts& facts) {
   const Node& node = nest.node;
   Place place;
+  if (node.double_buffered && nest.is_shared()) {
+    place.push_back({nest.host->offsets.at(node.host_axis) % 2, 2, 2});
+  }
   if (!follows_loops(nest)) {
+    Place box;
     for (const Var& axis : node.definition.axes) {
-      place.push_back(dimension(offsets.at(axis), nest.extents.at(axis), facts));
+      box.push_back(dimension(offsets.at(axis), nest.extents.at(axis), facts));
     }
-    return reshaped(std::move(place), node.storage);
+    box = reshaped(std::move(box), node.storage);
+    place.insert(place.end(), box.begin(), box.end());
+    return place;
   }
   for (const Var& axis : loops_from(node, node.definition.axes)) {
     const std::size_t position = *node.position_of(axis);
@@ -65,6 +73,22 @@ Place reshaped(Place place, const std::vector<StorageStep>& steps) {
     }
   }
   return place;
+}
+
+bool is_filled(const Nest& nest, const std::vector<Expr>& indices, const Place& place,
+               const arith::Facts& facts) {
+  const auto inside = [&](const Expr& offset, const Expr& extent) {
+    return arith::proves(0 <= offset && offset < extent, facts);
+  };
+  if (follows_loops(nest)) {
+    return std::ranges::all_of(place,
+                               [&](const Dimension& d) { return inside(d.coordinate, d.extent); });
+  }
+  for (std::size_t d = 0; d < indices.size(); ++d) {
+    const Var& axis = nest.node.definition.axes[d];
+    if (!inside(indices[d] - nest.origins.at(axis), nest.extents.at(axis))) return false;
+  }
+  return true;
 }
 
 Place own_place(const Nest& nest, const arith::Facts& facts) {

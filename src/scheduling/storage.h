@@ -29,6 +29,11 @@ Place reshaped(Place place, const std::vector<StorageStep>& steps);
 /// on zeros rather than skip, so that it needs no guard and its readers need none either.
 inline bool follows_loops(const Nest& nest) { return nest.node.storage.empty(); }
 
+/// Whether the stage is sure to write the element at `indices`, whose place that is. A stage with a
+/// layout of its own fills its whole region, with zeros past the tensor's end.
+bool is_filled(const Nest& nest, const std::vector<Expr>& indices, const Place& place,
+               const arith::Facts& facts);
+
 /// The place of the element that the stage's own loops are at.
 Place own_place(const Nest& nest, const arith::Facts& facts);
 
