@@ -1,6 +1,7 @@
 // Tilings for any reduction that is shaped like a matrix product.
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "warpfold/schedule.h"
@@ -16,6 +17,10 @@ struct ProductOperand {
   bool along_depth = false;
   /// Whether a GPU may load that way in vectors: runs are contiguous, aligned and whole.
   bool in_vectors = false;
+  /// Whether it is a bare read, which a CPU may repeat in its inner loop.
+  bool is_plain = false;
+  /// A bound that the schedule assumes on a run-time number of rows or columns; 0 for none.
+  std::int64_t most = 0;
 };
 
 struct Product {
@@ -30,10 +35,25 @@ struct Product {
   std::vector<int> column_axes;
   /// Whether a GPU may store along the columns in vectors.
   bool stores_vectors = false;
+
+  std::int64_t most_depth = 0;  ///< Like ProductOperand::most.
+  bool in_panels = false;  ///< Whether `right` reads [columns / panel_width, depth, panel_width].
+  bool ordered = false;    ///< Whether the reducer must meet its operands in order.
+  int accumulators = 1;    ///< The reducer's values.
+  int temporaries = 0;     ///< The registers that one step needs, beyond its operands.
 };
 
+/// With up to this many rows or columns, a product is bound by reading its other operand once.
+inline constexpr std::int64_t most_skinny = 4;
+/// A CPU takes up to this much depth without blocking it.
+inline constexpr std::int64_t most_block_depth = 1024;
+
+/// The columns that a CPU packs side by side.
+int panel_width(const Expr& columns, DType type, const Target& target);
+
 /// Schedules the three stages as one kernel, for any sizes. A CPU gets register tiles over a packed
-/// block of `right`; a GPU gets register tiles over double-buffered tiles in shared memory.
+/// block of `right`; a GPU gets register tiles over double-buffered tiles in shared memory. A
+/// skinny product streams its large operand instead.
 void tile_product(Schedule& schedule, const Product& product, const Target& target);
 
 }  // namespace warpfold::ops

@@ -9,11 +9,12 @@ namespace warpfold::ops {
 
 /// The arithmetic of a product.
 struct Semiring {
-  /// Its identity is the semiring's zero, and its type is the one that products accumulate in.
-  Reducer plus;
-  /// Takes operands that were cast to that type.
+  /// The identity of `plus`. Operands are cast to its type, and products accumulate in it.
+  Expr zero;
+  std::function<Expr(const Expr& a, const Expr& b)> plus;  ///< Associative and commutative.
   std::function<Expr(const Expr& a, const Expr& b)> times;
   /// If given, these move each operand into a form in which `times` is cheaper, and each sum back.
+  /// A sum of no terms is `zero` in either form.
   std::function<Expr(const Expr& operand)> encode;
   std::function<Expr(const Expr& sum)> decode;
 

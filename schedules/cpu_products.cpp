@@ -1,0 +1,210 @@
+// Products on a CPU: register tiles, and the blocks that keep their operands in cache.
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "schedules/product_nest.h"
+
+namespace warpfold::ops {
+namespace {
+
+// Each row of a register tile may need an address register of its own.
+constexpr std::int64_t most_tile_rows = 8;
+// Independent chains of multiply-adds, to cover their latency.
+constexpr std::int64_t chains = 8;
+// Enough for threads to share out evenly.
+constexpr std::int64_t enough_blocks = 8;
+// Packing a block costs about as much as two rows of its product.
+constexpr std::int64_t fewest_rows_per_packing = 128;
+constexpr std::int64_t most_block_rows = 1024;
+constexpr std::int64_t most_block_columns = 256;
+// A streamed operand is read in this many runs at once, each about this long.
+constexpr std::int64_t streams = 8;
+constexpr std::int64_t stream_bytes = 4096;
+
+// `rows` by `panels` vectors of `width` elements, in blocks of whole tiles.
+struct CpuProductTile {
+  std::int64_t columns() const { return panels * width; }
+
+  std::int64_t rows = 1;
+  std::int64_t panels = 1;
+  std::int64_t width = 1;
+  std::int64_t block_rows = 1;
+  std::int64_t block_columns = 1;
+  std::int64_t block_depth = 0;  // 0 for all of it.
+  std::int64_t unroll = 1;
+  bool packs = false;
+};
+
+// The least multiple of `unit` that cuts a count into as few parts as `limit` would.
+std::int64_t even_part(const Count& count, std::int64_t limit, std::int64_t unit) {
+  const std::int64_t units = divide_up(count.most, unit);
+  return divide_up(units, divide_up(units, std::max<std::int64_t>(limit / unit, 1))) * unit;
+}
+
+std::int64_t lanes_of(DType type, const Target& target) {
+  return target.vector_bytes() / type.bytes();
+}
+
+// As many accumulators as fit beside one step's operands.
+CpuProductTile register_tile(const Product& product, const Side& across, const Side& along,
+                             const Target& target) {
+  const DType type = along.stage.type();
+  CpuProductTile tile{.width = panel_width(along.stage.shape()[along.outer_axis], type, target)};
+  const std::int64_t vectors = divide_up(tile.width, lanes_of(type, target));
+  const std::int64_t spare = target.vector_registers() - vectors - 1 - product.temporaries;
+  const std::int64_t room = std::max<std::int64_t>(spare / (vectors * product.accumulators), 1);
+  tile.rows = even_part(across.count, std::min(room, most_tile_rows), 1);
+  const std::int64_t wanted = std::min(divide_up(chains, tile.rows * vectors), room / tile.rows);
+  tile.panels = std::clamp<std::int64_t>(wanted, 1, divide_up(along.count.most, tile.width));
+  return tile;
+}
+
+// Rows of the large operand are read once, in long runs, and the sums wait in the first cache.
+CpuProductTile streaming_tile(const ProductNest& nest, const Side& narrow, const Side& wide,
+                              const Target& target) {
+  CpuProductTile tile = register_tile(nest.product, narrow, wide, target);
+  tile.block_rows = tile.rows;
+  tile.block_columns =
+      even_part(wide.count, stream_bytes / wide.stage.type().bytes(), tile.columns());
+  tile.block_depth = tile.unroll = streams;
+  return tile;
+}
+
+// A block of the right operand stays in the core's cache while the rows of the left pass by.
+CpuProductTile blocked_tile(const ProductNest& nest, const Target& target) {
+  const Count& rows = nest.left.count;
+  const Count& columns = nest.right.count;
+  CpuProductTile tile = register_tile(nest.product, nest.left, nest.right, target);
+  tile.packs = !nest.product.in_panels;
+  const std::int64_t depth = even_part(nest.depth_count, most_block_depth, 4);
+  if (depth < nest.depth_count.most) tile.block_depth = depth;
+  if (nest.depth_count.is_exact && nest.depth_count.most % 4 == 0) tile.unroll = 2;
+
+  const std::int64_t fits = target.cache_bytes() / 2 / nest.right.stage.type().bytes();
+  const auto widest = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(fits / depth));
+  tile.block_columns = even_part(columns, std::min(widest, most_block_columns), tile.columns());
+  const std::int64_t blocks = nest.batch_count * divide_up(columns.most, tile.block_columns);
+  const std::int64_t fewest = tile.packs ? fewest_rows_per_packing : fewest_rows_per_packing / 4;
+  const std::int64_t share = divide_up(rows.is_exact ? rows.most : 2 * fewest_rows_per_packing,
+                                       divide_up(enough_blocks, blocks));
+  const std::int64_t limit = std::clamp(share, fewest, most_block_rows);
+  tile.block_rows = even_part(rows, round_up(limit, tile.rows), tile.rows);
+  return tile;
+}
+
+// The inner loop reads this operand a row at a time. One that is costly to read, or that lies the
+// other way, is first copied by a kernel of its own.
+void provide_rows(Schedule& s, const Side& side, const Target& target) {
+  Stage stage = s[side.stage];
+  if (side.is_plain && side.along_depth) {
+    stage.compute_inline();
+    return;
+  }
+  std::vector<int> order(side.stage.rank() - 2);
+  std::iota(order.begin(), order.end(), 0);
+  order.insert(order.end(), {side.outer_axis, side.depth_axis});
+  stage.reorder_storage(order);
+
+  const std::int64_t lanes = lanes_of(side.stage.type(), target);
+  const auto [group, row] = stage.split(stage.axis(side.outer_axis), 2 * lanes);
+  const auto [step, lane] = stage.split(stage.axis(side.depth_axis), lanes);
+  side.along_depth ? stage.reorder({group, row, step, lane})
+                   : stage.reorder({group, step, row, lane});
+  const std::vector<Var> loops = stage.loops();
+  stage.vectorize(lane).parallel(stage.fuse({loops.begin(), loops.end() - 3}));
+}
+
+// Lays a block out as [panel, depth, width], which is the order in which the tiles read it.
+void pack_panels(Stage stage, const Side& side, std::int64_t width) {
+  std::vector<int> order(side.stage.rank() - 2);
+  std::iota(order.begin(), order.end(), 0);
+  order.insert(order.end(), {side.outer_axis, side.depth_axis, side.outer_axis + 1});
+  stage.split_storage(side.outer_axis, width).reorder_storage(order);
+  const Var k = stage.axis(side.depth_axis);
+  const auto [panel, lane] = stage.split(stage.axis(side.outer_axis), width);
+  if (side.along_depth) stage.reorder({panel, k, lane});
+  stage.vectorize(lane);
+}
+
+// Each step multiplies single elements of `across` by vectors of `along`.
+void apply(const CpuProductTile& tile, ProductNest& nest, const Side& across, const Side& along) {
+  Stage c = nest.result;
+  const auto [ib, io, ii] = c.split(across.loop, tile.block_rows / tile.rows, tile.rows);
+  const auto [jb, jo, jp, jj] =
+      c.split(along.loop, tile.block_columns / tile.columns(), tile.panels, tile.width);
+  Var block;
+  Var slab;
+  if (tile.block_depth > 0) {
+    const auto [kb, ko, ki] = c.split(nest.depth, tile.block_depth / tile.unroll, tile.unroll);
+    nest.reorder({jb, ib, kb, io, jo, ko, ki, ii, jp, jj});
+    c.unroll(ki);
+    slab = kb;
+    block = nest.fuse_batch({jb, ib});
+  } else {
+    const auto [ko, ki] = c.split(nest.depth, tile.unroll);
+    nest.reorder({jb, ib, io, jo, ko, ki, ii, jp, jj});
+    c.unroll(ki);
+    slab = block = nest.fuse_batch({jb, ib});
+  }
+  c.parallel(block).unroll(ii).unroll(jp).vectorize(jj);
+  // A last tile whose rows are known gets code of its own, without the others.
+  if (!across.count.is_exact || across.count.most > tile.block_rows || across.axes.size() > 1) {
+    for (const Var& axis : across.axes) c.clamp(axis);
+  }
+  Stage operand = nest.schedule[along.stage];
+  if (tile.packs) {
+    pack_panels(operand.compute_at(c, slab), along, tile.width);
+  } else {
+    operand.compute_inline();
+  }
+}
+
+// Both operands lie along the depth, so each result is summed in the lanes of a vector.
+void dot_products(ProductNest& nest, const Side& narrow, const Side& wide, const Target& target) {
+  Stage c = nest.result;
+  const std::int64_t sums = std::max<std::int64_t>(chains / nest.product.accumulators, 1);
+  const std::int64_t rows = std::clamp<std::int64_t>(sums / narrow.count.most, 1, wide.count.most);
+  const std::int64_t vectors = std::max<std::int64_t>(sums / (rows * narrow.count.most), 1);
+  const auto [step, lane] = c.split(nest.depth, vectors * lanes_of(wide.stage.type(), target));
+  c.vectorize(lane);
+  provide_rows(nest.schedule, narrow, target);
+  nest.schedule[wide.stage].compute_inline();
+  if (!wide.loop.defined()) return;
+
+  const auto [group, row] = c.split(wide.loop, rows);
+  const auto [once, few] = c.split(narrow.loop, narrow.count.most);
+  nest.reorder({once, group, step, row, few, lane});
+  c.parallel(nest.fuse_batch({once, group})).unroll(row).unroll(few);
+  for (const Side* side : {&narrow, &wide}) {
+    for (const Var& axis : side->axes) c.clamp(axis);
+  }
+}
+
+}  // namespace
+
+int panel_width(const Expr& columns, DType type, const Target& target) {
+  const std::int64_t lanes = lanes_of(type, target);
+  const std::int64_t widest = lanes * target.vector_registers() / 8;
+  return static_cast<int>(std::clamp(
+      round_up(std::min(columns.constant().value_or(widest), widest), lanes), lanes, widest));
+}
+
+void tile_on_cpu(ProductNest& nest, const Target& target) {
+  const auto [narrow, wide] = nest.narrow_and_wide();
+  const bool skinny = narrow.is_skinny() && !nest.product.in_panels;
+  const bool deep = nest.depth_count.most >= 2 * lanes_of(wide.stage.type(), target);
+  if (skinny && wide.along_depth && deep && !nest.product.ordered) {
+    dot_products(nest, narrow, wide, target);
+  } else if (!wide.loop.defined()) {
+    for (const Side* side : {&narrow, &wide}) nest.schedule[side->stage].compute_inline();
+  } else if (skinny && !wide.along_depth) {
+    apply(streaming_tile(nest, narrow, wide, target), nest, narrow, wide);
+    nest.schedule[narrow.stage].compute_inline();
+  } else {
+    apply(blocked_tile(nest, target), nest, nest.left, nest.right);
+    provide_rows(nest.schedule, nest.left, target);
+  }
+}
+
+}  // namespace warpfold::ops

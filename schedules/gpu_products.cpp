@@ -1,0 +1,206 @@
+// Products on a GPU: register tiles over double-buffered tiles in shared memory.
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "schedules/product_nest.h"
+
+namespace warpfold::ops {
+namespace {
+
+// A block is 16 by 16 threads. Its rows are thread_z and thread_x, so that neighbouring lanes share
+// their columns and every other lane shares its rows: a warp's reads of both tiles are broadcasts.
+constexpr std::int64_t side_threads = 16;
+constexpr std::int64_t paired_rows = 2;
+constexpr std::int64_t block_threads = side_threads * side_threads;
+// Accumulators take up to half of the registers that let two blocks share a multiprocessor.
+constexpr std::int64_t most_accumulator_bytes = 256;
+constexpr std::int64_t slab_bytes = 64;  // Of each row, for one step of the main loop.
+// Lanes that load along the depth take this many elements of a row, which fill a sector.
+constexpr std::int64_t run_elements = 8;
+// About one for each multiprocessor of a large device.
+constexpr std::int64_t enough_blocks = 120;
+constexpr std::int64_t least_shared_depth = 256;  // For a block that sums only part of it.
+constexpr std::int64_t loads_in_flight = 4;
+
+// Each thread holds `row_groups` by `column_groups` squares of `vector` elements a side.
+struct GpuProductTile {
+  std::int64_t rows() const { return row_groups * side_threads * vector; }
+  std::int64_t columns() const { return column_groups * side_threads * vector; }
+  std::int64_t blocks(const ProductNest& nest) const {
+    return nest.batch_count * divide_up(nest.left.count.most, rows()) *
+           divide_up(nest.right.count.most, columns());
+  }
+
+  std::int64_t vector = 1;
+  std::int64_t row_groups = 2;
+  std::int64_t column_groups = 2;
+  std::int64_t depth = 1;
+};
+
+std::int64_t vector_of(const Side& side, const Target& target) {
+  return std::min(4, target.vector_bytes() / side.stage.type().bytes());
+}
+
+// The largest tile that fits in registers and leaves the device enough blocks.
+GpuProductTile choose_tile(const ProductNest& nest, const Target& target) {
+  const std::int64_t bytes = nest.right.stage.type().bytes();
+  GpuProductTile tile{.vector = vector_of(nest.right, target)};
+  for (const auto& [groups, side] :
+       {std::pair(&tile.column_groups, &nest.right), {&tile.row_groups, &nest.left}}) {
+    const std::int64_t held = tile.rows() * tile.columns() / block_threads;
+    if (held * bytes * nest.product.accumulators * (nest.product.temporaries > 2 ? 2 : 1) >
+            most_accumulator_bytes ||
+        tile.blocks(nest) < enough_blocks || side->count.most <= side_threads * tile.vector) {
+      *groups = 1;
+    }
+  }
+  const std::int64_t step_bytes = 2 * (tile.rows() + tile.columns() + 2 * tile.vector) * bytes;
+  tile.depth = std::clamp<std::int64_t>(slab_bytes / bytes, run_elements, 2 * run_elements);
+  if (tile.depth * step_bytes > target.cache_bytes()) tile.depth = run_elements;
+  return tile;
+}
+
+// How much of the depth one block sums, if it pays to share it among several; else 0.
+std::int64_t depth_per_block(const ProductNest& nest, std::int64_t blocks, std::int64_t unit) {
+  const Count& depth = nest.depth_count;
+  const std::int64_t parts = std::min(enough_blocks / blocks, depth.most / least_shared_depth);
+  if (parts < 2) return 0;
+  return round_up(depth.is_exact ? divide_up(depth.most, parts) : 4 * least_shared_depth, unit);
+}
+
+// Returns what is left of the depth for one block.
+Var share_depth(ProductNest& nest, std::int64_t per_block) {
+  if (per_block == 0) return nest.depth;
+  const auto [part, rest] = nest.result.split(nest.depth, per_block);
+  nest.result.bind(part, block_z);
+  return rest;
+}
+
+// The block's threads copy a tile together, in the order of its source, and store it depth first.
+void load_together(Stage stage, const Side& side, std::int64_t vector) {
+  std::vector<int> order(side.stage.rank() - 2);
+  std::iota(order.begin(), order.end(), 0);
+  order.insert(order.end(), {side.depth_axis, side.outer_axis});
+  stage.store_in(shared).reorder_storage(order).double_buffer();
+
+  const Var outer = stage.axis(side.outer_axis);
+  const Var k = stage.axis(side.depth_axis);
+  const std::int64_t width = side.in_vectors ? vector : 1;
+  std::vector<Var> loops;
+  if (side.along_depth) {
+    // The stores transpose. Padding moves each step of the depth to other banks.
+    stage.pad_storage(side.stage.rank() - 1, vector);
+    const auto [run, part, lane] = stage.split(k, run_elements / width, width);
+    loops = {run, outer, part, lane};
+  } else {
+    const auto [part, lane] = stage.split(outer, width);
+    loops = {k, part, lane};
+  }
+  stage.reorder(loops).vectorize(loops.back());
+  const auto [round, z, y, x] = stage.split(stage.fuse({loops.begin(), loops.end() - 1}),
+                                            side_threads / paired_rows, side_threads, paired_rows);
+  stage.unroll(round).bind(z, thread_z).bind(y, thread_y).bind(x, thread_x);
+}
+
+// These spread a tile's rows or columns over the threads, and return the loops left to each.
+std::array<Var, 2> spread_rows(Stage stage, const Var& loop, std::int64_t vector) {
+  const auto [group, z, x, lane] =
+      stage.split(loop, side_threads / paired_rows, paired_rows, vector);
+  stage.bind(z, thread_z).bind(x, thread_x).unroll(group);
+  return {group, lane};
+}
+
+std::array<Var, 2> spread_columns(Stage stage, const Var& loop, std::int64_t vector) {
+  const auto [group, y, lane] = stage.split(loop, side_threads, vector);
+  stage.bind(y, thread_y).unroll(group);
+  return {group, lane};
+}
+
+void through_shared_memory(ProductNest& nest, const Target& target) {
+  const GpuProductTile tile = choose_tile(nest, target);
+  Schedule& s = nest.schedule;
+  Stage c = nest.result;
+  const auto [ib, rows] = c.split(nest.left.loop, tile.rows());
+  const auto [jb, columns] = c.split(nest.right.loop, tile.columns());
+  const auto [ig, ii] = spread_rows(c, rows, tile.vector);
+  const auto [jg, jj] = spread_columns(c, columns, tile.vector);
+  const auto [ko, ki] =
+      c.split(share_depth(nest, depth_per_block(nest, tile.blocks(nest), tile.depth)), tile.depth);
+
+  std::vector<Var> order = nest.batch;
+  order.push_back(ib);
+  for (const Var& loop : c.loops()) {
+    const auto is_loop = [&](const Var& other) { return other.node() == loop.node(); };
+    if (std::ranges::none_of(order, is_loop) &&
+        std::ranges::none_of(std::array{ko, ki, ig, ii, jg, jj}, is_loop)) {
+      order.push_back(loop);
+    }
+  }
+  order.insert(order.end(), {ko, ki, ig, ii, jg, jj});
+  c.reorder(order).bind(nest.fuse_batch({ib}), block_y).bind(jb, block_x).unroll(ki).unroll(ii);
+  nest.product.stores_vectors ? c.vectorize(jj) : c.unroll(jj);
+
+  for (const auto& [side, spread] :
+       {std::pair(&nest.left, &spread_rows), {&nest.right, &spread_columns}}) {
+    Stage fragment = s[s.cache_read(side->stage, local)].compute_at(c, ki);
+    const Var outer = fragment.axis(side->outer_axis);
+    fragment.reorder({fragment.axis(side->depth_axis), outer});
+    fragment.vectorize(spread(fragment, outer, tile.vector)[1]);
+    load_together(s[side->stage].compute_at(c, ko), *side, tile.vector);
+  }
+}
+
+// A warp sums each result, with its lanes along the depth.
+void dot_products(ProductNest& nest, const Side& narrow, const Side& wide, const Target& target) {
+  Stage c = nest.result;
+  const std::int64_t vector = wide.in_vectors ? vector_of(wide, target) : 1;
+  const std::int64_t warp = target.warp_size();
+  const std::int64_t warps = block_threads / warp;
+  const std::int64_t blocks = nest.batch_count * divide_up(wide.count.most, warps);
+  const std::int64_t round = loads_in_flight * warp * vector;
+  const auto [step, load, thread, lane] = c.split(
+      share_depth(nest, depth_per_block(nest, blocks, round)), loads_in_flight, warp, vector);
+  c.unroll(load).bind(thread, thread_x).vectorize(lane);
+  if (!wide.loop.defined()) return;
+  const auto [group, row] = c.split(wide.loop, warps);
+  const auto [once, few] = c.split(narrow.loop, narrow.count.most);
+  nest.reorder({once, group, row, step, load, few, thread, lane});
+  c.bind(nest.fuse_batch({once, group}), block_x).bind(row, thread_y).unroll(few);
+}
+
+// Lanes lie along the wide side, and the block's warps each sum a run of the depth.
+void stream_rows(ProductNest& nest, const Side& narrow, const Side& wide, const Target& target) {
+  Stage c = nest.result;
+  const std::int64_t vector = wide.in_vectors ? vector_of(wide, target) : 1;
+  const std::int64_t warp = target.warp_size();
+  const std::int64_t warps = block_threads / warp;
+  // This tile waits on memory alone, which takes several blocks on each multiprocessor to hide.
+  const std::int64_t blocks = divide_up(nest.batch_count * wide.count.most, 4 * warp * vector);
+  const auto [step, run, load] =
+      c.split(share_depth(nest, depth_per_block(nest, blocks, warps * loads_in_flight)), warps,
+              loads_in_flight);
+  const auto [group, thread, lane] = c.split(wide.loop, warp, vector);
+  const auto [once, few] = c.split(narrow.loop, narrow.count.most);
+  nest.reorder({once, group, thread, step, run, load, few, lane});
+  c.bind(nest.fuse_batch({once, group}), block_x).bind(thread, thread_x).bind(run, thread_y);
+  c.unroll(load).unroll(few).vectorize(lane);
+}
+
+}  // namespace
+
+void tile_on_gpu(ProductNest& nest, const Target& target) {
+  const auto [narrow, wide] = nest.narrow_and_wide();
+  if (!narrow.is_skinny()) {
+    through_shared_memory(nest, target);
+    return;
+  }
+  for (const Side* side : {&narrow, &wide}) nest.schedule[side->stage].compute_inline();
+  if (wide.along_depth || !wide.loop.defined()) {
+    dot_products(nest, narrow, wide, target);
+  } else {
+    stream_rows(nest, narrow, wide, target);
+  }
+}
+
+}  // namespace warpfold::ops

@@ -1,0 +1,55 @@
+// The built-in semirings.
+#include "warpfold/error.h"
+#include "warpfold/ops/products.h"
+
+namespace warpfold::ops {
+namespace {
+
+Expr add(const Expr& a, const Expr& b) { return a + b; }
+Expr multiply(const Expr& a, const Expr& b) { return a * b; }
+Expr greater(const Expr& a, const Expr& b) {
+  return a.type().is_float() ? max_number(a, b) : max(a, b);
+}
+Expr lesser(const Expr& a, const Expr& b) {
+  return a.type().is_float() ? min_number(a, b) : min(a, b);
+}
+
+DType tropical_type(const std::string& name, DType type) {
+  if (type == f32 || type == f64 || type == i32 || type == i64) return type;
+  throw InputError(name + " takes f32, f64, i32 or i64, not " + type.name());
+}
+
+// The integer zero becomes a quarter of the range. Twice that does not wrap, and a sum that holds
+// it lies beyond an eighth of the range, where no sum of two other operands does.
+Semiring with_absorbing_zero(Semiring semiring, int sign) {
+  const DType type = semiring.zero.type();
+  if (type.is_float()) return semiring;
+  const Expr stand_in = cast(type, sign * ((std::int64_t{1} << (type.bits - 2)) - 1));
+  const Expr limit = cast(type, sign * (std::int64_t{1} << (type.bits - 3)));
+  semiring.encode = [stand_in, plus = semiring.plus](const Expr& x) { return plus(x, stand_in); };
+  semiring.decode = [limit, sign, zero = semiring.zero](const Expr& sum) {
+    return select(sign < 0 ? sum < limit : sum > limit, zero, sum);
+  };
+  return semiring;
+}
+
+}  // namespace
+
+Semiring Semiring::sum_product(DType type) {
+  const DType wide = type.is_float() ? f32 : i32;
+  return {cast(type.bytes() < wide.bytes() ? wide : type, 0), add, multiply};
+}
+
+Semiring Semiring::max_plus(DType type) {
+  return with_absorbing_zero({lowest(tropical_type("max_plus", type)), greater, add}, -1);
+}
+
+Semiring Semiring::min_plus(DType type) {
+  return with_absorbing_zero({highest(tropical_type("min_plus", type)), lesser, add}, 1);
+}
+
+Semiring Semiring::max_mul(DType type) {
+  return {cast(tropical_type("max_mul", type), 0), greater, multiply};
+}
+
+}  // namespace warpfold::ops
