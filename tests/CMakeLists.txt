@@ -1,5 +1,8 @@
 find_package(GTest REQUIRED)
 
+# Tests see neither the user's kernel cache nor their tuning file.
+set(test_environment WARPFOLD_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache WARPFOLD_TUNING=)
+
 # One program from the .cpp files of the current folder, linked with the given libraries.
 function(warpfold_add_tests name)
   add_executable(${name})
@@ -8,8 +11,7 @@ function(warpfold_add_tests name)
   # Tests take longer to optimise than to run.
   target_compile_options(${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES
-                       ENVIRONMENT WARPFOLD_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_environment}")
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)

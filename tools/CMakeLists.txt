@@ -7,7 +7,7 @@ warpfold_add_sources(warpfold_named_operators cli/operators)
 target_link_libraries(warpfold_named_operators PUBLIC warpfold warpfold_internal)
 
 add_executable(warpfold_program cli/commands.cpp cli/files.cpp cli/main.cpp cli/npy.cpp
-                                cli/timing.cpp cli/workload.cpp)
+                                cli/timing.cpp cli/tune.cpp cli/workload.cpp)
 set_target_properties(warpfold_program PROPERTIES OUTPUT_NAME warpfold)
 target_link_libraries(warpfold_program PRIVATE warpfold_named_operators CLI11::CLI11
                                                nlohmann_json::nlohmann_json)

@@ -17,6 +17,7 @@ struct Options : WorkloadOptions {
   Format format = Format::assembly;
   int variant = 0;
   int threads = 0;
+  double seconds = 60;
   std::uint64_t seed = 0;
   bool emulate = false;
   bool json = false;
@@ -28,6 +29,7 @@ ExitStatus run_command(const Options& options);
 ExitStatus check_command(const Options& options);
 ExitStatus bench_command(const Options& options);
 ExitStatus compile_command(const Options& options);
+ExitStatus tune_command(const Options& options);
 ExitStatus opt_command(const Options& options);
 
 }  // namespace warpfold::cli

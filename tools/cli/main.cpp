@@ -48,6 +48,12 @@ class CommandLine {
     add_output(compile);
     compile.add_flag("--json", options_.json, "Print each kernel's launch and resources");
 
+    CLI::App& tune =
+        add_workload("tune", "Search for a faster schedule, and record it", tune_command);
+    tune.add_option("--seconds", options_.seconds, "The time to spend")->capture_default_str();
+    add_threads(tune);
+    add_json(tune);
+
     CLI::App& opt = add("opt", "Run passes on IR text", opt_command);
     opt.add_option("FILE", options_.what, "IR text")->required();
     add_list(opt, "--pass", options_.passes, "NAME", "A pass, or all; may repeat");

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "runtime/timing.h"
+
 namespace warpfold::cli {
 namespace {
 
@@ -15,38 +17,20 @@ constexpr std::size_t least_samples = 5;
 /// Short calls are timed in batches this long, beside which reading the clock costs nothing.
 constexpr double batch_ms = 0.5;
 
-double time_batch(Device device, const std::function<void()>& call, int calls) {
-  const auto run = [&] {
-    for (int i = 0; i < calls; ++i) call();
-  };
-  if (device.kind == Device::Kind::cpu) {
-    const Clock::time_point start = Clock::now();
-    run();
-    return Milliseconds(Clock::now() - start).count() / calls;
-  }
-  Event start(device);
-  Event end(device);
-  call();  // Keeps the device busy while the first timed launch is on its way.
-  start.record();
-  run();
-  end.record();
-  return end.milliseconds_since(start) / calls;
-}
-
 }  // namespace
 
 std::vector<double> time_calls(Device device, const std::function<void()>& call) {
   call();  // Builds and loads the code.
   double estimate = 0;
   for (const auto until = Clock::now() + warm_up_time; Clock::now() < until;) {
-    estimate = time_batch(device, call, 1);
+    estimate = runtime::time_batch(device, call, 1);
   }
   const int calls = static_cast<int>(std::clamp(batch_ms / estimate, 1.0, 1e4));
 
   std::vector<double> samples;
   const auto until = Clock::now() + timed_time;
   while (samples.size() < least_samples || Clock::now() < until) {
-    samples.push_back(time_batch(device, call, calls));
+    samples.push_back(runtime::time_batch(device, call, calls));
   }
   synchronize(device);  // Throws if a kernel met an index out of range.
   std::ranges::sort(samples);

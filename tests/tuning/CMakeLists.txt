@@ -1,0 +1,1 @@
+warpfold_add_tests(tuning_tests warpfold)
