@@ -62,6 +62,14 @@ void add_parameter(const Parameter& parameter, const Graph& graph, ArgumentLayou
   for (int d = 0; d < tensor.rank() && !layout.dense; ++d) {
     entry.strides.emplace_back(fmt::format("{}_stride{}", name, d));
   }
+  for (const auto& [given, conditions] : graph.strides) {
+    if (given != tensor) continue;
+    entry.strides.clear();
+    for (int d = 0; d < tensor.rank(); ++d) {
+      entry.strides.emplace_back(conditions[d]->args[0]);
+      if (!ir::is_constant(tensor.shape()[d], 1)) program.assumptions.push_back(conditions[d]);
+    }
+  }
   program.parameters.push_back(
       {input ? Role::input : Role::output, entry.buffer, tensor.shape(), entry.strides});
   if (parameter.overwritten.definition()) {
@@ -220,6 +228,21 @@ std::vector<ir::ProgramParameter> lower_parameters(const Graph& graph,
 }
 
 }  // namespace scheduling
+
+// It keeps `stride == value` for each axis, so that all of a kernel's forms name the same strides.
+void Schedule::assume_strides(const Tensor& parameter, const Shape& strides) {
+  if (std::ssize(strides) != parameter.rank()) {
+    throw InputError(fmt::format("{} has {} axes, but {} strides are given", parameter.name(),
+                                 parameter.rank(), strides.size()));
+  }
+  Shape conditions;
+  for (const Expr& stride : strides) {
+    const Var name(fmt::format("{}_stride{}", parameter.name(), conditions.size()));
+    conditions.push_back(name == cast(index_type, stride));
+  }
+  std::erase_if(graph_->strides, [&](const auto& other) { return other.first == parameter; });
+  graph_->strides.emplace_back(parameter, std::move(conditions));
+}
 
 std::string Schedule::to_string() const {
   return ir::to_text(scheduling::lower(*graph_, scheduling::natural_parameters(*graph_), nullptr));
