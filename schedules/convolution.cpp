@@ -67,9 +67,10 @@ ConvMethod choose(const Conv& conv, ConvAlgorithm algorithm, const Target& targe
         "dilations "
         "of 1, and a window of 2 to 7 taps. Choose another algorithm");
   }
-  if (!conv.is_regular() || (conv.groups > 1 && conv.channels() == 1) || target.is_gpu())
-    return sliding(conv, target);
-  return direct(conv, target);
+  if (!conv.is_regular()) return sliding(conv, target);
+  if (target.is_gpu())
+    return conv.groups == 1 ? implicit_product(conv, target) : sliding(conv, target);
+  return conv.groups > 1 && conv.channels() == 1 ? sliding(conv, target) : direct(conv, target);
 }
 
 Operator finish(const Conv& conv, const Tensor& weights, const std::vector<Tiled>& stages) {

@@ -182,9 +182,13 @@ Tiled transformed_image(const Conv& conv, const Plan& plan, const Target& target
   const Tensor pixels = compute("pixels", shape, [&](const Index& i) {
     const Expr row = conv.slides[0].position(i[3] / plan.per_row * plan.down.outputs(), i[1]);
     const Expr column = conv.slides[1].position(i[3] % plan.per_row * plan.across.outputs(), i[2]);
-    if (!staged) return conv.read_padded({i[0], i[4], row, column}, 0);
-    return select(conv.slides[0].holds(row) && conv.slides[1].holds(column),
-                  image.tensor(i[0], row, column, i[4]), 0);
+    // Tested as equalities, for which no loop is cut: the branches cost less than the copies would.
+    const Expr r = min(max(row, 0), conv.shape[2] - 1);
+    const Expr c = min(max(column, 0), conv.shape[3] - 1);
+    const Expr value = staged ? image.tensor(i[0], r, c, i[4]) : conv.read({i[0], i[4], r, c});
+    if (knob("MASK", 0))
+      return bitcast(f32, bitcast(i32, value) & select(r == row && c == column, cast(i32, -1), 0));
+    return select(r == row && c == column, value, 0);
   });
   const Tensor rows = compute("rows", shape, [&](const Index& i) {
     return plan.across.input(i[2],
@@ -258,6 +262,8 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
     sum.reorder({axis(5), axis(6), axis(2), axis(3), c, axis(4), axis(7)})
         .unroll(axis(4))
         .vectorize(axis(7));
+    if (knob("ML", 0) == 1) sum.reorder_storage({0, 1, 5, 6, 2, 3, 4, 7});
+    if (knob("ML", 0) == 2) sum.pad_storage(6, 1);
     Var step = c;
     if (knob("UK", 1) > 1) {
       const auto [o, i] = sum.split(c, knob("UK", 1));
