@@ -9,56 +9,15 @@
 #include "runtime/layout.h"
 
 namespace warpfold {
-namespace {
-
-DType type_from(DLDataType type) {
-  constexpr int bool_code = 6;  // kDLBool, which is newer than DLPack 0.6.
-  const bool wide = type.bits == 16 || type.bits == 32 || type.bits == 64;
-  if (type.lanes == 1) {
-    if (type.code == kDLInt && (wide || type.bits == 8)) return {DType::Kind::sint, type.bits};
-    if (type.code == kDLUInt && (wide || type.bits == 8)) return {DType::Kind::uint, type.bits};
-    if (type.code == kDLFloat && wide) return {DType::Kind::floating, type.bits};
-    if (type.code == kDLBfloat && type.bits == 16) return bf16;
-    if (type.code == bool_code && type.bits == 8) return boolean;
-  }
-  throw InputError(fmt::format(
-      "a DLPack tensor has type code {} with {} bits and {} lanes. Convert it to bool, an integer "
-      "type, f16, bf16, f32 or f64",
-      type.code, type.bits, type.lanes));
-}
-
-Device device_from(const DLDevice& device) {
-  switch (device.device_type) {
-    case kDLCPU:
-    case kDLCUDAHost:
-    case kDLROCMHost: return {};
-    case kDLCUDA:
-    case kDLCUDAManaged: return {Device::Kind::cuda, device.device_id};
-    case kDLROCM: return {Device::Kind::rocm, device.device_id};
-    default:
-      throw InputError(
-          fmt::format("a DLPack tensor has device type {}. Move it to the CPU, CUDA or ROCm",
-                      static_cast<int>(device.device_type)));
-  }
-}
-
-}  // namespace
 
 Argument::Argument(const Array& array)
     : type(array.type()),
       device(array.device()),
       data(array.data()),
       shape(array.shape()),
-      strides(array.strides().data()) {}
-
-Argument::Argument(const DLTensor& tensor)
-    : type(type_from(tensor.dtype)), device(device_from(tensor.device)), strides(tensor.strides) {
-  if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) {
-    throw InputError("a DLPack tensor has a negative rank or a null shape");
-  }
-  shape = {tensor.shape, static_cast<std::size_t>(tensor.ndim)};
-  if (tensor.data != nullptr) data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-}
+      strides(array.strides().data()),
+      conjugated(array.is_conjugated()),
+      read_only(array.is_read_only()) {}
 
 namespace runtime {
 namespace {
@@ -185,6 +144,13 @@ class Binder {
       refuse(plan_, parameter, "must have type {}, but has {}", parameter.type.name(),
              argument.type.name());
     }
+    if (argument.conjugated) {
+      refuse(plan_, parameter,
+             "is a conjugated view. Use conj in the definition, or copy it with Array::to");
+    }
+    if (argument.read_only && parameter.role == Role::output) {
+      refuse(plan_, parameter, "is an output, but is read-only. Give it memory of its own");
+    }
     const std::size_t rank = parameter.shape.size();
     if (argument.shape.size() != rank) {
       refuse(plan_, parameter, "must have shape {}, but has {}", parameter.shape_text,
@@ -211,9 +177,9 @@ class Binder {
   void check_memory(const PlanParameter& parameter) {
     const Layout tensor = layout(parameter);
     if (tensor.address == 0) refuse(plan_, parameter, "has elements, but its data is null");
-    if ((tensor.address & (tensor.element_bytes - 1)) != 0) {
-      refuse(plan_, parameter, "is at address {:#x}, which is not aligned to its {}-byte elements",
-             tensor.address, tensor.element_bytes);
+    if (const int bytes = parameter.type.part().bytes(); (tensor.address & (bytes - 1)) != 0) {
+      refuse(plan_, parameter, "is at address {:#x}, which is not aligned to its {}-byte {}",
+             tensor.address, bytes, parameter.type.is_complex() ? "parts" : "elements");
     }
     if (!tensor.reach()) {
       refuse(plan_, parameter, "has shape {} and strides {}, which reach outside any memory",
