@@ -101,4 +101,9 @@ void Schedule::assume(const Expr& condition) {
   graph_->assumptions.push_back(condition);
 }
 
+void Schedule::assume_unit_stride(const Tensor& tensor) {
+  if (tensor.rank() == 0) throw InputError(tensor.name() + " has no axis, and so no stride");
+  graph_->unit_strides.push_back(tensor);
+}
+
 }  // namespace warpfold

@@ -1,0 +1,48 @@
+// What a traversal computes, apart from the sizes and addresses of its views.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "schedules/view_loops.h"
+#include "warpfold/views.h"
+
+namespace warpfold::ops {
+
+/// Stands for an element of view `position`, or for a scalar. The same arguments give the same
+/// variable, so the formulas of two calls can be compared.
+Var element_variable(std::size_t position, DType type);
+Var scalar_variable(std::size_t position, DType type);
+
+/// The reducer with that function. Throws InputError unless it is one whose identity is known.
+Reducer known_reducer(const std::function<Expr(const Expr&, const Expr&)>& combine, DType type);
+
+struct ViewFormula {
+  struct View {
+    DType type;
+    std::vector<LoopedView::Axis> axes;
+    bool unit_stride = false;  ///< Of the last axis.
+    bool conjugated = false;   ///< For an output.
+    bool read = false;         ///< Every input is. An output that is, is passed twice.
+    friend bool operator==(const View&, const View&) = default;
+  };
+
+  /// It takes the views that are read, the scalars, the size of each loop that no view follows, and
+  /// the outputs.
+  Operator schedule(const Target& target) const;
+  bool is_followed(std::size_t loop) const;
+  friend bool operator==(const ViewFormula& a, const ViewFormula& b);
+
+  std::size_t rank = 0;     ///< The loops that are not reduced.
+  std::size_t loops = 0;    ///< All of them.
+  std::vector<View> views;  ///< Outputs first.
+  std::vector<Var> scalars;
+  Tuple values;  ///< One for each output.
+  std::optional<Reducer> reducer;
+  Tuple initial;
+};
+
+/// Compiles the formula for the device, unless it was among the last few hundred.
+Kernel kernel_for(const ViewFormula& formula, Device device);
+
+}  // namespace warpfold::ops
