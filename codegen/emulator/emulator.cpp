@@ -68,6 +68,10 @@ class EmulatedModule : public runtime::Module {
       const std::size_t rank = parameter.shape.size();
       region.axes.resize(rank);
       for (std::size_t d = 0; d < rank; ++d) region.axes[d] = {own[1 + d], own[1 + rank + d]};
+      if (parameter.complex) {
+        for (auto& axis : region.axes) axis.stride *= 2;
+        region.axes.push_back({2, 1});
+      }
       if (output) call.outputs.push_back(&region);
       if (parameter.overwritten && call.globals.at(parameter.overwritten).origin == region.origin) {
         call.overwriters[parameter.overwritten] = parameter.buffer;

@@ -124,7 +124,7 @@ runtime::Plan Planner::signature() const {
     runtime::PlanParameter& entry = plan.parameters.emplace_back();
     entry.name = scalar ? parameter.scalar.name() : parameter.buffer->name;
     entry.role = static_cast<runtime::PlanParameter::Role>(parameter.role);
-    entry.type = scalar ? parameter.scalar->type : parameter.buffer->type;
+    entry.type = parameter.type();
     entry.slot = first_slots_[i];
     for (int input = 0; parameter.overwritten && input < static_cast<int>(i); ++input) {
       if (program_.parameters[input].buffer == parameter.overwritten) entry.overwritten = input;

@@ -36,6 +36,14 @@ std::vector<std::int64_t> sizes_of(const std::vector<Expr>& shape, const CheckOp
   return sizes;
 }
 
+/// A row-major complex array as a real one, with a last axis for its two parts.
+Array parts_of(const Array& array) {
+  if (!array.type().is_complex()) return array;
+  std::vector<std::int64_t> shape = array.shape();
+  shape.push_back(2);
+  return Array::view(array.data(), std::move(shape), array.type().part());
+}
+
 /// `indices` is the size of the smallest axis if integers may be used as indices, or else 0.
 void randomize(const Array& array, std::int64_t indices, std::mt19937_64& random) {
   const DType type = array.type();
@@ -98,7 +106,8 @@ double default_tolerance(const Tensor& output) {
   double tolerance = 0;
   for (const auto& definition : tensor::dependencies({output})) {
     if (definition->is_input()) continue;
-    for (const DType type : definition->types) {
+    for (const DType whole : definition->types) {
+      const DType type = whole.part();
       const double own = type == bf16 ? 0x1p-7 : type == f16 ? 0x1p-10 : type == f32 ? 2e-5 : 1e-12;
       if (type.is_float()) tolerance = std::max(tolerance, own);
     }
@@ -124,7 +133,7 @@ Samples generate_samples(const ir::Program& program, const CheckOptions& options
   std::int64_t smallest_axis = std::numeric_limits<std::int64_t>::max();
   for (const ir::ProgramParameter& parameter : program.parameters) {
     if (parameter.role == Role::scalar) continue;
-    samples.arrays.emplace_back(sizes_of(parameter.shape, options), parameter.buffer->type);
+    samples.arrays.emplace_back(sizes_of(parameter.shape, options), parameter.type());
     for (const std::int64_t size : samples.arrays.back().shape()) {
       smallest_axis = std::min(smallest_axis, size);
     }
@@ -140,7 +149,7 @@ Samples generate_samples(const ir::Program& program, const CheckOptions& options
       continue;
     }
     if (parameter.role == Role::input) {
-      randomize(*array, program.error_word ? smallest_axis : 0, random);
+      randomize(parts_of(*array), program.error_word ? smallest_axis : 0, random);
     }
     samples.arguments.emplace_back(*array++);
   }
@@ -164,6 +173,7 @@ void fill(const Array& view, const Array& values) {
 
 std::optional<Fault> compare_seeds(const std::string& name, const Array& first,
                                    const Array& second) {
+  if (first.type().is_complex()) return compare_seeds(name, parts_of(first), parts_of(second));
   std::optional<Fault> fault =
       compare(Fault::Kind::unstable_result, name, first, second, "with another seed",
               [&](std::int64_t i) { return bits_at(first, i) == bits_at(second, i); });
@@ -174,6 +184,9 @@ std::optional<Fault> compare_seeds(const std::string& name, const Array& first,
 std::optional<Fault> compare_with_reference(const Tensor& output, const Array& actual,
                                             const Array& reference, const CheckOptions& options,
                                             double& error) {
+  if (actual.type().is_complex()) {
+    return compare_with_reference(output, parts_of(actual), parts_of(reference), options, error);
+  }
   const auto fault_unless = [&](const auto& agrees) {
     return compare(Fault::Kind::wrong_result, output.name(), actual, reference,
                    "the reference gives", agrees);

@@ -140,8 +140,11 @@ class Parser {
   ProgramParameter parameter(ProgramParameter::Role role) {
     ProgramParameter result{.role = role};
     const Token name = name_and_colon();
-    const DType type = exprs_.type();
-    if (role == ProgramParameter::Role::scalar) {
+    const bool tensor = role != ProgramParameter::Role::scalar;
+    const bool narrow = tensor && lexer_.accept(c64.name());
+    result.complex = narrow || (tensor && lexer_.accept(c128.name()));
+    const DType type = !result.complex ? exprs_.type() : narrow ? f32 : f64;
+    if (!tensor) {
       result.scalar = scopes_.variable(name);
       return result;
     }

@@ -319,7 +319,7 @@ class Printer {
       out_ += text(parameter.scalar) + ": " + parameter.scalar.type().name() + "\n";
       return;
     }
-    out_ += names_(parameter.buffer) + ": " + parameter.buffer->type.name();
+    out_ += names_(parameter.buffer) + ": " + parameter.type().name();
     out_ += "[" + texts(parameter.shape) + "]";
     if (!parameter.strides.empty()) out_ += " strides(" + texts(parameter.strides) + ")";
     alignment(parameter.buffer);

@@ -116,7 +116,9 @@ Stray confine(Expr& index, Expr& predicate, const Expr& begin, const Expr& end, 
 ir::Program confine_accesses(ir::Program program) {
   std::map<ir::Buffer, Span> parameters;
   for (const ir::ProgramParameter& parameter : program.parameters) {
-    if (parameter.buffer) parameters[parameter.buffer] = span_of(parameter);
+    if (!parameter.buffer) continue;
+    const auto [begin, end] = span_of(parameter);
+    parameters[parameter.buffer] = parameter.complex ? Span{2 * begin, 2 * end} : Span{begin, end};
   }
   const auto rule = [&](ir::Stmt stmt, const arith::Facts& facts, ir::Block& out) {
     drop_doubtful_alignments(stmt, facts);

@@ -7,10 +7,11 @@ namespace {
 
 DType data_type(DType type) { return type.is_index() ? i64 : type; }
 
-Reducer symmetric(const Expr& identity, Expr (*operation)(const Expr&, const Expr&)) {
+Reducer symmetric(const Expr& identity, Expr (*operation)(const Expr&, const Expr&),
+                  Symmetry symmetry = Symmetry::bitwise) {
   return {{identity},
           [&](const Tuple& a, const Tuple& b) { return Tuple{operation(a[0], b[0])}; },
-          Symmetry::bitwise};
+          symmetry};
 }
 
 // A total order on (value, position), so either order of operands picks the same one.
@@ -44,7 +45,11 @@ Expr accumulated(const Expr& value, const Apply& apply) {
 }  // namespace
 
 Reducer Reducer::sum(DType type) { return symmetric(ir::constant(type, 0), operator+); }
-Reducer Reducer::prod(DType type) { return symmetric(ir::constant(type, 1), operator*); }
+Reducer Reducer::prod(DType type) {
+  // A fused multiply-add rounds just one of the two products in a complex one's imaginary part.
+  return symmetric(ir::constant(type, 1), operator*,
+                   type.is_complex() ? Symmetry::commutative : Symmetry::bitwise);
+}
 Reducer Reducer::max(DType type) { return symmetric(lowest(type), warpfold::max); }
 Reducer Reducer::min(DType type) { return symmetric(highest(type), warpfold::min); }
 Reducer Reducer::max_number(DType type) { return symmetric(lowest(type), warpfold::max_number); }

@@ -190,7 +190,8 @@ class Evaluator {
     const std::vector<std::int64_t> shape = sizes(stage.shape);
     std::vector<Array>& arrays = arrays_[&stage];
     for (const DType type : stage.types) {
-      arrays.emplace_back(shape, options_.in_f64 && type.is_float() ? f64 : type);
+      const DType wide = type.is_complex() ? c128 : f64;
+      arrays.emplace_back(shape, options_.in_f64 && type.part().is_float() ? wide : type);
     }
 
     Variables variables = scalars_;

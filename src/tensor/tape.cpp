@@ -44,6 +44,17 @@ Value from_bits(DType type, std::uint64_t bits) {
   return {.integer = wrap(type, bits)};
 }
 
+void store_at(char* address, DType type, Value value) {
+  const std::uint64_t bits = to_bits(type, value);
+  std::memcpy(address, &bits, type.bytes());
+}
+
+Value load_at(const char* address, DType type) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, address, type.bytes());
+  return from_bits(type, bits);
+}
+
 double integer_to_real(std::int64_t value, DType from, DType to) {
   const bool negative = from.is_signed() && value < 0;
   std::uint64_t magnitude = negative ? 0 - static_cast<std::uint64_t>(value) : value;
@@ -159,8 +170,10 @@ Value convert(Value value, DType from, DType to) {
 }
 
 void store(const Array& array, std::int64_t offset, Value value) {
-  const std::uint64_t bits = to_bits(array.type(), value);
-  std::memcpy(array.data<char>() + offset * array.type().bytes(), &bits, array.type().bytes());
+  char* const element = array.data<char>() + offset * array.type().bytes();
+  const DType part = array.type().part();
+  store_at(element, part, value);
+  if (array.type().is_complex()) store_at(element + part.bytes(), part, {.real = value.imaginary});
 }
 
 Tape::Tape(const Tuple& expressions, const Environment& environment)
@@ -206,10 +219,10 @@ void Tape::read(Step& step) {
     }
     offset += index * tensor.strides()[d];
   }
-  const int bytes = tensor.type().bytes();
-  std::uint64_t bits = 0;
-  std::memcpy(&bits, tensor.data<char>() + offset * bytes, bytes);
-  step.value = from_bits(tensor.type(), bits);
+  const char* const element = tensor.data<char>() + offset * tensor.type().bytes();
+  const DType part = tensor.type().part();
+  step.value = load_at(element, part);
+  if (tensor.type().is_complex()) step.value.imaginary = load_at(element + part.bytes(), part).real;
 }
 
 void Tape::execute(Step& step) const {
@@ -241,6 +254,10 @@ void Tape::execute(Step& step) const {
   if (op == Op::cast) {
     const bool widens = from.is_float() && to.is_float() && to.bits > from.bits;
     step.value = widens ? a : convert(a, from, to);
+  } else if (op == Op::complex) {
+    step.value = {.real = a.real, .imaginary = b.real};
+  } else if (op == Op::real || op == Op::imag) {
+    step.value.real = op == Op::real ? a.real : a.imaginary;
   } else if (op == Op::bitcast) {
     step.value = from_bits(to, to_bits(from, a));
   } else if (op >= Op::eq && op <= Op::le) {

@@ -12,10 +12,12 @@
 
 namespace warpfold::tensor {
 
-/// A float is held in `real`; any other value in `integer`, extended.
+/// A float is held in `real`; a complex number in `real` and `imaginary`; any other value in
+/// `integer`, extended.
 struct Value {
   std::int64_t integer = 0;
   double real = 0;
+  double imaginary = 0;
 };
 
 /// `value` as by a cast.

@@ -23,7 +23,7 @@ struct TypeCode {
   std::string_view code;
   DType type;
 };
-constexpr std::array<TypeCode, 13> type_codes{{
+constexpr std::array<TypeCode, 15> type_codes{{
     {"b1", boolean},
     {"i1", i8},
     {"i2", i16},
@@ -37,6 +37,8 @@ constexpr std::array<TypeCode, 13> type_codes{{
     {"V2", bf16},
     {"f4", f32},
     {"f8", f64},
+    {"c8", c64},
+    {"c16", c128},
 }};
 
 struct Header {
@@ -113,7 +115,8 @@ class HeaderParser {
   }
 
   void element_type() {
-    constexpr std::string_view remedy = "Save an array of bools, integers or floats";
+    constexpr std::string_view remedy =
+        "Save an array of bools, integers, floats or complex numbers";
     if (accept("[")) file_.fail(fmt::format("structured arrays are not supported. {}", remedy));
     const std::string_view description = quoted();
     const bool has_order = description.find_first_of("<>=|") == 0;
@@ -187,7 +190,7 @@ Array read_npy(const std::string& path) {
   const std::span<std::uint8_t> data(stored.data<std::uint8_t>(), *bytes);
   file.read(data.data(), data.size());
   if (header.big_endian) {
-    const std::size_t width = header.type.bytes();
+    const std::size_t width = header.type.part().bytes();
     for (std::size_t i = 0; i < data.size(); i += width) {
       std::ranges::reverse(data.subspan(i, width));
     }

@@ -48,12 +48,13 @@ Argument scalar_value(const Var& scalar, Settings& settings) {
 
 Array random_array(const std::vector<std::int64_t>& shape, DType type, std::mt19937& random) {
   // One stretch of values, repeated: a large input is then made at the speed of a copy.
-  std::vector<double> values(65521);
+  constexpr std::int64_t length = 65521;
+  std::vector<double> values(type.is_complex() ? 2 * length : length);
   std::normal_distribution<double> normal(0, 3);
   for (double& value : values) {
-    value = type.is_float() ? normal(random) : static_cast<double>(random() % 2);
+    value = type.part().is_float() ? normal(random) : static_cast<double>(random() % 2);
   }
-  const Array stretch = Array::from_values({std::ssize(values)}, type, values);
+  const Array stretch = Array::from_values({length}, type, values);
   const std::int64_t stretch_bytes = stretch.size() * type.bytes();
   Array array(shape, type);
   const std::int64_t bytes = array.size() * type.bytes();
@@ -81,7 +82,7 @@ std::vector<Array> Instance::generate_inputs() const {
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): runs must be repeatable.
   std::vector<Array> arrays;
   for (const ir::ProgramParameter& input : inputs_of(*this)) {
-    arrays.push_back(random_array(input_shapes[arrays.size()], input.buffer->type, random));
+    arrays.push_back(random_array(input_shapes[arrays.size()], input.type(), random));
   }
   return arrays;
 }
@@ -120,7 +121,8 @@ Workload::Workload(WorkloadOptions options)
     Array array = read_npy(path);
     if (options_.dtype.empty()) {
       if (inputs_.empty()) type_ = array.type();
-    } else if (array.type() != type_ && array.type().is_float() && type_.is_float()) {
+    } else if (array.type() != type_ && array.type().part().is_float() && type_.part().is_float() &&
+               array.type().is_complex() == type_.is_complex()) {
       array = Array::from_values(array.shape(), type_, array.values());
     }
     if (shapes_.size() == inputs_.size()) {
@@ -217,10 +219,10 @@ Instance Workload::instantiate(const Target& target) const {
     }
   }
   const std::vector<ir::ProgramParameter> inputs = inputs_of(instance);
-  if (!options_.dtype.empty() && !inputs.empty() && inputs[0].buffer->type != type_) {
+  if (!options_.dtype.empty() && !inputs.empty() && inputs[0].type() != type_) {
     throw InputError(fmt::format("input {} of {} is {}, not {}. Leave out --dtype",
-                                 inputs[0].buffer->name, options_.what,
-                                 inputs[0].buffer->type.name(), type_.name()));
+                                 inputs[0].buffer->name, options_.what, inputs[0].type().name(),
+                                 type_.name()));
   }
   return instance;
 }
