@@ -18,9 +18,8 @@ constexpr std::int64_t enough_blocks = 8;
 constexpr std::int64_t fewest_rows_per_packing = 128;
 constexpr std::int64_t most_block_rows = 1024;
 constexpr std::int64_t most_block_columns = 256;
-// A streamed operand is read in this many runs at once, each about this long.
-constexpr std::int64_t streams = 8;
-constexpr std::int64_t stream_bytes = 4096;
+constexpr std::int64_t streamed_sum_bytes = 16 << 10;
+constexpr std::int64_t least_task_bytes = 256 << 10;  // Of a streamed operand.
 
 // `rows` by `panels` vectors of `width` elements, in blocks of whole tiles.
 struct CpuProductTile {
@@ -32,6 +31,7 @@ struct CpuProductTile {
   std::int64_t block_rows = 1;
   std::int64_t block_columns = 1;
   std::int64_t block_depth = 0;  // 0 for all of it.
+  std::int64_t task_depth = 0;   // 0 unless threads share the depth.
   std::int64_t unroll = 1;
   bool packs = false;
 };
@@ -40,6 +40,11 @@ struct CpuProductTile {
 std::int64_t even_part(const Count& count, std::int64_t limit, std::int64_t unit) {
   const std::int64_t units = divide_up(count.most, unit);
   return divide_up(units, divide_up(units, std::max<std::int64_t>(limit / unit, 1))) * unit;
+}
+
+// The greatest up to `n`, or 1.
+std::int64_t power_of_two_in(std::int64_t n) {
+  return static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::max<std::int64_t>(n, 1)));
 }
 
 std::int64_t lanes_of(DType type, const Target& target) {
@@ -51,23 +56,32 @@ CpuProductTile register_tile(const Product& product, const Side& across, const S
                              const Target& target) {
   const DType type = along.stage.type();
   CpuProductTile tile{.width = panel_width(along.stage.shape()[along.outer_axis], type, target)};
-  const std::int64_t vectors = divide_up(tile.width, lanes_of(type, target));
+  const std::int64_t vectors = tile.width / lanes_of(type, target);
   const std::int64_t spare = target.vector_registers() - vectors - 1 - product.temporaries;
   const std::int64_t room = std::max<std::int64_t>(spare / (vectors * product.accumulators), 1);
   tile.rows = even_part(across.count, std::min(room, most_tile_rows), 1);
   const std::int64_t wanted = std::min(divide_up(chains, tile.rows * vectors), room / tile.rows);
-  tile.panels = std::clamp<std::int64_t>(wanted, 1, divide_up(along.count.most, tile.width));
+  tile.panels = power_of_two_in(std::min(wanted, divide_up(along.count.most, tile.width)));
   return tile;
 }
 
 // Rows of the large operand are read once, in long runs, and the sums wait in the first cache.
+// Threads share the depth rather than cut those runs.
 CpuProductTile streaming_tile(const ProductNest& nest, const Side& narrow, const Side& wide,
                               const Target& target) {
   CpuProductTile tile = register_tile(nest.product, narrow, wide, target);
+  const std::int64_t bytes = wide.stage.type().bytes();
   tile.block_rows = tile.rows;
   tile.block_columns =
-      even_part(wide.count, stream_bytes / wide.stage.type().bytes(), tile.columns());
-  tile.block_depth = tile.unroll = streams;
+      even_part(wide.count, streamed_sum_bytes / (bytes * tile.rows), tile.columns());
+  tile.block_depth = tile.unroll = nest.knobs.choose("streams", 4, {2, 8});
+  const std::int64_t blocks = nest.batch_count * divide_up(wide.count.most, tile.block_columns);
+  const std::int64_t parts =
+      std::min(enough_blocks / blocks,
+               nest.depth_count.most * tile.block_columns * bytes / least_task_bytes);
+  if (parts > 1 && nest.depth_count.is_exact && !nest.in_one_order) {
+    tile.task_depth = round_up(divide_up(nest.depth_count.most, parts), tile.block_depth);
+  }
   return tile;
 }
 
@@ -75,20 +89,26 @@ CpuProductTile streaming_tile(const ProductNest& nest, const Side& narrow, const
 CpuProductTile blocked_tile(const ProductNest& nest, const Target& target) {
   const Count& rows = nest.left.count;
   const Count& columns = nest.right.count;
+  const Knobs& knobs = nest.knobs;
   CpuProductTile tile = register_tile(nest.product, nest.left, nest.right, target);
   tile.packs = !nest.product.in_panels;
-  const std::int64_t depth = even_part(nest.depth_count, most_block_depth, 4);
+  tile.unroll = knobs.choose("unroll", 2, {1, 4});
+  const std::int64_t depth = even_part(
+      nest.depth_count, knobs.choose("block_depth", most_block_depth, {256, 512}), tile.unroll);
   if (depth < nest.depth_count.most) tile.block_depth = depth;
-  if (nest.depth_count.is_exact && nest.depth_count.most % 4 == 0) tile.unroll = 2;
+  if (!nest.depth_count.is_exact || nest.depth_count.most % tile.unroll != 0) tile.unroll = 1;
 
   const std::int64_t fits = target.cache_bytes() / 2 / nest.right.stage.type().bytes();
-  const auto widest = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(fits / depth));
-  tile.block_columns = even_part(columns, std::min(widest, most_block_columns), tile.columns());
+  const auto widest = static_cast<int>(std::min(power_of_two_in(fits / depth), most_block_columns));
+  tile.block_columns = even_part(
+      columns, knobs.choose("block_columns", widest, {widest / 2, 2 * widest}), tile.columns());
+
   const std::int64_t blocks = nest.batch_count * divide_up(columns.most, tile.block_columns);
   const std::int64_t fewest = tile.packs ? fewest_rows_per_packing : fewest_rows_per_packing / 4;
   const std::int64_t share = divide_up(rows.is_exact ? rows.most : 2 * fewest_rows_per_packing,
                                        divide_up(enough_blocks, blocks));
-  const std::int64_t limit = std::clamp(share, fewest, most_block_rows);
+  const auto tallest = static_cast<int>(std::clamp(share, fewest, most_block_rows));
+  const std::int64_t limit = knobs.choose("block_rows", tallest, {tallest / 4, 4 * tallest});
   tile.block_rows = even_part(rows, round_up(limit, tile.rows), tile.rows);
   return tile;
 }
@@ -133,21 +153,22 @@ void apply(const CpuProductTile& tile, ProductNest& nest, const Side& across, co
   const auto [ib, io, ii] = c.split(across.loop, tile.block_rows / tile.rows, tile.rows);
   const auto [jb, jo, jp, jj] =
       c.split(along.loop, tile.block_columns / tile.columns(), tile.panels, tile.width);
-  Var block;
-  Var slab;
-  if (tile.block_depth > 0) {
-    const auto [kb, ko, ki] = c.split(nest.depth, tile.block_depth / tile.unroll, tile.unroll);
-    nest.reorder({jb, ib, kb, io, jo, ko, ki, ii, jp, jj});
-    c.unroll(ki);
-    slab = kb;
-    block = nest.fuse_batch({jb, ib});
-  } else {
-    const auto [ko, ki] = c.split(nest.depth, tile.unroll);
-    nest.reorder({jb, ib, io, jo, ko, ki, ii, jp, jj});
-    c.unroll(ki);
-    slab = block = nest.fuse_batch({jb, ib});
+  Var depth = nest.depth;
+  std::vector<Var> order{jb, ib};
+  for (const std::int64_t part : {tile.task_depth, tile.block_depth}) {
+    if (part == 0) continue;
+    const auto [outer, inner] = c.split(depth, part);
+    order.push_back(outer);
+    depth = inner;
   }
-  c.parallel(block).unroll(ii).unroll(jp).vectorize(jj);
+  const auto [ko, ki] = c.split(depth, tile.unroll);
+  const Var last_outer = order.back();
+  order.insert(order.end(), {io, jo, ko, ki, ii, jp, jj});
+  nest.reorder(order);
+  const Var block = nest.fuse_batch({jb, ib});
+  const Var slab = tile.block_depth > 0 ? last_outer : block;
+  if (tile.task_depth > 0) c.parallel(order[2]);
+  c.parallel(block).unroll(ki).unroll(ii).unroll(jp).vectorize(jj);
   // A last tile whose rows are known gets code of its own, without the others.
   if (!across.count.is_exact || across.count.most > tile.block_rows || across.axes.size() > 1) {
     for (const Var& axis : across.axes) c.clamp(axis);
@@ -186,15 +207,15 @@ void dot_products(ProductNest& nest, const Side& narrow, const Side& wide, const
 int panel_width(const Expr& columns, DType type, const Target& target) {
   const std::int64_t lanes = lanes_of(type, target);
   const std::int64_t widest = lanes * target.vector_registers() / 8;
-  return static_cast<int>(std::clamp(
-      round_up(std::min(columns.constant().value_or(widest), widest), lanes), lanes, widest));
+  const std::int64_t wanted = std::clamp(columns.constant().value_or(widest), lanes, widest);
+  return static_cast<int>(power_of_two_in(2 * wanted - 1));
 }
 
 void tile_on_cpu(ProductNest& nest, const Target& target) {
   const auto [narrow, wide] = nest.narrow_and_wide();
   const bool skinny = narrow.is_skinny() && !nest.product.in_panels;
   const bool deep = nest.depth_count.most >= 2 * lanes_of(wide.stage.type(), target);
-  if (skinny && wide.along_depth && deep && !nest.product.ordered) {
+  if (skinny && wide.along_depth && deep && !nest.product.ordered && !nest.in_one_order) {
     dot_products(nest, narrow, wide, target);
   } else if (!wide.loop.defined()) {
     for (const Side* side : {&narrow, &wide}) nest.schedule[side->stage].compute_inline();

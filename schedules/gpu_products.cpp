@@ -1,6 +1,6 @@
 // Products on a GPU: register tiles over double-buffered tiles in shared memory.
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <numeric>
 
 #include "schedules/product_nest.h"
@@ -15,7 +15,6 @@ constexpr std::int64_t paired_rows = 2;
 constexpr std::int64_t block_threads = side_threads * side_threads;
 // Accumulators take up to half of the registers that let two blocks share a multiprocessor.
 constexpr std::int64_t most_accumulator_bytes = 256;
-constexpr std::int64_t slab_bytes = 64;  // Of each row, for one step of the main loop.
 // Lanes that load along the depth take this many elements of a row, which fill a sector.
 constexpr std::int64_t run_elements = 8;
 // About one for each multiprocessor of a large device.
@@ -25,16 +24,16 @@ constexpr std::int64_t loads_in_flight = 4;
 
 // Each thread holds `row_groups` by `column_groups` squares of `vector` elements a side.
 struct GpuProductTile {
-  std::int64_t rows() const { return row_groups * side_threads * vector; }
-  std::int64_t columns() const { return column_groups * side_threads * vector; }
+  std::int64_t rows() const { return side_threads * vector * row_groups; }
+  std::int64_t columns() const { return side_threads * vector * column_groups; }
   std::int64_t blocks(const ProductNest& nest) const {
     return nest.batch_count * divide_up(nest.left.count.most, rows()) *
            divide_up(nest.right.count.most, columns());
   }
 
   std::int64_t vector = 1;
-  std::int64_t row_groups = 2;
-  std::int64_t column_groups = 2;
+  int row_groups = 2;
+  int column_groups = 2;
   std::int64_t depth = 1;
 };
 
@@ -55,9 +54,12 @@ GpuProductTile choose_tile(const ProductNest& nest, const Target& target) {
       *groups = 1;
     }
   }
-  const std::int64_t step_bytes = 2 * (tile.rows() + tile.columns() + 2 * tile.vector) * bytes;
-  tile.depth = std::clamp<std::int64_t>(slab_bytes / bytes, run_elements, 2 * run_elements);
-  if (tile.depth * step_bytes > target.cache_bytes()) tile.depth = run_elements;
+  tile.row_groups = nest.knobs.choose("row_groups", tile.row_groups, {1, 2});
+  tile.column_groups = nest.knobs.choose("column_groups", tile.column_groups, {1, 2});
+  // A small tile has less work to put between two barriers.
+  const bool small =
+      tile.rows() * tile.columns() * bytes <= block_threads * most_accumulator_bytes / 4;
+  tile.depth = nest.knobs.choose("depth", small ? 2 * run_elements : run_elements, {8, 16});
   return tile;
 }
 
@@ -65,7 +67,7 @@ GpuProductTile choose_tile(const ProductNest& nest, const Target& target) {
 std::int64_t depth_per_block(const ProductNest& nest, std::int64_t blocks, std::int64_t unit) {
   const Count& depth = nest.depth_count;
   const std::int64_t parts = std::min(enough_blocks / blocks, depth.most / least_shared_depth);
-  if (parts < 2) return 0;
+  if (parts < 2 || nest.in_one_order) return 0;
   return round_up(depth.is_exact ? divide_up(depth.most, parts) : 4 * least_shared_depth, unit);
 }
 
@@ -191,7 +193,7 @@ void stream_rows(ProductNest& nest, const Side& narrow, const Side& wide, const 
 
 void tile_on_gpu(ProductNest& nest, const Target& target) {
   const auto [narrow, wide] = nest.narrow_and_wide();
-  if (!narrow.is_skinny()) {
+  if (wide.loop.defined() && (!narrow.is_skinny() || nest.in_one_order)) {
     through_shared_memory(nest, target);
     return;
   }

@@ -18,14 +18,16 @@ Count count_of(const Shape& sizes, std::int64_t bound) {
 
 }  // namespace
 
-ProductNest::ProductNest(Schedule& owner, const Product& whole)
+ProductNest::ProductNest(Schedule& owner, const Product& whole, const Target& target)
     : schedule(owner),
       product(whole),
       result(owner[whole.result]),
       left{whole.left, whole.left.stage.rank() - 2, whole.left.stage.rank() - 1},
       right{whole.right, whole.right.stage.rank() - 1, whole.right.stage.rank() - 2},
       depth(result.reduce_axis()),
-      depth_count(count_of({left.stage.shape().back()}, whole.most_depth)) {
+      depth_count(count_of({left.stage.shape().back()}, whole.most_depth)),
+      in_one_order(target.is_batch_invariant()),
+      knobs("product", {whole.result}, target) {
   const Shape& shape = product.result.shape();
   for (int d = 0; d < std::ssize(shape); ++d) {
     if (std::ranges::count(product.row_axes, d) + std::ranges::count(product.column_axes, d) > 0)
@@ -76,7 +78,7 @@ std::pair<Side, Side> ProductNest::narrow_and_wide() const {
 }
 
 void tile_product(Schedule& schedule, const Product& product, const Target& target) {
-  ProductNest nest(schedule, product);
+  ProductNest nest(schedule, product, target);
   target.is_gpu() ? tile_on_gpu(nest, target) : tile_on_cpu(nest, target);
 }
 

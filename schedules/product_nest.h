@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "schedules/product_tiles.h"
+#include "warpfold/knobs.h"
 
 namespace warpfold::ops {
 
@@ -33,7 +35,7 @@ struct Side : ProductOperand {
 
 /// Leaves the result with the loops batch..., rows, columns and depth.
 struct ProductNest {
-  ProductNest(Schedule& owner, const Product& whole);
+  ProductNest(Schedule& owner, const Product& whole, const Target& target);
 
   /// Makes these loops, after the batch, the result's outermost.
   void reorder(const std::vector<Var>& loops);
@@ -51,6 +53,9 @@ struct ProductNest {
   std::int64_t batch_count = 1;  ///< A run-time size counts as 1.
   Var depth;
   Count depth_count;
+  /// Whether each sum must go straight through the depth, whatever the other sizes are.
+  bool in_one_order;
+  Knobs knobs;
 };
 
 void tile_on_cpu(ProductNest& nest, const Target& target);

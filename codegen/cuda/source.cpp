@@ -12,6 +12,7 @@
 
 #include "codegen/cuda/chunks.h"
 #include "codegen/cuda/spelling.h"
+#include "codegen/nvidia/pipelining.h"
 #include "warpfold/error.h"
 
 namespace warpfold::codegen::cuda {
@@ -34,12 +35,14 @@ class KernelWriter {
   }
 
   std::string write(const ir::Function& function, const ir::Signature& signature) {
+    const nvidia::Pipelining pipelining = nvidia::pipelining_of(function);
     std::vector<std::string> parameters;
     for (const auto& [buffer, written, aliased] : signature.pointers) {
       buffers_[buffer] = fresh(buffer->name);
+      const bool restricted = !aliased && !pipelining.loaded_ahead.contains(buffer);
       parameters.push_back(fmt::format("\n    {}{}* {}{}", written ? "" : "const ",
-                                       storage_name(buffer->type), aliased ? "" : "__restrict__ ",
-                                       buffers_[buffer]));
+                                       storage_name(buffer->type),
+                                       restricted ? "__restrict__ " : "", buffers_[buffer]));
     }
     for (const Var& word : signature.words) parameters.push_back("\n    " + receive(word));
     packed_ = packed_locals(function);
@@ -58,8 +61,10 @@ class KernelWriter {
       }
     }
     write(function.body);
+    std::string bounds = std::to_string(function.threads[0]);
+    if (pipelining.resident_blocks > 0) bounds += fmt::format(", {}", pipelining.resident_blocks);
     return fmt::format("{}extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n",
-                       shared.empty() ? "" : shared + "\n", function.threads[0], signature.symbol,
+                       shared.empty() ? "" : shared + "\n", bounds, signature.symbol,
                        fmt::join(parameters, ","), text_);
   }
 

@@ -13,6 +13,7 @@
 #include "codegen/llvm/module.h"
 #include "codegen/llvm/start.h"
 #include "codegen/nvidia/chips.h"
+#include "codegen/nvidia/pipelining.h"
 #include "codegen/nvidia/toolkit.h"
 #include "codegen/nvptx/addresses.h"
 #include "ir/text.h"
@@ -91,6 +92,24 @@ void bound_launch(llvm::Function& kernel, const ir::Function& function) {
                                      std::to_string(function.threads[0]).c_str());
 }
 
+void keep_pipelines(llvm::Module& module, const ir::Program& program) {
+  constexpr std::string_view read_only = "readonly";
+  for (std::size_t i = 0; i < program.functions.size(); ++i) {
+    const nvidia::Pipelining pipelining = nvidia::pipelining_of(program.functions[i]);
+    const ir::Signature signature = ir::signature_of(program, i);
+    LLVMValueRef kernel =
+        LLVMGetNamedFunction(reinterpret_cast<LLVMModuleRef>(&module), signature.symbol.c_str());
+    for (unsigned p = 0; p < signature.pointers.size(); ++p) {
+      if (!pipelining.loaded_ahead.contains(signature.pointers[p].buffer)) continue;
+      LLVMRemoveEnumAttributeAtIndex(
+          kernel, p + 1, LLVMGetEnumAttributeKindForName(read_only.data(), read_only.size()));
+    }
+    if (pipelining.resident_blocks == 0) continue;
+    LLVMAddTargetDependentFunctionAttr(kernel, "nvvm.minctasm",
+                                       std::to_string(pipelining.resident_blocks).c_str());
+  }
+}
+
 LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool locations = false) {
   const nvidia::Chip& chip = chip_named(target.arch);
   LlvmModule module(
@@ -108,6 +127,7 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
        .has_intrinsic = [&](std::string_view name) { return has_intrinsic(chip, name); }},
       locations);
   hoist_addresses(module.module());
+  keep_pipelines(module.module(), program);
   if (module.needs("__nv_")) module.link(find_toolkit().required_libdevice());
   // libdevice asks whether to flush subnormals and which chip it is on.
   module.optimize("nvvm-reflect");

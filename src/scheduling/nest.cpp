@@ -28,8 +28,9 @@ const Loop* loop_on(const Node& node, int thread) {
 
 class Inference {
  public:
-  Inference(const arith::Facts& facts, const ir::ExprSet& scalars, const ir::TargetInfo* target)
-      : scalars_(scalars), target_(target) {
+  Inference(const Graph& graph, const arith::Facts& facts, const ir::ExprSet& scalars,
+            const ir::TargetInfo* target)
+      : graph_(graph), scalars_(scalars), target_(target) {
     kernel_.facts = facts;
     for (int d = 0; d < 3; ++d) kernel_.facts.bind(ir::thread_index(d), 0, thread_limit());
   }
@@ -159,6 +160,17 @@ class Inference {
     return {hull.low, length};
   }
 
+  // A layout in shared memory suits the banks for a tile of one size, which its readers share.
+  bool has_fixed_tile(const Node& node) const {
+    const auto is_laid_out = [](const Node& n) {
+      return n.host && n.memory == shared && !n.storage.empty();
+    };
+    return is_laid_out(node) ||
+           (node.host && std::ranges::any_of(graph_.stages, [&](const Node& other) {
+              return is_laid_out(other) && !reads_of(node.definition, other.key).empty();
+            }));
+  }
+
   void infer_region(Nest& nest) const {
     const tensor::Definition& definition = nest.node.definition;
     std::vector<std::vector<std::optional<Interval>>> needs(definition.axes.size());
@@ -171,13 +183,19 @@ class Inference {
       }
     }
     const arith::Facts facts = facts_in(nest);
-    // A layout in shared memory is chosen to suit the banks, for a tile of one size.
-    const bool keeps_tile = nest.is_shared() && !nest.node.storage.empty();
+    const bool keeps_tile = has_fixed_tile(nest.node);
     for (std::size_t d = 0; d < needs.size(); ++d) {
       const Var& axis = definition.axes[d];
       if (nest.node.is_scan() && ir::equal(axis, definition.reduction->scan_axis)) needs[d].clear();
       const Expr size = arith::simplify(definition.shape[d], kernel_.facts);
       std::tie(nest.origins[axis], nest.extents[axis]) = cover(needs[d], size, facts, keeps_tile);
+    }
+    // Storage that starts with a split is filled to a whole number of parts.
+    if (const auto& steps = nest.node.storage; nest.host != nullptr && !nest.node.is_scan() &&
+                                               !steps.empty() &&
+                                               steps[0].kind == StorageStep::Kind::split) {
+      Expr& extent = nest.extents.at(definition.axes[steps[0].dimensions[0]]);
+      extent = arith::simplify(ceil_div(extent, steps[0].amount) * steps[0].amount, facts);
     }
   }
 
@@ -288,6 +306,7 @@ class Inference {
     }
   }
 
+  const Graph& graph_;
   const ir::ExprSet& scalars_;
   const ir::TargetInfo* target_;
   KernelNests kernel_;
@@ -324,7 +343,7 @@ const Nest* KernelNests::find_inside(const Key& key) const {
 
 KernelNests infer_nests(const Graph& graph, const Node& root, const arith::Facts& facts,
                         const ir::ExprSet& scalars, const ir::TargetInfo* target) {
-  Inference inference(facts, scalars, target);
+  Inference inference(graph, facts, scalars, target);
   for (const Node& node : std::views::reverse(graph.stages)) {
     if (&node == &root || node.host) inference.add(node);
   }

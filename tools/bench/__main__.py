@@ -77,6 +77,12 @@ def run_call(report: Report, _: argparse.Namespace) -> None:
     latency.call_cost(report)
 
 
+def run_tropical(report: Report, options: argparse.Namespace) -> None:
+    from . import tropical
+
+    tropical.run(report, options.rounds)
+
+
 def run_gpu(report: Report, options: argparse.Namespace) -> None:
     from . import gpu
 
@@ -88,6 +94,7 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "cpu": run_cpu,
     "sizes": run_sizes,
     "scaling": run_scaling,
+    "tropical": run_tropical,
     "code": run_code,
     "compile": run_compile,
     "call": run_call,
