@@ -7,6 +7,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 namespace standin {
@@ -70,7 +71,8 @@ class Handles {
 struct State {
   std::mutex mutex;
   std::vector<int> context_devices{0, 1, 0, 1};  ///< The primary contexts come first.
-  std::map<int, void*> default_streams;
+  /// By context, and by thread for a per-thread one.
+  std::map<std::pair<int, std::thread::id>, void*> default_streams;
   std::map<const char*, Allocation> allocations;
   Handles<Stream> streams;
   Handles<Event> events;
@@ -91,8 +93,11 @@ int current(Vendor vendor) {
 
 Stream& stream_of(Vendor vendor, void* handle) {
   const int context = current(vendor);
-  if (handle != nullptr) return state.streams.at(handle, context);
-  void*& standard = state.default_streams[context];
+  // CUDA names the legacy default stream 1, and the calling thread's own 2.
+  const auto code = reinterpret_cast<std::uintptr_t>(handle);
+  if (code > (vendor == Vendor::nvidia ? 2 : 0)) return state.streams.at(handle, context);
+  const std::thread::id owner = code == 2 ? std::this_thread::get_id() : std::thread::id();
+  void*& standard = state.default_streams[{context, owner}];
   if (standard == nullptr) standard = state.streams.add({context});
   return *static_cast<Stream*>(standard);
 }
