@@ -59,6 +59,8 @@ void check_read_before_overwrite(const KernelNests& kernel, const Nest& reader,
   const Nest& root = kernel.nests.front();
   arith::Facts facts = kernel.facts;
   facts.assume(guard);
+  // An empty stage overwrites nothing. Knowing that lets a fused loop's parts be joined again.
+  for (const Var& axis : root.node.definition.axes) facts.assume(root.extents.at(axis) > 0);
 
   // A stage at one of the root's loops runs ahead of all the stores in that iteration.
   std::size_t shared_loops = root.node.loops.size();
