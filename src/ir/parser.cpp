@@ -141,9 +141,8 @@ class Parser {
     ProgramParameter result{.role = role};
     const Token name = name_and_colon();
     const bool tensor = role != ProgramParameter::Role::scalar;
-    const bool narrow = tensor && lexer_.accept(c64.name());
-    result.complex = narrow || (tensor && lexer_.accept(c128.name()));
-    const DType type = !result.complex ? exprs_.type() : narrow ? f32 : f64;
+    result.complex = tensor && (lexer_.peek().text == "c64" || lexer_.peek().text == "c128");
+    const DType type = result.complex ? DType::parse(lexer_.take().text).part() : exprs_.type();
     if (!tensor) {
       result.scalar = scopes_.variable(name);
       return result;
