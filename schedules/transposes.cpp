@@ -20,8 +20,7 @@ using tensor::Definition;
 // memory for several blocks to be resident.
 constexpr std::int64_t tile_bytes = 16 << 10;
 constexpr std::size_t most_copies = 8;
-// A square of this many vectors still fits the registers.
-constexpr int most_lanes = 16;
+constexpr int short_axis = 16;
 constexpr int vectors_at_once = 2;
 constexpr int bands_ahead = 2;
 // An output this much larger than a core's cache would not stay in the shared one either.
@@ -155,10 +154,13 @@ class Tiler {
       const int axis = *std::ranges::find_if_not(shortest, spanned);
       sides_[axis] *= 2;
       // A short axis is taken exactly, so that the run goes on into the next without a gap.
-      if (spans(axis) && sides_[axis] <= most_lanes)
+      if (spans(axis) && sides_[axis] <= short_axis)
         sides_[axis] = static_cast<int>(*stage_.shape[axis].constant());
     }
   }
+
+  // Narrow elements get no more lanes than f32 does: few CPUs can mask them at a tile's edge.
+  int lanes_for(int bytes) const { return target_.vector_bytes() / std::max(bytes, f32.bytes()); }
 
   // Whether the output may be larger than this many of a core's own caches.
   bool may_exceed(int caches) const {
@@ -179,7 +181,7 @@ class Tiler {
     int bytes = 1;
     for (const DType type : stage_.types) bytes = std::max(bytes, type.part().bytes());
     std::swap(loops[written_], loops.back());
-    const int lanes = std::min(sides_[written_], vectors_at_once * target_.vector_bytes() / bytes);
+    const int lanes = std::min(sides_[written_], vectors_at_once * lanes_for(bytes));
     root.vectorize(root.reorder(loops).split(loops.back(), lanes)[1]);
 
     const auto length = stage_.shape[written_].constant();
@@ -240,7 +242,7 @@ class Tiler {
   void through_cache(const Crossing& crossing, const Var& tile) const {
     const Tensor copy = schedule_.cache_element(tensor_, crossing.read, local);
     const Tensor square = schedule_.cache_element(copy, crossing.read, local);
-    const int lanes = std::min(most_lanes, target_.vector_bytes() / copy.type().part().bytes());
+    const int lanes = lanes_for(copy.type().part().bytes());
     Stage stage = schedule_[copy].compute_at(schedule_[tensor_], tile);
     stage.reorder_storage(dimensions_ending(copy, crossing.axis(), written_));
     reading_order(copy, crossing);
