@@ -157,16 +157,22 @@ void KernelCache::store(const std::string& key, const std::string& binary) const
   trim(path.parent_path(), shard_bytes_);
 }
 
-std::string cached_binary(const ir::Program& program, const ir::TargetInfo& target,
-                          const codegen::Backend& backend) {
+std::string cached(const std::string& description, const ir::TargetInfo& target,
+                   const codegen::Backend& backend, const std::function<std::string()>& make) {
   static const std::string build = build_notes();
   const KernelCache cache = build.empty() ? KernelCache({}, 0) : KernelCache::from_environment();
   const std::string key =
-      codegen::strong_hash({build, target.name, backend.fingerprint(target), ir::to_text(program)});
+      codegen::strong_hash({build, target.name, backend.fingerprint(target), description});
   if (std::optional<std::string> found = cache.find(key)) return *std::move(found);
-  std::string binary = backend.emit(program, target, Format::binary);
+  std::string binary = make();
   cache.store(key, binary);
   return binary;
+}
+
+std::string cached_binary(const ir::Program& program, const ir::TargetInfo& target,
+                          const codegen::Backend& backend) {
+  return cached(ir::to_text(program), target, backend,
+                [&] { return backend.emit(program, target, Format::binary); });
 }
 
 }  // namespace warpfold::driver

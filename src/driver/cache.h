@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -33,9 +34,13 @@ class KernelCache {
   std::uint64_t shard_bytes_;
 };
 
-/// The back end's Format::binary, compiled only if the environment's cache lacks it. The key
-/// covers the program after the passes, the target, the back end's fingerprint and this library's
-/// build id. A library that was linked without one caches nothing.
+/// What `make` returns, which is called only if the environment's cache lacks it. The key covers
+/// `description`, the target, the back end's fingerprint and this library's build id. A library
+/// that was linked without one caches nothing.
+std::string cached(const std::string& description, const ir::TargetInfo& target,
+                   const codegen::Backend& backend, const std::function<std::string()>& make);
+
+/// The back end's Format::binary for a program after the passes, through the cache.
 std::string cached_binary(const ir::Program& program, const ir::TargetInfo& target,
                           const codegen::Backend& backend);
 

@@ -18,9 +18,10 @@ class Planner {
   runtime::PlanVariant variant() const;
   /// The launches and the workspace, once the program has been through the passes.
   runtime::Code code() const;
+  /// Of the program's scalars and sizes.
+  runtime::Formula formula(const Expr& e) const;
 
  private:
-  runtime::Formula formula(const Expr& e) const;
   void append(const Expr& e, runtime::Formula& out) const;
   Expr slot_variable(int slot);
 
