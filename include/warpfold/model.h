@@ -15,8 +15,9 @@
 namespace warpfold {
 
 namespace graph {
+class Draft;
 struct Graph;
-}
+}  // namespace graph
 namespace runtime {
 class Network;
 }
@@ -73,10 +74,10 @@ class ModelBuilder {
   /// Names the layers that are added from now on, for profiles and errors.
   void label(const std::string& text);
 
-  const graph::Graph& graph() const { return *graph_; }
+  const graph::Graph& graph() const;
 
  private:
-  std::shared_ptr<graph::Graph> graph_;
+  std::shared_ptr<graph::Draft> draft_;
 };
 
 /// An input or an output of a model.
@@ -112,8 +113,9 @@ class Model {
   /// Where the inputs and outputs live.
   Device device() const;
 
-  /// Queues a run. Each element of `outputs` is reused if it has the right shape, and otherwise
-  /// replaced; `outputs` may start empty. Repeating a run allocates nothing.
+  /// Queues a run. Each element of `outputs` is overwritten if it has the right shape, type and
+  /// device, and otherwise replaced; `outputs` may start empty. Repeating a run allocates nothing,
+  /// unless an input must first be copied into row-major order.
   void run(std::span<const Array> inputs, std::vector<Array>& outputs,
            const RunOptions& options = {}) const;
   std::vector<Array> operator()(const std::vector<Array>& inputs,

@@ -1,0 +1,54 @@
+#include "warpfold/model.h"
+
+#include "runtime/network.h"
+
+namespace warpfold {
+
+runtime::Network& Model::network() const {
+  if (!network_) throw InputError("this Model is empty. Assign it the result of compile");
+  return *network_;
+}
+
+const std::vector<Port>& Model::inputs() const { return network().inputs(); }
+const std::vector<Port>& Model::outputs() const { return network().outputs(); }
+Device Model::device() const { return network().plan().device; }
+int Model::kernels() const { return static_cast<int>(network().kernels().size()); }
+
+void Model::run(std::span<const Array> inputs, std::vector<Array>& outputs,
+                const RunOptions& options) const {
+  network().run(inputs, outputs, options);
+}
+
+std::vector<Array> Model::operator()(const std::vector<Array>& inputs,
+                                     const RunOptions& options) const {
+  std::vector<Array> outputs;
+  run(inputs, outputs, options);
+  return outputs;
+}
+
+std::vector<LayerProfile> Model::profile(std::span<const Array> inputs,
+                                         const RunOptions& options) const {
+  std::vector<LayerProfile> layers;
+  std::vector<std::pair<Event, Event>> events;
+  std::vector<Array> outputs;
+  network().run(inputs, outputs, options, [&](const runtime::StepCall& call, const auto& queue) {
+    const auto shape = call.arguments[call.step.tensors.size() - 1].shape;
+    layers.push_back(
+        {call.step.name, call.step.kind, {shape.begin(), shape.end()}, {}, call.live_bytes});
+    auto& [start, end] = events.emplace_back(device(), device());
+    start.record(options.stream);
+    queue();
+    end.record(options.stream);
+  });
+  for (std::size_t i = 0; i < layers.size() && !network().plan().emulated; ++i) {
+    layers[i].milliseconds = events[i].second.milliseconds_since(events[i].first);
+  }
+  return layers;
+}
+
+ModelMemory Model::memory(std::span<const Array> inputs) const {
+  std::vector<Array> outputs;
+  return {static_cast<std::size_t>(network().weights().size()), network().run(inputs, outputs, {})};
+}
+
+}  // namespace warpfold
