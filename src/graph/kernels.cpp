@@ -1,0 +1,121 @@
+#include "graph/kernels.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <thread>
+
+#include "driver/cache.h"
+#include "driver/jit.h"
+#include "driver/planner.h"
+#include "runtime/threads.h"
+#include "runtime/wire.h"
+#include "schedules/tuning/records.h"
+#include "scheduling/lower.h"
+
+namespace warpfold::graph {
+namespace {
+
+// Beside its key, a kernel's schedule depends on the target's options and on what was tuned.
+std::string setting_of(const Target& target) {
+  std::string text = "plan for " + target.name();
+  const auto records = tuning::read_records(tuning::records_file());
+  for (const auto& [work, knobs] : *records) {
+    if (!work.starts_with(target.name())) continue;
+    text += "\n" + work;
+    for (const auto& [knob, value] : knobs) text += fmt::format(" {}={}", knob, value);
+  }
+  return text + "\n";
+}
+
+Kernel build_kernel(const KernelSource& source, const Target& target,
+                    const CompileOptions& options) {
+  const bool emulated = options.emulate && target.is_gpu();
+  if (emulated || source.op.variants().empty() || !target.has_device()) {
+    return compile(source.op, target, options);
+  }
+  const codegen::Backend& backend = driver::backend_of(target);
+  const auto build = [&] { return runtime::to_wire(plan_of(source.op, target, options.verify)); };
+  auto plan = runtime::from_wire<runtime::Plan>(
+      options.verify
+          ? build()
+          : driver::cached(setting_of(target) + source.key, target.info(), backend, build));
+  std::vector<runtime::Code> codes;
+  for (runtime::PlanVariant& variant : plan.variants)
+    codes.push_back(std::exchange(variant.code, {}));
+  Kernel kernel =
+      runtime::make_kernel(std::move(plan), [&backend, codes = std::move(codes)](std::size_t i) {
+        return runtime::BuiltVariant{codes[i], backend.load(codes[i])};
+      });
+  if (!target.is_gpu()) kernel.load({});
+  return kernel;
+}
+
+}  // namespace
+
+int alignment_for(const Target& target) { return target.is_gpu() ? target.vector_bytes() : 1; }
+
+runtime::Plan plan_of(const Operator& op, const Target& target, bool verify) {
+  runtime::Plan plan;
+  for (const Variant& variant : op.variants()) {
+    ir::Program program = scheduling::lower(variant.schedule.graph(), variant.parameters,
+                                            &target.info(), {.alignment = alignment_for(target)});
+    if (plan.variants.empty()) plan = driver::Planner(program).signature();
+    runtime::Code& code = plan.variants.emplace_back(driver::Planner(program).variant()).code;
+    program = driver::run_passes(std::move(program), target, verify);
+    code = driver::Planner(program).code();
+    code.binary = driver::backend_of(target).emit(program, target.info(), Format::binary);
+  }
+  plan.target = target.name();
+  plan.device = target.device_kind();
+  return plan;
+}
+
+std::vector<Kernel> build_kernels(const std::vector<KernelSource>& sources, const Target& target,
+                                  const CompileOptions& options) {
+  std::vector<Kernel> kernels(sources.size());
+  in_parallel(sources.size(), [&](std::size_t i) {
+    in_layer(sources[i].name, [&] { kernels[i] = build_kernel(sources[i], target, options); });
+  });
+  // A driver loads code into the context of the calling thread.
+  for (std::size_t i = 0; i < kernels.size() && target.is_gpu() && !options.emulate; ++i) {
+    kernels[i].load({target.device_kind()});
+  }
+  return kernels;
+}
+
+void in_parallel(std::size_t count, const std::function<void(std::size_t)>& task) {
+  std::vector<std::exception_ptr> errors(count);
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t i = next++; i < count; i = next++) {
+      try {
+        task(i);
+      } catch (...) {
+        errors[i] = std::current_exception();
+        next = count;
+      }
+    }
+  };
+  {
+    std::vector<std::jthread> helpers;
+    const std::size_t threads = std::min<std::size_t>(count, runtime::usable_cores());
+    while (helpers.size() + 1 < threads) helpers.emplace_back(work);
+    work();
+  }
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+void in_layer(const std::string& name, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("in {}: {}", name, error.what()));
+  }
+}
+
+}  // namespace warpfold::graph

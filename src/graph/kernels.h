@@ -1,0 +1,36 @@
+// Builds a model's kernels, on all cores.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/plan.h"
+#include "warpfold/compile.h"
+
+namespace warpfold::graph {
+
+struct KernelSource {
+  std::string name;  ///< Of the first layer that calls it.
+  std::string key;   ///< With the target and this library's build, it determines the code.
+  Operator op;
+};
+
+/// What a model's kernels assume of each address, in bytes.
+int alignment_for(const Target& target);
+
+/// Each variant with its code, for the one layout of arguments that a model calls it with.
+runtime::Plan plan_of(const Operator& op, const Target& target, bool verify = false);
+
+/// Loaded and ready to run. One that the cache holds is not even lowered.
+std::vector<Kernel> build_kernels(const std::vector<KernelSource>& sources, const Target& target,
+                                  const CompileOptions& options);
+
+/// Runs `task(0)` to `task(count - 1)` on all cores, and throws the first one's error, if any.
+void in_parallel(std::size_t count, const std::function<void(std::size_t)>& task);
+
+/// Adds the layer's name to an InputError.
+void in_layer(const std::string& name, const std::function<void()>& work);
+
+}  // namespace warpfold::graph

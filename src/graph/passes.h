@@ -1,0 +1,49 @@
+// The passes over a model, in the order in which they run. Each keeps the outputs' values.
+#pragma once
+
+#include "graph/indexing.h"
+
+namespace warpfold::graph {
+
+void remove_dead_nodes(Graph& graph);
+
+/// Evaluates the small formulas that depend on constants alone, marks the other such nodes to be
+/// run once, and writes constants with one element as literals.
+void fold_constants(Graph& graph);
+
+/// Moves elementwise formulas into those that read them, wherever no work is repeated.
+void inline_formulas(Graph& graph);
+
+/// Moves an elementwise formula that follows a concatenation ahead of it, into the parts, if they
+/// can all take it as an epilogue.
+void distribute_over_concats(Graph& graph);
+
+/// Turns each chain of sums and products with per-channel constants, such as a bias and a batch
+/// normalisation, into one multiply-add.
+void fold_affine_chains(Graph& graph);
+
+/// Makes an elementwise formula the epilogue of the operator or reduction that it follows, also
+/// through a reshape or a transpose.
+void fuse_epilogues(Graph& graph);
+
+/// Makes a cheap elementwise formula the prologue of the convolution or pool that reads it.
+void fuse_prologues(Graph& graph);
+
+/// Reorders the axes of the values between convolutions as the target prefers, and has products
+/// take transposed operands as they lie.
+void choose_layouts(Graph& graph, const Target& target);
+
+/// A value that has no memory of its own.
+struct Place : Strided {
+  Tensor root;
+};
+
+/// Removes the views and the concatenations that need no copy, by putting values inside each other.
+/// Afterwards each output is a root of its own, which nodes write.
+ValueMap<Place> place_values(Graph& graph, const Target& target);
+
+/// Makes guests of the formulas that only one other formula's call reads, so that the automatic
+/// schedule sees them together.
+void group_formulas(Graph& graph, const ValueMap<Place>& places);
+
+}  // namespace warpfold::graph
