@@ -26,7 +26,7 @@ add_subdirectory(src/runtime)
 # The compiler. Only our own symbols are exported, so it can share a process with other LLVMs.
 add_library(warpfold SHARED)
 warpfold_add_sources(warpfold src/ir src/arith src/tensor src/scheduling src/passes src/driver
-                     schedules schedules/tuning)
+                     schedules schedules/tuning src/graph)
 target_link_libraries(warpfold PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,warpfold_runtime>
                                        warpfold_internal)
 target_include_directories(warpfold PUBLIC include)
