@@ -1,51 +1,197 @@
+// Layer, group and RMS norm, L2 normalisation, and their backward passes.
 #include "warpfold/ops/norms.h"
 
-#include "schedules/rows.h"
+#include "schedules/row_kernels.h"
+#include "warpfold/ops/gradients.h"
 
 namespace warpfold::ops {
 namespace {
 
-using Index = std::vector<Expr>;
+using Index = RowSpace::Index;
 
-Operator normalise(const std::string& name, const Shape& shape, DType type, const Axes& axes,
-                   double epsilon, bool centred, const Target& target) {
-  if (!type.is_float()) throw InputError(name + " takes f16, bf16, f32 or f64, not " + type.name());
-  if (axes.size() != 1) throw InputError(name + " takes one axis");
-  const Rows rows(name, shape, axes[0]);
-  const DType wide = type == f64 ? f64 : f32;
-  const Tensor x = placeholder("x", shape, type);
-  const Tensor scale = placeholder("scale", {rows.length()}, type);
-  const Tensor bias = placeholder("bias", {rows.length()}, type);
-  const Var k = reduce_axis("k", rows.length());
-  const Tensor mean = compute("mean", rows.row_shape(), [&](const Index& row) {
-    return reduce_sum(cast(wide, x(rows.element(row, k))), k) / cast(wide, rows.length());
+// The values to normalise: x, less its row's mean if they are centred.
+class Deviation {
+ public:
+  Deviation(const RowSpace& space, Tensor x, bool centred) : space_(space), x_(std::move(x)) {
+    if (!centred) return;
+    mean_ = space.per_row("mean", [&](const Index& i, const Index&) {
+      return space.average(space.sum(space.widened(x_(i))));
+    });
+  }
+
+  Expr operator()(const Index& i, const Index& row) const {
+    return mean_ ? space_.widened(x_(i)) - (*mean_)(row) : space_.widened(x_(i));
+  }
+
+  // The passes that it takes, and then `next`.
+  std::vector<Tensor> passes(const Tensor& next) const {
+    return mean_ ? std::vector{*mean_, next} : std::vector{next};
+  }
+
+  Tensor squares() const {
+    return space_.per_row("squares", [&](const Index& i, const Index& row) {
+      const Expr value = (*this)(i, row);
+      return space_.sum(value * value);
+    });
+  }
+
+ private:
+  const RowSpace& space_;
+  Tensor x_;
+  std::optional<Tensor> mean_;
+};
+
+Expr gain_of(const RowSpace& space, const Expr& squares, double epsilon) {
+  return 1 / sqrt(space.average(squares) + epsilon);
+}
+
+// With a bias if the values are centred. The parameters are left to the caller.
+RowKernel normalise(const std::string& name, const RowSpace& space, const Tensor& x, bool centred,
+                    double epsilon) {
+  const Deviation deviation(space, x, centred);
+  const Tensor squares = deviation.squares();
+  const Tensor gain = compute("gain", space.row_shape(), [&](const Index& row) {
+    return gain_of(space, squares(row), epsilon);
   });
-  const auto value = [&](const Index& i) {
-    return centred ? cast(wide, x(i)) - mean(rows.row_of(i)) : cast(wide, x(i));
+  std::vector<Tensor> factors{placeholder("scale", space.factor_shape(), space.type())};
+  if (centred) factors.push_back(placeholder("bias", space.factor_shape(), space.type()));
+  const Tensor y = compute(name, space.shape(), [&](const Index& i) {
+    const Index row = space.row_of(i);
+    const auto factor = [&](int which) {
+      return space.widened(factors[which](space.factor_of(i)));
+    };
+    const Expr scaled = deviation(i, row) * gain(row) * factor(0);
+    return cast(space.type(), centred ? scaled + factor(1) : scaled);
+  });
+  return {.factors = factors, .passes = deviation.passes(squares), .per_row = {gain}, .result = y};
+}
+
+Operator forward(const std::string& name, const RowSpace& space, bool centred, double epsilon,
+                 const Target& target) {
+  const Tensor x = placeholder("x", space.shape(), space.type());
+  RowKernel kernel = normalise(name, space, x, centred, epsilon);
+  kernel.streams = {x};
+  kernel.parameters = {x};
+  kernel.parameters.insert(kernel.parameters.end(), kernel.factors.begin(), kernel.factors.end());
+  kernel.parameters.emplace_back(kernel.result);
+  return schedule_rows(space, kernel, target);
+}
+
+// With n the normalised values and g = dy * scale, dx = gain * (g - mean(g) - n * mean(g * n)).
+// RMS norm lacks the term mean(g).
+Operator backward(const RowSpace& space, bool centred, double epsilon, const Target& target) {
+  const DType type = space.type();
+  const Tensor x = placeholder("x", space.shape(), type);
+  const Tensor scale = placeholder("scale", space.factor_shape(), type);
+  const Tensor dy = placeholder("dy", space.shape(), type);
+  const Deviation deviation(space, x, centred);
+  const auto g = [&](const Index& i) {
+    return space.widened(dy(i)) * space.widened(scale(space.factor_of(i)));
   };
-  const Tensor gain = compute("gain", rows.row_shape(), [&](const Index& row) {
-    const Expr v = value(rows.element(row, k));
-    return 1 / sqrt(reduce_sum(v * v, k) / cast(wide, rows.length()) + epsilon);
+  const std::vector<Tensor> sums = space.per_row("sums", [&](const Index& i, const Index& row) {
+    const Expr value = deviation(i, row);
+    Tuple terms{value * value, g(i) * value};
+    if (centred) terms.push_back(g(i));
+    return sum_each(terms, space.along());
   });
-  const Tensor y = compute(name, shape, [&](const Index& i) {
-    const Expr scaled = value(i) * gain(rows.row_of(i)) * cast(wide, scale(i[rows.axis]));
-    return cast(type, centred ? scaled + cast(wide, bias(i[rows.axis])) : scaled);
+  const std::vector<Tensor> means = compute("means", space.row_shape(), [&](const Index& row) {
+    const Expr gain = gain_of(space, sums[0](row), epsilon);
+    Tuple values{gain, space.average(sums[1](row)) * gain};
+    if (centred) values.push_back(space.average(sums[2](row)));
+    return values;
   });
-  std::vector<Parameter> parameters{x, scale, bias, y};
-  if (!centred) parameters.erase(parameters.begin() + 2);
-  return auto_schedule(parameters, target);
+  // An element of dx, and its term of dscale.
+  const auto element = [&](const Index& i) {
+    const Index row = space.row_of(i);
+    const Expr normal = deviation(i, row) * means[0](row);
+    const Expr rest = (centred ? g(i) - means[2](row) : g(i)) - normal * means[1](row);
+    return Tuple{cast(type, rest * means[0](row)), space.widened(dy(i)) * normal};
+  };
+  // The parameters, with dscale and dbias summed over the rows.
+  const auto parameters = [&](const Tensor& dx, const auto& term) {
+    std::vector<Var> rows;
+    for (const Expr& size : space.row_shape()) rows.push_back(reduce_axis("row", size));
+    const auto totals = compute("dfactor", space.factor_shape(), [&](const Index& factor) {
+      const Index i = space.element({rows.begin(), rows.end()}, factor);
+      Tuple terms{term(i)};
+      if (centred) terms.push_back(space.widened(dy(i)));
+      terms = sum_each(terms, rows);
+      for (Expr& total : terms) total = cast(type, total);
+      return terms;
+    });
+    std::vector<Parameter> all{x, scale, dy, dx};
+    all.insert(all.end(), totals.begin(), totals.end());
+    return all;
+  };
+
+  // In separate kernels, the terms of dscale are cheaper to compute again than to store.
+  const Tensor dx = compute("dx", space.shape(), [&](const Index& i) { return element(i)[0]; });
+  return auto_schedule(parameters(dx, [&](const Index& i) { return element(i)[1]; }), target);
 }
 
 }  // namespace
 
 Operator layer_norm(const Shape& shape, DType type, const Axes& axes, double epsilon,
                     const Target& target) {
-  return normalise("layer_norm", shape, type, axes, epsilon, /*centred=*/true, target);
+  return forward("layer_norm", {"layer_norm", shape, type, axes}, /*centred=*/true, epsilon,
+                 target);
 }
 
 Operator rms_norm(const Shape& shape, DType type, const Axes& axes, double epsilon,
                   const Target& target) {
-  return normalise("rms_norm", shape, type, axes, epsilon, /*centred=*/false, target);
+  return forward("rms_norm", {"rms_norm", shape, type, axes}, /*centred=*/false, epsilon, target);
+}
+
+Operator add_rms_norm(const Shape& shape, DType type, const Axes& axes, double epsilon,
+                      const Target& target) {
+  const RowSpace space("add_rms_norm", shape, type, axes);
+  const Tensor x = placeholder("x", shape, type);
+  const Tensor residual = placeholder("residual", shape, type);
+  const Tensor sum = compute("sum", shape, [&](const Index& i) { return x(i) + residual(i); });
+  RowKernel kernel = normalise("add_rms_norm", space, sum, /*centred=*/false, epsilon);
+  kernel.parameters = {x, residual, kernel.factors[0], in_place(kernel.result, x),
+                       in_place(sum, residual)};
+  kernel.streams = {x, residual};
+  kernel.passes.insert(kernel.passes.begin(), sum);
+  kernel.arrays = 2;
+  return schedule_rows(space, kernel, target);
+}
+
+Operator group_norm(const Shape& shape, DType type, std::int64_t groups, double epsilon,
+                    const Target& target) {
+  const RowSpace space = RowSpace::of_groups("group_norm", shape, type, groups);
+  Operator op = forward("group_norm", space, /*centred=*/true, epsilon, target);
+  for (Variant variant : op.variants()) {
+    if (!shape[1].constant()) variant.schedule.assume(shape[1] % groups == 0);
+  }
+  return op;
+}
+
+Operator l2_normalize(const Shape& shape, DType type, const Axes& axes, double epsilon,
+                      const Target& target) {
+  const RowSpace space("l2_normalize", shape, type, axes);
+  const Tensor x = placeholder("x", shape, type);
+  const Tensor squares = Deviation(space, x, /*centred=*/false).squares();
+  const Tensor gain = compute("gain", space.row_shape(), [&](const Index& row) {
+    return 1 / max(sqrt(squares(row)), epsilon);
+  });
+  const Tensor y = compute("l2_normalize", shape, [&](const Index& i) {
+    return cast(type, space.widened(x(i)) * gain(space.row_of(i)));
+  });
+  return schedule_rows(
+      space,
+      {.parameters = {x, y}, .streams = {x}, .passes = {squares}, .per_row = {gain}, .result = y},
+      target);
+}
+
+Operator layer_norm_backward(const Shape& shape, DType type, const Axes& axes, double epsilon,
+                             const Target& target) {
+  return backward({"layer_norm_backward", shape, type, axes}, /*centred=*/true, epsilon, target);
+}
+
+Operator rms_norm_backward(const Shape& shape, DType type, const Axes& axes, double epsilon,
+                           const Target& target) {
+  return backward({"rms_norm_backward", shape, type, axes}, /*centred=*/false, epsilon, target);
 }
 
 }  // namespace warpfold::ops

@@ -192,6 +192,15 @@ class Simplifier {
   Expr at_least_zero(Polynomial slack) {
     if (facts_.proves_nonnegative(slack)) return true;
     if (facts_.proves_nonnegative(-1 - slack)) return false;
+    // x / 35 < 2 is x < 70, which is how a fused loop's own guard reads.
+    const Polynomial excess = 0 - slack;
+    if (const Expr* part = excess.lone_atom(); part != nullptr && (*part)->op == Op::div) {
+      const std::int64_t by = ir::as_integer((*part)->args[1]).value_or(0);
+      const Polynomial x = Polynomial::of((*part)->args[0]);
+      if (by > 0 && is_small(by) && is_small(slack.constant) && is_tame(x)) {
+        return at_least_zero(Polynomial((slack.constant + 1) * by - 1) - x);
+      }
+    }
     // 4x + r >= 0 is x >= 0 where 0 <= r < 4. This frees a guard of its vector lane.
     for (std::size_t i = 0; i < slack.terms.size(); ++i) {
       const std::int64_t step = facts_.divisor(slack.terms[i]);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "arith/simplify.h"
 #include "driver/planner.h"
 #include "ir/text.h"
 #include "ir/verify.h"
@@ -38,6 +39,19 @@ struct Form {
   ir::Program program;                 // With no kernels yet, if there is a `lower`.
   std::function<ir::Program()> lower;  // Called when the form is first used.
 };
+
+// Whether every call that `variant` fits is taken by an earlier one.
+bool is_shadowed(const Variant& variant, std::span<const Variant> earlier) {
+  arith::Facts facts;
+  for (const Expr& condition : variant.schedule.graph().assumptions) facts.assume(condition);
+  return std::ranges::any_of(earlier, [&](const Variant& other) {
+    const scheduling::Graph& graph = other.schedule.graph();
+    return !graph.assumptions.empty() && graph.unit_strides.empty() && graph.strides.empty() &&
+           std::ranges::all_of(graph.assumptions, [&](const Expr& condition) {
+             return arith::proves(condition, facts);
+           });
+  });
+}
 
 // The first form is lowered now, to find any fault in the schedule. The layout cannot cause one.
 void add_forms(const Variant& variant, const Target& target, std::vector<Form>& forms) {
@@ -99,7 +113,9 @@ Kernel make_jit_kernel(const Operator& op, const Target& target, Device::Kind de
                        Loader loader) {
   std::vector<Form> forms;
   if (op.variants().empty()) forms.push_back({lower(op, target)});
-  for (const Variant& variant : op.variants()) add_forms(variant, target, forms);
+  for (const Variant& variant : op.variants()) {
+    if (!is_shadowed(variant, {op.variants().data(), &variant})) add_forms(variant, target, forms);
+  }
   runtime::Plan plan = Planner(forms.front().program).signature();
   plan.target = target.name();
   plan.device = device;

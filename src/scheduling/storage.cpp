@@ -109,6 +109,8 @@ Place place_of(const Nest& nest, const std::vector<Expr>& indices, const Node& r
     if (!in_registers(nest, loop) || !offsets.contains(loop.var)) continue;
     arith::Facts here = facts;
     here.assume(guard);
+    // An element is read, so no axis is empty, and a fused loop's divisions cancel.
+    for (const Var& axis : node.definition.axes) here.assume(nest.extents.at(axis) > 0);
     if (arith::proves(offsets.at(loop.var) == nest.offsets.at(loop.var), here)) continue;
     refuse("bind", node, loop.var,
            "the stage is local to each thread, but " + reader.name() +

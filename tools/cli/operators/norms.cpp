@@ -1,18 +1,69 @@
 #include "warpfold/ops/norms.h"
+
+#include <numeric>
+
 #include "tools/cli/operators.h"
+#include "warpfold/ops/gradients.h"
 
 namespace warpfold::cli {
 namespace {
 
+double epsilon_of(const Request& request, double otherwise = 1e-5) {
+  return request.settings.real("eps").value_or(otherwise);
+}
+
+// `axes` adjacent axes, from `axis` on.
+ops::Axes axes_of(const Request& request) {
+  const int count = request.settings.small("axes", 1);
+  if (count < 1 || count > std::ssize(request.shapes[0])) {
+    throw InputError("axes counts the axes to normalise, from 1 to the input's rank");
+  }
+  ops::Axes axes(count);
+  std::iota(axes.begin(), axes.end(), request.settings.small("axis", -count));
+  return axes;
+}
+
 template <auto Function>
 Operator normalising(const Request& request) {
-  const double epsilon = request.settings.real("eps").value_or(1e-5);
-  return Function(request.shapes[0], request.type, {-1}, epsilon, request.target);
+  return Function(request.shapes[0], request.type, axes_of(request), epsilon_of(request),
+                  request.target);
+}
+
+template <auto Function>
+Operator along_axis(const Request& request) {
+  return Function(request.shapes[0], request.type, request.settings.small("axis", -1),
+                  request.target);
+}
+
+template <auto Function>
+Operator labelled(const Request& request) {
+  return Function(request.shapes[0], request.type, request.settings.small("axis", -1),
+                  request.settings.integer("ignore_index"), request.target);
+}
+
+Operator group_norm(const Request& request) {
+  return ops::group_norm(request.shapes[0], request.type,
+                         request.settings.integer("groups").value_or(1), epsilon_of(request),
+                         request.target);
+}
+
+Operator l2_normalize(const Request& request) {
+  return ops::l2_normalize(request.shapes[0], request.type, axes_of(request),
+                           epsilon_of(request, 1e-12), request.target);
 }
 
 const Family family{
     {"layer_norm", normalising<ops::layer_norm>},
     {"rms_norm", normalising<ops::rms_norm>},
+    {"add_rms_norm", normalising<ops::add_rms_norm>},
+    {"group_norm", group_norm},
+    {"l2_normalize", l2_normalize},
+    {"cross_entropy", labelled<ops::cross_entropy>},
+    {"softmax_backward", along_axis<ops::softmax_backward>},
+    {"log_softmax_backward", along_axis<ops::log_softmax_backward>},
+    {"layer_norm_backward", normalising<ops::layer_norm_backward>},
+    {"rms_norm_backward", normalising<ops::rms_norm_backward>},
+    {"cross_entropy_backward", labelled<ops::cross_entropy_backward>},
 };
 
 }  // namespace
