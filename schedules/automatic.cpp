@@ -1,99 +1,110 @@
-// The automatic schedule: each kernel is a fusion of stages, tiled along its rows.
-#include <algorithm>
-#include <ranges>
-#include <set>
+// The automatic schedule: each kernel is a fusion of stages, tiled for the target.
+#include "schedules/automatic.h"
 
-#include "schedules/fusion.h"
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "arith/simplify.h"
+#include "schedules/transposes.h"
+#include "scheduling/reads.h"
 #include "warpfold/compile.h"
 
 namespace warpfold {
 namespace ops {
 namespace {
 
-using scheduling::Node;
+// Past this, later kernels take the tile that serves all sizes.
+constexpr std::size_t most_variants = 40;
 
-constexpr int warps_per_plain_block = 4;
+bool imply(const Choices::Conditions& known, const Choices::Conditions& conditions) {
+  arith::Facts facts;
+  for (const Expr& condition : known) facts.assume(condition);
+  return std::ranges::all_of(conditions, [&](const Expr& condition) {
+    return std::ranges::any_of(known, [&](const Expr& e) { return ir::equal(e, condition); }) ||
+           arith::proves(condition, facts);
+  });
+}
 
-Tensor tensor_of(const Node& node) { return {node.key, 0}; }
+bool tile(Schedule& schedule, const Fusion& fusion, const Target& target, Choices& choices) {
+  const Tensor& root = fusion.root().tensor;
+  if (fusion.sizes.empty()) return true;
+  if (fusion.members.size() == 1 && !fusion.combines() &&
+      try_tile_transpose(schedule, root, target)) {
+    return true;
+  }
+  return (target.is_gpu() ? tile_for_gpu : tile_for_cpu)(schedule, fusion, target, choices);
+}
 
-// Writes one variant. The first kernel whose tile depends on run-time sizes takes the tile at
-// `choice`; any other takes the one that serves all sizes.
-class Scheduler {
- public:
-  Scheduler(const std::vector<Tensor>& outputs, const Target& target, std::size_t choice)
-      : schedule_(outputs), target_(target), choice_(choice) {
-    const scheduling::AxisClasses classes(schedule_.graph());
-    const scheduling::Graph graph = inline_cheap_stages(schedule_);
-    for (const Node& node : std::views::reverse(graph.stages)) {
-      if (!placed_.contains(&node)) add_kernel(fuse_into(node, graph, classes));
+void add_kernels(Schedule& schedule, const Target& target, Choices& choices) {
+  Stages stages(schedule);
+  while (const scheduling::Node* root = stages.next_root()) {
+    Fusion fusion = stages.fuse_into(*root);
+    if (!tile(schedule, fusion, target, choices)) {
+      fusion = stages.dissolve(fusion);
+      tile(schedule, fusion, target, choices);
     }
+    stages.place(fusion);
   }
-
-  const Schedule& schedule() const { return schedule_; }
-  std::size_t choices() const { return choices_; }
-
- private:
-  template <class Tile>
-  Tile choose(const std::vector<Tile>& tiles) {
-    if (tiles.size() == 1 || choices_ > 1) return tiles.back();
-    choices_ = tiles.size();
-    for (const Expr& condition : tiles[choice_].assumptions) schedule_.assume(condition);
-    return tiles[choice_];
-  }
-
-  void add_kernel(Fusion fusion) {
-    Stage root = schedule_[tensor_of(*fusion.root)];
-    if (!fusion.rows) return spread_elements(root, fusion.root->definition.axes);
-    root.fuse(fusion.along);
-    if (target_.is_gpu()) {
-      const GpuTile tile = choose(gpu_tiles(*fusion.rows, fusion.type, target_));
-      const Var row = tile.apply(root, *fusion.rows, fusion.role);
-      if (!tile.holds_row) return;
-      add_guests(fusion, root, row);
-      // A reversed scan or a lone reduction has no loop at which a thread's elements could wait.
-      const bool backwards =
-          fusion.role == Along::scans && fusion.root->definition.reduction->scan.reverse;
-      if (backwards || (fusion.role != Along::maps && fusion.rows->shape.size() == 1)) return;
-      for (const Tensor& input : fusion.streamed) {
-        schedule_[schedule_.cache_read(input, local)].compute_at(root, row).tile_like(root);
-      }
-      return;
-    }
-    // Along a row, a scan's steps wait for each other.
-    if (fusion.role == Along::scans) fusion.rows->in_vectors = false;
-    const DType type = fusion.type.bits < f32.bits && fusion.type.is_float() ? f32 : fusion.type;
-    const CpuTile tile = choose(cpu_tiles(*fusion.rows, type, target_));
-    const Var rows = tile.apply(root, *fusion.rows, fusion.role);
-    if (tile.holds_row) add_guests(fusion, root, rows);
-  }
-
-  void add_guests(const Fusion& fusion, const Stage& root, const Var& loop) {
-    for (const Node* guest : fusion.guests) {
-      schedule_[tensor_of(*guest)].compute_at(root, loop).tile_like(root);
-      placed_.insert(guest);
-    }
-  }
-
-  // One thread an element.
-  void spread_elements(Stage stage, const std::vector<Var>& axes) const {
-    if (axes.empty()) return;
-    const Var elements = stage.fuse(axes);
-    if (!target_.is_gpu()) {
-      stage.parallel(elements);
-      return;
-    }
-    const auto [block, thread] = stage.split(elements, warps_per_plain_block * target_.warp_size());
-    stage.bind(block, block_x).bind(thread, thread_x);
-  }
-
-  Schedule schedule_;
-  const Target& target_;
-  std::size_t choice_;
-  std::size_t choices_ = 1;
-  std::set<const Node*> placed_;
-};
+}
 
 }  // namespace
+
+Choices::Choices(Schedule schedule, std::vector<std::size_t> path)
+    : schedule_(std::move(schedule)), path_(std::move(path)) {}
+
+std::size_t Choices::choose(const std::vector<Conditions>& options) {
+  std::vector<std::size_t> open;
+  for (std::size_t i = 0; i < options.size(); ++i) {
+    Conditions known = assumed_;
+    known.insert(known.end(), options[i].begin(), options[i].end());
+    const bool certain = imply(assumed_, options[i]);
+    const bool impossible =
+        std::ranges::any_of(options[i], [&](const Expr& e) { return imply(assumed_, {!e}); }) ||
+        std::ranges::any_of(passed_over_, [&](const auto& other) { return imply(known, other); });
+    if (certain || !impossible) open.push_back(i);
+    if (certain) break;
+  }
+  const std::size_t variants =
+      std::accumulate(widths_.begin(), widths_.end(), open.size(), std::multiplies());
+  if (open.size() == 1 || variants > most_variants) return open.back();
+
+  if (path_.size() == widths_.size()) path_.push_back(0);
+  const std::size_t taken = path_[widths_.size()];
+  widths_.push_back(open.size());
+  for (std::size_t i = 0; i < taken; ++i) passed_over_.push_back(options[open[i]]);
+  for (const Expr& condition : options[open[taken]]) {
+    assumed_.push_back(condition);
+    schedule_.assume(condition);
+  }
+  return open[taken];
+}
+
+std::vector<std::size_t> Choices::next_path() const {
+  std::vector<std::size_t> next = path_;
+  while (!next.empty() && ++next.back() == widths_[next.size() - 1]) next.pop_back();
+  return next;
+}
+
+std::optional<Member> cache_stream(Schedule& schedule, const Fusion& fusion, const Stream& stream) {
+  const auto is_element = [&](const Expr& read) {
+    return tensor::tensor_of(read) == stream.tensor;
+  };
+  std::vector<Tensor> readers;
+  for (const std::size_t reader : stream.readers) {
+    const Tensor& stage = fusion.members[reader].tensor;
+    const auto reads = scheduling::reads_of(schedule.graph().find(stage.definition())->definition);
+    if (!stream.is_private && std::ranges::any_of(reads, is_element)) readers.push_back(stage);
+  }
+  if (!stream.is_private && readers.empty()) return std::nullopt;
+  Member copy{schedule.cache_read(stream.tensor, local, readers)};
+  copy.axes.resize(stream.axes.size());
+  for (std::size_t d = 0; d < stream.axes.size(); ++d) {
+    copy.axes[stream.axes[d]] = schedule[copy.tensor].axis(static_cast<int>(d));
+  }
+  return copy;
+}
+
 }  // namespace ops
 
 Operator auto_schedule(const std::vector<Parameter>& parameters, const Target& target) {
@@ -103,11 +114,14 @@ Operator auto_schedule(const std::vector<Parameter>& parameters, const Target& t
     if (definition && !definition->is_input()) outputs.push_back(parameter.tensor);
   }
   std::vector<Variant> variants;
-  for (std::size_t choice = 0, choices = 1; choice < choices; ++choice) {
-    const ops::Scheduler scheduler(outputs, target, choice);
-    choices = scheduler.choices();
-    variants.push_back({scheduler.schedule(), parameters});
-  }
+  std::vector<std::size_t> path;
+  do {
+    Schedule schedule(outputs);
+    ops::Choices choices(schedule, path);
+    ops::add_kernels(schedule, target, choices);
+    variants.push_back({schedule, parameters});
+    path = choices.next_path();
+  } while (!path.empty());
   return Operator(std::move(variants));
 }
 

@@ -1,12 +1,13 @@
 #include "schedules/fusion.h"
 
 #include <algorithm>
-#include <map>
+#include <optional>
 #include <ranges>
 #include <set>
 
 #include "arith/simplify.h"
 #include "scheduling/axes.h"
+#include "scheduling/axis_classes.h"
 #include "scheduling/placement.h"
 #include "scheduling/reads.h"
 
@@ -14,235 +15,320 @@ namespace warpfold::ops {
 namespace {
 
 using ir::Op;
-using scheduling::AxisClasses;
-using scheduling::Graph;
+using scheduling::Key;
 using scheduling::Node;
 using scheduling::reads_of;
-using Classes = std::set<AxisClasses::Class>;
+using Nodes = std::vector<Node>;
+using Positions = std::vector<std::size_t>;
 
-bool is_costly(const Node& node) {
-  return std::ranges::any_of(node.definition.body, [](const Expr& value) {
-    return ir::contains(value, [](const Expr& e) {
-      return (e->op >= Op::sqrt && e->op <= Op::fast_reciprocal) ||
-             (e->op == Op::div && e->type.is_float());
-    });
+constexpr int cost_of_a_function = 16;
+// Inlining a stage of several reads into several places multiplies them, along a whole chain.
+constexpr std::size_t most_repeated_reads = 12;
+
+bool is_function(const Expr& e) {
+  return (e->op >= Op::sqrt && e->op <= Op::fast_reciprocal) ||
+         (e->op == Op::div && e->type.is_float());
+}
+
+// Such a stage writes where its data says, so it shares its loops with no other.
+bool moves_elements(const Node& node) {
+  return node.definition.is_scatter() || node.definition.moved_to.defined();
+}
+
+// A reversed scan's threads hold other elements than their neighbours'.
+bool stands_alone(const Node& node) {
+  return moves_elements(node) || (node.is_scan() && node.definition.reduction->scan.reverse);
+}
+
+// Gives false for a stage that nothing reads.
+bool is_read(const Node& node, const Nodes& nodes) {
+  return std::any_of(&node, nodes.data() + nodes.size(), [&](const Node& reader) {
+    return !reader.inlined && !reads_of(reader.definition, node.key).empty();
   });
 }
 
-Graph inlined(Graph graph) {
-  scheduling::inline_stages(graph);
-  return graph;
-}
-
-// Whether inlining would compute an element more than once.
-bool is_reused(const Node& node, const Graph& graph) {
-  std::size_t reads = 0;
-  for (const Node& reader : graph.stages) {
-    const std::size_t own = reads_of(reader.definition, node.key).size();
-    if (own > 0 && scheduling::root_axes(reader).size() > node.definition.axes.size()) return true;
-    reads += own;
-  }
-  return reads > 1;
-}
-
-// A stage's axes, by class.
-struct Space {
-  Space(const Node& node, const AxisClasses& classes) : axes(scheduling::root_axes(node)) {
-    const std::vector<Var> combined_axes = scheduling::combined_axes(node);
-    for (std::size_t i = 0; i < axes.size(); ++i) {
-      const std::size_t rank = node.definition.axes.size();
-      const auto* reduced = i < rank ? nullptr : &node.definition.reduction->axes[i - rank];
-      sizes.push_back(
-          arith::simplify(reduced != nullptr ? reduced->extent : node.definition.shape[i]));
-      order.push_back(classes.of(node, i));
-      regular = regular && std::ranges::count(order, order.back()) == 1 &&
-                (reduced == nullptr || ir::is_constant(reduced->begin, 0));
-      ragged = ragged || ir::contains(sizes.back(), [&](const Expr& e) {
-                 return e->op == Op::read || position(e).has_value();
-               });
-      if (std::ranges::any_of(combined_axes, [&](const Var& v) { return ir::equal(v, axes[i]); })) {
-        combined.insert(order.back());
-      }
+bool is_worth_inlining(const Node& node, const Nodes& nodes) {
+  std::size_t places = 0;
+  bool broadcast = false;
+  for (const Node& reader : nodes) {
+    if (&reader <= &node || reader.inlined) continue;
+    for (const Expr& read : reads_of(reader.definition, node.key)) {
+      ++places;
+      broadcast =
+          broadcast || std::ranges::any_of(scheduling::root_axes(reader),
+                                           [&](const Var& v) { return !ir::uses(read, v); });
     }
   }
-
-  std::optional<std::size_t> position(const Expr& axis) const {
-    const auto found = std::ranges::find_if(axes, [&](const Var& v) { return ir::equal(v, axis); });
-    return found == axes.end() ? std::nullopt : std::optional<std::size_t>(found - axes.begin());
+  if (std::ranges::any_of(node.definition.body,
+                          [](const Expr& value) { return ir::contains(value, is_function); })) {
+    return places <= 1 && !broadcast;
   }
+  const std::size_t reads = reads_of(node.definition).size();
+  return places <= 1 || reads <= 1 || places * reads <= most_repeated_reads;
+}
 
-  // Whether each index is one of the axes, and no two are the same.
-  bool reads_plainly(const Expr& read) const {
-    const ir::ExprSet distinct(read->args.begin(), read->args.end());
-    return distinct.size() == read->args.size() &&
-           std::ranges::all_of(read->args, [&](const Expr& i) { return position(i).has_value(); });
+Shape sizes_of(const Node& node) {
+  Shape sizes = node.definition.shape;
+  if (const auto& reduction = node.definition.reduction) {
+    for (const auto& axis : reduction->axes) sizes.push_back(axis.extent);
   }
+  for (Expr& size : sizes) size = arith::simplify(size);
+  return sizes;
+}
 
-  std::vector<Var> axes;
-  std::vector<Expr> sizes;
-  std::vector<AxisClasses::Class> order;
-  Classes combined;
-  bool regular = true;  // Its axes are in different classes, and start at 0.
-  bool ragged = false;
-};
+// Whether its axes start at zero and may hold something, so that other stages' can match them.
+bool is_regular(const Node& node) {
+  const auto is_empty = [](const Expr& size) { return size.constant().value_or(1) <= 0; };
+  const auto starts_at_zero = [](const auto& axis) { return ir::is_constant(axis.begin, 0); };
+  const auto& reduction = node.definition.reduction;
+  return std::ranges::none_of(sizes_of(node), is_empty) &&
+         (!reduction || std::ranges::all_of(reduction->axes, starts_at_zero));
+}
+
+bool is_ragged(const Node& node) {
+  const auto varies = [&](const Expr& e) {
+    return e->op == Op::read || std::ranges::any_of(node.definition.axes, [&](const Var& axis) {
+             return ir::equal(axis, e);
+           });
+  };
+  return node.definition.reduction &&
+         std::ranges::any_of(node.definition.reduction->axes, [&](const auto& axis) {
+           return ir::contains(axis.begin + axis.extent, varies);
+         });
+}
 
 class Fuser {
  public:
-  Fuser(const Node& root, const Graph& graph, const AxisClasses& classes)
-      : graph_(graph), classes_(classes), space_(root, classes), along_(space_.combined) {
-    fusion_.root = &root;
-    if (root.definition.reduction) fusion_.role = root.is_scan() ? Along::scans : Along::reduces;
-    members_.emplace(&root, space_);
+  Fuser(const Node& root, const Nodes& nodes) : nodes_(nodes) {
+    const std::vector<Var> combined = scheduling::combined_axes(root);
+    fusion_.members.push_back({{root.key, 0}, &root, scheduling::root_axes(root)});
+    fusion_.sizes = sizes_of(root);
+    fusion_.ragged = is_ragged(root);
+    for (const Var& axis : fusion_.root().axes) {
+      fusion_.along.push_back(
+          std::ranges::any_of(combined, [&](const Var& v) { return ir::equal(v, axis); }));
+    }
   }
 
-  Fusion run() && {
-    const Node& root = *fusion_.root;
-    if (space_.axes.empty() || space_.ragged ||
-        (fusion_.role == Along::reduces && space_.combined.empty())) {
-      return std::move(fusion_);
+  bool takes_guests() const {
+    const Node& root = *fusion_.root().node;
+    return !fusion_.ragged && is_regular(root) && !stands_alone(root) && !fusion_.sizes.empty();
+  }
+
+  void consider(const Node& node) {
+    if (stands_alone(node) || is_ragged(node) || !is_regular(node)) return;
+    // With no loop over rows, guests are computed inside the root's accumulation.
+    if (std::ranges::count(fusion_.along, false) == 0 && fusion_.root().is_whole() &&
+        fusion_.root().node->definition.reduction &&
+        (node.output || scheduling::reads_outside_accumulation(*fusion_.root().node, node.key))) {
+      return;
     }
-    // Guests are computed at a loop over rows, outside the root's accumulation.
-    const bool has_rows = fusion_.role == Along::maps || space_.axes.size() > along_.size();
-    for (const Node* node = &root; node != graph_.stages.data() && space_.regular && has_rows;) {
-      consider(*--node);
+    std::optional<Positions> axes = axes_of({node.key, 0}, node.output ? tie(node) : Expr());
+    if (!axes || !std::ranges::is_sorted(*axes) || has_other_readers(node.key, node.output)) return;
+    if (node.output && !scheduling::covering_read(node, *fusion_.root().node).defined() &&
+        !tie(node).defined()) {
+      return;
     }
-    find_streams();
-    describe_rows();
+    Shape sizes = fusion_.sizes;
+    std::vector<bool> along(sizes.size(), true);
+    for (const std::size_t axis : *axes) along[axis] = false;
+    if (role_of(node) == Along::reduces) {
+      const Shape own = sizes_of(node);
+      // A root with one value for each row takes its rows from the first reduction.
+      if (axes->size() == sizes.size() && !has_rows()) {
+        sizes.insert(sizes.end(), own.begin() + std::ssize(*axes), own.end());
+        along.resize(sizes.size(), true);
+      }
+      for (std::size_t axis = 0; axis < along.size(); ++axis) {
+        if (along[axis]) axes->push_back(axis);
+      }
+      if (!have_sizes(*axes, own, sizes)) return;
+    } else if (node.is_scan()) {
+      if (axes->size() != sizes.size()) return;
+      along[(*axes)[*node.position_of(node.definition.reduction->scan_axis)]] = true;
+    } else if (axes->size() == sizes.size()) {
+      along = fusion_.along;
+    }
+    if (has_rows() && along != fusion_.along) return;
+    fusion_.sizes = std::move(sizes);
+    fusion_.along = std::move(along);
+    Member& guest = fusion_.members.emplace_back(Member{{node.key, 0}, &node});
+    for (Member& member : fusion_.members) member.axes.resize(fusion_.sizes.size());
+    const std::vector<Var> own = scheduling::root_axes(node);
+    for (std::size_t i = 0; i < own.size(); ++i) guest.axes[(*axes)[i]] = own[i];
+  }
+
+  Fusion finish() && {
+    for (std::size_t m = 0; m < fusion_.members.size(); ++m) {
+      for (const Expr& read : reads_of(fusion_.members[m].node->definition)) add_stream(read, m);
+    }
     return std::move(fusion_);
   }
 
  private:
-  // Whether only members read the tensor, at least once and always plainly.
-  bool is_private(const scheduling::Key& key, bool others_may_read = false) const {
-    bool read = false;
-    for (const Node& reader : graph_.stages) {
-      const auto member = members_.find(&reader);
-      for (const Expr& e : reads_of(reader.definition, key)) {
-        if (member == members_.end() && others_may_read && &reader > fusion_.root) continue;
-        if (member == members_.end() || !member->second.reads_plainly(e)) return false;
-        read = true;
-      }
-    }
-    return read;
+  bool has_rows() const { return std::ranges::count(fusion_.along, true) > 0; }
+
+  bool is_member(const Key& key) const {
+    return std::ranges::any_of(fusion_.members,
+                               [&](const Member& member) { return member.node->key == key; });
   }
 
-  bool lies_within_root(const Space& space) const {
-    for (std::size_t i = 0; i < space.order.size(); ++i) {
-      const auto twin = std::ranges::find(space_.order, space.order[i]);
-      if (twin == space_.order.end() ||
-          !ir::equal(space.sizes[i], space_.sizes[twin - space_.order.begin()])) {
-        return false;
-      }
-    }
-    return space.regular;
+  // Later kernels may read an output from memory.
+  bool has_other_readers(const Key& key, bool output) const {
+    return std::ranges::any_of(nodes_, [&](const Node& reader) {
+      return !reader.inlined && !(output && &reader > fusion_.root().node) &&
+             !is_member(reader.key) && !reads_of(reader.definition, key).empty();
+    });
   }
 
-  // Whether these axes of the root could be a row: adjacent, and in the order of the guest's.
-  bool forms_a_row(const Space& guest) const {
-    std::vector<AxisClasses::Class> row;
-    std::ranges::copy_if(guest.order, std::back_inserter(row),
-                         [&](const auto& axis) { return guest.combined.contains(axis); });
-    return !row.empty() && !std::ranges::search(space_.order, row).empty();
+  // How the root would meet an output that it does not read. That saves a pass over memory if the
+  // kernel reads the output, or something that the output reads.
+  Expr tie(const Node& output) const {
+    const Node& root = *fusion_.root().node;
+    const auto is_used = [&](const Key& key) {
+      return std::ranges::any_of(fusion_.members, [&](const Member& member) {
+        return !reads_of(member.node->definition, key).empty();
+      });
+    };
+    const bool related =
+        is_used(output.key) || std::ranges::any_of(reads_of(output.definition), [&](const Expr& e) {
+          return is_used(tensor::tensor_of(e).definition());
+        });
+    return related ? scheduling::sibling_read(output, root) : Expr();
   }
 
-  void consider(const Node& node) {
-    const Space space(node, classes_);
-    if (!is_private(node.key, node.output) || !lies_within_root(space)) return;
-    if (node.output && !scheduling::covering_read(node, *fusion_.root).defined()) return;
-    const bool whole = space.axes.size() == space_.axes.size();
-    if (const auto& reduction = node.definition.reduction) {
-      // A reversed scan's threads hold other elements than their neighbours'.
-      const bool backwards = node.is_scan() && reduction->scan.reverse;
-      if (!whole || backwards || !forms_a_row(space) ||
-          (!along_.empty() && along_ != space.combined)) {
-        return;
-      }
-      along_ = space.combined;
-    } else if (!whole && !along_.empty() && !spans_rows(space)) {
-      return;
-    }
-    if (fusion_.role == Along::scans && fusion_.root->definition.reduction->scan.reverse) return;
-    members_.emplace(&node, space);
-    fusion_.guests.push_back(&node);
+  static bool have_sizes(const Positions& axes, const Shape& own, const Shape& sizes) {
+    return std::ranges::equal(axes, own, [&](std::size_t axis, const Expr& size) {
+      return ir::equal(sizes[axis], arith::simplify(size));
+    });
   }
 
-  bool spans_rows(const Space& space) const {
-    return space.axes.size() + along_.size() == space_.axes.size() &&
-           std::ranges::none_of(space.order,
-                                [&](const auto& axis) { return along_.contains(axis); });
-  }
-
-  void find_streams() {
-    fusion_.type = fusion_.role == Along::reduces ? u8 : fusion_.root->key->types[0];
-    for (const auto& [node, space] : members_) {
-      for (const Expr& read : reads_of(node->definition)) {
-        if (read->args.size() != space_.axes.size()) continue;
-        if (read->type.bits > fusion_.type.bits) fusion_.type = read->type;
-        const Tensor tensor = tensor::tensor_of(read);
-        if (tensor.definition()->is_input() && space_.regular && is_private(tensor.definition()) &&
-            std::ranges::count(fusion_.streamed, tensor) == 0) {
-          fusion_.streamed.push_back(tensor);
+  // The kernel's axis for each dimension of a tensor, if all members read it by the same ones.
+  std::optional<Positions> axes_of(const Tensor& tensor, const Expr& extra = {}) const {
+    std::set<Positions> ways;
+    for (const Member& member : fusion_.members) {
+      std::vector<Expr> reads = reads_of(member.node->definition, tensor.definition());
+      if (extra.defined() && &member == &fusion_.root()) reads.push_back(extra);
+      for (const Expr& read : reads) {
+        Positions axes;
+        for (const Expr& index : read->args) {
+          const auto found = std::ranges::find_if(
+              member.axes, [&](const Var& v) { return v.defined() && ir::equal(v, index); });
+          const auto axis = static_cast<std::size_t>(found - member.axes.begin());
+          if (found == member.axes.end() || std::ranges::count(axes, axis) > 0) return std::nullopt;
+          axes.push_back(axis);
         }
+        ways.insert(std::move(axes));
       }
     }
-  }
-
-  // Whether a reduction's largest operand has a reduced axis last.
-  bool reduces_fastest_axis() const {
-    const std::vector<Expr> reads = reads_of(fusion_.root->definition);
-    const auto largest =
-        std::ranges::max_element(reads, {}, [](const Expr& e) { return e->args.size(); });
-    if (largest == reads.end() || (*largest)->args.empty()) return true;
-    return std::ranges::any_of(
-        fusion_.along, [&](const Var& axis) { return ir::uses((*largest)->args.back(), axis); });
-  }
-
-  void describe_rows() {
-    const Node& root = *fusion_.root;
-    fusion_.along = scheduling::combined_axes(root);
-    for (std::size_t i = 0; i < space_.axes.size() && fusion_.role == Along::maps; ++i) {
-      if (along_.empty() ? i + 1 == space_.axes.size() : along_.contains(space_.order[i])) {
-        fusion_.along.push_back(space_.axes[i]);
-      }
+    if (ways.size() != 1 || !have_sizes(*ways.begin(), tensor.shape(), fusion_.sizes)) {
+      return std::nullopt;
     }
-    const std::size_t first = *space_.position(fusion_.along.front());
-    Shape shape = space_.sizes;
-    Expr length = 1;
-    for (std::size_t i = first; i < first + fusion_.along.size(); ++i)
-      length = length * max(shape[i], 0);
-    shape.erase(shape.begin() + first, shape.begin() + first + fusion_.along.size());
-    const std::size_t axis = fusion_.role == Along::reduces && !reduces_fastest_axis() ? 0 : first;
-    arith::Facts facts;
-    for (const Expr& size : space_.sizes) {
-      if (size->op == Op::variable) facts.assume(size >= 0);
-    }
-    shape.insert(shape.begin() + axis, arith::simplify(length, facts));
-    fusion_.rows = Rows(root.name(), std::move(shape), static_cast<int>(axis));
-    fusion_.rows->in_vectors = fusion_.role != Along::reduces || !root.is_ordered();
+    return *ways.begin();
   }
 
-  const Graph& graph_;
-  const AxisClasses& classes_;
-  Space space_;
-  Classes along_;
-  std::map<const Node*, Space> members_;
+  void add_stream(const Expr& read, std::size_t reader) {
+    const Tensor tensor = tensor::tensor_of(read);
+    if (read->args.size() != fusion_.sizes.size() || is_member(tensor.definition())) return;
+    if (const auto known = std::ranges::find(fusion_.streams, tensor, &Stream::tensor);
+        known != fusion_.streams.end()) {
+      known->readers.push_back(reader);
+    } else if (const auto axes = axes_of(tensor); axes && is_regular(*fusion_.root().node)) {
+      fusion_.streams.push_back(
+          {tensor, *axes, {reader}, !has_other_readers(tensor.definition(), false)});
+    }
+  }
+
+  const Nodes& nodes_;
   Fusion fusion_;
 };
 
 }  // namespace
 
-Graph inline_cheap_stages(Schedule& schedule) {
-  // Last first, so that each stage sees the readers that it will really have.
-  for (const Node& node : std::views::reverse(schedule.graph().stages)) {
-    if (node.output || node.definition.reduction) continue;
-    if (is_costly(node) && is_reused(node, inlined(schedule.graph()))) continue;
-    schedule[Tensor(node.key, 0)].compute_inline();
-  }
-  return inlined(schedule.graph());
+bool Member::is_whole() const { return std::ranges::all_of(axes, &Var::defined); }
+
+bool Fusion::combines() const {
+  return std::ranges::any_of(members, [](const Member& member) {
+    return !scheduling::combined_axes(*member.node).empty();
+  });
 }
 
-Fusion fuse_into(const Node& root, const Graph& graph, const AxisClasses& classes) {
-  return Fuser(root, graph, classes).run();
+Along role_of(const Node& node) {
+  if (node.is_scan()) return Along::scans;
+  return scheduling::combined_axes(node).empty() ? Along::maps : Along::reduces;
+}
+
+int cost_of(const Node& node) {
+  const auto& reduction = node.definition.reduction;
+  Tuple values = reduction ? reduction->values : node.definition.body;
+  if (reduction) std::ranges::copy(reduction->combiner->result, std::back_inserter(values));
+  int cost = 0;
+  ir::ExprSet seen;
+  for (const Expr& value : values) {
+    ir::visit(value, [&](const Expr& e) {
+      if (e->args.empty() || e->type.is_index() || !seen.insert(e).second) return;
+      cost += is_function(e) ? cost_of_a_function : 1;
+    });
+  }
+  return cost;
+}
+
+Stages::Stages(Schedule schedule)
+    : schedule_(std::move(schedule)), nodes_(schedule_.graph().stages), placed_(nodes_.size()) {
+  // Last first, so that each stage sees the readers that it will really have.
+  for (Node& node : std::views::reverse(nodes_)) {
+    if (node.output) continue;
+    const bool plain = !node.definition.reduction && !moves_elements(node);
+    if (node.inlined || (plain && is_worth_inlining(node, nodes_))) {
+      inline_stage(node);
+    } else if (!is_read(node, nodes_)) {
+      node.inlined = true;  // Lowering drops it.
+    }
+  }
+}
+
+void Stages::inline_stage(Node& node) {
+  schedule_[Tensor(node.key, 0)].compute_inline();
+  node.inlined = true;
+  for (Node& reader : nodes_) {
+    if (&reader > &node && !reader.inlined) scheduling::inline_into(reader, node);
+  }
+}
+
+const Node* Stages::next_root() const {
+  for (std::size_t i = nodes_.size(); i-- > 0;) {
+    if (!nodes_[i].inlined && !placed_[i]) return &nodes_[i];
+  }
+  return nullptr;
+}
+
+Fusion Stages::fuse_into(const Node& root) const {
+  std::set<const Node*> refused;
+  while (true) {
+    Fuser fuser(root, nodes_);
+    for (std::size_t i = fuser.takes_guests() ? &root - nodes_.data() : 0; i-- > 0;) {
+      const Node& node = nodes_[i];
+      if (!node.inlined && !placed_[i] && !refused.contains(&node)) fuser.consider(node);
+    }
+    Fusion fusion = std::move(fuser).finish();
+    // A stage that is only broadcast is no reason to work in rows, and may hide a better one.
+    const auto broadcast = std::ranges::find_if_not(fusion.members, &Member::is_whole);
+    if (fusion.combines() || broadcast == fusion.members.end()) return fusion;
+    refused.insert(broadcast->node);
+  }
+}
+
+Fusion Stages::dissolve(const Fusion& fusion) {
+  for (const Member& guest : fusion.members | std::views::drop(1)) {
+    if (guest.is_whole() && !guest.node->output && !guest.node->definition.reduction) {
+      inline_stage(nodes_[guest.node - nodes_.data()]);
+    }
+  }
+  return Fuser(*fusion.root().node, nodes_).finish();
+}
+
+void Stages::place(const Fusion& fusion) {
+  for (const Member& member : fusion.members) placed_[member.node - nodes_.data()] = true;
 }
 
 }  // namespace warpfold::ops

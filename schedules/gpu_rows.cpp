@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <tuple>
 
 namespace warpfold::ops {
 namespace {
@@ -23,66 +24,116 @@ constexpr int contiguous_bytes = 64;
 int ceil_div(std::int64_t a, std::int64_t b) { return static_cast<int>((a + b - 1) / b); }
 int power_of_two(int at_least) { return static_cast<int>(std::bit_ceil<unsigned>(at_least)); }
 
+int widest_vector(DType type, const Target& target) {
+  return std::max(target.vector_bytes() / type.bytes(), 1);
+}
+
 // For rows of up to `length` elements. If no block can hold one, a tile of part of a row.
 GpuTile tile_for(const Rows& rows, std::int64_t length, int vector, DType type,
                  const Target& target) {
   const int warp = target.warp_size();
-  const int per_thread = bytes_per_thread / std::max(type.bytes(), f32.bytes());
-  const int side_by_side = std::min(warp, ceil_div(contiguous_bytes, vector * type.bytes()));
+  const int kept = std::max({rows.kept_bytes, type.bytes(), f32.bytes()});
+  const int per_thread = std::max<int>(std::bit_floor<unsigned>(bytes_per_thread / kept), 1);
+  // The number of strided rows decides the vector, which then must not decide the order.
+  const bool invariant = target.is_batch_invariant();
+  const int nominal = invariant && !rows.are_contiguous() ? widest_vector(type, target) : vector;
+  const int side_by_side = std::min(warp, ceil_div(contiguous_bytes, nominal * type.bytes()));
+  const int most_steps = std::max(per_thread / nominal, 1);
   GpuTile tile{.vector = vector};
   if (!rows.are_contiguous()) {
     const int most_lanes = threads_across_rows / side_by_side;
-    const int most_steps = per_thread / vector;
     tile.holds_row = length <= std::int64_t{most_lanes} * most_steps;
     tile.lanes = tile.holds_row ? power_of_two(ceil_div(length, most_steps)) : most_lanes;
     tile.steps = tile.holds_row ? ceil_div(length, tile.lanes) : most_steps;
     tile.rows = threads_across_rows / tile.lanes;
     return tile;
   }
-  tile.holds_row = length <= std::int64_t{target.max_threads()} * per_thread;
+  tile.holds_row = length <= std::int64_t{target.max_threads()} * most_steps * vector;
   const int vectors =
-      ceil_div(tile.holds_row ? length : warp * warps_per_block * per_thread, vector);
+      ceil_div(tile.holds_row ? length : warp * warps_per_block * most_steps * vector, vector);
   // Threads meant for other rows would read a lone row again.
-  const bool lone =
-      std::ranges::all_of(rows.row_shape(), [](const Expr& size) { return size.constant() == 1; });
-  if (length <= longest_in_a_warp) {
+  const bool lone = !invariant && std::ranges::all_of(rows.row_shape(), [](const Expr& size) {
+    return size.constant() == 1;
+  });
+  if (length <= std::min(longest_in_a_warp, 2 * warp * per_thread)) {
     const int fewest =
         lone ? warp : std::min(power_of_two(ceil_div(vectors, fewest_steps)), side_by_side);
     tile.lanes = std::clamp(power_of_two(ceil_div(vectors, preferred_steps)), fewest, warp);
   } else {
-    tile.lanes = ceil_div(vectors, warp * (per_thread / vector)) * warp;
+    tile.lanes = ceil_div(vectors, warp * most_steps) * warp;
   }
   tile.steps = ceil_div(vectors, tile.lanes);
   tile.rows = tile.lanes <= warp && !lone ? warp * warps_per_block / tile.lanes : 1;
   return tile;
 }
 
+// The loops that are left outside a block's share.
+struct Outside {
+  std::vector<Var> rows;
+  Var part;
+  Var round;
+};
+
+Outside tile_threads(const GpuTile& tile, Stage stage, RowLoops loops, bool contiguous) {
+  if (loops.major.defined()) loops.along = stage.fuse({loops.major, loops.along});
+  Var element;
+  if (Var& fastest = contiguous ? loops.along : loops.across; fastest.defined()) {
+    std::tie(fastest, element) = std::tuple_cat(stage.split(fastest, tile.vector));
+    if (tile.vector > 1) stage.vectorize(element);
+  }
+  Outside outside{loops.outer};
+  if (loops.across.defined()) outside.rows.push_back(loops.across);
+  std::vector<Var> order = outside.rows;
+  if (loops.along.defined()) {
+    if (tile.rounds > 1) {
+      std::tie(outside.part, loops.along) =
+          std::tuple_cat(stage.split(loops.along, tile.rounds * tile.steps * tile.lanes));
+      order.push_back(outside.part);
+    }
+    const auto [round, step, lane] = stage.split(loops.along, tile.steps, tile.lanes);
+    stage.unroll(step).bind(lane, contiguous ? thread_x : thread_y);
+    order.insert(order.end(), {round, step, lane});
+    outside.round = round;
+    if (tile.rounds == 1) outside.part = round;
+  }
+  if (element.defined()) order.push_back(element);
+  stage.reorder(order);
+  return outside;
+}
+
 }  // namespace
 
 Var GpuTile::apply(Stage stage, const Rows& layout, Along along) const {
-  std::vector<Var> axes = layout.loops_of(stage, along);
-  const auto [group, element] = stage.split(axes[layout.fastest], vector);
-  axes[layout.fastest] = group;
-  const auto [part, step, lane] = stage.split(axes[layout.axis], steps, lanes);
-  axes.erase(axes.begin() + layout.axis);
-  const bool contiguous = layout.are_contiguous();
-  stage.unroll(step).bind(lane, contiguous ? thread_x : thread_y);
-  if (vector > 1) stage.vectorize(element);
-  // Combining across blocks takes another kernel, even if there is just one block.
-  if (!holds_row || along == Along::maps) stage.bind(part, block_y);
+  const std::vector<Var> axes = layout.loops_of(stage, along);
+  RowLoops loops{.along = axes[layout.axis]};
+  for (int d = 0; d < std::ssize(axes); ++d) {
+    if (d != layout.axis)
+      (d == layout.fastest ? loops.across : loops.outer.emplace_back()) = axes[d];
+  }
+  return apply(stage, loops, layout.are_contiguous(), along);
+}
 
-  std::vector<Var> order = axes;
-  order.insert(order.end(), {part, step, lane, element});
-  stage.reorder(order);
-  if (axes.empty()) return part;
-  const auto [block, row] = stage.split(stage.fuse(axes), rows);
+Var GpuTile::apply(Stage stage, const RowLoops& loops, bool contiguous, Along along) const {
+  const Outside outside = tile_threads(*this, stage, loops, contiguous);
+  // Combining across blocks takes another kernel, even if there is just one block.
+  if (outside.part.defined() && (holds_row ? along == Along::maps : shares_row)) {
+    stage.bind(outside.part, block_y);
+  }
+  if (outside.rows.empty()) return outside.round;
+  const auto [block, row] = stage.split(stage.fuse(outside.rows), rows);
   stage.bind(block, block_x).bind(row, contiguous ? thread_y : thread_x);
-  return row;
+  return holds_row ? row : outside.round;
+}
+
+void GpuTile::apply_inside(Stage stage, const RowLoops& loops, bool contiguous) const {
+  GpuTile one_round = *this;
+  one_round.rounds = 1;
+  tile_threads(one_round, stage, loops, contiguous);
 }
 
 std::vector<GpuTile> gpu_tiles(const Rows& rows, DType type, const Target& target) {
   const bool scalar = rows.are_contiguous() && !rows.in_vectors;
-  const int widest = scalar ? 1 : target.vector_bytes() / type.bytes();
+  const int widest = scalar ? 1 : widest_vector(type, target);
   const Expr& fastest = rows.shape[rows.fastest];
   std::vector<int> vectors{widest};
   if (widest > 1) vectors.push_back(1);

@@ -1,12 +1,20 @@
 // Reductions: definitions alone, which the automatic schedule tiles.
 #include "warpfold/ops/reductions.h"
 
+#include <algorithm>
+
 #include "schedules/rows.h"
 
 namespace warpfold::ops {
 namespace {
 
 using Index = std::vector<Expr>;
+
+// The type to compute in, for an operator that takes only floats.
+DType wide_type(const std::string& op, DType type) {
+  if (type.is_float()) return type == f64 ? f64 : f32;
+  throw InputError(op + " takes f16, bf16, f32 or f64, not " + type.name());
+}
 
 // An input, and stages that reduce it over some of its axes.
 class Reduction {
@@ -25,18 +33,23 @@ class Reduction {
         continue;
       }
       axes_.push_back(reduced_[d]);
-      count_ = count_ * shape[d];
+      const auto known = shape[d].constant();
+      count_ = known && count_.constant() ? *known * *count_.constant() : count_ * shape[d];
     }
   }
 
   const Tensor& input() const { return x_; }
   const std::vector<Var>& axes() const { return axes_; }
 
-  // The type to compute in, for an operator that takes only floats.
-  DType wide() const {
-    if (x_.type().is_float()) return x_.type() == f64 ? f64 : f32;
-    throw InputError(name_ + " takes f16, bf16, f32 or f64, not " + x_.type().name());
+  // Whether a second pass over each row would have to read it from a GPU's memory again.
+  bool needs_one_pass(const Target& target) const {
+    if (!target.is_gpu()) return false;
+    const bool contiguous = !reduced_.empty() && reduced_.back().defined();
+    const Rows rows(name_, contiguous ? Shape{count_} : Shape{count_, target.vector_bytes()}, 0);
+    return !gpu_tiles(rows, x_.type(), target).back().holds_row;
   }
+
+  DType wide() const { return wide_type(name_, x_.type()); }
 
   // `body` takes the element that the reduction is at, and the index of the result.
   template <class Body>
@@ -50,15 +63,6 @@ class Reduction {
   }
 
   Expr average(const Expr& value) const { return reduce_sum(value, axes_) / cast(wide(), count_); }
-
-  Tensor mean() const {
-    return stage("mean", [&](const Expr& x, const Index&) { return average(cast(wide(), x)); });
-  }
-
-  Expr variance(const Expr& x, const Expr& mean) const {
-    const Expr centred = cast(wide(), x) - mean;
-    return average(centred * centred);
-  }
 
   template <class Body>
   Operator finish(const Target& target, const Body& body) const {
@@ -77,6 +81,38 @@ class Reduction {
 Operator plain(const Reduction& r, Expr (*reduce_all)(const Expr&, const ReduceAxes&),
                const Target& target) {
   return r.finish(target, [&](const Expr& x, const Index&) { return reduce_all(x, r.axes()); });
+}
+
+// The greatest or least of 0 or 1 for each element, in lanes as wide as the elements.
+Operator truth(const Reduction& r, Expr (*reduce_all)(const Expr&, const ReduceAxes&),
+               const Target& target) {
+  const DType type = r.input().type();
+  const DType flag{DType::Kind::uint, std::clamp<std::uint8_t>(type.bits, u8.bits, u32.bits)};
+  return r.finish(target, [&](const Expr& x, const Index&) {
+    return cast(boolean, reduce_all(cast(flag, cast(boolean, x)), r.axes()));
+  });
+}
+
+// Over (count, mean, sum of squared distances from the mean).
+Reducer welford(DType type) {
+  const auto merge = [](const Tuple& a, const Tuple& b) {
+    const Expr count = a[0] + b[0];
+    const Expr gap = b[1] - a[1];
+    const Expr shift = gap * (b[0] / max_number(count, 1));
+    return Tuple{count, a[1] + shift, a[2] + b[2] + gap * a[0] * shift};
+  };
+  return {Tuple(3, cast(type, 0)), merge, Symmetry::commutative};
+}
+
+// Over (peak, sum of exp(x - peak)). Equal peaks are not subtracted, as they may be infinite.
+Reducer shifted_exponentials(DType type) {
+  const auto merge = [](const Tuple& a, const Tuple& b) {
+    const Expr rises = b[0] > a[0];
+    const Expr scale = exp(select(a[0] == b[0], 0, -abs(b[0] - a[0])));
+    return Tuple{select(rises, b[0], a[0]),
+                 fma(select(rises, a[1], b[1]), scale, select(rises, b[1], a[1]))};
+  };
+  return {{lowest(type), cast(type, 0)}, merge, Symmetry::commutative};
 }
 
 Operator position_of(const std::string& name, const Shape& shape, DType type, int axis,
@@ -109,6 +145,14 @@ Operator min(const Shape& shape, DType type, const Axes& axes, const Target& tar
   return plain({"min", shape, type, axes}, reduce_min, target);
 }
 
+Operator any(const Shape& shape, DType type, const Axes& axes, const Target& target) {
+  return truth({"any", shape, type, axes}, reduce_max, target);
+}
+
+Operator all(const Shape& shape, DType type, const Axes& axes, const Target& target) {
+  return truth({"all", shape, type, axes}, reduce_min, target);
+}
+
 Operator mean(const Shape& shape, DType type, const Axes& axes, const Target& target) {
   const Reduction r("mean", shape, type, axes);
   return r.finish(target, [&](const Expr& x, const Index&) {
@@ -118,14 +162,30 @@ Operator mean(const Shape& shape, DType type, const Axes& axes, const Target& ta
 
 Operator var(const Shape& shape, DType type, const Axes& axes, const Target& target) {
   const Reduction r("var", shape, type, axes);
-  const Tensor mean = r.mean();
+  const DType wide = r.wide();
+  if (r.needs_one_pass(target)) {
+    return r.finish(target, [&](const Expr& x, const Index&) {
+      const Tuple moments = reduce(welford(wide), {1, cast(wide, x), 0}, r.axes());
+      return cast(type, moments[2] / moments[0]);
+    });
+  }
+  const Tensor mean =
+      r.stage("mean", [&](const Expr& x, const Index&) { return r.average(cast(wide, x)); });
   return r.finish(target, [&](const Expr& x, const Index& row) {
-    return cast(type, r.variance(x, mean(row)));
+    const Expr centred = cast(wide, x) - mean(row);
+    return cast(type, r.average(centred * centred));
   });
 }
 
 Operator logsumexp(const Shape& shape, DType type, const Axes& axes, const Target& target) {
   const Reduction r("logsumexp", shape, type, axes);
+  // A lone row's peak would take a kernel of its own.
+  if (r.needs_one_pass(target) || (target.is_gpu() && axes.size() == shape.size())) {
+    return r.finish(target, [&](const Expr& x, const Index&) {
+      const Tuple sum = reduce(shifted_exponentials(r.wide()), {cast(r.wide(), x), 1}, r.axes());
+      return cast(type, log(sum[1]) + sum[0]);
+    });
+  }
   // An infinite peak is not subtracted, so that it gives an infinity rather than NaN.
   const Tensor shift = r.stage("shift", [&](const Expr& x, const Index&) {
     const Expr peak = reduce(Reducer::max_number(r.wide()), {cast(r.wide(), x)}, r.axes())[0];
@@ -150,6 +210,27 @@ Operator cumsum(const Shape& shape, DType type, int axis, const Target& target) 
   const Tensor y =
       compute("cumsum", shape, [&](const Index& i) { return scan_sum(x(i), Var(i[along])); });
   return auto_schedule({x, y}, target);
+}
+
+Operator linear_recurrence(const Shape& shape, DType type, int axis, const Target& target,
+                           bool initial) {
+  const Rows rows("linear_recurrence", shape, axis);
+  const DType wide = wide_type("linear_recurrence", type);
+  const Tensor a = placeholder("a", shape, type);
+  const Tensor b = placeholder("b", shape, type);
+  const Tensor state = placeholder("state", rows.row_shape(), type);
+  // Each step is the map h -> a * h + b, and maps compose.
+  const Reducer compose({cast(wide, 1), cast(wide, 0)}, [](const Tuple& f, const Tuple& g) {
+    return Tuple{g[0] * f[0], g[0] * f[1] + g[1]};
+  });
+  const Tensor h = compute("linear_recurrence", shape, [&](const Index& i) {
+    const Var t(i[rows.axis]);
+    const Expr gain = cast(wide, a(i));
+    Expr offset = cast(wide, b(i));
+    if (initial) offset = select(t > 0, offset, gain * cast(wide, state(rows.row_of(i))) + offset);
+    return cast(type, scan(compose, {gain, offset}, t)[1]);
+  });
+  return initial ? auto_schedule({a, b, state, h}, target) : auto_schedule({a, b, h}, target);
 }
 
 }  // namespace warpfold::ops

@@ -15,6 +15,11 @@ Rows::Rows(const std::string& op, Shape sizes, int position) : shape(std::move(s
   while (fastest > axis && shape[fastest].constant() == 1) --fastest;
 }
 
+Rows::Rows(const std::string& op, Shape sizes, int position, const Target& target)
+    : Rows(op, std::move(sizes), position) {
+  if (target.is_batch_invariant()) fastest = static_cast<int>(shape.size()) - 1;
+}
+
 std::vector<Expr> Rows::row_of(std::vector<Expr> element) const {
   element.erase(element.begin() + axis);
   return element;

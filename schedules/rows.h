@@ -18,6 +18,8 @@ enum class Along : std::uint8_t { maps, reduces, scans };
 struct Rows {
   /// Throws InputError, naming the operator, if there is no such axis.
   Rows(const std::string& op, Shape sizes, int position);
+  /// For a batch-invariant target, a lone strided row is still taken as strided.
+  Rows(const std::string& op, Shape sizes, int position, const Target& target);
 
   const Expr& length() const { return shape[axis]; }
   /// Whether a row's elements are next to each other, rather than neighbouring rows.
@@ -33,20 +35,34 @@ struct Rows {
   int axis = 0;
   int fastest = 0;         ///< The last axis that may be longer than 1, but none before `axis`.
   bool in_vectors = true;  ///< Whether a contiguous row may be taken a vector at a time.
+  int kept_bytes = 0;      ///< What a GPU thread keeps for each element, if more than one value.
+};
+
+/// A stage's loops in their order, by the part that each plays. Those that it lacks are undefined.
+struct RowLoops {
+  std::vector<Var> outer;
+  Var across;  ///< From a row to its neighbour.
+  Var major;   ///< Along a row, from one stretch to the next.
+  Var along;   ///< Along a stretch, whose elements are evenly spaced.
 };
 
 /// A block's share of the work: `rows` rows, or vectors of rows, with `lanes` threads along each.
 /// Each thread takes `steps` vectors of `vector` elements. The same tile gives several rows a warp,
 /// a warp a row, a block a row and many blocks a row.
 struct GpuTile {
-  /// Tiles a stage. Returns the loop at which a thread has its rows.
+  /// Tiles a stage. Returns the loop at which a thread has its elements.
   Var apply(Stage stage, const Rows& layout, Along along = Along::maps) const;
+  Var apply(Stage stage, const RowLoops& loops, bool contiguous, Along along) const;
+  /// For a stage that is computed at that loop.
+  void apply_inside(Stage stage, const RowLoops& loops, bool contiguous) const;
 
   int vector = 1;
   int steps = 1;
   int lanes = 1;
   int rows = 1;
-  bool holds_row = true;  ///< Whether one block covers whole rows.
+  bool holds_row = true;   ///< Whether that covers whole rows. If not, they are cut into parts.
+  int rounds = 1;          ///< How often a thread takes its steps in each part.
+  bool shares_row = true;  ///< Whether each part has a block, or one block takes them in turn.
   std::vector<Expr> assumptions;
 };
 

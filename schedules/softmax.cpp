@@ -148,7 +148,7 @@ Operator build(const Shape& shape, DType type, int axis, const Target& target, b
   if (!type.is_float()) {
     throw InputError(name + " takes f16, bf16, f32 or f64, not " + type.name());
   }
-  const Softmax op(Rows(name, shape, axis), type, logarithm);
+  const Softmax op(Rows(name, shape, axis, target), type, logarithm);
   return target.is_gpu() ? one_variant_each(op, gpu_tiles(op.rows, type, target), on_gpu)
                          : one_variant_each(op, cpu_tiles(op.rows, op.wide(), target), on_cpu);
 }

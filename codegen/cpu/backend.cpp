@@ -101,7 +101,8 @@ class CpuBackend final : public Backend {
   }
 
   ir::IntrinsicRules rules(const ir::TargetInfo& target) const override {
-    return cpu::rules(target.has_fma, level_named(target.arch).converts_f16);
+    const Level& level = level_named(target.arch);
+    return cpu::rules(target.has_fma, level.converts_f16, level.generator != "X86");
   }
 
   std::string emit(const ir::Program& program, const ir::TargetInfo& target,

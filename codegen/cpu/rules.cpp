@@ -60,10 +60,31 @@ Expr add_on_multiplier(const Expr& e) {
   return ir::with_args(e, {wins, fused, best});
 }
 
+// x86 gives the second operand where they are equal or unordered. Asking both ways round settles
+// the sign of a zero and keeps NaN, with none of the blends that LLVM would use.
+Expr extreme_both_ways(const Expr& e) {
+  const Expr& a = e->args[0];
+  const Expr& b = e->args[1];
+  const DType bits = e->type == f32 ? i32 : i64;
+  const auto pick = [&](const Expr& x, const Expr& y) {
+    return bitcast(bits, select(e->op == Op::min ? x < y : y < x, x, y));
+  };
+  if (e->op == Op::min) return bitcast(e->type, pick(a, b) | pick(b, a));
+  return bitcast(e->type, (pick(a, b) & pick(b, a)) | -cast(bits, is_nan(a) || is_nan(b)));
+}
+
+bool is_extreme_of_vectors(const Expr& e) {
+  return (e->op == Op::min || e->op == Op::max) && (e->type == f32 || e->type == f64) &&
+         e->lanes > 1 && std::ranges::none_of(e->args, [](const Expr& arg) {
+           return arg->op == Op::broadcast && arg->args[0]->op == Op::constant;
+         });
+}
+
 }  // namespace
 
-ir::IntrinsicRules rules(bool has_fma, bool converts_f16) {
-  return {.expression = [has_fma, converts_f16](const Expr& e) {
+ir::IntrinsicRules rules(bool has_fma, bool converts_f16, bool has_maximum) {
+  return {.expression = [has_fma, converts_f16, has_maximum](const Expr& e) {
+    if (!has_maximum && is_extreme_of_vectors(e)) return extreme_both_ways(e);
     if (e->op == Op::cast && !converts_f16) {
       if (e->type == f16) return narrow_to_f16(e->args[0]);
       if (e->args[0]->type == f16) return widen_f16(e->args[0]);

@@ -6,6 +6,7 @@ namespace warpfold::codegen::cpu {
 
 /// Writes f32 exp, fast_exp, log, tanh and erf as arithmetic that works on any number of lanes, and
 /// likewise the f16 casts unless the processor `converts_f16`. Other math is left to the C library.
-ir::IntrinsicRules rules(bool has_fma, bool converts_f16);
+/// `has_maximum` says that one instruction gives a maximum that keeps NaN.
+ir::IntrinsicRules rules(bool has_fma, bool converts_f16, bool has_maximum);
 
 }  // namespace warpfold::codegen::cpu

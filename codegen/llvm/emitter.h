@@ -66,6 +66,9 @@ class Memory {
 
   std::span<const Register> registers_over(const ir::Buffer& buffer,
                                            const std::vector<std::int64_t>& elements) const;
+  llvm::Value* gather_registers(const ir::Buffer& buffer,
+                                const std::vector<std::int64_t>& elements);
+  llvm::Value* gather_column(const ir::Buffer& buffer, const std::vector<std::int64_t>& elements);
   llvm::Value* read_registers(const Access& access);
   void write_registers(const Access& access, llvm::Value* value);
 

@@ -3,6 +3,7 @@
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <set>
 
@@ -33,6 +34,19 @@ struct Memory::Access {
 };
 
 namespace {
+
+constexpr int shuffle_group_bytes = 16;
+
+// How many lanes a constant mask has set, if those are the first ones.
+std::optional<int> leading_lanes(Value* mask, int lanes) {
+  const auto* constant = llvm::dyn_cast<llvm::Constant>(mask);
+  int count = 0;
+  for (int lane = 0; lane < lanes && constant != nullptr; ++lane) {
+    const llvm::Constant* const bit = constant->getAggregateElement(lane);
+    if (bit == nullptr || (bit->isOneValue() && count++ != lane)) return std::nullopt;
+  }
+  return count > 0 ? std::optional(count) : std::nullopt;
+}
 
 Expr unbroadcast(const Expr& e) { return e->op == Op::broadcast ? e->args[0] : e; }
 
@@ -117,12 +131,12 @@ std::span<const Memory::Register> Memory::registers_over(
           std::ranges::upper_bound(all, high, {}, &Register::first)};
 }
 
-Value* Memory::read_registers(const Access& access) {
-  const std::vector<std::int64_t> elements = *constant_elements(access.index);
-  const DType type = access.buffer->type;
-  Value* const zero = llvm::Constant::getNullValue(value_type(b_, type, access.index->lanes));
-  Value* result = zero;
-  for (const Register& r : registers_over(access.buffer, elements)) {
+Value* Memory::gather_registers(const ir::Buffer& buffer,
+                                const std::vector<std::int64_t>& elements) {
+  const DType type = buffer->type;
+  Value* result =
+      llvm::Constant::getNullValue(value_type(b_, type, static_cast<int>(elements.size())));
+  for (const Register& r : registers_over(buffer, elements)) {
     std::vector<int> sources;
     for (const std::int64_t element : elements) {
       const bool inside = element >= r.first && element < r.first + r.lanes;
@@ -130,7 +144,48 @@ Value* Memory::read_registers(const Access& access) {
     }
     result = blend(b_, result, b_.CreateLoad(value_type(b_, type, r.lanes), r.slot), sources);
   }
-  return b_.CreateSelect(access.predicate, result, zero);
+  return result;
+}
+
+// A column of a row-major array, by the interleavings of a whole transposition. Those stay inside
+// 16-byte groups, where they are cheap, and the reads of neighbouring columns share them.
+Value* Memory::gather_column(const ir::Buffer& buffer, const std::vector<std::int64_t>& elements) {
+  const int lanes = static_cast<int>(elements.size());
+  const int group = shuffle_group_bytes / buffer->type.bytes();
+  const auto column = static_cast<int>(elements[0] % (elements[1] - elements[0]) % group);
+  std::vector<Value*> rows;
+  for (int row = 0; row < group; ++row) {
+    std::vector<std::int64_t> pieces;
+    for (int lane = 0; lane < lanes; ++lane) {
+      pieces.push_back(elements[lane / group * group + row] - column + lane % group);
+    }
+    rows.push_back(gather_registers(buffer, pieces));
+  }
+  for (int grain = 1; grain < group; grain *= 2) {
+    const int half = (column & (group / 2 / grain)) != 0 ? group / 2 : 0;
+    std::vector<int> sources;
+    for (int lane = 0; lane < lanes; ++lane) {
+      const int place = lane % group;
+      sources.push_back(place / grain % 2 * lanes + lane - place + half +
+                        place / (2 * grain) * grain + place % grain);
+    }
+    for (std::size_t i = 0; i < rows.size() / 2; ++i) {
+      rows[i] = b_.CreateShuffleVector(rows[2 * i], rows[2 * i + 1], sources);
+    }
+    rows.resize(rows.size() / 2);
+  }
+  return rows[0];
+}
+
+Value* Memory::read_registers(const Access& access) {
+  const std::vector<std::int64_t> elements = *constant_elements(access.index);
+  const int group = shuffle_group_bytes / access.buffer->type.bytes();
+  const bool is_column = !gpu_ && !access.buffer->type.is_bool() && group > 1 &&
+                         std::ssize(elements) % group == 0 && elements[0] >= 0 &&
+                         elements[1] - elements[0] >= group;
+  Value* const value = is_column ? gather_column(access.buffer, elements)
+                                 : gather_registers(access.buffer, elements);
+  return b_.CreateSelect(access.predicate, value, llvm::Constant::getNullValue(value->getType()));
 }
 
 void Memory::write_registers(const Access& access, Value* value) {
@@ -233,6 +288,13 @@ Value* Memory::transfer_masked(const Access& access, Value* value) {
   if (!mask->getType()->isVectorTy()) mask = b_.CreateVectorSplat(lanes, mask);
   if (access.contiguous()) {
     Value* const pointer = address(access.buffer, access.first(), false);
+    // On some processors a masked store costs as much as a dozen plain ones.
+    if (const auto count = value != nullptr ? leading_lanes(mask, lanes) : std::nullopt) {
+      std::vector<int> first(*count);
+      std::iota(first.begin(), first.end(), 0);
+      return b_.CreateAlignedStore(b_.CreateShuffleVector(value, first), pointer,
+                                   access.alignment());
+    }
     if (value != nullptr) return b_.CreateMaskedStore(value, pointer, access.alignment(), mask);
     return b_.CreateMaskedLoad(type, pointer, access.alignment(), mask, zero);
   }

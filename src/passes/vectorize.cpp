@@ -98,6 +98,20 @@ class Vectorizer {
                     line->stride.to_expr(), lanes_);
   }
 
+  // A tail's mask. Narrow lanes compare in fewer registers, and need no packing afterwards.
+  std::optional<Expr> as_narrow_mask(const Expr& e) const {
+    if (target_.gpu || (e->op != Op::lt && e->op != Op::le) || e->args[0]->type != index_type) {
+      return std::nullopt;
+    }
+    const auto line = as_ramp(e->args[1] - e->args[0] + (e->op == Op::le ? 1 : 0));
+    const auto stride =
+        line && (*line)->lanes > 1 ? ir::as_integer((*line)->args[1]) : std::nullopt;
+    if (!stride || std::abs(*stride) > most_lanes) return std::nullopt;
+    const std::int64_t reach = std::abs(*stride) * lanes_;
+    const Expr room = arith::simplify(min(max((*line)->args[0], -reach), reach), facts_);
+    return ir::ramp(ir::constant(i32, 0), ir::constant(i32, -*stride), lanes_) < cast(i32, room);
+  }
+
   Expr widen(const Expr& e, const Expr& mask) {
     if (const auto found = done_.find(e); found != done_.end()) return found->second;
     return done_[e] = widen_anew(e, mask);
@@ -110,6 +124,7 @@ class Vectorizer {
     if (const auto name = names_.find(e); name != names_.end()) return name->second;
     if (e->op == Op::constant) return e;
     if (const auto line = as_ramp(e)) return *line;
+    if (const auto narrow = as_narrow_mask(e)) return *narrow;
     std::vector<Expr> args;
     for (const Expr& arg : e->args) args.push_back(widen(arg, mask));
     if (e->op == Op::load) {

@@ -4,6 +4,8 @@
 #include <ranges>
 
 #include "arith/simplify.h"
+#include "scheduling/accumulation.h"
+#include "scheduling/cells.h"
 #include "scheduling/double_buffer.h"
 #include "scheduling/merge_loops.h"
 #include "scheduling/placement.h"
@@ -19,57 +21,8 @@ using Positions = std::vector<std::size_t>;
 // A thread's values up to this size cross threads in one collective, and so share its barrier.
 constexpr std::int64_t most_bytes_at_once = 32;
 
-// Names each value of a tuple, so that storing one cannot change the next.
-Tuple named(Tuple values, Block& out) {
-  if (values.size() == 1) return values;
-  for (Expr& value : values) {
-    const Var name("value", value->type);
-    out.emplace_back(ir::Let{name, value});
-    value = name;
-  }
-  return values;
-}
-
 Block guarded(const Expr& condition, Block body) {
   return ir::is_true(condition) ? std::move(body) : Block{ir::If{condition, std::move(body)}};
-}
-
-// A tuple of local values for each iteration of some of a stage's loops.
-struct Cells {
-  std::vector<ir::Buffer> buffers;
-  Expr index;
-
-  Cells at(const Expr& other) const { return {buffers, other}; }
-
-  Tuple load() const {
-    Tuple values;
-    for (const ir::Buffer& buffer : buffers) values.push_back(ir::load(buffer, index));
-    return values;
-  }
-
-  Block store(const Tuple& tuple, Block out = {}) const {
-    const Tuple values = named(tuple, out);
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      out.emplace_back(ir::Store{buffers[i], index, values[i]});
-    }
-    return out;
-  }
-};
-
-// `count` copies of a combiner, side by side.
-std::shared_ptr<const ir::Combiner> repeated(const ir::Combiner& one, std::int64_t count) {
-  ir::Combiner all{.symmetry = one.symmetry};
-  for (std::int64_t copy = 0; copy < count; ++copy) {
-    Tuple a;
-    Tuple b;
-    for (const Var& operand : one.earlier) {
-      a.push_back(all.earlier.emplace_back("a", operand->type));
-      b.push_back(all.later.emplace_back("b", operand->type));
-    }
-    std::ranges::copy(one(a, b), std::back_inserter(all.result));
-    std::ranges::copy(one.identity, std::back_inserter(all.identity));
-  }
-  return std::make_shared<const ir::Combiner>(std::move(all));
 }
 
 struct Context {
@@ -130,17 +83,22 @@ class StageEmitter {
     });
   }
 
-  // A stage inside another fills all its slots, and loops that are shared must stay alike.
+  // A stage inside another fills all its slots, unless its reader shares its loops and stops too.
   Expr trips_to_run(std::size_t position) const {
     const Loop& own = node_.loops[position];
-    const bool shares =
-        node_.partner || std::ranges::any_of(context_.kernel.nests, [&](const Nest& n) {
-          return n.node.partner == node_.key;
-        });
-    if (!own.is_plain() || node_.is_scan() || shares || (!own.combines && nest_.host != nullptr)) {
+    const bool has_follower = std::ranges::any_of(
+        context_.kernel.nests, [&](const Nest& n) { return n.node.partner == node_.key; });
+    const bool may_stop = !context_.gpu || (!node_.partner && !has_follower);
+    if (!own.is_plain() || node_.is_scan() || !may_stop ||
+        (!own.combines && nest_.host != nullptr && !(has_follower && position + 2 == end_))) {
       return nest_.trip_counts[position];
     }
-    return needed_trips(nest_, position, own.combines ? in_range() : tails_, context_.kernel.facts);
+    if (!own.combines) return needed_trips(nest_, position, tails_, context_.kernel.facts);
+    // The tail of a reduction that was cut into partial results is in its condition.
+    const Expr where = ir::substitute(reduction().where, nest_.elements(nest_.offsets));
+    const bool reads = ir::contains(where, [](const Expr& e) { return e->op == ir::Op::read; });
+    return needed_trips(nest_, position, reads ? in_range() : both(in_range(), where),
+                        context_.kernel.facts);
   }
 
   Expr in_range() const {
@@ -253,15 +211,21 @@ class StageEmitter {
     return ir::instantiate(std::move(body), {});
   }
 
-  Cells cells(const std::string& suffix, const Positions& positions) {
+  // For values of the reduction's types, or else for those `like` these.
+  Cells cells(const std::string& suffix, const Place& place, const Tuple& like = {}) {
+    std::vector<DType> types;
+    for (const Expr& value : like.empty() ? combiner().identity : like)
+      types.push_back(value->type);
+    return {context_.memory.allocate(nest_, suffix, types, ir::Scope::local, place),
+            flat_index(place)};
+  }
+
+  Cells cells(const std::string& suffix, const Positions& positions, const Tuple& like = {}) {
     Place place;
     for (const std::size_t i : positions) {
       place.push_back(dimension(variable(i), nest_.trip_counts[i], context_.kernel.facts));
     }
-    std::vector<DType> types;
-    for (const Var& result : reduction().results) types.push_back(result->type);
-    return {context_.memory.allocate(nest_, suffix, types, ir::Scope::local, place),
-            flat_index(place)};
+    return cells(suffix, place, like);
   }
 
   Tuple lower(const Tuple& values, const Expr& guard, Block& out) {
@@ -312,13 +276,6 @@ class StageEmitter {
     const Expr inside = simple(in_range());
     const Expr present = both(inside, lower({reduction().where}, both(live_, inside), out)[0]);
     return {present, lower(reduction().values, both(live_, present), out)};
-  }
-
-  static Tuple choose(const Expr& condition, Tuple values, const Tuple& otherwise) {
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      values[i] = ir::make(ir::Op::select, {condition, values[i], otherwise[i]});
-    }
-    return values;
   }
 
   // Combines `input` across the threads that the stage reduces or scans over.
@@ -410,37 +367,53 @@ class StageEmitter {
     const bool in_lanes = vector && !context_.gpu && !node_.is_ordered();
     Positions positions = independent_loops(begin);
     if (in_lanes) positions.push_back(end_ - 1);
-    sum = cells("_sum", positions);
-    Block out = over(positions, sum.store(combiner().identity));
 
     Block step;
-    auto [present, values] = element(step);
-    if (vector && !in_lanes) {
-      const Cells loaded = cells("_loaded", {end_ - 1});
-      step = over({end_ - 1}, loaded.store(values, std::move(step)));
-      Block serial = guarded(present, sum.store(combiner()(sum.load(), loaded.load())));
-      ir::append(step, over({end_ - 1}, std::move(serial), true));
-      ir::append(out, hosting(begin, end_ - 1, std::move(step)));
-      return out;
+    const std::pair<Expr, Tuple> current = element(step);
+    const Expr& present = current.first;
+    const Tuple& values = current.second;
+    std::vector<Counter> counters;
+    for (const std::size_t i : loops(begin)) {
+      if (node_.loops[i].combines && !(in_lanes && i == end_ - 1)) {
+        counters.push_back({variable(i), nest_.trip_counts[i]});
+      }
     }
-    const auto accumulate = [&, &present = present, &values = values](const Cells& into) {
-      const Tuple next =
-          context_.gpu ? combiner()(into.load(), values) : accumulate_lanes(into.load(), values);
-      ir::append(step, guarded(present, into.store(next)));
-      return std::move(step);
+    const auto search =
+        PositionSearch::find(combiner(), values.back(), present, counters, context_.kernel.facts);
+    const Tuple start = search ? search->start() : combiner().identity;
+    const auto accumulate = [&](const Cells& into, const Tuple& more) {
+      const Tuple state = into.load();
+      if (search) return guarded(present, into.store(search->next(state, more[0])));
+      return guarded(present, into.store(context_.gpu ? combiner()(state, more)
+                                                      : accumulate_lanes(state, more)));
     };
-    if (const auto tile_loop = register_tile(begin)) {
+
+    sum = cells(search ? "_best" : "_sum", positions, start);
+    Block out = over(positions, sum.store(start));
+    if (vector && !in_lanes) {
+      const Cells loaded = cells("_loaded", Positions{end_ - 1});
+      step = over({end_ - 1}, loaded.store(values, std::move(step)));
+      ir::append(step, over({end_ - 1}, accumulate(sum, loaded.load()), true));
+      ir::append(out, hosting(begin, end_ - 1, std::move(step)));
+    } else if (const auto tile_loop = register_tile(begin)) {
       Positions inner = positions;
       std::erase_if(inner, [&](std::size_t i) { return i < *tile_loop; });
-      const Cells tile = cells("_tile", inner);
+      const Cells tile = cells("_tile", inner, start);
       Block run = over(inner, tile.store(sum.load()));
-      ir::append(run, hosting(*tile_loop, end_, accumulate(tile)));
+      ir::append(step, accumulate(tile, values));
+      ir::append(run, hosting(*tile_loop, end_, std::move(step)));
       // The guard lets the back end drop the sums of a tail's absent rows.
       const Expr kept = nest_.host == nullptr ? live_outside(end_ - 1) : true;
       ir::append(run, over(inner, guarded(kept, sum.store(tile.load()))));
       ir::append(out, hosting(begin, *tile_loop, std::move(run)));
     } else {
-      ir::append(out, hosting(begin, end_, accumulate(sum)));
+      ir::append(step, accumulate(sum, values));
+      ir::append(out, hosting(begin, end_, std::move(step)));
+    }
+    if (search) {
+      const Tuple found = search->result(sum.load());
+      sum = cells("_sum", positions);
+      ir::append(out, over(positions, sum.store(found)));
     }
     if (in_lanes) {
       ir::append(out, over(independent_loops(begin), combine_lanes(sum)));
@@ -476,46 +449,68 @@ class StageEmitter {
     return out;
   }
 
-  // Each round, a thread scans its own run of elements, the threads scan the runs' totals, and a
-  // carry passes to the next round.
-  Block scan(std::size_t first) {
-    const std::size_t run =
-        std::min({first_combining(&Loop::on_threads),
-                  std::max(first, end_ - (node_.loops.back().is_vectorized() ? 1 : 0))});
+  // Moves the carry on by one element.
+  Block scan_element(const Cells& carry) {
+    Block out;
+    const auto [present, values] = element(out);
+    const Tuple before = held(carry.load(), out);
+    const Tuple after = held(choose(present, combiner()(before, values), before), out);
+    const std::vector<bool> carried =
+        carried_values(combiner(), reduction().results, node_.definition.body);
+    for (std::size_t i = 0; i < after.size(); ++i) {
+      if (carried[i]) out.emplace_back(ir::Store{carry.buffers[i], carry.index, after[i]});
+    }
+    return finish(reduction().scan.exclusive ? before : after, std::move(out));
+  }
+
+  // A thread scans its own run of elements, in the loops from `run` on. Then the threads scan the
+  // runs' totals, and the carry moves on past them all.
+  Block scan_round(std::size_t run, const Cells& carry) {
     const Positions rows = independent_loops(run);
-    const Cells carry = cells("_carry", independent_loops(first));
     const Cells items = cells("_item", loops(run));
     const Cells sum = cells("_sum", rows);
     const ir::Combiner& combine = combiner();
+    const bool exclusive = reduction().scan.exclusive;
 
     Block load;
     const auto [present, values] = element(load);
     Block round =
         hosting(run, end_, items.store(choose(present, values, combine.identity), std::move(load)));
-    ir::append(round, over(rows, sum.store(combine.identity)));
-    Block step;
-    Tuple before = sum.load();
-    for (Expr& value : before) {
-      value = std::get<ir::Let>(step.emplace_back(ir::Let{Var("before", value->type), value})).var;
+    const bool in_threads = first_combining(&Loop::on_threads) < end_;
+    if (!context_.gpu && !in_threads) {
+      const std::int64_t lanes = nest_.trip_counts.back()->integer;
+      const Cells window = cells("_window", Place{{0, 2 * lanes, 2 * lanes}});
+      ir::append(round, scan_lanes(combine, exclusive, lanes, items, window, sum));
+    } else {
+      ir::append(round, over(rows, sum.store(combine.identity)));
+      Block step;
+      const Tuple before = held(sum.load(), step);
+      step = sum.store(combine(before, items.load()), std::move(step));
+      step = items.store(exclusive ? before : sum.load(), std::move(step));
+      ir::append(round, over(loops(run), std::move(step), true));
     }
-    step = sum.store(combine(before, items.load()), std::move(step));
-    step = items.store(reduction().scan.exclusive ? before : sum.load(), std::move(step));
-    ir::append(round, over(loops(run), std::move(step), true));
 
     Cells start = carry;
-    if (first_combining(&Loop::on_threads) < end_) {
+    if (in_threads) {
       start = cells("_start", rows);
       ir::append(round, across_threads(sum, sum, &start));
       ir::append(round, over(rows, start.store(combine(carry.load(), start.load()))));
     }
     ir::append(round, over(loops(run), finish(combine(start.load(), items.load()))));
     ir::append(round, over(rows, carry.store(combine(carry.load(), sum.load()))));
+    return round;
+  }
 
+  Block scan(std::size_t first) {
+    const Cells carry = cells("_carry", independent_loops(first));
     Block begin;
     const Tuple initial = lower(reduction().initial, carry_guard(), begin);
-    Block out = over(independent_loops(first),
-                     carry.store(initial.empty() ? combine.identity : initial, std::move(begin)));
-    ir::append(out, hosting(first, run, std::move(round)));
+    Block out =
+        over(independent_loops(first),
+             carry.store(initial.empty() ? combiner().identity : initial, std::move(begin)));
+    const std::size_t run =
+        std::min(first_combining(&Loop::on_threads), first_combining(&Loop::is_vectorized));
+    ir::append(out, hosting(first, run, run < end_ ? scan_round(run, carry) : scan_element(carry)));
     return out;
   }
 

@@ -180,6 +180,7 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
                   const ir::TargetInfo* target, ArgumentLayout layout) {
   ir::Program program{.name = graph.stages.back().name(), .assumptions = graph.assumptions};
   inline_stages(graph);
+  tie_outputs(graph);
   check_placement(graph, target);
   split_across_blocks(graph);
   check_placement(graph, target);

@@ -142,30 +142,39 @@ void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guar
     return;
   }
   const auto store_global = [&](const Node& owner, int component, const std::vector<Expr>& indices,
-                                const Expr& value, const Expr& predicate) {
+                                const Expr& value, ir::Block& into) {
     const Tensor tensor(owner.key, component);
-    out.emplace_back(ir::Store{.buffer = globals_.find(tensor)->buffer,
-                               .index = globals_.index(tensor, indices),
-                               .value = value,
-                               .predicate = predicate,
-                               .streaming = owner.streaming});
+    into.emplace_back(ir::Store{.buffer = globals_.find(tensor)->buffer,
+                                .index = globals_.index(tensor, indices),
+                                .value = value,
+                                .streaming = owner.streaming});
   };
   const std::vector<Expr> indices = own_indices(nest);
-  for (int i = 0; i < std::ssize(values); ++i) store_global(node, i, indices, values[i], true);
+  // Any further values only tie other outputs to the kernel.
+  for (int i = 0; i < std::ssize(node.key->types); ++i) {
+    store_global(node, i, indices, values[i], out);
+  }
 
   // An output that is computed inside the kernel is copied out as the kernel passes each element.
   for (const Nest& guest : kernel_.nests) {
     if (guest.host == nullptr || !guest.node.output) continue;
     const Expr read = covering_read(guest.node, node);
     Expr first = true;
-    for (std::size_t d = 0; d < indices.size(); ++d) {
-      if (!ir::uses(read, node.definition.axes[d])) first = arith::both(first, indices[d] == 0);
+    for (const Var& axis : node.definition.axes) {
+      if (!ir::uses(read, axis)) first = arith::both(first, nest.offsets.at(axis) == 0);
     }
     const Expr placed = ir::substitute(read, nest.elements(nest.offsets));
+    // One test then skips all of a row's vectors but the first.
+    if (!ir::is_true(first) && node.loops.back().is_vectorized()) {
+      const Expr& lane = nest.offsets.at(node.loops.back().var);
+      if (!ir::uses(placed, lane)) first = ir::substitute(first, {{lane, 0}}) && lane == 0;
+    }
+    ir::Block stores;
     for (int i = 0; i < std::ssize(guest.node.key->types); ++i) {
       const Expr value = load(nest, Tensor(guest.node.key, i)(placed->args), guard);
-      store_global(guest.node, i, placed->args, value, first);
+      store_global(guest.node, i, placed->args, value, stores);
     }
+    ir::append(out, ir::is_true(first) ? std::move(stores) : ir::Block{ir::If{first, stores}});
   }
 }
 

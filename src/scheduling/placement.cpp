@@ -17,16 +17,6 @@ bool reads(const Node& reader, const Node& node) {
   return !reads_of(reader.definition, node.key).empty();
 }
 
-// Whether the reader needs the stage before or after its accumulating loops, not only inside them.
-bool reads_outside_accumulation(const Node& reader, const Node& node) {
-  tensor::Definition rest = reader.definition;
-  if (rest.reduction) {
-    rest.reduction->values.clear();
-    rest.reduction->where = true;
-  }
-  return !reads_of(rest, node.key).empty();
-}
-
 // Why `node` cannot be computed at that loop; empty if it can. Later stages are known to be legal.
 std::string obstacle(const Graph& graph, const Node& node, const Node& host, std::size_t position) {
   if (&host <= &node) return host.name() + " does not depend on it";
@@ -44,7 +34,7 @@ std::string obstacle(const Graph& graph, const Node& node, const Node& host, std
       inner = graph.find(inner->host);
     const bool inside =
         inner == &host ? !host.definition.reduction || position < first_accumulating_loop(host) ||
-                             !reads_outside_accumulation(host, node)
+                             !reads_outside_accumulation(host, node.key)
                        : inner->host && host.position_of(inner->host_axis) >= position;
     if (!inside) return reader.name() + " reads it outside that loop";
   }
@@ -121,6 +111,16 @@ const Node& root_of(const Graph& graph, const Node& node) {
   return *outer;
 }
 
+void inline_into(Node& reader, const Node& node) {
+  replace_reads(reader.definition, node.key, [&](const Expr& read) {
+    AxisMap indices;
+    for (std::size_t i = 0; i < read->args.size(); ++i) {
+      indices[node.definition.axes[i]] = read->args[i];
+    }
+    return ir::substitute(node.definition.body[read->integer], indices);
+  });
+}
+
 void inline_stages(Graph& graph) {
   for (const Node& node : graph.stages) {
     if (node.host && graph.find(node.host)->inlined) {
@@ -128,15 +128,7 @@ void inline_stages(Graph& graph) {
              "the stage is inlined, so it has no loops", "Compute it at a loop of a later stage");
     }
     if (!node.inlined) continue;
-    for (Node& reader : graph.stages) {
-      replace_reads(reader.definition, node.key, [&](const Expr& read) {
-        AxisMap indices;
-        for (std::size_t i = 0; i < read->args.size(); ++i) {
-          indices[node.definition.axes[i]] = read->args[i];
-        }
-        return ir::substitute(node.definition.body[read->integer], indices);
-      });
-    }
+    for (Node& reader : graph.stages) inline_into(reader, node);
   }
   for (std::size_t i = graph.stages.size(); i-- > 0;) {
     const Node& node = graph.stages[i];
@@ -155,6 +147,15 @@ std::size_t first_accumulating_loop(const Node& node) {
   return std::ranges::find_if(node.loops,
                               [](const Loop& l) { return l.combines || l.is_vectorized(); }) -
          node.loops.begin();
+}
+
+bool reads_outside_accumulation(const Node& reader, const Key& tensor) {
+  tensor::Definition rest = reader.definition;
+  if (rest.reduction) {
+    rest.reduction->values.clear();
+    rest.reduction->where = true;
+  }
+  return !reads_of(rest, tensor).empty();
 }
 
 Expr covering_read(const Node& output, const Node& root) {
@@ -177,6 +178,25 @@ Expr covering_read(const Node& output, const Node& root) {
     if (covers(read)) return read;
   }
   return {};
+}
+
+Expr sibling_read(const Node& output, const Node& root) {
+  const std::vector<Var>& axes = root.definition.axes;
+  const auto rank = std::ssize(output.definition.axes);
+  if (rank > std::ssize(axes) || covering_read(output, root).defined()) return {};
+  Node reader = root;
+  reader.definition.body = {Tensor(output.key, 0)({axes.begin(), axes.begin() + rank})};
+  return covering_read(output, reader);
+}
+
+void tie_outputs(Graph& graph) {
+  for (const Node& node : graph.stages) {
+    if (!node.host || !node.output || graph.find(node.host)->host) continue;
+    Node& root = graph.at({node.host, 0});
+    if (const Expr read = sibling_read(node, root); read.defined() && &root > &node) {
+      root.definition.body.push_back(read);
+    }
+  }
 }
 
 void check_placement(const Graph& graph, const ir::TargetInfo* target) {

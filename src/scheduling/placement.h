@@ -11,15 +11,23 @@ namespace warpfold::scheduling {
 /// The outermost stage of the kernel that computes `node`.
 const Node& root_of(const Graph& graph, const Node& node);
 
+void inline_into(Node& reader, const Node& node);
 /// Substitutes inlined stages into their readers, and drops them and any stage left unread.
 void inline_stages(Graph& graph);
 
 /// The first loop that a reduction's or scan's accumulators live outside of.
 std::size_t first_accumulating_loop(const Node& node);
+/// Whether the reader needs the tensor before or after those loops, not only inside them.
+bool reads_outside_accumulation(const Node& reader, const Key& tensor);
 
 /// For an output that is computed inside the kernel `root`: the read through which `root` meets
 /// each of its elements, and beside which it is stored. Undefined if there is none.
 Expr covering_read(const Node& output, const Node& root);
+
+/// For an output with no such read, whose shape begins that of `root`: the read that would be one.
+Expr sibling_read(const Node& output, const Node& root);
+/// Adds that read to the body of each kernel that hosts such an output, as a value that is dropped.
+void tie_outputs(Graph& graph);
 
 /// Throws ScheduleError for a stage that its readers cannot reach, or loops that cannot be lowered.
 /// Without a target, loops for any target pass.

@@ -2,6 +2,7 @@
 #include "scheduling/staging.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "arith/simplify.h"
 #include "scheduling/axes.h"
@@ -107,6 +108,9 @@ Node partial_results(const Node& node, const Loop& kept, const std::string& acti
   partial.host = node.host;
   partial.host_axis = node.host_axis;
   partial.memory = node.memory;
+  for (const Prefetch& prefetch : node.prefetches) {
+    partial.prefetches.push_back({ir::substitute(prefetch, elements), prefetch.loop});
+  }
   return partial;
 }
 
@@ -176,6 +180,15 @@ void split_stage(Graph& graph, std::size_t position, std::size_t block_loop) {
              "Inline " + guest.name() + ", or leave it as a kernel of its own");
     }
     guest.host = partial.key;
+  }
+  // Where neighbouring lanes or threads have neighbouring rows, so do the partial results.
+  if (std::ranges::any_of(node.loops, [](const Loop& loop) {
+        return !loop.combines && (loop.is_vectorized() || loop.index == thread_x);
+      })) {
+    std::vector<int> dimensions(partial.definition.axes.size());
+    std::iota(dimensions.begin() + 1, dimensions.end(), 0);
+    dimensions[0] = static_cast<int>(dimensions.size()) - 1;
+    partial.storage.push_back({StorageStep::Kind::reorder, dimensions});
   }
   const Key key = node.key;
   std::optional<Node> carry;

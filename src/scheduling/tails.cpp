@@ -2,6 +2,7 @@
 
 #include "arith/bounds.h"
 #include "arith/simplify.h"
+#include "scheduling/placement.h"
 
 namespace warpfold::scheduling {
 
@@ -27,8 +28,9 @@ Expr needed_trips(const Nest& nest, std::size_t position, const Expr& needed,
   for (const ir::Let& bound : nest.loaded_bounds) varying[bound.var] = std::nullopt;
   for (std::size_t i = 0; i < loops.size(); ++i) {
     // The loops of the other kind are not always round this one.
-    if (loops[i].is_spread() || (i <= position && loops[i].combines == loops[position].combines))
-      continue;
+    const bool is_round = i <= position && (loops[i].combines == loops[position].combines ||
+                                            i < first_accumulating_loop(nest.node));
+    if (loops[i].is_spread() || is_round) continue;
     varying[nest.offsets.at(loops[i].var)] = {0, nest.trip_counts[i] - 1};
   }
 
