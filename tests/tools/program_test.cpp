@@ -1,9 +1,8 @@
-// Runs the warpfold program as a user does, in a folder of its own.
+// The warpfold program's commands on operators and IR text.
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,6 +12,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "tests/tools/in_folder.h"
 #include "warpfold/target.h"
 
 namespace warpfold {
@@ -60,56 +60,21 @@ std::vector<Target> gpu_targets() {
   return targets;
 }
 
-class Program : public ::testing::Test {
+class Program : public test::InFolder {
  protected:
-  struct Outcome {
-    int status;
-    std::string out;
-    std::string err;
-  };
-
   void SetUp() override {
-    folder_ = ::testing::TempDir() + "warpfold-test-XXXXXX";
-    ASSERT_NE(mkdtemp(folder_.data()), nullptr);
+    InFolder::SetUp();
     const float ln3 = std::log(3.F);
     const float ln7 = std::log(7.F);
     write("x.npy", npy(header("<f4", "2, 3"), bytes_of<float>({0, 0, 0, 0, ln3, ln7})));
   }
-  void TearDown() override { fs::remove_all(folder_); }
 
-  fs::path path(const std::string& name) const { return fs::path(folder_) / name; }
-  void write(const std::string& name, const std::string& content) const {
-    std::ofstream(path(name), std::ios::binary) << content;
-  }
-  std::string read(const std::string& name) const {
-    return (std::ostringstream() << std::ifstream(path(name), std::ios::binary).rdbuf()).str();
-  }
   std::vector<float> read_floats(const std::string& name) const {
     const std::string file = read(name);
     const std::string data = file.substr(file.find('\n') + 1);
     std::vector<float> values(data.size() / sizeof(float));
     std::ranges::copy(data, reinterpret_cast<char*>(values.data()));
     return values;
-  }
-
-  Outcome run(const std::string& arguments, const std::string& before = "") const {
-    const std::string command = fmt::format("cd '{}' && {} '{}' >out 2>err {}", folder_, before,
-                                            WARPFOLD_PROGRAM, arguments);
-    const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read("out"), read("err")};
-  }
-  std::string output_of(const std::string& arguments) const {
-    const Outcome outcome = run(arguments);
-    EXPECT_EQ(outcome.status, 0) << arguments << '\n' << outcome.out;
-    EXPECT_EQ(outcome.err, "") << arguments;
-    return outcome.out;
-  }
-  void expect_error(const std::string& arguments, const std::string& text, int status = 2) const {
-    const Outcome outcome = run(arguments);
-    EXPECT_EQ(outcome.status, status) << arguments;
-    EXPECT_EQ(outcome.out, "") << arguments;
-    EXPECT_THAT(outcome.err, AllOf(StartsWith("warpfold: "), HasSubstr(text))) << arguments;
-    EXPECT_LE(std::ranges::count(outcome.err, '\n'), 2) << outcome.err;
   }
   /// What the program writes after reading `file`.
   std::string copied(const std::string& file, const std::string& ir) const {
@@ -119,9 +84,6 @@ class Program : public ::testing::Test {
     output_of("run copy.ir -i in.npy -o y.npy");
     return read("y.npy");
   }
-
- private:
-  std::string folder_;
 };
 
 const std::vector<float> row_softmax{1 / 3.F, 1 / 3.F, 1 / 3.F, 1 / 11.F, 3 / 11.F, 7 / 11.F};
