@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "schedules/transposes.h"
 #include "warpfold/ops/transposes.h"
 
 namespace warpfold::ops {
@@ -24,8 +23,6 @@ Operator transpose(const Shape& shape, DType type, const std::vector<int>& axes,
     for (int d = 0; d < rank; ++d) source[order[d]] = index[d];
     return x(source);
   });
-  Schedule s({y});
-  if (try_tile_transpose(s, y, target)) return {s, {x, y}};
   return auto_schedule({x, y}, target);
 }
 
@@ -43,8 +40,6 @@ Operator symmetrize(const Shape& shape, DType type, const Target& target) {
     std::swap(mirror[rank - 1], mirror[rank - 2]);
     return (x(index) + conj(x(mirror))) * 0.5;
   });
-  Schedule s({y});
-  if (try_tile_transpose(s, y, target)) return {s, {x, y}};
   return auto_schedule({x, y}, target);
 }
 

@@ -57,12 +57,15 @@ bool is_shadowed(const Variant& variant, std::span<const Variant> earlier) {
 void add_forms(const Variant& variant, const Target& target, std::vector<Form>& forms) {
   const std::vector<ArgumentLayout> layouts = layouts_for(variant, target);
   ir::Program first = lower_for(variant, target, layouts.front());
-  ir::Program outline{.name = first.name, .assumptions = first.assumptions};
+  const ir::Program common{.name = first.name, .assumptions = first.assumptions};
   forms.push_back({std::move(first)});
   // A copy, so that later changes to the schedule do not reach the kernel.
   const auto graph = std::make_shared<const scheduling::Graph>(variant.schedule.graph());
   for (const ArgumentLayout& layout : layouts | std::views::drop(1)) {
-    outline.parameters = scheduling::lower_parameters(*graph, variant.parameters, layout);
+    ir::Program outline = scheduling::lower_parameters(*graph, variant.parameters, layout);
+    outline.name = common.name;
+    outline.assumptions.insert(outline.assumptions.begin(), common.assumptions.begin(),
+                               common.assumptions.end());
     forms.push_back({outline, [graph, parameters = variant.parameters, target, layout] {
                        return scheduling::lower(*graph, parameters, &target.info(), layout);
                      }});

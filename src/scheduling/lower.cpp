@@ -7,6 +7,7 @@
 #include "arith/simplify.h"
 #include "arith/statements.h"
 #include "ir/text.h"
+#include "scheduling/complex.h"
 #include "scheduling/emit.h"
 #include "scheduling/overwrite.h"
 #include "scheduling/placement.h"
@@ -61,6 +62,10 @@ void add_parameter(const Parameter& parameter, const Graph& graph, ArgumentLayou
   Globals::Entry entry{ir::make_buffer({name, tensor.type(), {}, {}, layout.alignment})};
   for (int d = 0; d < tensor.rank() && !layout.dense; ++d) {
     entry.strides.emplace_back(fmt::format("{}_stride{}", name, d));
+  }
+  if (!layout.dense && std::ranges::count(graph.unit_strides, tensor) > 0 &&
+      std::ranges::none_of(graph.strides, [&](const auto& set) { return set.first == tensor; })) {
+    program.assumptions.push_back(entry.strides.back() == 1);
   }
   for (const auto& [given, conditions] : graph.strides) {
     if (given != tensor) continue;
@@ -211,21 +216,21 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
         emit_kernel(infer_nests(graph, node, facts, scalars, target), globals, target));
   }
   program.error_word = globals.error_word;
+  program = split_complex(std::move(program), layout.alignment);
   for (ir::Function& function : program.functions) {
     function.body = arith::simplify(std::move(function.body), arith::facts_of(program, function));
   }
   return program;
 }
 
-std::vector<ir::ProgramParameter> lower_parameters(const Graph& graph,
-                                                   const std::vector<Parameter>& parameters,
-                                                   ArgumentLayout layout) {
+ir::Program lower_parameters(const Graph& graph, const std::vector<Parameter>& parameters,
+                             ArgumentLayout layout) {
   ir::Program program;
   Globals globals;
   for (const Parameter& parameter : parameters) {
     add_parameter(parameter, graph, layout, program, globals);
   }
-  return std::move(program.parameters);
+  return split_complex(std::move(program), layout.alignment);
 }
 
 }  // namespace scheduling

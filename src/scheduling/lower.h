@@ -18,9 +18,9 @@ struct ArgumentLayout {
 ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
                   const ir::TargetInfo* target, ArgumentLayout layout = {});
 
-/// The parameters that `lower` gives its program, at a small part of the cost.
-std::vector<ir::ProgramParameter> lower_parameters(const Graph& graph,
-                                                   const std::vector<Parameter>& parameters,
-                                                   ArgumentLayout layout);
+/// The parameters that `lower` gives its program, and what it assumes of their strides, at a small
+/// part of the cost.
+ir::Program lower_parameters(const Graph& graph, const std::vector<Parameter>& parameters,
+                             ArgumentLayout layout);
 
 }  // namespace warpfold::scheduling
