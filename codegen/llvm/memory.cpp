@@ -3,6 +3,7 @@
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <optional>
 #include <set>
@@ -79,6 +80,30 @@ Value* blend(Builder& b, Value* into, Value* from, std::vector<int> sources) {
   return b.CreateShuffleVector(into, from, sources);
 }
 
+int lanes_in(const llvm::Type* type) {
+  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(type);
+  return vector != nullptr ? static_cast<int>(vector->getNumElements()) : 1;
+}
+
+// Cut short, or padded with poison.
+Value* resized(Builder& b, Value* value, int lanes) {
+  const int held = lanes_in(value->getType());
+  if (held == lanes) return value;
+  std::vector<int> sources;
+  for (int i = 0; i < lanes; ++i) sources.push_back(i < held ? i : -1);
+  return b.CreateShuffleVector(value, sources);
+}
+
+llvm::Type* type_in(Value* slot) { return llvm::cast<llvm::AllocaInst>(slot)->getAllocatedType(); }
+
+Value* load_slot(Builder& b, Value* slot, int lanes) {
+  return resized(b, b.CreateLoad(type_in(slot), slot), lanes);
+}
+
+void store_slot(Builder& b, Value* slot, Value* value) {
+  b.CreateStore(resized(b, value, lanes_in(type_in(slot))), slot);
+}
+
 }  // namespace
 
 // LLVM's SROA gives up on windows that overlap and on strided lanes. So a buffer whose indices are
@@ -118,7 +143,11 @@ void Memory::allocate_locals(const ir::Function& function) {
       Register& last = registers.back();
       last.lanes = std::max(last.lanes, static_cast<int>(first - last.first) + lanes);
     }
-    for (Register& r : registers) r.slot = b_.CreateAlloca(value_type(b_, buffer->type, r.lanes));
+    // Between basic blocks, LLVM keeps a vector of any other length as scalars.
+    for (Register& r : registers) {
+      const int lanes = gpu_ ? r.lanes : static_cast<int>(std::bit_ceil<unsigned>(r.lanes));
+      r.slot = b_.CreateAlloca(value_type(b_, buffer->type, lanes));
+    }
   }
 }
 
@@ -142,7 +171,7 @@ Value* Memory::gather_registers(const ir::Buffer& buffer,
       const bool inside = element >= r.first && element < r.first + r.lanes;
       sources.push_back(inside ? static_cast<int>(element - r.first) : -1);
     }
-    result = blend(b_, result, b_.CreateLoad(value_type(b_, type, r.lanes), r.slot), sources);
+    result = blend(b_, result, load_slot(b_, r.slot, r.lanes), sources);
   }
   return result;
 }
@@ -205,13 +234,13 @@ void Memory::write_registers(const Access& access, Value* value) {
       const std::int64_t position = elements[lane] - r.first;
       if (position >= 0 && position < r.lanes) sources[position] = lane;
     }
-    Value* const old = b_.CreateLoad(value_type(b_, access.buffer->type, r.lanes), r.slot);
+    Value* const old = load_slot(b_, r.slot, r.lanes);
     Value* predicate = access.predicate;
     if (predicate->getType()->isVectorTy()) {
       Value* const none = llvm::Constant::getNullValue(value_type(b_, boolean, r.lanes));
       predicate = blend(b_, none, predicate, sources);
     }
-    b_.CreateStore(b_.CreateSelect(predicate, blend(b_, old, value, sources), old), r.slot);
+    store_slot(b_, r.slot, b_.CreateSelect(predicate, blend(b_, old, value, sources), old));
   }
 }
 

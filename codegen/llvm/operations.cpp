@@ -75,6 +75,12 @@ Value* multiply(Builder& b, Value* x, Value* y, bool no_wrap) {
   return b.CreateShl(x, factor->getValue().logBase2(), "", false, no_wrap);
 }
 
+// LLVM will not hoist what it knows to depend on a division by a variable, so it would work out
+// addresses again in the innermost loop. Freezing the result hides where it came from.
+Value* divided(Builder& b, Value* result, const Value* divisor) {
+  return llvm::isa<llvm::Constant>(divisor) ? result : b.CreateFreeze(result);
+}
+
 // Null if the operation has no meaning for integers or bools.
 Value* on_integers(Builder& b, Op op, DType type, Value* x, Value* y) {
   const bool sign = type.is_signed();
@@ -85,8 +91,8 @@ Value* on_integers(Builder& b, Op op, DType type, Value* x, Value* y) {
     case Op::sub: return b.CreateSub(x, y, "", false, no_wrap);
     case Op::mul: return multiply(b, x, y, no_wrap);
     case Op::neg: return b.CreateNeg(x, "", no_wrap);
-    case Op::trunc_div: return sign ? b.CreateSDiv(x, y) : b.CreateUDiv(x, y);
-    case Op::trunc_mod: return sign ? b.CreateSRem(x, y) : b.CreateURem(x, y);
+    case Op::trunc_div: return divided(b, sign ? b.CreateSDiv(x, y) : b.CreateUDiv(x, y), y);
+    case Op::trunc_mod: return divided(b, sign ? b.CreateSRem(x, y) : b.CreateURem(x, y), y);
     case Op::min: return b.CreateBinaryIntrinsic(sign ? intrinsic::smin : intrinsic::umin, x, y);
     case Op::max: return b.CreateBinaryIntrinsic(sign ? intrinsic::smax : intrinsic::umax, x, y);
     case Op::abs: return sign ? b.CreateBinaryIntrinsic(intrinsic::abs, x, b.getFalse()) : x;

@@ -26,6 +26,25 @@ std::vector<Expr> own_indices(const Nest& nest) {
   return indices;
 }
 
+// An element that all lanes share is loaded once, if the first lane needs it. Under each lane's own
+// guard, a vector's tail would gather it.
+Expr guard_for_all_lanes(const Nest& reader, const Expr& read, const Expr& guard,
+                         const arith::Facts& facts) {
+  const std::vector<Loop>& loops = reader.node.loops;
+  if (loops.empty() || !loops.back().is_vectorized()) return guard;
+  const Expr& lane = reader.offsets.at(loops.back().var);
+  if (!ir::uses(guard, lane) || ir::uses(arith::simplify(read, facts), lane)) return guard;
+  Expr shared = true;
+  for (const Expr& part : arith::conjuncts(guard)) {
+    const Expr first = ir::substitute(part, {{lane, 0}});
+    arith::Facts here = facts;
+    here.assume(part);
+    if (ir::uses(part, lane) && !arith::proves(first, here)) return guard;
+    shared = arith::both(shared, first);
+  }
+  return shared;
+}
+
 }  // namespace
 
 Place global_place(const Shape& shape, const std::vector<Expr>& indices,
@@ -111,7 +130,8 @@ Expr KernelMemory::load(const Nest& reader, const Expr& read, const Expr& guard)
     if (entry.overwriter.definition()) {
       check_read_before_overwrite(kernel_, reader, read->args, guard, entry.overwriter, tensor);
     }
-    return ir::load(entry.buffer, globals_.index(tensor, read->args), guard);
+    return ir::load(entry.buffer, globals_.index(tensor, read->args),
+                    guard_for_all_lanes(reader, read, guard, kernel_.facts));
   }
   const Place place = place_of(*source, read->args, reader.node, guard, kernel_.facts);
   const bool always_filled = is_filled(*source, read->args, place, kernel_.facts);
@@ -179,16 +199,32 @@ void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guar
 }
 
 void KernelMemory::prefetch(const Nest& nest, const Var& loop, ir::Block& out) const {
+  const auto is_read = [](const Expr& e) { return e->op == ir::Op::read; };
+  std::vector<Expr> wanted;
   for (const Prefetch& element : nest.node.prefetches) {
     if (element.loop.node() != loop.node()) continue;
+    wanted.push_back(ir::substitute(element, nest.elements(nest.offsets)));
+  }
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    const Expr element = wanted[i];
     const Tensor tensor = tensor::tensor_of(element);
-    if (globals_.find(tensor) == nullptr) {
-      refuse("prefetch in", nest.node, {}, tensor.name() + " is not in global memory",
-             "Prefetch an input, an output or a stage that is a kernel of its own");
+    const tensor::Definition& source = *tensor.definition();
+    if (globals_.find(tensor) != nullptr) {
+      out.emplace_back(
+          ir::Prefetch{globals_.find(tensor)->buffer, globals_.index(tensor, element->args)});
+      continue;
     }
-    const Expr placed = ir::substitute(element, nest.elements(nest.offsets));
-    out.emplace_back(
-        ir::Prefetch{globals_.find(tensor)->buffer, globals_.index(tensor, placed->args)});
+    if (source.is_input() || source.reduction) {
+      refuse("prefetch in", nest.node, {}, tensor.name() + " is not in global memory",
+             "Prefetch a tensor that is, or an elementwise stage that reads one");
+    }
+    AxisMap indices;
+    for (std::size_t d = 0; d < source.axes.size(); ++d) indices[source.axes[d]] = element->args[d];
+    for (const Expr& read : reads_of(source)) {
+      const auto is_indirect = [&](const Expr& index) { return ir::contains(index, is_read); };
+      if (std::ranges::none_of(read->args, is_indirect))
+        wanted.push_back(ir::substitute(read, indices));
+    }
   }
 }
 

@@ -52,6 +52,7 @@ class Inference {
       bound_reduction(nest);
       add_loops(nest, combined_axes(node));
     }
+    bound_fused_parts(nest);
     check_code_size(nest);
     kernel_.nests.push_back(std::move(nest));
   }
@@ -255,6 +256,21 @@ class Inference {
       nest.offsets[axis] = value;
     }
     nest.offsets = values_of(node, std::move(nest.offsets), nest.extents);
+  }
+
+  // The outer parts of a fused block index stay in range, which ranges alone do not show when a
+  // run-time size divides it.
+  void bound_fused_parts(const Nest& nest) {
+    ir::ExprSet in_range;
+    for (const Loop& loop : nest.node.loops) {
+      if (loop.on_blocks()) in_range.insert(loop.var);
+    }
+    for (const Relation& r : std::views::reverse(nest.node.relations)) {
+      if (r.is_split() || !in_range.contains(r.whole)) continue;
+      in_range.insert(r.outer);
+      const Expr outer = arith::simplify(nest.offsets.at(r.outer), kernel_.facts);
+      kernel_.facts.assume(outer < nest.extents.at(r.outer));
+    }
   }
 
   std::int64_t constant_trips(const Nest& nest, const Loop& loop, const Expr& trips) const {
