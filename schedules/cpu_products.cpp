@@ -16,9 +16,13 @@ constexpr std::int64_t chains = 8;
 constexpr std::int64_t enough_blocks = 8;
 // Packing a block costs about as much as two rows of its product.
 constexpr std::int64_t fewest_rows_per_packing = 128;
+constexpr std::int64_t most_shallow_depth = 256;
 constexpr std::int64_t most_block_rows = 1024;
 constexpr std::int64_t most_block_columns = 256;
-constexpr std::int64_t streamed_sum_bytes = 16 << 10;
+constexpr std::int64_t streamed_sum_bytes = 64 << 10;
+constexpr std::int64_t prefetch_bytes = 2048;
+// Up to this many rows do not repay packing.
+constexpr std::int64_t most_streamed_rows = 16;
 constexpr std::int64_t least_task_bytes = 256 << 10;  // Of a streamed operand.
 
 // `rows` by `panels` vectors of `width` elements, in blocks of whole tiles.
@@ -71,10 +75,11 @@ CpuProductTile streaming_tile(const ProductNest& nest, const Side& narrow, const
                               const Target& target) {
   CpuProductTile tile = register_tile(nest.product, narrow, wide, target);
   const std::int64_t bytes = wide.stage.type().bytes();
-  tile.block_rows = tile.rows;
+  tile.block_rows = round_up(narrow.count.most, tile.rows);
   tile.block_columns =
-      even_part(wide.count, streamed_sum_bytes / (bytes * tile.rows), tile.columns());
-  tile.block_depth = tile.unroll = nest.knobs.choose("streams", 4, {2, 8});
+      even_part(wide.count, streamed_sum_bytes / (bytes * tile.block_rows), tile.columns());
+  tile.block_depth = nest.knobs.choose("streams", 8, {4, 16});
+  if (nest.depth_count.is_multiple_of(tile.block_depth)) tile.unroll = tile.block_depth;
   const std::int64_t blocks = nest.batch_count * divide_up(wide.count.most, tile.block_columns);
   const std::int64_t parts =
       std::min(enough_blocks / blocks,
@@ -92,11 +97,11 @@ CpuProductTile blocked_tile(const ProductNest& nest, const Target& target) {
   const Knobs& knobs = nest.knobs;
   CpuProductTile tile = register_tile(nest.product, nest.left, nest.right, target);
   tile.packs = !nest.product.in_panels;
-  tile.unroll = knobs.choose("unroll", 2, {1, 4});
+  tile.unroll = knobs.choose("unroll", 4, {1, 2});
   const std::int64_t depth = even_part(
       nest.depth_count, knobs.choose("block_depth", most_block_depth, {256, 512}), tile.unroll);
   if (depth < nest.depth_count.most) tile.block_depth = depth;
-  if (!nest.depth_count.is_exact || nest.depth_count.most % tile.unroll != 0) tile.unroll = 1;
+  if (!nest.depth_count.is_multiple_of(tile.unroll)) tile.unroll = 1;
 
   const std::int64_t fits = target.cache_bytes() / 2 / nest.right.stage.type().bytes();
   const auto widest = static_cast<int>(std::min(power_of_two_in(fits / depth), most_block_columns));
@@ -135,16 +140,28 @@ void provide_rows(Schedule& s, const Side& side, const Target& target) {
   stage.vectorize(lane).parallel(stage.fuse({loops.begin(), loops.end() - 3}));
 }
 
+std::vector<Expr> axes_of(const Stage& stage, const Tensor& tensor) {
+  std::vector<Expr> axes;
+  for (int d = 0; d < tensor.rank(); ++d) axes.push_back(stage.axis(d));
+  return axes;
+}
+
 // Lays a block out as [panel, depth, width], which is the order in which the tiles read it.
-void pack_panels(Stage stage, const Side& side, std::int64_t width) {
+void pack_panels(Stage stage, const Side& side, const CpuProductTile& tile) {
   std::vector<int> order(side.stage.rank() - 2);
   std::iota(order.begin(), order.end(), 0);
   order.insert(order.end(), {side.outer_axis, side.depth_axis, side.outer_axis + 1});
-  stage.split_storage(side.outer_axis, width).reorder_storage(order);
+  stage.split_storage(side.outer_axis, tile.width).reorder_storage(order);
   const Var k = stage.axis(side.depth_axis);
-  const auto [panel, lane] = stage.split(stage.axis(side.outer_axis), width);
+  const auto [panel, lane] = stage.split(stage.axis(side.outer_axis), tile.width);
   if (side.along_depth) stage.reorder({panel, k, lane});
   stage.vectorize(lane);
+  if (side.along_depth) return;
+  // The runs are too short for the hardware to see them coming.
+  std::vector<Expr> ahead = axes_of(stage, side.stage);
+  ahead[side.depth_axis] =
+      k + divide_up(prefetch_bytes, tile.block_columns * side.stage.type().bytes());
+  stage.prefetch(side.stage(ahead));
 }
 
 // Each step multiplies single elements of `across` by vectors of `along`.
@@ -162,20 +179,33 @@ void apply(const CpuProductTile& tile, ProductNest& nest, const Side& across, co
     depth = inner;
   }
   const auto [ko, ki] = c.split(depth, tile.unroll);
-  const Var last_outer = order.back();
+  const Var slab = order.back();
   order.insert(order.end(), {io, jo, ko, ki, ii, jp, jj});
   nest.reorder(order);
-  const Var block = nest.fuse_batch({jb, ib});
-  const Var slab = tile.block_depth > 0 ? last_outer : block;
-  if (tile.task_depth > 0) c.parallel(order[2]);
-  c.parallel(block).unroll(ki).unroll(ii).unroll(jp).vectorize(jj);
+  if (tile.task_depth > 0) {
+    c.parallel(nest.fuse_batch({jb})).parallel(order[2]);
+  } else {
+    if (!nest.batch.empty()) c.parallel(nest.fuse_batch({}));
+    c.parallel(jb);
+  }
+  c.parallel(ib);
+  c.unroll(ki).unroll(ii).unroll(jp).vectorize(jj);
   // A last tile whose rows are known gets code of its own, without the others.
   if (!across.count.is_exact || across.count.most > tile.block_rows || across.axes.size() > 1) {
     for (const Var& axis : across.axes) c.clamp(axis);
   }
+  // A shallow tile would otherwise wait for the lines that it stores to.
+  if (nest.depth_count.most <= most_shallow_depth && nest.product.row_axes.size() == 1 &&
+      tile.block_depth == 0) {
+    std::vector<Expr> element = axes_of(c, nest.product.result);
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      element[nest.product.row_axes[0]] = across.axes[0] + row;
+      c.prefetch(nest.product.result(element), jo);
+    }
+  }
   Stage operand = nest.schedule[along.stage];
   if (tile.packs) {
-    pack_panels(operand.compute_at(c, slab), along, tile.width);
+    pack_panels(operand.compute_at(c, slab), along, tile);
   } else {
     operand.compute_inline();
   }
@@ -213,13 +243,16 @@ int panel_width(const Expr& columns, DType type, const Target& target) {
 
 void tile_on_cpu(ProductNest& nest, const Target& target) {
   const auto [narrow, wide] = nest.narrow_and_wide();
-  const bool skinny = narrow.is_skinny() && !nest.product.in_panels;
+  const bool unpacked = !nest.product.in_panels;
   const bool deep = nest.depth_count.most >= 2 * lanes_of(wide.stage.type(), target);
-  if (skinny && wide.along_depth && deep && !nest.product.ordered && !nest.in_one_order) {
+  const bool any_order = !nest.product.ordered && !nest.in_one_order;
+  const bool short_and_wide =
+      narrow.count.most <= most_streamed_rows && wide.count.most > most_block_columns;
+  if (unpacked && wide.along_depth && narrow.is_skinny() && deep && any_order) {
     dot_products(nest, narrow, wide, target);
   } else if (!wide.loop.defined()) {
     for (const Side* side : {&narrow, &wide}) nest.schedule[side->stage].compute_inline();
-  } else if (skinny && !wide.along_depth) {
+  } else if (unpacked && !wide.along_depth && (narrow.is_skinny() || short_and_wide)) {
     apply(streaming_tile(nest, narrow, wide, target), nest, narrow, wide);
     nest.schedule[narrow.stage].compute_inline();
   } else {

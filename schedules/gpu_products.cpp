@@ -193,7 +193,7 @@ void stream_rows(ProductNest& nest, const Side& narrow, const Side& wide, const 
 
 void tile_on_gpu(ProductNest& nest, const Target& target) {
   const auto [narrow, wide] = nest.narrow_and_wide();
-  if (wide.loop.defined() && (!narrow.is_skinny() || nest.in_one_order)) {
+  if (!narrow.is_skinny() || (nest.in_one_order && !narrow.axes.empty())) {
     through_shared_memory(nest, target);
     return;
   }

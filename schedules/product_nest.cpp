@@ -74,7 +74,8 @@ Var ProductNest::fuse_batch(const std::vector<Var>& loops) {
 }
 
 std::pair<Side, Side> ProductNest::narrow_and_wide() const {
-  return left.count.most <= right.count.most ? std::pair(left, right) : std::pair(right, left);
+  const auto width = [](const Side& side) { return side.axes.empty() ? 0 : side.count.most; };
+  return width(left) <= width(right) ? std::pair(left, right) : std::pair(right, left);
 }
 
 void tile_product(Schedule& schedule, const Product& product, const Target& target) {

@@ -109,6 +109,10 @@ class Matmul {
               : stride == 1   ? size
                               : size * stride;
     }
+    if (row_axes_.empty() && !f_.a.is_vector) {
+      row_axes_ = {f_.batch_rank};
+      row_strides_ = {1};
+    }
   }
 
   // An index into the product, with these rows unfolded into it.

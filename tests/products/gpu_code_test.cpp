@@ -1,0 +1,52 @@
+// What the emulator counts and the assemblers report for a GPU's products.
+
+#include "tests/products/products.h"
+
+namespace warpfold::test {
+namespace {
+
+class ProductsInEmulator : public ProductTest {
+ protected:
+  Counters counted(const Operator& op, const Problem& problem) const {
+    SCOPED_TRACE(problem.name());
+    const Array a = whole_numbers(problem.a, problem.type, 1);
+    const Array b = whole_numbers(problem.b, problem.type, 2);
+    const CheckReport report = checked(op, {a, b}, {.emulate = true, .compare = false});
+    EXPECT_TRUE(report.outputs.at(0).values() == plain_product(problem, a, b));
+    EXPECT_EQ(report.spill_bytes.value_or(0), 0);
+    const Counters counters = report.counters.value_or(Counters{});
+    EXPECT_EQ(counters.sectors, counters.min_sectors);
+    EXPECT_EQ(counters.narrowest_access, 16);
+    return counters;
+  }
+};
+
+// Run-time rows get the largest tile, whatever their number.
+TEST_P(ProductsInEmulator, MainLoopIsCoalescedAndFreeOfConflictsAndSpills) {
+  std::vector<Problem> problems{{{128, 48}, {48, 128}, f32, false, false, {128}}};
+  if (is_full_run()) problems.push_back({{48, 128}, {128, 48}, f32, true, true, {128}});
+  for (const Problem& problem : problems) {
+    const Counters counters = counted(ops::matmul(problem.factors(), target), problem);
+    EXPECT_EQ(counters.bank_conflicts, 0);
+    EXPECT_EQ(counters.global_read_bytes, 2 * 128 * 48 * 4);
+    // One for each 8 steps of the depth, and one more for the last.
+    EXPECT_LE(counters.barriers, 48 / 8 + 1);
+  }
+}
+
+TEST_P(ProductsInEmulator, MatrixVectorProductsAreCoalesced) {
+  for (const bool transposed : {false, true}) {
+    const Problem problem{{1, 256}, {256, 256}, f32, false, transposed};
+    const CheckReport report =
+        checked(ops::matmul(problem.factors(), target), {}, {.emulate = true, .compare = false});
+    const Counters counters = report.counters.value_or(Counters{});
+    EXPECT_EQ(counters.widest_access, 16);
+    EXPECT_LE(counters.sectors, counters.min_sectors * 21 / 20);
+    EXPECT_EQ(report.spill_bytes.value_or(0), 0);
+  }
+}
+
+WARPFOLD_ON_TARGETS(ProductsInEmulator, false);
+
+}  // namespace
+}  // namespace warpfold::test
