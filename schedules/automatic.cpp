@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "arith/simplify.h"
+#include "schedules/scatter.h"
 #include "schedules/transposes.h"
 #include "scheduling/reads.h"
 #include "warpfold/compile.h"
@@ -37,8 +38,13 @@ bool tile(Schedule& schedule, const Fusion& fusion, const Target& target, Choice
 }
 
 void add_kernels(Schedule& schedule, const Target& target, Choices& choices) {
+  absorb_scatters(schedule);
   Stages stages(schedule);
   while (const scheduling::Node* root = stages.next_root()) {
+    if (try_scatter(schedule, {root->key, 0}, target)) {
+      stages.place({.members = {{.node = root}}});
+      continue;
+    }
     Fusion fusion = stages.fuse_into(*root);
     if (!tile(schedule, fusion, target, choices)) {
       fusion = stages.dissolve(fusion);

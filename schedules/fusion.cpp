@@ -30,14 +30,11 @@ bool is_function(const Expr& e) {
          (e->op == Op::div && e->type.is_float());
 }
 
-// Such a stage writes where its data says, so it shares its loops with no other.
-bool moves_elements(const Node& node) {
-  return node.definition.is_scatter() || node.definition.moved_to.defined();
-}
-
-// A reversed scan's threads hold other elements than their neighbours'.
+// A scatter writes where its data says, a fold takes its steps in turn, and a reversed scan's
+// threads hold other elements than their neighbours'.
 bool stands_alone(const Node& node) {
-  return moves_elements(node) || (node.is_scan() && node.definition.reduction->scan.reverse);
+  return node.definition.is_scatter() || node.definition.is_fold() ||
+         (node.is_scan() && node.definition.reduction->scan.reverse);
 }
 
 // Gives false for a stage that nothing reads.
@@ -277,8 +274,10 @@ Stages::Stages(Schedule schedule)
     : schedule_(std::move(schedule)), nodes_(schedule_.graph().stages), placed_(nodes_.size()) {
   // Last first, so that each stage sees the readers that it will really have.
   for (Node& node : std::views::reverse(nodes_)) {
-    if (node.output) continue;
-    const bool plain = !node.definition.reduction && !moves_elements(node);
+    // A fold's inner stages have their place already.
+    placed_[&node - nodes_.data()] = node.host != nullptr;
+    if (node.output || node.host) continue;
+    const bool plain = !node.definition.reduction;
     if (node.inlined || (plain && is_worth_inlining(node, nodes_))) {
       inline_stage(node);
     } else if (!is_read(node, nodes_)) {

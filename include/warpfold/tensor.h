@@ -87,7 +87,8 @@ auto define_with(const std::string& name, const Shape& shape, const Body& body) 
 
 /// Defines a stage element by element. `body` takes one Var a dimension, or a std::vector<Expr> of
 /// them. If it returns an Expr the result is a Tensor; if a Tuple, a std::vector<Tensor> of values
-/// that are computed together. A body holds at most one reduction, scan or scatter, anywhere in it.
+/// that are computed together. A body holds at most one reduction, scan, scatter or fold, anywhere
+/// in it.
 template <class Body>
 auto compute(const std::string& name, const Shape& shape, const Body& body) {
   return detail::define_with(name, shape, body);
@@ -123,6 +124,10 @@ class Reducer {
   static Reducer argmin(DType type, bool last = false);
   /// Over (value, bool present): the last value that is present. It is ordered.
   static Reducer last(DType type);
+
+  /// Of the values that it combines.
+  std::vector<DType> types() const;
+  Symmetry symmetry() const;
 
   const std::shared_ptr<const ir::Combiner>& combiner() const { return combiner_; }
 
@@ -180,6 +185,19 @@ struct ScatterOptions {
 Tuple scatter(const Reducer& reducer, const Tuple& values, const ReduceAxes& axes,
               const std::vector<Destination>& to, const ScatterOptions& options = {});
 Expr scatter_sum(const Expr& value, const ReduceAxes& axes, const std::vector<Destination>& to);
+
+/// Replaces `state` by `next` of it, for each step from 0 to `steps - 1` in turn, and returns the
+/// last. `next` need not be associative, and may read tensors where the state says.
+Tuple fold(const Tuple& state, const Expr& steps,
+           const std::function<Tuple(const Var& step, const Tuple& state)>& next);
+
+/// A fold whose state is whole tensors, such as a tile's running sums. `next` defines stages, which
+/// may use the step and read `state`, and returns those that replace `state` after each step.
+/// `result` reads `state` as the last step leaves it.
+///
+/// The state and those inner stages may use the enclosing stage's axes, and exist only inside it.
+Tuple fold(const std::vector<Tensor>& state, const Expr& steps,
+           const std::function<std::vector<Tensor>(const Var& step)>& next, const Tuple& result);
 
 /// A kernel's parameter: a tensor, or a scalar. Sizes that appear alone in some tensor's shape are
 /// read from that tensor and are not listed.

@@ -47,6 +47,7 @@ Planner::Planner(const ir::Program& program)
       alignment_(slot_variable(runtime::alignment_slot)),
       workspace_(slot_variable(runtime::workspace_slot)),
       error_(slot_variable(runtime::error_slot)) {
+  slots_.emplace(ir::cpu_threads(), runtime::threads_slot);
   for (const auto& parameter : program.parameters) {
     first_slots_.push_back(first_slots_.back() + 1 + 2 * static_cast<int>(parameter.shape.size()));
   }

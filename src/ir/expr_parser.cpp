@@ -43,7 +43,7 @@ std::string spelling(const Operand& number) {
 
 Scopes::Scopes(const Lexer& lexer) : lexer_(lexer) {
   for (int d = 0; d < 3; ++d) {
-    for (const Var& var : {thread_index(d), block_index(d)}) {
+    for (const Var& var : {thread_index(d), block_index(d), cpu_threads()}) {
       meanings_[Token{.text = var.name()}.key()] = var;
     }
   }

@@ -88,6 +88,7 @@ class Names {
     for (int d = 0; d < 3; ++d) {
       for (const Var& var : {thread_index(d), block_index(d)}) given_[key(var)] = var.name();
     }
+    given_[key(cpu_threads())] = cpu_threads().name();
   }
 
   std::string operator()(const Expr& variable) { return lookup(key(variable), variable->name); }

@@ -101,6 +101,11 @@ std::optional<Op> Combiner::single_op(std::size_t i) const {
 const Var& thread_index(int dimension) { return launch_index(5 - dimension); }
 const Var& block_index(int dimension) { return launch_index(2 - dimension); }
 
+const Var& cpu_threads() {
+  static const Var count("cpu_threads");
+  return count;
+}
+
 void for_each_expr(const Stmt& stmt, const std::function<void(const Expr&)>& visitor) {
   each_expr(stmt, visitor);
 }
@@ -195,6 +200,7 @@ std::vector<Var> scalars_of(const Program& program) {
     std::ranges::for_each(parameter.shape, add);
     std::ranges::for_each(parameter.strides, add);
   }
+  add(cpu_threads());
   return scalars;
 }
 

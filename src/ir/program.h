@@ -109,6 +109,8 @@ struct Stmt : std::variant<Let, Store, For, If, Collective, Barrier, Prefetch, C
 /// the same variables in every function, and have `index_type`.
 const Var& thread_index(int dimension);
 const Var& block_index(int dimension);
+/// How many CPU threads run this call: a scalar of every program, which the runtime supplies.
+const Var& cpu_threads();
 
 /// One kernel. On a CPU its blocks are the iterations that threads share out.
 struct Function {

@@ -53,7 +53,7 @@ inline constexpr std::array<std::string_view, 4> scopes{"temporary", "shared", "
 /// Words that mean something wherever a value may stand. Other keywords may serve as names.
 inline constexpr auto reserved =
     std::to_array<std::string_view>({"true", "false", "inf", "nan", "thread_x", "thread_y",
-                                     "thread_z", "block_x", "block_y", "block_z"});
+                                     "thread_z", "block_x", "block_y", "block_z", "cpu_threads"});
 
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr bool is_word_character(char c) {

@@ -85,9 +85,11 @@ class Vectorizer {
     return ir::make(std::move(node));
   }
 
-  std::optional<Expr> as_ramp(const Expr& e) const {
+  // A load that is the same in all lanes, such as the row that a gather picks, may be in the base.
+  std::optional<Expr> as_ramp(const Expr& e, bool all_lanes = false) const {
     if (e->type != index_type || ir::contains(e, [&](const Expr& part) {
-          return part->op == Op::load || names_.contains(part);
+          if (part->op != Op::load) return names_.contains(part);
+          return !all_lanes || ir::uses(part, loop_.var);
         })) {
       return std::nullopt;
     }
@@ -123,7 +125,7 @@ class Vectorizer {
     }
     if (const auto name = names_.find(e); name != names_.end()) return name->second;
     if (e->op == Op::constant) return e;
-    if (const auto line = as_ramp(e)) return *line;
+    if (const auto line = as_ramp(e, ir::is_true(mask))) return *line;
     if (const auto narrow = as_narrow_mask(e)) return *narrow;
     std::vector<Expr> args;
     for (const Expr& arg : e->args) args.push_back(widen(arg, mask));
@@ -251,7 +253,8 @@ ir::Function vectorize(ir::Function function, const Context& context) {
       part.end = loop->begin + piece;
       if (first > 0) part.body = ir::instantiate(part.body, {{loop->var, loop->var + first}});
       ir::append(
-          out, Vectorizer(part, static_cast<int>(piece), facts, context.target).run(part.body, true));
+          out,
+          Vectorizer(part, static_cast<int>(piece), facts, context.target).run(part.body, true));
     }
   };
   function.body =

@@ -6,7 +6,6 @@
 #include <cstdlib>
 
 #include "runtime/driver.h"
-#include "runtime/layout.h"
 #include "runtime/threads.h"
 
 namespace warpfold::runtime {
@@ -14,17 +13,6 @@ namespace {
 
 /// Enough that a thread which falls behind can hand most of its share to the others.
 constexpr std::int64_t tasks_per_thread = 8;
-
-/// Work on tensors this small takes about as long as it does to wake other threads.
-constexpr std::int64_t few_elements = 4096;
-
-int default_threads(const LaunchCall& call) {
-  for (const PlanParameter& parameter : call.plan.parameters) {
-    const std::span shape(call.slots + parameter.slot + 1, parameter.shape.size());
-    if (element_count(shape, 1) > few_elements) return usable_cores();
-  }
-  return 1;
-}
 
 /// The calling thread's scratch memory, or null if it cannot be had. A kernel calls nothing that
 /// could start another kernel, so one buffer serves them all.
@@ -71,7 +59,7 @@ class CpuModule : public Module {
 
   void launch(const LaunchCall& call) override {
     const RunOptions& options = call.options;
-    const int threads = options.threads != 0 ? options.threads : default_threads(call);
+    const auto threads = static_cast<int>(call.slots[threads_slot]);
     Work work{functions_[call.index], call.arguments.data(), call.blocks,
               threads == 1 ? 1 : std::min(call.blocks, threads * tasks_per_thread),
               static_cast<std::size_t>(

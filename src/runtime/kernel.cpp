@@ -1,16 +1,33 @@
 // Runs a plan: picks a variant, builds and loads it on first use, and queues its launches.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <mutex>
 #include <optional>
 
 #include "runtime/arguments.h"
 #include "runtime/containers.h"
 #include "runtime/driver.h"
+#include "runtime/layout.h"
+#include "runtime/threads.h"
 #include "runtime/workspace.h"
 
 namespace warpfold {
 namespace runtime {
+namespace {
+
+/// Work on tensors this small takes about as long as it does to wake other threads.
+constexpr std::int64_t few_elements = 4096;
+
+int default_threads(const Plan& plan, const std::int64_t* slots) {
+  for (const PlanParameter& parameter : plan.parameters) {
+    const std::span shape(slots + parameter.slot + 1, parameter.shape.size());
+    if (element_count(shape, 1) > few_elements) return usable_cores();
+  }
+  return 1;
+}
+
+}  // namespace
 
 class Executable {
  public:
@@ -29,6 +46,8 @@ class Executable {
                                    plan_.name, options.threads));
     }
     if (empty) return;
+    const bool chosen = options.threads != 0 || device.kind != Device::Kind::cpu;
+    slots[threads_slot] = chosen ? std::max(options.threads, 1) : default_threads(plan_, slots);
 
     const std::size_t variant = choose(slots);
     Context& context = context_of(device);

@@ -15,6 +15,7 @@ enum Slot : std::uint8_t {
   alignment_slot,  ///< The largest power of two, up to 256, that divides every tensor's address.
   workspace_slot,  ///< The workspace's address.
   error_slot,      ///< The address of an i32 that a kernel sets to 1 for an index out of range.
+  threads_slot,    ///< The CPU threads that run the call.
   first_parameter_slot,
 };
 

@@ -7,6 +7,7 @@
 #include "scheduling/accumulation.h"
 #include "scheduling/cells.h"
 #include "scheduling/double_buffer.h"
+#include "scheduling/fold.h"
 #include "scheduling/merge_loops.h"
 #include "scheduling/placement.h"
 #include "scheduling/tails.h"
@@ -47,7 +48,7 @@ class StageEmitter {
       if (nest.is_backwards(definition.axes[d])) continue;
       live_ = both(live_, 0 <= index && index < definition.shape[d]);
     }
-    live_ = simple(live_);
+    live_ = simple(both(live_, captures_in_range(nest)));
     for (std::size_t i = 0; i < end_; ++i) trips_.push_back(trips_to_run(i));
   }
 
@@ -64,7 +65,9 @@ class StageEmitter {
       if (is_divergent(value)) context_.divergent.insert(name);
       body.emplace_back(ir::Let{name, value});
     }
-    ir::append(body, node_.is_scan() ? scan(first) : reduce(first));
+    ir::append(body, node_.is_scan()              ? scan(first)
+                     : node_.definition.is_fold() ? fold(first)
+                                                  : reduce(first));
     return hosting(0, first, std::move(body));
   }
 
@@ -276,6 +279,31 @@ class StageEmitter {
     const Expr inside = simple(in_range());
     const Expr present = both(inside, lower({reduction().where}, both(live_, inside), out)[0]);
     return {present, lower(reduction().values, both(live_, present), out)};
+  }
+
+  Block fold(std::size_t first) {
+    const Positions rest = independent_loops(first);
+    Block step;
+    if (node_.definition.has_inner_stages()) {
+      for (const Nest& copy : replacements(context_.kernel, nest_)) {
+        ir::append(step, ir::instantiate(StageEmitter(copy, context_).emit(), {}));
+      }
+      Block out = hosting(first, first + 1, std::move(step));
+      ir::append(out, over(rest, finish({})));
+      return out;
+    }
+    const Cells state = cells("_state", rest);
+    Block start;
+    const Tuple initial = lower(reduction().initial, live_, start);
+    Block out = over(rest, state.store(initial, std::move(start)));
+    for (std::size_t i = 0; i < initial.size(); ++i) {
+      step.emplace_back(ir::Let{reduction().results[i], state.load()[i]});
+    }
+    const auto [present, values] = element(step);
+    ir::append(step, guarded(present, state.store(values)));
+    ir::append(out, hosting(first, end_, std::move(step)));
+    ir::append(out, over(rest, finish(state.load())));
+    return out;
   }
 
   // Combines `input` across the threads that the stage reduces or scans over.

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "scheduling/fold.h"
 #include "scheduling/reads.h"
+#include "tensor/fold.h"
 #include "warpfold/error.h"
 
 namespace warpfold {
@@ -16,7 +18,22 @@ Node::Node(Key identity) : key(std::move(identity)), definition(*key) {
     loops.push_back({axis, is_scan() && ir::equal(axis, reduction->scan_axis)});
   }
   if (!reduction) return;
-  for (const auto& axis : reduction->axes) loops.push_back({axis.var, true});
+  // A scatter's updates are outside the axes that they are sent along, and a fold's steps are
+  // outside those that its inner stages do not use.
+  ir::ExprSet inside;
+  for (const Destination& to : reduction->destinations) inside.insert(to.axis);
+  auto place = std::ranges::find_if(loops, [&](const Loop& l) { return inside.contains(l.var); });
+  if (definition.has_inner_stages()) {
+    const ir::ExprSet captured = tensor::inner_stages(definition).captured;
+    place = loops.begin();
+    for (auto loop = loops.begin(); loop != loops.end(); ++loop) {
+      if (captured.contains(loop->var)) std::rotate(place++, loop, loop + 1);
+    }
+  }
+  for (const auto& axis : reduction->axes) {
+    const bool once = definition.has_inner_stages() && &axis == reduction->axes.data();
+    place = loops.insert(place, {axis.var, !once}) + 1;
+  }
 }
 
 std::optional<std::size_t> Node::position_of(const Expr& axis) const {
@@ -87,6 +104,7 @@ Schedule::Schedule(const std::vector<Tensor>& outputs)
     }
     graph_->at(output).output = true;
   }
+  scheduling::place_inner_stages(*graph_);
 }
 
 Stage Schedule::operator[](const Tensor& tensor) const {

@@ -9,9 +9,11 @@
 #include "ir/text.h"
 #include "scheduling/complex.h"
 #include "scheduling/emit.h"
+#include "scheduling/fold.h"
 #include "scheduling/overwrite.h"
 #include "scheduling/placement.h"
 #include "scheduling/reads.h"
+#include "scheduling/scatter.h"
 #include "scheduling/staging.h"
 #include "warpfold/error.h"
 
@@ -119,8 +121,11 @@ void for_each_scalar(const Node* node, const Expr& e,
 
 void for_each_scalar(const Graph& graph,
                      const std::function<void(const Expr&, const std::string& user)>& note) {
+  const ir::ExprSet captured = fold_variables(graph);
   for (const Node& node : graph.stages) {
-    const auto found = [&](const Expr& scalar) { note(scalar, node.name()); };
+    const auto found = [&](const Expr& scalar) {
+      if (!captured.contains(scalar)) note(scalar, node.name());
+    };
     const auto search = [&](const Expr& e) { for_each_scalar(&node, e, found); };
     tensor::for_each_expr(node.definition, search);
     std::ranges::for_each(node.prefetches, search);
@@ -183,12 +188,15 @@ std::vector<Parameter> natural_parameters(const Graph& graph) {
 
 ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
                   const ir::TargetInfo* target, ArgumentLayout layout) {
-  ir::Program program{.name = graph.stages.back().name(), .assumptions = graph.assumptions};
+  ir::Program program{.name = graph.stages.back().name()};
   inline_stages(graph);
+  check_folds(graph);
   tie_outputs(graph);
   check_placement(graph, target);
   split_across_blocks(graph);
+  sort_updates(graph, target);
   check_placement(graph, target);
+  program.assumptions = graph.assumptions;
 
   Globals globals;
   for (const Parameter& parameter : parameters) {
@@ -213,7 +221,9 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
   for (const Node& node : graph.stages) {
     if (node.host) continue;
     program.functions.push_back(
-        emit_kernel(infer_nests(graph, node, facts, scalars, target), globals, target));
+        node.definition.is_scatter()
+            ? emit_scatter(node, facts, scalars, globals, program.temporaries, target)
+            : emit_kernel(infer_nests(graph, node, facts, scalars, target), globals, target));
   }
   program.error_word = globals.error_word;
   program = split_complex(std::move(program), layout.alignment);

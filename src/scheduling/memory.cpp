@@ -169,7 +169,9 @@ void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guar
                                 .value = value,
                                 .streaming = owner.streaming});
   };
-  const std::vector<Expr> indices = own_indices(nest);
+  const Expr& moved_to = node.definition.moved_to;
+  const std::vector<Expr> indices =
+      moved_to.defined() ? Tuple{lower(nest, moved_to, guard, out)} : own_indices(nest);
   // Any further values only tie other outputs to the kernel.
   for (int i = 0; i < std::ssize(node.key->types); ++i) {
     store_global(node, i, indices, values[i], out);

@@ -7,6 +7,7 @@
 
 #include "arith/bounds.h"
 #include "arith/simplify.h"
+#include "scheduling/fold.h"
 #include "scheduling/placement.h"
 #include "scheduling/reads.h"
 
@@ -44,6 +45,7 @@ class Inference {
       nest.host = &*host;
       nest.position = *host->node.position_of(node.host_axis);
     }
+    nest.offsets = captured_values(nest);
     nest.node.move_vector_last();
     nest.trip_counts.resize(node.loops.size());
     infer_region(nest);
@@ -107,7 +109,7 @@ class Inference {
 
     // An axis whose loops all vary covers just its extent, which is tighter than their hull.
     arith::Facts facts = facts_in(reader);
-    AxisMap offsets;
+    AxisMap offsets = captured_values(reader);
     ir::ExprSet whole_axes;
     const auto vary_whole = [&](const Var& axis) {
       const Var stand_in(axis.name());
@@ -188,6 +190,7 @@ class Inference {
     for (std::size_t d = 0; d < needs.size(); ++d) {
       const Var& axis = definition.axes[d];
       if (nest.node.is_scan() && ir::equal(axis, definition.reduction->scan_axis)) needs[d].clear();
+      if (is_carried(nest)) needs[d].clear();
       const Expr size = arith::simplify(definition.shape[d], kernel_.facts);
       std::tie(nest.origins[axis], nest.extents[axis]) = cover(needs[d], size, facts, keeps_tile);
     }

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "scheduling/graph.h"
+#include "scheduling/scatter.h"
 
 namespace warpfold {
 namespace {
@@ -225,6 +226,10 @@ Stage Stage::compute_at(const Stage& host, const Var& axis) {
 
 Stage Stage::compute_inline() {
   Node& node = graph_->at(tensor_);
+  if (node.definition.is_scatter()) {
+    inline_scatter(*graph_, node);
+    return *this;
+  }
   if (node.definition.reduction) {
     const auto loop = std::ranges::find_if(node.loops, &Loop::combines);
     refuse("inline", node, loop == node.loops.end() ? Var() : loop->var,

@@ -34,6 +34,23 @@ struct GuardedRewriter {
 
 constexpr const char* out_of_range = "out_of_range";
 
+// An update whose index is out of range is reported, and dropped.
+void check_destinations(tensor::Definition& scatter, const arith::Facts& facts) {
+  Expr in_range = true;
+  for (const auto& [axis, index] : scatter.reduction->destinations) {
+    for (std::size_t d = 0; d < scatter.axes.size(); ++d) {
+      if (!ir::equal(axis, scatter.axes[d])) continue;
+      for (const Expr& limit : {0 <= index, index < scatter.shape[d]}) {
+        if (!arith::proves(limit, facts)) in_range = arith::both(in_range, limit);
+      }
+    }
+  }
+  if (ir::is_true(in_range)) return;
+  const Expr accepted = ir::make(Op::select, {in_range, true, ir::call(out_of_range, boolean, {})});
+  Expr& where = scatter.reduction->where;
+  where = ir::is_true(where) ? accepted : ir::make(Op::select, {where, accepted, false});
+}
+
 }  // namespace
 
 Expr rewrite_guarded(const Expr& e, const Expr& guard,
@@ -66,7 +83,14 @@ void check_reads(tensor::Definition& definition) {
     if (ir::is_true(in_range)) return node;
     return ir::make(Op::select, {in_range, node, ir::call(out_of_range, node->type, {})});
   };
+  const std::optional<tensor::Reduction> unchecked = definition.reduction;
   tensor::update_exprs(definition, [&](const Expr& e) { return rewrite_guarded(e, true, check); });
+  if (definition.has_inner_stages()) {
+    // These only name tensors.
+    definition.reduction->initial = unchecked->initial;
+    definition.reduction->values = unchecked->values;
+  }
+  if (definition.is_scatter()) check_destinations(definition, facts);
 }
 
 bool is_out_of_range(const Expr& e) { return e->op == Op::call && e->name == out_of_range; }

@@ -48,6 +48,10 @@ void drop_combining_loops(Node& node) {
 // A stage with the loops and the place of `node`, that reduces over every combining loop but
 // `kept`. That one is its last axis.
 Node partial_results(const Node& node, const Loop& kept, const std::string& action) {
+  if (node.definition.is_fold()) {
+    refuse(action, node, kept.var, "each step of a fold needs the one before it",
+           "Write it as a reduction, if its step is associative");
+  }
   check_order(node);
   const Definition& whole = node.definition;
   const std::vector<Var> roots = combined_axes(node);
@@ -87,6 +91,7 @@ Node partial_results(const Node& node, const Loop& kept, const std::string& acti
     elements[roots[0]] = reduction.scan.reverse ? extents.at(roots[0]) - 1 - step : step;
   }
   for (Expr& value : reduction.values) value = ir::substitute(value, elements);
+  for (Destination& to : reduction.destinations) to.index = ir::substitute(to.index, elements);
   // A select, because the earlier condition may read what the tail guard protects.
   const Expr in_range = tail_guard(node, roots, values, extents);
   const Expr earlier = ir::substitute(reduction.where, elements);
@@ -123,6 +128,7 @@ void combine_partials(Node& node, const Node& partial) {
   reduction.axes = {{axis, 0, partial.definition.shape.back()}};
   reduction.values = read_all(partial.key, partial.definition.axes);
   reduction.where = true;
+  reduction.destinations.clear();
   node.prefetches.clear();
 }
 
@@ -269,6 +275,10 @@ Tensor Schedule::cache_write(const Tensor& tensor, Memory memory) {
                            [](const auto& l) { return l.combines && !l.is_plain(); }))) {
     refuse("cache writes along", node, loop->var, "its reduction or scan is already scheduled",
            "Call cache_write first, and schedule the stage that it returns");
+  }
+  if (node.definition.has_inner_stages()) {
+    refuse("cache writes of", node, {}, "it is a fold with inner stages",
+           "Define a copy of it, and compute the fold inside that");
   }
   tensor::Definition definition = node.definition;
   definition.name += memory == shared ? "_shared" : "_local";

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "tensor/fold.h"
 #include "warpfold/error.h"
 
 namespace warpfold {
@@ -76,8 +77,8 @@ Tuple typed_for(const ir::Combiner& combiner, const Tuple& values, const std::st
 }
 
 Tuple results_of(Reduction reduction) {
-  for (const Expr& identity : reduction.combiner->identity) {
-    reduction.results.emplace_back("reduced", identity->type);
+  for (std::size_t i = reduction.results.size(); i < reduction.combiner->identity.size(); ++i) {
+    reduction.results.emplace_back("reduced", reduction.combiner->identity[i]->type);
   }
   const auto shared = std::make_shared<const Reduction>(std::move(reduction));
   Tuple results;
@@ -93,9 +94,9 @@ Tuple results_of(Reduction reduction) {
 // Moves the one reduction out of the body, leaving variables for its results.
 void extract_reduction(Definition& definition) {
   const auto refuse = [&] {
-    throw InputError(
-        fmt::format("{} holds more than one reduction, scan or scatter. Give each its own compute",
-                    definition.name));
+    throw InputError(fmt::format(
+        "{} holds more than one reduction, scan, scatter or fold. Give each its own compute",
+        definition.name));
   };
   const void* found = nullptr;
   for (Expr& value : definition.body) {
@@ -104,7 +105,7 @@ void extract_reduction(Definition& definition) {
       if (found != nullptr && found != node->source.get()) refuse();
       found = node->source.get();
       definition.reduction = *static_cast<const Reduction*>(found);
-      return definition.reduction->results.at(node->integer);
+      return node->args.empty() ? definition.reduction->results.at(node->integer) : node->args[0];
     });
   }
   tensor::for_each_expr(definition, [&](const Expr& e) {
@@ -248,6 +249,7 @@ std::vector<Tensor> detail::define(const std::string& name, const Shape& shape, 
   extract_reduction(definition);
   check_axes(definition);
   if (definition.is_scatter()) check_destinations(definition);
+  if (definition.has_inner_stages()) tensor::check_inner_stages(definition);
   const auto shared = std::make_shared<const Definition>(std::move(definition));
   std::vector<Tensor> tensors;
   for (int i = 0; i < std::ssize(shared->types); ++i) tensors.emplace_back(shared, i);
@@ -324,6 +326,34 @@ Tuple scan(const Reducer& reducer, const Tuple& values, const Var& axis, ScanOpt
                      .values = typed_for(*reducer.combiner(), values, "the input"),
                      .scan_axis = Var(static_cast<const Expr&>(axis)),
                      .scan = options});
+}
+
+Tuple fold(const Tuple& state, const Expr& steps,
+           const std::function<Tuple(const Var&, const Tuple&)>& next) {
+  if (state.empty()) throw InputError("a fold needs a state");
+  Tuple zeros;
+  for (const Expr& value : state) zeros.push_back(ir::constant(value.type(), 0));
+  const Reducer later(zeros, [](const Tuple&, const Tuple& b) { return b; });
+  const Var step = reduce_axis("step", steps);
+  Reduction reduction = reduction_of(later, state, step, state);
+  for (const Expr& value : reduction.initial) reduction.results.emplace_back("state", value->type);
+  const Tuple values = next(step, {reduction.results.begin(), reduction.results.end()});
+  reduction.values = typed_for(*later.combiner(), values, "the next state");
+  reduction.fold = tensor::Fold::values;
+  return results_of(std::move(reduction));
+}
+
+Tuple fold(const std::vector<Tensor>& state, const Expr& steps,
+           const std::function<std::vector<Tensor>(const Var&)>& next, const Tuple& result) {
+  const Var step("step");
+  const auto reduction = std::make_shared<const Reduction>(
+      tensor::fold_of(state, next(step), {step, 0, as_index(steps, "a fold's steps")}));
+  Tuple marked;
+  for (const Expr& value : result) {
+    marked.push_back(
+        ir::make({.op = Op::reduced, .type = value.type(), .args = {value}, .source = reduction}));
+  }
+  return marked;
 }
 
 namespace tensor {

@@ -19,6 +19,15 @@ struct ReduceAxis {
   Expr extent;
 };
 
+/// A fold has no use for its combiner, and takes its steps in order.
+enum class Fold : std::uint8_t {
+  none,
+  values,  ///< `results` start as `initial`, and each step makes them `values`, which may use them.
+  /// `initial` reads each tensor of the state, and `values` the one that replaces it. There are no
+  /// results. The axes are one of a single step, for what precedes the loop, and the step.
+  tensors,
+};
+
 /// A reduction, a scan or a scatter. Its result is `initial`, if any, combined with `values` at
 /// each point where `where` holds, in order; the identity if there is nothing to combine.
 struct Reduction {
@@ -32,6 +41,7 @@ struct Reduction {
   ScanOptions scan;
   /// For a scatter: a point counts only for the element where each axis equals its index.
   std::vector<Destination> destinations;
+  Fold fold = Fold::none;
   std::vector<Var> results;  ///< How the stage's body names the result.
 };
 
@@ -50,6 +60,8 @@ struct Definition {
 
   bool is_input() const { return body.empty(); }
   bool is_scatter() const { return reduction && !reduction->destinations.empty(); }
+  bool is_fold() const { return reduction && reduction->fold != Fold::none; }
+  bool has_inner_stages() const { return reduction && reduction->fold == Fold::tensors; }
 };
 
 /// The tensor that an Op::read node reads.

@@ -1,5 +1,5 @@
 // The built-in reducers.
-#include "ir/expr.h"
+#include "ir/program.h"
 #include "warpfold/tensor.h"
 
 namespace warpfold {
@@ -62,6 +62,14 @@ Reducer Reducer::last(DType type) {
             return Tuple{select(b[1], b[0], a[0]), a[1] || b[1]};
           }};
 }
+
+std::vector<DType> Reducer::types() const {
+  std::vector<DType> types;
+  for (const Expr& value : combiner_->identity) types.push_back(value->type);
+  return types;
+}
+
+Symmetry Reducer::symmetry() const { return combiner_->symmetry; }
 
 Expr reduce_sum(const Expr& value, const ReduceAxes& axes) {
   return accumulated(

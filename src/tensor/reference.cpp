@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tensor/definition.h"
+#include "tensor/fold.h"
 #include "tensor/tape.h"
 
 namespace warpfold::tensor {
@@ -29,7 +30,7 @@ void assign(const std::vector<Value*>& places, const Values& values) {
   for (std::size_t i = 0; i < places.size(); ++i) *places[i] = values[i];
 }
 
-// Folds a reduction, a scan or a scatter, at the element that the stage's axes stand at.
+// Folds a reduction of any kind, at the element that the stage's axes stand at.
 class Folder {
  public:
   Folder(const Reduction& reduction, Variables& variables, const Tape::Environment& environment)
@@ -57,6 +58,11 @@ class Folder {
       Values& total = totals[element(indices_.run())];
       total = combine(total, values_.run());
     });
+  }
+
+  void fold() {
+    publish(start());
+    each_point([&] { publish(values_.run()); });
   }
 
   const Values& start() {
@@ -186,13 +192,22 @@ class Evaluator {
     }
   }
 
+  void compute(const Stages& stages) {
+    for (const auto& stage : stages) {
+      if (!stage->is_input()) compute(*stage);
+    }
+  }
+
   void compute(const Definition& stage) {
     const std::vector<std::int64_t> shape = sizes(stage.shape);
     std::vector<Array>& arrays = arrays_[&stage];
+    arrays.clear();
     for (const DType type : stage.types) {
       const DType wide = type.is_complex() ? c128 : f64;
       arrays.emplace_back(shape, options_.in_f64 && type.part().is_float() ? wide : type);
     }
+
+    if (stage.has_inner_stages()) return fold_tensors(stage, arrays);
 
     Variables variables = scalars_;
     const Tape::Environment environment = environment_of(variables);
@@ -201,7 +216,11 @@ class Evaluator {
     if (stage.reduction) folder.emplace(*stage.reduction, variables, environment);
     Tape body(stage.body, environment);
     const auto write = [&](std::int64_t offset) {
-      if (folder && !stage.is_scatter()) folder->publish();
+      if (stage.is_fold()) {
+        folder->fold();
+      } else if (folder && !stage.is_scatter()) {
+        folder->publish();
+      }
       const Values& values = body.run();
       for (std::size_t i = 0; i < arrays.size(); ++i) store(arrays[i], offset, values[i]);
     };
@@ -226,7 +245,7 @@ class Evaluator {
           offset += axes[d]->integer * arrays[0].strides()[d];
         }
         if (scan.exclusive) write(offset);
-        if (folder) folder->accumulate();
+        if (folder && !stage.is_fold()) folder->accumulate();
         if (!scan.exclusive) write(offset);
       }
     }
@@ -239,6 +258,43 @@ class Evaluator {
   }
 
  private:
+  // Gives the stage's axes that `is_chosen` every value in turn, as if they were scalars.
+  void each_value(const Definition& stage, const std::function<bool(const Var&)>& is_chosen,
+                  const std::function<void()>& visitor, std::size_t d = 0) {
+    if (d == stage.axes.size()) return visitor();
+    if (!is_chosen(stage.axes[d])) return each_value(stage, is_chosen, visitor, d + 1);
+    for (std::int64_t i = 0; i < arrays_.at(&stage)[0].shape()[d]; ++i) {
+      scalars_[stage.axes[d]].integer = i;
+      each_value(stage, is_chosen, visitor, d + 1);
+    }
+  }
+
+  void fold_tensors(const Definition& stage, const std::vector<Array>& arrays) {
+    const InnerStages inner = inner_stages(stage);
+    const ReduceAxis& steps = stage.reduction->axes.back();
+    const auto is_captured = [&](const Var& axis) { return inner.captured.contains(axis); };
+    const std::vector<Value*> axes = declare(stage.axes, scalars_);
+    each_value(stage, is_captured, [&] {
+      compute(inner.before);
+      for (std::int64_t step = 0, count = sizes({steps.extent})[0]; step < count; ++step) {
+        scalars_[steps.var].integer = step;
+        compute(inner.each_step);
+        for (const auto& [state, next] : carried(stage)) {
+          arrays_.at(state.definition().get())[state.component()] = array_of(next);
+        }
+      }
+      Tape body(stage.body, environment_of(scalars_));
+      each_value(stage, std::not_fn(is_captured), [&] {
+        std::int64_t offset = 0;
+        for (std::size_t d = 0; d < axes.size(); ++d) {
+          offset += axes[d]->integer * arrays[0].strides()[d];
+        }
+        const Values& values = body.run();
+        for (std::size_t i = 0; i < arrays.size(); ++i) store(arrays[i], offset, values[i]);
+      });
+    });
+  }
+
   void bind_scalar(const Var& scalar, const Argument& argument) {
     const bool is_real = argument.kind == Argument::Kind::real;
     if (argument.kind == Argument::Kind::tensor || (is_real && !scalar->type.is_float())) {
@@ -315,9 +371,7 @@ std::vector<Array> evaluate(const std::vector<Parameter>& parameters,
 
   Evaluator evaluator(options);
   evaluator.bind(pairs);
-  for (const auto& stage : dependencies(outputs)) {
-    if (!stage->is_input()) evaluator.compute(*stage);
-  }
+  evaluator.compute(without_inner_stages(dependencies(outputs)));
   std::vector<Array> results;
   for (const Tensor& output : outputs) results.push_back(evaluator.array_of(output));
   return results;
