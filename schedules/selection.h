@@ -1,0 +1,50 @@
+// Stages that find the k best elements of each row, in order, with no branch on the data.
+//
+// A short list is ranked by comparing every pair. A longer one is dealt into groups: its k best lie
+// in the k groups with the best leaders, so it takes two shorter selections. Where k itself is
+// large, short runs are ranked and then merged.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "warpfold/tensor.h"
+
+namespace warpfold::ops {
+
+struct SelectionStage {
+  enum class Kind : std::uint8_t {
+    fetch,   ///< Copies elements from scattered places.
+    stream,  ///< Copies consecutive elements of the row.
+    lead,    ///< Reduces a long list along strides.
+    count,   ///< Reduces a short list, which each of its elements reads whole.
+    pick,    ///< The same, for few elements.
+    merge,   ///< A binary search for each element.
+  };
+
+  std::vector<Tensor> values;  ///< Their axes are the rows' and then one more.
+  Kind kind;
+};
+
+struct SelectionPlan {
+  Shape rows;
+  Expr length;
+  std::optional<std::int64_t> longest;  ///< A bound on the length.
+  std::int64_t k = 1;
+  /// Elements are read a second time only in k of at least this many groups.
+  std::int64_t fewest_groups = 0;
+};
+
+struct Selection {
+  /// `key` is an i32 or an i64 for the element at a position of a row. The greatest is the best,
+  /// and of equal ones the first.
+  Selection(const SelectionPlan& plan,
+            const std::function<Expr(const std::vector<Expr>& row, const Expr& position)>& key);
+
+  Tensor positions;  ///< Of each row's k best. One is past the row's end if that has fewer.
+  std::vector<SelectionStage> stages;
+};
+
+}  // namespace warpfold::ops

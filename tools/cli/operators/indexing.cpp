@@ -1,0 +1,70 @@
+#include "warpfold/ops/indexing.h"
+
+#include "tools/cli/operators.h"
+#include "warpfold/error.h"
+
+namespace warpfold::cli {
+namespace {
+
+Reducer reducer_of(const Request& request) {
+  const DType type = request.type;
+  const DType wide = type == f16 || type == bf16 ? f32 : type;
+  const std::string name = request.settings.text("reduce").value_or("sum");
+  if (name == "sum") return Reducer::sum(wide);
+  if (name == "prod") return Reducer::prod(wide);
+  if (name == "max") return Reducer::max(type);
+  if (name == "min") return Reducer::min(type);
+  if (name == "last") return Reducer::last(type);
+  throw InputError("reduce cannot be " + name + ". Choose sum, prod, max, min or last");
+}
+
+const Shape& second_shape(const Request& request, const std::string& input) {
+  if (request.shapes.size() > 1) return request.shapes[1];
+  throw InputError("the shape of the " + input + " is missing. Give it as a second --shape");
+}
+
+int axis_of(const Request& request) { return request.settings.small("axis", -1); }
+
+Operator gather(const Request& request) {
+  return ops::gather(request.shapes[0], second_shape(request, "indices"), request.type,
+                     axis_of(request), request.target);
+}
+
+Operator scatter(const Request& request) {
+  return ops::scatter(request.shapes[0], second_shape(request, "indices"), request.type,
+                      axis_of(request), reducer_of(request), request.target);
+}
+
+Operator segment_reduce(const Request& request) {
+  const Shape& offsets = second_shape(request, "offsets");
+  if (offsets.size() != 1) throw InputError("the offsets must have one dimension");
+  const auto count = offsets[0].constant();
+  return ops::segment_reduce(request.shapes[0], count ? Expr(*count - 1) : offsets[0] - 1,
+                             request.type, axis_of(request), reducer_of(request), request.target);
+}
+
+Operator segment_reduce_by_ids(const Request& request) {
+  const auto segments = request.settings.integer("segments");
+  if (!segments) throw InputError("the number of segments is missing. Give --set segments=N");
+  return ops::segment_reduce_by_ids(request.shapes[0], *segments, request.type, axis_of(request),
+                                    reducer_of(request), request.target);
+}
+
+Operator topk(const Request& request) {
+  return ops::topk(request.shapes[0], request.type,
+                   {.k = request.settings.integer("k").value_or(1),
+                    .axis = axis_of(request),
+                    .largest = request.settings.small("largest", 1) != 0},
+                   request.target);
+}
+
+const Family family{
+    {"gather", gather},
+    {"scatter", scatter},
+    {"segment_reduce", segment_reduce},
+    {"segment_reduce_by_ids", segment_reduce_by_ids},
+    {"topk", topk},
+};
+
+}  // namespace
+}  // namespace warpfold::cli
