@@ -63,9 +63,9 @@ ConvMethod choose(const Conv& conv, ConvAlgorithm algorithm, const Target& targe
   }
   if (insist) {
     throw InputError(
-        "Winograd needs a CPU, two spatial axes of constant sizes, one group, strides and "
-        "dilations "
-        "of 1, and a window of 2 to 7 taps. Choose another algorithm");
+        "Winograd needs a CPU, two spatial axes, weights of a constant shape, one group, no "
+        "dilation, at most 8 taps, and few channels if there is a stride. Choose another "
+        "algorithm");
   }
   if (!conv.is_regular()) return sliding(conv, target);
   if (target.is_gpu())
@@ -74,19 +74,31 @@ ConvMethod choose(const Conv& conv, ConvAlgorithm algorithm, const Target& targe
 }
 
 Operator finish(const Conv& conv, const Tensor& weights, const std::vector<Tiled>& stages) {
-  Schedule schedule({stages.back().tensor});
-  for (const Tiled& stage : stages) stage.tile(schedule);
+  const Tensor& y = stages.back().tensor;
   const Shape& shape = conv.weights.shape();
-  if (!shape[0].constant()) schedule.assume(shape[0] % conv.groups == 0);
-  if (!shape[1].constant() || !conv.shape[1].constant()) {
-    schedule.assume(conv.shape[1] == shape[1] * conv.groups);
+  const auto variant = [&] {
+    Schedule schedule({y});
+    if (!shape[0].constant()) schedule.assume(shape[0] % conv.groups == 0);
+    if (!shape[1].constant() || !conv.shape[1].constant())
+      schedule.assume(conv.shape[1] == shape[1] * conv.groups);
+    return Variant{schedule, conv.parameters({weights}, y)};
+  };
+  std::vector<Variant> variants{variant()};
+  for (const Tiled& stage : stages) stage.tile(variants[0].schedule);
+  // Tiles find their pixels by dividing by the width, which is simple only if it is not 0.
+  // Otherwise there is nothing to compute, and no need for tiles.
+  const auto is_open = [](const Slide& slide) { return !slide.outputs.constant(); };
+  if (conv.is_regular() && std::ranges::any_of(conv.slides, is_open)) {
+    for (const Slide& slide : conv.slides) variants[0].schedule.assume(slide.outputs > 0);
+    variants.push_back(variant());
   }
-  return {schedule, conv.parameters({weights}, stages.back().tensor)};
+  return Operator(std::move(variants));
 }
 
 }  // namespace
 
-Conv::Conv(const Shape& x_shape, const Shape& weight_shape, DType type, const ConvOptions& options)
+Conv::Conv(const Shape& x_shape, const Shape& weight_shape, DType type, const ConvOptions& options,
+           const Target& target)
     : Images(x_shape, type, options.input, options.prologue),
       weights(placeholder("weights", weight_shape, type)),
       groups(options.groups) {
@@ -97,13 +109,26 @@ Conv::Conv(const Shape& x_shape, const Shape& weight_shape, DType type, const Co
   result_shape = output_shape(x_shape[0], weight_shape[0], slides);
   output_layout = options.output;
   epilogue = options.epilogue;
+  knobs = Knobs(
+      "conv", {x, weights, placeholder("y", in_layout(result_shape, output_layout), type)}, target);
 }
 
 bool Conv::is_regular() const {
   const auto positive = [](const Expr& size) { return size.constant().value_or(0) > 0; };
-  return slides.size() == 2 && std::ranges::all_of(weights.shape(), positive) &&
-         std::all_of(shape.begin() + 1, shape.end(), positive) &&
-         std::all_of(result_shape.begin() + 1, result_shape.end(), positive);
+  const auto filled = [](const Slide& s) {
+    return s.size.constant() != 0 && s.outputs.constant() != 0;
+  };
+  return slides.size() == 2 && positive(shape[1]) &&
+         std::ranges::all_of(weights.shape(), positive) && std::ranges::all_of(slides, filled);
+}
+
+// A network's images shrink as their channels grow. A plan for a small one suits a large one too.
+std::int64_t Conv::likely_outputs(int axis) const {
+  constexpr std::int64_t smallest = 7;
+  constexpr std::int64_t most_channels = 512;
+  const std::int64_t depth = std::max(channels(), filters());
+  return outputs(axis).constant().value_or(smallest *
+                                           std::clamp<std::int64_t>(most_channels / depth, 1, 8));
 }
 
 Expr Conv::weight(const Expr& group, const Expr& filter, const Expr& channel, const Expr& row,
@@ -114,14 +139,14 @@ Expr Conv::weight(const Expr& group, const Expr& filter, const Expr& channel, co
 
 Operator conv(const Shape& x, const Shape& weights, DType type, const ConvOptions& options,
               const Target& target) {
-  const Conv problem(x, weights, type, options);
+  const Conv problem(x, weights, type, options, target);
   const ConvMethod method = choose(problem, options.algorithm, target);
   return finish(problem, problem.weights, {method.packed, method.output(method.packed.tensor)});
 }
 
 Prepacked prepacked_conv(const Shape& x, const Shape& weights, DType type,
                          const ConvOptions& options, const Target& target) {
-  const Conv problem(x, weights, type, options);
+  const Conv problem(x, weights, type, options, target);
   const ConvMethod method = choose(problem, options.algorithm, target);
   const Tensor& packed = method.packed.tensor;
   Schedule packing({packed});

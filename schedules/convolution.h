@@ -6,27 +6,36 @@
 #include <optional>
 
 #include "schedules/windows.h"
+#include "warpfold/knobs.h"
 
 namespace warpfold::ops {
 
+inline std::int64_t parts(std::int64_t whole, std::int64_t part) {
+  return (whole + part - 1) / part;
+}
+
 struct Conv : Images {
   /// Throws InputError unless the shapes and options agree.
-  Conv(const Shape& x_shape, const Shape& weight_shape, DType type, const ConvOptions& options);
+  Conv(const Shape& x_shape, const Shape& weight_shape, DType type, const ConvOptions& options,
+       const Target& target);
 
-  /// Whether it has two spatial axes, and every size but the batch is a positive constant. The
-  /// members below are for those that do.
+  /// Whether it has two spatial axes, weights of a constant shape, and no image that is known to be
+  /// empty. The members below are for those that do.
   bool is_regular() const;
   /// These two count one group's.
   std::int64_t channels() const { return *weights.shape()[1].constant(); }
   std::int64_t filters() const { return *weights.shape()[0].constant() / groups; }
   std::int64_t taps(int axis) const { return *slides[axis].taps.constant(); }
-  std::int64_t outputs(int axis) const { return *slides[axis].outputs.constant(); }
+  const Expr& outputs(int axis) const { return slides[axis].outputs; }
+  /// That size if it is a constant, and otherwise one to plan for.
+  std::int64_t likely_outputs(int axis) const;
   /// In the type `wide`, and 0 past the last filter of the group.
   Expr weight(const Expr& group, const Expr& filter, const Expr& channel, const Expr& row,
               const Expr& column) const;
 
   Tensor weights;
   std::int64_t groups;
+  Knobs knobs;
 };
 
 struct ConvMethod {
@@ -46,11 +55,16 @@ std::optional<ConvMethod> winograd(const Conv& conv, const Target& target, bool 
 /// How a CPU cuts a product of pixels by filters. A tile of `rows` pixels by a panel of `lanes`
 /// filters is summed in registers, and each panel serves a block of `tiles` tiles in turn.
 struct PanelTiling {
-  /// Blocks hold about `block_pixels` at most. `filters` is a multiple of the panel if `exact`.
-  PanelTiling(std::int64_t pixels, std::int64_t filters, std::int64_t block_pixels, bool exact,
-              DType type, const Target& target);
+  /// For `runs` of `pixels` each, which no tile straddles. If `exact`, panels divide the filters.
+  PanelTiling(std::int64_t runs, std::int64_t pixels, std::int64_t filters,
+              std::int64_t most_pixels, bool exact, DType type, const Target& target);
+
+  /// Lets the tuner change the blocks, which the packed weights do not depend on.
+  PanelTiling tuned(const Knobs& knobs) const;
 
   std::int64_t block() const { return tiles * rows; }
+  /// The tiles in whole blocks that cover so many pixels.
+  Expr tiles_for(const Expr& pixels) const { return ceil_div(pixels, block()) * tiles; }
 
   std::int64_t rows = 1;
   std::int64_t lanes = 1;
@@ -59,10 +73,5 @@ struct PanelTiling {
   std::int64_t blocks = 1;
   double cycles = 0;  ///< An estimate, for one step of the sum over all of the product.
 };
-
-/// x after the prologue as a kernel of its own, with zeros round it if `padded`.
-Tiled staged_image(const Conv& conv, Layout layout, bool padded, const Target& target);
-
-std::int64_t knob(const char* name, std::int64_t otherwise);
 
 }  // namespace warpfold::ops

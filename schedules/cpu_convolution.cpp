@@ -1,6 +1,6 @@
 // Direct convolution on a CPU.
 #include <algorithm>
-#include <cstdlib>
+#include <array>
 #include <limits>
 
 #include "schedules/convolution.h"
@@ -11,9 +11,10 @@ namespace {
 // Each row of a tile may need an address register.
 constexpr std::int64_t most_rows = 8;
 constexpr std::int64_t most_vectors = 4;
-constexpr std::int64_t most_unrolled_taps = 11;
-
-std::int64_t parts(std::int64_t whole, std::int64_t part) { return (whole + part - 1) / part; }
+constexpr std::int64_t block_pixels = 56;
+constexpr std::int64_t light_block_pixels = 8;
+constexpr std::int64_t plenty_of_blocks = 128;
+constexpr std::int64_t short_depth = 64;
 
 // For a core that starts two multiply-adds and two loads a cycle, and finishes one in four.
 double step_cycles(std::int64_t rows, std::int64_t vectors) {
@@ -26,27 +27,190 @@ bool is_padded(const Conv& conv) {
   return std::ranges::any_of(conv.slides, [](const Slide& s) { return s.before + s.after > 0; });
 }
 
-}  // namespace
-
-std::int64_t knob(const char* name, std::int64_t otherwise) {
-  const char* text = std::getenv("WARPFOLD_TUNE") != nullptr ? std::getenv(name) : nullptr;
-  return text != nullptr ? std::atoll(text) : otherwise;
+// x after the prologue and with its padding, as a kernel of its own.
+Tiled padded_image(const Conv& conv, Layout layout, const Target& target) {
+  Shape shape = conv.shape;
+  for (int d = 0; d < 2; ++d) {
+    const Slide& slide = conv.slides[d];
+    shape[d + 2] =
+        max((slide.outputs - 1) * slide.stride + (slide.taps - 1) * slide.dilation + 1, 0);
+  }
+  const bool last = layout == Layout::channels_last;
+  const Tensor image = compute("image", in_layout(shape, layout), [&](const Index& i) {
+    Index index = last ? Index{i[0], i[3], i[1], i[2]} : i;
+    for (int d = 0; d < 2; ++d) index[d + 2] = index[d + 2] - conv.slides[d].before;
+    return conv.read_padded(index, 0);
+  });
+  const auto tile = [=](Schedule& s) {
+    Stage stage = s[image];
+    const auto [vectors, lane] =
+        stage.split(stage.axis(3), target.vector_bytes() / conv.wide.bytes());
+    // A transpose follows a few rows of x at a time.
+    if (layout != conv.input_layout) stage.reorder({vectors, stage.axis(2)});
+    stage.vectorize(lane).parallel(stage.axis(0)).parallel(stage.axis(1));
+    if (!last) stage.parallel(stage.axis(2));
+  };
+  return {image, tile};
 }
 
-PanelTiling::PanelTiling(std::int64_t pixels, std::int64_t filters, std::int64_t block_pixels,
-                         bool exact, DType type, const Target& target)
+class Direct {
+ public:
+  Direct(const Conv& conv, const Target& target)
+      : conv_(conv),
+        target_(target),
+        vector_(target.vector_bytes() / conv.wide.bytes()),
+        taps_(conv.taps(0) * conv.taps(1)),
+        weight_bytes_(taps_ * conv.channels() * conv.filters() * conv.wide.bytes()),
+        planar_(conv.input_layout == Layout::channels_first && conv.channels() < vector_ &&
+                taps_ > 1),
+        tiling_(PanelTiling(planar_ ? conv.likely_outputs(0) : 1,
+                            conv.likely_outputs(1) * (planar_ ? 1 : conv.likely_outputs(0)),
+                            conv.filters(), is_light() ? light_block_pixels : block_pixels,
+                            conv.groups > 1, conv.wide, target)
+                    .tuned(conv.knobs)),
+        pitch_(planar_ ? ceil_div(conv.outputs(1), tiling_.rows) * tiling_.rows : conv.outputs(1)),
+        tiles_(tiling_.tiles_for(conv.outputs(0) * pitch_)) {}
+
+  // [group, panel, row, column, channel, lane]
+  Tensor pack() const {
+    const Shape shape{conv_.groups,  tiling_.panels,   conv_.taps(0),
+                      conv_.taps(1), conv_.channels(), tiling_.lanes};
+    return compute("packed", shape, [&](const Index& i) {
+      return conv_.weight(i[0], i[1] * tiling_.lanes + i[5], i[4], i[2], i[3]);
+    });
+  }
+
+  Tiled convolve(const Tensor& weights) const {
+    const Layout layout = planar_ ? Layout::channels_first : Layout::channels_last;
+    const bool converted =
+        conv_.prologue.apply || conv_.x.type() != conv_.wide || layout != conv_.input_layout;
+    // One tap reads each pixel once, so a block can convert just its own.
+    const bool gathered = converted && taps_ == 1 && !is_padded(conv_);
+    const bool staged = !gathered && (converted || is_padded(conv_));
+    Tiled image = staged ? padded_image(conv_, layout, target_) : Tiled{conv_.x};
+    if (gathered) {
+      const Shape shape{conv_.shape[0], tiles_ * tiling_.rows, conv_.shape[1]};
+      image.tensor = compute("image", shape, [&](const Index& i) {
+        return conv_.read(under(i[0], i[2], i[1], 0, 0));
+      });
+    }
+
+    const Shape shape{conv_.shape[0], conv_.groups, tiling_.panels,
+                      tiles_,         tiling_.rows, tiling_.lanes};
+    const Tensor sums = compute("sums", shape, [&](const Index& i) {
+      const Var r = reduce_axis("r", conv_.taps(0));
+      const Var s = reduce_axis("s", conv_.taps(1));
+      const Var c = reduce_axis("c", conv_.channels());
+      const Expr pixel = i[3] * tiling_.rows + i[4];
+      const Expr channel = i[1] * conv_.channels() + c;
+      const Index index = gathered ? Index{i[0], pixel, channel}
+                                   : in_layout(under(i[0], channel, pixel, r, s), layout);
+      return reduce_sum(image.tensor(index) * weights(i[1], i[2], r, s, c, i[5]), {r, s, c});
+    });
+    const Tensor y = conv_.output("conv", [&](const Index& i) {
+      const Expr pixel = i[2] * pitch_ + i[3];
+      const Expr group = conv_.groups == 1 ? 0 : i[1] / conv_.filters();
+      const Expr filter = i[1] - group * conv_.filters();
+      return sums(i[0], group, filter / tiling_.lanes, pixel / tiling_.rows, pixel % tiling_.rows,
+                  filter % tiling_.lanes);
+    });
+
+    return {y, [=, *this](Schedule& s) {
+              const auto [block, tile] = tile_output(s[y], y, !gathered);
+              tile_sums(s[sums].compute_at(s[y], tile), weights);
+              if (staged) image.tile(s);
+              if (!gathered) return;
+              Stage copy = s[image.tensor].compute_at(s[y], block);
+              copy.vectorize(copy.split(copy.axis(2), vector_)[1]);
+            }};
+  }
+
+ private:
+  // Whether all the weights stay close by. Then short blocks keep the output's stores in order.
+  bool is_light() const { return weight_bytes_ <= target_.cache_bytes() / 16; }
+
+  // In the padded image. Rows past the end repeat the last pixel, so the sums need no guard.
+  Index under(const Expr& n, const Expr& channel, const Expr& row, const Expr& r,
+              const Expr& s) const {
+    const Expr pixel = planar_ ? row : min(row, conv_.outputs(0) * pitch_ - 1);
+    const Index output{min(pixel / pitch_, conv_.outputs(0) - 1),
+                       min(pixel % pitch_, conv_.outputs(1) - 1)};
+    const auto at = [&](int d, const Expr& tap) {
+      return conv_.slides[d].position(output[d], tap) + conv_.slides[d].before;
+    };
+    return {n, channel, at(0, r), at(1, s)};
+  }
+
+  // Returns the loops over blocks and over their tiles.
+  std::array<Var, 2> tile_output(Stage out, const Tensor& y, bool share_blocks) const {
+    const std::vector<Var> axes = conv_.output_axes(out);
+    out.reorder({axes[0], axes[2], axes[3], axes[1]});
+    const auto [runs, row] =
+        out.split(planar_ ? axes[3] : out.fuse({axes[2], axes[3]}), tiling_.rows);
+    const auto [block, tile] = out.split(planar_ ? out.fuse({axes[2], runs}) : runs, tiling_.tiles);
+    const auto [panel, lane] = out.split(axes[1], tiling_.lanes);
+    out.reorder({block, panel, tile, row, lane}).vectorize(lane).parallel(axes[0]).parallel(block);
+    if (share_blocks && tiling_.blocks < plenty_of_blocks) out.parallel(panel);
+    // After a short sum, it matters that the results never leave their registers.
+    if (conv_.knobs.choose("unroll_stores", taps_ * conv_.channels() <= short_depth ? 1 : 0,
+                           {0, 1}) != 0)
+      out.unroll(row);
+    // The stores jump between pixels, which the processor does not foresee.
+    if (is_light() && conv_.output_layout == Layout::channels_last) {
+      out.prefetch(y(axes[0], axes[2], axes[3] + tiling_.block(), axes[1]));
+    }
+    return {block, tile};
+  }
+
+  void tile_sums(Stage sum, const Tensor& weights) const {
+    const Var r = sum.reduce_axis(0);
+    const Var s = sum.reduce_axis(1);
+    const Var c = sum.reduce_axis(2);
+    sum.reorder({r, s, c, sum.axis(4), sum.axis(5)}).unroll(sum.axis(4)).vectorize(sum.axis(5));
+    if (conv_.channels() < vector_) sum.unroll(c);
+    if (is_light() || planar_) return;
+    // Between them, a block's tiles fetch the next panel.
+    const Expr done =
+        (sum.axis(3) % tiling_.tiles * taps_ + r * conv_.taps(1) + s) * conv_.channels() + c;
+    sum.prefetch(
+        weights(sum.axis(1), sum.axis(2) + 1, 0, 0, 0, done * parts(tiling_.lanes, tiling_.tiles)),
+        c);
+  }
+
+  Conv conv_;
+  Target target_;
+  std::int64_t vector_;
+  std::int64_t taps_;
+  std::int64_t weight_bytes_;
+  // A few channels, as in a first layer, are read from their own planes. A tile then stays within a
+  // row of the image, so that one address serves all its pixels.
+  bool planar_;
+  PanelTiling tiling_;
+  Expr pitch_;  // From one row of outputs to the next, in rows of tiles.
+  Expr tiles_;
+};
+
+}  // namespace
+
+PanelTiling PanelTiling::tuned(const Knobs& knobs) const {
+  PanelTiling tiling = *this;
+  tiling.tiles = knobs.choose("tiles", static_cast<int>(tiles), {1, 2, 4, 8, 16});
+  tiling.blocks = parts(blocks * tiles, tiling.tiles);
+  return tiling;
+}
+
+PanelTiling::PanelTiling(std::int64_t runs, std::int64_t pixels, std::int64_t filters,
+                         std::int64_t most_pixels, bool exact, DType type, const Target& target)
     : cycles(std::numeric_limits<double>::infinity()) {
   const std::int64_t vector = target.vector_bytes() / type.bytes();
   double least = cycles;
   for (std::int64_t width = 1; width <= most_vectors * vector; ++width) {
     if (exact ? filters % width != 0 : width % vector != 0) continue;
-    if (knob("NR", width) != width) continue;
     const std::int64_t vectors = parts(width, vector);
     const std::int64_t room = (target.vector_registers() - 1) / vectors - 1;
     for (std::int64_t height = 1; height <= std::min({room, most_rows, pixels}); ++height) {
-      if (knob("MR", height) != height) continue;
-      const std::int64_t all = parts(pixels, height);
-      const std::int64_t fewest = parts(all, std::max<std::int64_t>(block_pixels / height, 1));
+      const std::int64_t all = runs * parts(pixels, height);
+      const std::int64_t fewest = parts(all, std::max<std::int64_t>(most_pixels / height, 1));
       for (std::int64_t cuts = fewest; cuts <= std::min(all, fewest + fewest / 2 + 1); ++cuts) {
         const std::int64_t each = parts(all, cuts);
         const std::int64_t count = parts(all, each);
@@ -70,146 +234,11 @@ PanelTiling::PanelTiling(std::int64_t pixels, std::int64_t filters, std::int64_t
   }
 }
 
-Tiled staged_image(const Conv& conv, Layout layout, bool padded, const Target& target) {
-  Shape shape = conv.shape;
-  for (int d = 0; d < 2 && padded; ++d) {
-    shape[d + 2] = (conv.outputs(d) - 1) * conv.slides[d].stride +
-                   (conv.taps(d) - 1) * conv.slides[d].dilation + 1;
-  }
-  const bool last = layout == Layout::channels_last;
-  const Tensor image = compute("image", in_layout(shape, layout), [&](const Index& i) {
-    Index index = last ? Index{i[0], i[3], i[1], i[2]} : i;
-    for (int d = 0; d < 2 && padded; ++d) index[d + 2] = index[d + 2] - conv.slides[d].before;
-    return conv.read_padded(index, 0);
-  });
-  const auto tile = [=](Schedule& s) {
-    Stage stage = s[image];
-    const auto [vectors, lane] =
-        stage.split(stage.axis(3), target.vector_bytes() / conv.wide.bytes());
-    // A transpose follows a few rows of x at a time.
-    if (layout != conv.input_layout) stage.reorder({vectors, stage.axis(2)});
-    stage.vectorize(lane).parallel(stage.axis(0)).parallel(stage.axis(1));
-    if (!last) stage.parallel(stage.axis(2));
-  };
-  return {image, tile};
-}
-
 ConvMethod direct(const Conv& conv, const Target& target) {
-  const std::int64_t width = conv.outputs(1);
-  const std::int64_t pixels = conv.outputs(0) * width;
-  const std::int64_t channels = conv.channels();
-  const std::int64_t filters = conv.filters();
-  const std::int64_t taps = conv.taps(0) * conv.taps(1);
-  const std::int64_t vector = target.vector_bytes() / conv.wide.bytes();
-  const PanelTiling tiling(pixels, filters, knob("T", 56), conv.groups > 1, conv.wide, target);
-  const std::int64_t lanes = tiling.lanes;
-
-  // With few channels, as in a first layer, the innermost sum runs along a row of the window.
-  const bool planar = conv.input_layout == Layout::channels_first && channels < vector && taps > 1;
-  const Layout layout = planar ? Layout::channels_first : Layout::channels_last;
-  const bool converted = conv.prologue.apply || conv.x.type() != conv.wide ||
-                         layout != conv.input_layout || knob("PACK", 0);
-  // One tap reads each pixel once, so a block can convert just its own.
-  const bool gathered = converted && taps == 1 && !is_padded(conv);
-  const bool staged = !gathered && (converted || is_padded(conv));
-
-  const Shape depth = planar ? Shape{channels, conv.taps(0), conv.taps(1)}
-                             : Shape{conv.taps(0), conv.taps(1), channels};
-  const Tensor packed = compute(
-      "packed", {conv.groups, tiling.panels, depth[0], depth[1], depth[2], lanes},
-      [&](const Var& group, const Var& panel, const Var& a, const Var& b, const Var& c,
-          const Var& lane) {
-        const Expr filter = panel * lanes + lane;
-        return planar ? conv.weight(group, filter, a, b, c) : conv.weight(group, filter, c, a, b);
-      });
-
-  const auto output = [=](const Tensor& weights) {
-    // Rows past the end repeat the last pixel, so the sums need no guard.
-    const auto under = [&](const Expr& n, const Expr& channel, const Expr& row, const Expr& r,
-                           const Expr& s) {
-      const Expr pixel = min(row, pixels - 1);
-      Index index{n, channel, conv.slides[0].position(pixel / width, r),
-                  conv.slides[1].position(pixel % width, s)};
-      for (int d = 0; d < 2; ++d) index[d + 2] = index[d + 2] + conv.slides[d].before;
-      return index;
-    };
-    Tiled image{conv.x};
-    if (staged) image = staged_image(conv, layout, true, target);
-    if (gathered) {
-      image.tensor =
-          compute("image", {conv.shape[0], tiling.blocks * tiling.block(), conv.shape[1]},
-                  [&](const Var& n, const Var& row, const Var& channel) {
-                    return conv.read(under(n, channel, row, 0, 0));
-                  });
-    }
-    const Tensor sums =
-        compute("sums",
-                {conv.shape[0], conv.groups, tiling.panels, tiling.blocks * tiling.tiles,
-                 tiling.rows, lanes},
-                [&](const Var& n, const Var& group, const Var& panel, const Var& tile,
-                    const Var& row, const Var& lane) {
-                  const Var a = reduce_axis("a", depth[0]);
-                  const Var b = reduce_axis("b", depth[1]);
-                  const Var c = reduce_axis("c", depth[2]);
-                  const Expr pixel = tile * tiling.rows + row;
-                  const Expr channel = group * channels + (planar ? a : c);
-                  const Index index = under(n, channel, pixel, planar ? b : a, planar ? c : b);
-                  const Expr value = gathered ? image.tensor(n, pixel, channel)
-                                              : image.tensor(in_layout(index, layout));
-                  return reduce_sum(value * weights(group, panel, a, b, c, lane), {a, b, c});
-                });
-    const Tensor y = conv.output("conv", [&](const Index& i) {
-      const Expr pixel = i[2] * width + i[3];
-      const Expr filter = conv.groups == 1 ? i[1] : i[1] % filters;
-      return sums(i[0], i[1] / filters * (conv.groups == 1 ? 0 : 1), filter / lanes,
-                  pixel / tiling.rows, pixel % tiling.rows, filter % lanes);
-    });
-
-    const auto tile = [=](Schedule& s) {
-      Stage out = s[y];
-      const std::vector<Var> axes = conv.output_axes(out);
-      out.reorder({axes[0], axes[2], axes[3], axes[1]});
-      const auto [block, tiles, row] =
-          out.split(out.fuse({axes[2], axes[3]}), tiling.tiles, tiling.rows);
-      const auto [panel, lane] = out.split(axes[1], lanes);
-      out.reorder({block, panel, tiles, row, lane})
-          .vectorize(lane)
-          .parallel(axes[0])
-          .parallel(block);
-      if (knob("UY", 0)) out.unroll(row);
-      if (gathered) {
-        Stage copy = s[image.tensor].compute_at(out, block);
-        copy.vectorize(copy.split(copy.axis(2), vector)[1]);
-      } else {
-        out.parallel(panel);
-      }
-      if (staged) image.tile(s);
-
-      Stage sum = s[sums].compute_at(out, tiles);
-      const Var a = sum.reduce_axis(0);
-      const Var b = sum.reduce_axis(1);
-      const Var c = sum.reduce_axis(2);
-      Var step = c;
-      sum.reorder({a, b, c, sum.axis(4), sum.axis(5)}).unroll(sum.axis(4)).vectorize(sum.axis(5));
-      if (planar && conv.taps(1) <= most_unrolled_taps) sum.unroll(c);
-      if (!planar && knob("UK", 1) > 1) {
-        const auto [o, i] = sum.split(c, knob("UK", 1));
-        sum.unroll(i);
-        step = i;
-      }
-      // Between them, a block's tiles fetch the next panel.
-      if (knob("PF", 1) &&
-          channels * taps * filters * conv.wide.bytes() > target.cache_bytes() / 2) {
-        const Expr done =
-            (((sum.axis(3) % tiling.tiles) * depth[0] + a) * depth[1] + b) * depth[2] + c;
-        sum.prefetch(
-            weights(sum.axis(1), sum.axis(2) + 1, 0, 0, 0, done * parts(lanes, tiling.tiles)),
-            step);
-      }
-    };
-    return Tiled{y, tile};
-  };
-  return {{packed, [=](Schedule& s) { spread_rows(s[packed], target); }}, output};
+  const Direct method(conv, target);
+  const Tensor packed = method.pack();
+  return {{packed, [=](Schedule& s) { spread_rows(s[packed], target); }},
+          [=](const Tensor& weights) { return method.convolve(weights); }};
 }
 
 }  // namespace warpfold::ops

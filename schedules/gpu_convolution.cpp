@@ -3,19 +3,28 @@
 #include "schedules/product_tiles.h"
 
 namespace warpfold::ops {
+namespace {
+
+// A gather's own indices and bounds, which leave room for only half as many sums.
+constexpr int gather_registers = 8;
+
+Expr times(const Expr& a, const Expr& b) {
+  return a.constant() && b.constant() ? *a.constant() * *b.constant() : a * b;
+}
+
+}  // namespace
 
 ConvMethod implicit_product(const Conv& conv, const Target& target) {
   const std::int64_t channels = conv.channels();
   const std::int64_t filters = conv.filters();
   const std::int64_t depth = conv.taps(0) * conv.taps(1) * channels;
-  const std::int64_t width = conv.outputs(1);
-  const std::int64_t area = conv.outputs(0) * width;
+  const Expr& width = conv.outputs(1);
+  const Expr area = times(conv.outputs(0), width);
   const std::int64_t vector = target.vector_bytes() / conv.x.type().bytes();
   const bool reads_last = conv.input_layout == Layout::channels_last;
   // The product's columns are the axis that is contiguous in the output.
   const bool writes_last = conv.output_layout == Layout::channels_last;
-  const Expr pixels =
-      conv.shape[0].constant() ? *conv.shape[0].constant() * area : conv.shape[0] * area;
+  const Expr pixels = times(conv.shape[0], area);
 
   // The depth runs over the taps, and within each over the channels.
   const auto tap = [=, columns = conv.taps(1)](const Expr& k) {
@@ -52,9 +61,11 @@ ConvMethod implicit_product(const Conv& conv, const Target& target) {
 
     const ProductOperand image{patches, reads_last, reads_last && channels % vector == 0};
     const ProductOperand filter{taps, false, filters % vector == 0};
-    const Product product = writes_last
-                                ? Product{image, filter, y, {0, 1, 2}, {3}, filters % vector == 0}
-                                : Product{filter, image, y, {1}, {0, 2, 3}, area % vector == 0};
+    Product product =
+        writes_last
+            ? Product{image, filter, y, {0, 1, 2}, {3}, filters % vector == 0}
+            : Product{filter, image, y, {1}, {0, 2, 3}, area.constant().value_or(1) % vector == 0};
+    product.temporaries = gather_registers;
     return Tiled{y, [=](Schedule& s) { tile_product(s, product, target); }};
   };
   return {{packed, [=](Schedule& s) { spread_rows(s[packed], target); }}, output};

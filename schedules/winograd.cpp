@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdio>
 #include <limits>
 
 #include "schedules/convolution.h"
@@ -15,8 +14,18 @@ using Polynomial = std::vector<double>;  // From the constant term up.
 using Values = std::function<Expr(std::int64_t)>;
 
 constexpr std::int64_t most_points = 8;
+constexpr std::int64_t block_patches = 30;
+constexpr std::int64_t enough_blocks = 4;
+constexpr std::int64_t light_block_patches = 6;
+constexpr std::int64_t rows_read_together = 16;
+// Beyond this, folding a stride into the channels makes the weights too large.
+constexpr std::int64_t most_folded_channels = 64;
 
-std::int64_t parts(std::int64_t whole, std::int64_t part) { return (whole + part - 1) / part; }
+// For estimates: what starting and storing a register tile costs, in steps of its sum; how fast
+// weights come from memory; and the transforms, for each vector and point.
+constexpr std::int64_t steps_per_tile = 4;
+constexpr double bytes_per_cycle = 4.5;
+constexpr double transform_cycles = 4.5;
 
 Expr pick(const Expr& index, const std::vector<Expr>& choices) {
   Expr chosen = choices.back();
@@ -113,82 +122,133 @@ class Transform {
   std::vector<double> finite_;
 };
 
+// A strided convolution is one with stride 1, over an image that is smaller by the stride and holds
+// each phase of it as further channels.
+struct Phases {
+  explicit Phases(const Conv& conv)
+      : down(conv.slides[0].stride),
+        across(conv.slides[1].stride),
+        channels(conv.channels() * down * across),
+        taps{parts(conv.taps(0), down), parts(conv.taps(1), across)} {}
+
+  // The original's channel, row and column.
+  Index unfold(const Expr& channel, const Expr& row, const Expr& column) const {
+    return {channel / across / down, row * down + channel / across % down,
+            column * across + channel % across};
+  }
+
+  std::int64_t down;
+  std::int64_t across;
+  std::int64_t channels;
+  std::array<std::int64_t, 2> taps;
+};
+
 // The products at one point form a matrix product, whose rows are the tiles of the image: patches.
 struct Plan {
   Plan(const Conv& conv, std::int64_t height, std::int64_t width, const Target& target)
-      : down(height, conv.taps(0)),
-        across(width, conv.taps(1)),
-        per_row(parts(conv.outputs(1), width)),
-        patches(parts(conv.outputs(0), height) * per_row),
-        tiling(patches, conv.filters(), knob("T", 56), false, conv.wide, target) {
+      : phases(conv),
+        down(height, phases.taps[0]),
+        across(width, phases.taps[1]),
+        per_column(ceil_div(conv.outputs(0), height)),
+        per_row(ceil_div(conv.outputs(1), width)),
+        patches(parts(conv.likely_outputs(0), height) * parts(conv.likely_outputs(1), width)),
+        is_light(down.points() * across.points() * phases.channels * conv.filters() *
+                     conv.wide.bytes() <=
+                 target.cache_bytes() / 2),
+        tiling(1, patches, conv.filters(), is_light ? light_block_patches : block_patches, false,
+               conv.wide, target) {
     const std::int64_t points = down.points() * across.points();
     const auto vectors = [&](std::int64_t count) {
       return static_cast<double>(points * parts(count * conv.wide.bytes(), target.vector_bytes()));
     };
-    const double products = tiling.cycles * static_cast<double>(points * (conv.channels() + 4));
-    const double weights =
-        vectors(conv.filters()) * static_cast<double>(conv.channels() * target.vector_bytes()) / 5;
-    cycles =
-        std::max(products, weights) + std::min(products, weights) / 4 +
-        static_cast<double>(patches) * (4 * vectors(conv.channels()) + 3 * vectors(conv.filters()));
-    panels = knob("KB", 1);
+    const double products =
+        tiling.cycles * static_cast<double>(points * (phases.channels + steps_per_tile));
+    const double fetches = vectors(conv.filters()) *
+                           static_cast<double>(phases.channels * target.vector_bytes()) /
+                           bytes_per_cycle;
+    cycles = std::max(products, fetches) + std::min(products, fetches) / 4 +
+             transform_cycles * static_cast<double>(patches) *
+                 (vectors(phases.channels) + vectors(conv.filters()));
   }
 
+  Expr tiles() const { return tiling.tiles_for(per_column * per_row); }
+
+  Phases phases;
   Transform down;
   Transform across;
-  std::int64_t per_row;
-  std::int64_t patches;
+  Expr per_column;
+  Expr per_row;
+  std::int64_t patches;  // To plan for.
+  bool is_light;         // Whether the weights stay in cache, so that blocks may be short.
   PanelTiling tiling;
-  std::int64_t panels = 1;  // That take their turns at one point before the next.
   double cycles = 0;
 };
 
-// [chunk, point down, point across, panel, channel, lane]
+// [panel, point down, point across, channel, lane]
 Tiled transformed_weights(const Conv& conv, const Plan& plan) {
+  const Phases& phases = plan.phases;
   const std::int64_t lanes = plan.tiling.lanes;
-  const std::int64_t chunks = parts(plan.tiling.panels, plan.panels);
-  const Tensor panels = compute(
-      "panels", {chunks * plan.panels, conv.channels(), conv.taps(0), conv.taps(1), lanes},
-      [&](const Index& i) { return conv.weight(0, i[0] * lanes + i[4], i[1], i[2], i[3]); });
-  const Tensor packed = compute(
-      "packed",
-      {chunks, plan.down.points(), plan.across.points(), plan.panels, conv.channels(), lanes},
-      [&](const Index& i) {
-        const Var r = reduce_axis("r", conv.taps(0));
-        const Var s = reduce_axis("s", conv.taps(1));
-        const Expr factor =
-            cast(conv.wide, plan.down.factor(i[1], r) * plan.across.factor(i[2], s));
-        return reduce_sum(factor * panels(i[0] * plan.panels + i[3], i[4], r, s, i[5]), {r, s});
-      });
+  Shape shape{plan.tiling.panels, phases.taps[0], phases.taps[1], phases.channels, lanes};
+  const Tensor panels = compute("panels", shape, [&](const Index& i) {
+    const Index at = phases.unfold(i[3], i[1], i[2]);
+    return select(at[1] < conv.taps(0) && at[2] < conv.taps(1),
+                  conv.weight(0, i[0] * lanes + i[4], at[0], at[1], at[2]), 0);
+  });
+  shape[1] = plan.down.points();
+  shape[2] = plan.across.points();
+  const Tensor packed = compute("packed", shape, [&](const Index& i) {
+    const Var r = reduce_axis("r", phases.taps[0]);
+    const Var s = reduce_axis("s", phases.taps[1]);
+    const Expr factor = cast(conv.wide, plan.down.factor(i[1], r) * plan.across.factor(i[2], s));
+    return reduce_sum(factor * panels(i[0], r, s, i[3], i[4]), {r, s});
+  });
   const auto tile = [=](Schedule& s) {
     Stage stage = s[packed];
-    const auto axis = [&](int d) { return stage.axis(d); };
-    stage.reorder(
-        {axis(3), axis(1), axis(2), axis(4), stage.reduce_axis(0), stage.reduce_axis(1), axis(5)});
-    stage.unroll(stage.reduce_axis(0)).unroll(stage.reduce_axis(1)).vectorize(axis(5));
-    stage.parallel(axis(0)).parallel(axis(3));
-    s[panels].compute_at(stage, axis(3));
+    stage.reorder({stage.reduce_axis(0), stage.reduce_axis(1), stage.axis(4)});
+    stage.unroll(stage.reduce_axis(0)).unroll(stage.reduce_axis(1)).vectorize(stage.axis(4));
+    Stage copy = s[panels].compute_at(stage.parallel(stage.axis(0)), stage.axis(0));
+    copy.reorder({copy.axis(3), copy.axis(1), copy.axis(2)});
   };
   return {packed, tile};
 }
 
-// [batch, point down, point across, patch, channel], and its loop over patches.
+// [batch, row, column, channel], padded to whole patches, with the stride's phases as channels.
+Tiled folded_image(const Conv& conv, const Plan& plan) {
+  const Phases& phases = plan.phases;
+  const Shape shape{conv.shape[0], plan.per_column * plan.down.outputs() + phases.taps[0] - 1,
+                    plan.per_row * plan.across.outputs() + phases.taps[1] - 1, phases.channels};
+  const Tensor image = compute("image", shape, [&](const Index& i) {
+    const Index at = phases.unfold(i[3], i[1], i[2]);
+    return conv.read_padded(
+        {i[0], at[0], at[1] - conv.slides[0].before, at[2] - conv.slides[1].before}, 0);
+  });
+  const auto tile = [=](Schedule& s) {
+    Stage stage = s[image];
+    const auto [runs, channel] = stage.split(stage.axis(3), rows_read_together);
+    stage.reorder({runs, stage.axis(2)})
+        .unroll(channel)
+        .parallel(stage.axis(0))
+        .parallel(stage.axis(1));
+  };
+  return {image, tile};
+}
+
+// [batch, point down, point across, patch, channel]
 Tiled transformed_image(const Conv& conv, const Plan& plan, const Target& target) {
-  const Expr& batch = conv.shape[0];
-  const std::int64_t patches = plan.tiling.blocks * plan.tiling.block();
-  const bool staged = conv.input_layout == Layout::channels_first;
-  const Tiled image = staged ? staged_image(conv, Layout::channels_last, false, target) : Tiled{};
-  const Shape shape{batch, plan.down.points(), plan.across.points(), patches, conv.channels()};
+  const bool folded =
+      conv.input_layout == Layout::channels_first || plan.phases.channels > conv.channels();
+  const Tiled image = folded ? folded_image(conv, plan) : Tiled{};
+  const Shape shape{conv.shape[0], plan.down.points(), plan.across.points(),
+                    plan.tiles() * plan.tiling.rows, plan.phases.channels};
   const Tensor pixels = compute("pixels", shape, [&](const Index& i) {
-    const Expr row = conv.slides[0].position(i[3] / plan.per_row * plan.down.outputs(), i[1]);
-    const Expr column = conv.slides[1].position(i[3] % plan.per_row * plan.across.outputs(), i[2]);
+    const Expr row = min(i[3] / plan.per_row, plan.per_column - 1) * plan.down.outputs() + i[1];
+    const Expr column = i[3] % plan.per_row * plan.across.outputs() + i[2];
+    if (folded) return image.tensor(i[0], row, column, i[4]);
     // Tested as equalities, for which no loop is cut: the branches cost less than the copies would.
-    const Expr r = min(max(row, 0), conv.shape[2] - 1);
-    const Expr c = min(max(column, 0), conv.shape[3] - 1);
-    const Expr value = staged ? image.tensor(i[0], r, c, i[4]) : conv.read({i[0], i[4], r, c});
-    if (knob("MASK", 0))
-      return bitcast(f32, bitcast(i32, value) & select(r == row && c == column, cast(i32, -1), 0));
-    return select(r == row && c == column, value, 0);
+    const Index wanted{row - conv.slides[0].before, column - conv.slides[1].before};
+    const Expr r = min(max(wanted[0], 0), conv.shape[2] - 1);
+    const Expr c = min(max(wanted[1], 0), conv.shape[3] - 1);
+    return select(r == wanted[0] && c == wanted[1], conv.read({i[0], i[4], r, c}), 0);
   });
   const Tensor rows = compute("rows", shape, [&](const Index& i) {
     return plan.across.input(i[2],
@@ -198,10 +258,12 @@ Tiled transformed_image(const Conv& conv, const Plan& plan, const Target& target
     return plan.down.input(i[1], [&](std::int64_t at) { return rows(i[0], at, i[2], i[3], i[4]); });
   });
   const auto tile = [=](Schedule& s) {
-    if (staged) image.tile(s);
+    if (folded) image.tile(s);
     Stage stage = s[points];
-    const auto [vectors, lane] =
-        stage.split(stage.axis(4), knob("VI", 2) * target.vector_bytes() / conv.wide.bytes());
+    const std::int64_t vector = target.vector_bytes() / conv.wide.bytes();
+    const auto [vectors, lane] = stage.split(
+        stage.axis(4),
+        vector * conv.knobs.choose("vectors", plan.phases.channels < 2 * vector ? 1 : 2, {1, 2}));
     stage.reorder({stage.axis(3), vectors, stage.axis(2), stage.axis(1), lane});
     stage.unroll(stage.axis(1)).vectorize(lane);
     Stage first = s[rows].compute_at(stage, vectors);
@@ -218,28 +280,26 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
   const std::int64_t lanes = tiling.lanes;
   const Tiled image = transformed_image(conv, plan, target);
 
-  // [batch, chunk, panel, tile, row, down, across, lane]
-  Shape shape{conv.shape[0], weights.shape()[0], plan.panels,          tiling.blocks * tiling.tiles,
-              tiling.rows,   plan.down.points(), plan.across.points(), lanes};
+  // [batch, panel, point down, point across, tile, row of the tile, lane]
+  Shape shape{conv.shape[0], tiling.panels, plan.down.points(), plan.across.points(), plan.tiles(),
+              tiling.rows,   lanes};
   const Tensor products = compute("products", shape, [&](const Index& i) {
-    const Var c = reduce_axis("channel", conv.channels());
-    return reduce_sum(image.tensor(i[0], i[5], i[6], i[3] * tiling.rows + i[4], c) *
-                          weights(i[1], i[5], i[6], i[2], c, i[7]),
+    const Var c = reduce_axis("channel", plan.phases.channels);
+    return reduce_sum(image.tensor(i[0], i[2], i[3], i[4] * tiling.rows + i[5], c) *
+                          weights(i[1], i[2], i[3], c, i[6]),
                       c);
   });
-  shape[5] = height;
-  const Tensor columns = compute("columns", shape, [&](Index i) {
-    return plan.down.output(Expr(i[5]), [&](std::int64_t point) {
-      i[5] = point;
-      return products(i);
+  shape[2] = height;
+  const Tensor columns = compute("columns", shape, [&](const Index& i) {
+    return plan.down.output(i[2], [&](std::int64_t point) {
+      return products(i[0], i[1], point, i[3], i[4], i[5], i[6]);
     });
   });
   const Tensor y = conv.output("conv", [&](const Index& i) {
     const Expr patch = i[2] / height * plan.per_row + i[3] / width;
-    const Expr panel = i[1] / lanes;
     return plan.across.output(i[3] % width, [&](std::int64_t point) {
-      return columns(i[0], panel / plan.panels, panel % plan.panels, patch / tiling.rows,
-                     patch % tiling.rows, i[2] % height, point, i[1] % lanes);
+      return columns(i[0], i[1] / lanes, i[2] % height, point, patch / tiling.rows,
+                     patch % tiling.rows, i[1] % lanes);
     });
   });
 
@@ -248,43 +308,32 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
     const std::vector<Var> axes = conv.output_axes(out);
     const auto [patch_row, row] = out.split(axes[2], height);
     const auto [patch_column, column] = out.split(axes[3], width);
-    const auto [chunk, panel, lane] = out.split(axes[1], plan.panels, lanes);
-    out.reorder({patch_row, patch_column, chunk, panel, row, column, lane});
+    const auto [panel, lane] = out.split(axes[1], lanes);
+    out.reorder({patch_row, patch_column, panel, row, column, lane});
     const auto [block, patch] = out.split(out.fuse({patch_row, patch_column}), tiling.block());
-    out.reorder({chunk, patch}).unroll(column).vectorize(lane).parallel(axes[0]).parallel(block);
+    out.reorder({panel, patch}).unroll(column).vectorize(lane).parallel(axes[0]).parallel(block);
 
-    Stage half = s[columns].compute_at(out, panel);
-    half.reorder({half.axis(6), half.axis(5)}).unroll(half.axis(5)).vectorize(half.axis(7));
+    Stage half = s[columns].compute_at(out, patch);
+    half.reorder({half.axis(3), half.axis(2)}).unroll(half.axis(2)).vectorize(half.axis(6));
 
-    Stage sum = s[products].compute_at(out, chunk);
-    const auto axis = [&](int d) { return sum.axis(d); };
+    Stage sum = s[products].compute_at(out, panel);
     const Var c = sum.reduce_axis();
-    sum.reorder({axis(5), axis(6), axis(2), axis(3), c, axis(4), axis(7)})
-        .unroll(axis(4))
-        .vectorize(axis(7));
-    if (knob("ML", 0) == 1) sum.reorder_storage({0, 1, 5, 6, 2, 3, 4, 7});
-    if (knob("ML", 0) == 2) sum.pad_storage(6, 1);
-    Var step = c;
-    if (knob("UK", 1) > 1) {
-      const auto [o, i] = sum.split(c, knob("UK", 1));
-      sum.unroll(i);
-      step = i;
-    }
-    // Between them, a block's tiles fetch the next panel.
-    const Expr done = axis(3) % tiling.tiles * conv.channels() + c;
-    if (knob("PF", 1))
-      sum.prefetch(weights(axis(1), axis(5), axis(6), axis(2) + knob("PF", 1), 0,
-                           done * parts(lanes, tiling.tiles)),
-                   step);
+    sum.reorder({c, sum.axis(5), sum.axis(6)}).unroll(sum.axis(5)).vectorize(sum.axis(6));
+    // Between them, a block's tiles fetch the weights for the next point.
+    const Expr done = sum.axis(4) % tiling.tiles * plan.phases.channels + c;
+    if (!plan.is_light)
+      sum.prefetch(
+          weights(sum.axis(1), sum.axis(2), sum.axis(3) + 1, 0, done * parts(lanes, tiling.tiles)),
+          c);
 
     image.tile(s);
     Stage points = s[image.tensor];
     // With few blocks, the threads share the transformed image and take some filters each.
-    if (tiling.blocks >= knob("FB", 4)) {
+    if (conv.knobs.choose("fuse", tiling.blocks >= enough_blocks ? 1 : 0, {0, 1}) != 0) {
       points.compute_at(out, block);
     } else {
       points.parallel(points.axis(0)).parallel(points.axis(3));
-      out.parallel(chunk);
+      out.parallel(panel);
     }
   };
   return {y, tile};
@@ -293,20 +342,23 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
 }  // namespace
 
 std::optional<ConvMethod> winograd(const Conv& conv, const Target& target, bool insist) {
-  const auto steps_evenly = [](const Slide& s) { return s.stride == 1 && s.dilation == 1; };
-  if (conv.groups != 1 || !std::ranges::all_of(conv.slides, steps_evenly)) return std::nullopt;
+  const Phases phases(conv);
+  if (conv.groups != 1 || conv.slides[0].dilation * conv.slides[1].dilation != 1 ||
+      phases.channels > std::max(conv.channels(), most_folded_channels)) {
+    return std::nullopt;
+  }
   const auto longest = [&](int d) {
-    return conv.taps(d) == 1 ? 1 : std::min(most_points + 1 - conv.taps(d), conv.outputs(d));
+    return phases.taps[d] == 1 ? 1
+                               : std::min(most_points + 1 - phases.taps[d], conv.likely_outputs(d));
   };
-  const PanelTiling plain(conv.outputs(0) * conv.outputs(1), conv.filters(), 56, false, conv.wide,
-                          target);
+  const PanelTiling plain(1, conv.likely_outputs(0) * conv.likely_outputs(1), conv.filters(),
+                          block_patches, false, conv.wide, target);
   double least =
       insist ? std::numeric_limits<double>::infinity()
              : plain.cycles * static_cast<double>(conv.taps(0) * conv.taps(1) * conv.channels());
   std::optional<Plan> best;
   for (std::int64_t height = 1; height <= longest(0); ++height) {
     for (std::int64_t width = 1; width <= longest(1); ++width) {
-      if (knob("MH", height) != height || knob("MW", width) != width) continue;
       const Plan plan(conv, height, width, target);
       if (plan.cycles >= least || (height * width == 1 && !insist)) continue;
       least = plan.cycles;
@@ -314,10 +366,7 @@ std::optional<ConvMethod> winograd(const Conv& conv, const Target& target, bool 
     }
   }
   if (!best) return std::nullopt;
-  if (knob("V", 0))
-    std::fprintf(stderr, "[F%ldx%ld %ldx%ld tiles %ld blocks %ld est %.3f] ", best->down.outputs(),
-                 best->across.outputs(), best->tiling.rows, best->tiling.lanes, best->tiling.tiles,
-                 best->tiling.blocks, best->cycles / 3.1e6);
+  best->tiling = best->tiling.tuned(conv.knobs);
   return ConvMethod{transformed_weights(conv, *best), [=, plan = *best](const Tensor& weights) {
                       return convolve(conv, plan, weights, target);
                     }};

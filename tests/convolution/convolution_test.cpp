@@ -173,6 +173,16 @@ TEST_P(Convolution, TakesRunTimeSizes) {
   }
 }
 
+TEST_P(Convolution, TakesAnImageThatIsEmptyAtRunTime) {
+  for (const std::int64_t pad : {0, 1}) {
+    if (pad > 0 && !takes(3)) continue;
+    const Layer layer{{1, 8, 0, 5}, {8, 8, 1, 1}, {.window = {{3, 2}, {1, 1}, {pad, 1}, {0, 0}}}};
+    const Operator op =
+        ops::conv({1, 8, Var("h"), Var("w")}, shape_of(layer.weights), f32, layer.options, target);
+    EXPECT_THAT(result(op, layer.inputs()), same_values(layer.expected()));
+  }
+}
+
 TEST_P(Convolution, TakesOneOrThreeSpatialAxes) {
   const auto counting = [](const Sizes& shape) {
     return array(shape, f32, [](auto i) { return i + 1; });
@@ -243,8 +253,8 @@ Values on_cpu(const Operator& op, std::vector<Array> arguments) {
 }
 
 TEST(Winograd, StaysWithinItsTolerance) {
-  const auto options = [](std::int64_t pad, ops::Layout layout) {
-    return ConvOptions{.window = window(1, pad),
+  const auto options = [](std::int64_t pad, ops::Layout layout, std::int64_t stride = 1) {
+    return ConvOptions{.window = window(stride, pad),
                        .input = layout,
                        .output = layout,
                        .algorithm = ConvAlgorithm::winograd};
@@ -257,6 +267,8 @@ TEST(Winograd, StaysWithinItsTolerance) {
                           {{1, 24, 13, 14}, {16, 24, 5, 2}, options(2, nhwc)},
                           {{1, 16, 9, 17}, {8, 16, 1, 7}, options(3, nhwc)},
                           {{1, 3, 1, 1}, {2, 3, 3, 3}, options(1, nchw)},
+                          {{2, 3, 23, 30}, {18, 3, 7, 7}, options(3, nchw, 2)},
+                          {{1, 2, 20, 17}, {8, 2, 8, 5}, options(1, nhwc, 3)},
                           {{1, 9, 8, 8}, {9, 9, 3, 3}, options(1, nhwc), f64}}) {
     EXPECT_THAT(on_cpu(layer.on("cpu"), layer.inputs()),
                 close_to(layer.expected(), layer.type == f64 ? 1e-13 : 2e-5))
@@ -264,14 +276,17 @@ TEST(Winograd, StaysWithinItsTolerance) {
   }
 }
 
-TEST(Winograd, TakesARunTimeBatchAndNarrowTypes) {
-  const Layer layer{{3, 16, 8, 8},
-                    {16, 16, 3, 3},
-                    {.window = window(1, 1), .algorithm = ConvAlgorithm::winograd},
-                    f16};
-  const Operator op =
-      ops::conv({Var("n"), 16, 8, 8}, shape_of(layer.weights), f16, layer.options, "cpu");
-  EXPECT_THAT(on_cpu(op, layer.inputs()), close_to(layer.expected(), 2e-5));
+TEST(Winograd, TakesRunTimeSizesAndNarrowTypes) {
+  Layer layer{{},
+              {16, 16, 3, 3},
+              {.window = window(1, 1), .input = nhwc, .algorithm = ConvAlgorithm::winograd},
+              f16};
+  const Operator op = ops::conv({Var("n"), 16, Var("h"), Var("w")}, shape_of(layer.weights), f16,
+                                layer.options, "cpu");
+  for (const Sizes& x : {Sizes{3, 16, 8, 7}, {1, 16, 1, 45}, {1, 16, 0, 3}}) {
+    layer.x = x;
+    EXPECT_THAT(on_cpu(op, layer.inputs()), close_to(layer.expected(), 2e-5));
+  }
 }
 
 TEST(ConvolutionInput, IsRefusedWithItsReason) {
@@ -295,8 +310,9 @@ TEST(ConvolutionInput, IsRefusedWithItsReason) {
   EXPECT_THAT(problem(x, weights, {.window = window(1, -1)}), HasSubstr("pads of conv"));
   EXPECT_THAT(problem(x, weights, {.window = {.strides = {1}}}), HasSubstr("2 spatial axes"));
   EXPECT_THAT(problem(x, weights, {}, i32), HasSubstr("not i32"));
-  EXPECT_THAT(problem(x, weights, {.window = window(2, 0), .algorithm = ConvAlgorithm::winograd}),
-              HasSubstr("Winograd needs"));
+  EXPECT_THAT(
+      problem(x, weights, {.window = {.dilations = {2, 2}}, .algorithm = ConvAlgorithm::winograd}),
+      HasSubstr("Winograd needs"));
 }
 
 }  // namespace

@@ -33,8 +33,8 @@ struct Window {
 enum class ConvAlgorithm : std::uint8_t {
   fastest,
   direct,
-  /// For a CPU, with strides and dilations of 1 and one group. In f32 the error is within 1e-4 of
-  /// the largest output, and an infinity or a NaN spoils all of its tile.
+  /// For a CPU, with one group and no dilation; with a stride, for few channels. In f32 the error
+  /// is within 1e-4 of the largest output, and an infinity or a NaN spoils all of its tile.
   winograd,
 };
 

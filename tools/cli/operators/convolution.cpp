@@ -35,8 +35,6 @@ Sizes sizes(Settings& settings, const std::string& key, std::size_t rank) {
   return values.size() == 1 ? Sizes(rank, values[0]) : values;
 }
 
-std::size_t spatial_rank(const Shape& x) { return std::max<std::size_t>(x.size(), 2) - 2; }
-
 ops::Window window(Settings& settings, std::size_t rank) {
   ops::Window window{sizes(settings, "stride", rank), sizes(settings, "dilation", rank),
                      sizes(settings, "pad", rank), sizes(settings, "pad_after", rank)};
@@ -52,32 +50,36 @@ Shape logical(Shape stored, ops::Layout layout) {
   return stored;
 }
 
+// With `pack_for`, the shape of x, it packs the weights. With `packed_from`, their shape, it takes
+// them packed.
 Operator conv2d(const Request& request) {
   Settings& settings = request.settings;
-  const Sizes given = sizes(settings, "weights", 4);
-  if ((request.shapes.size() < 2 && given.empty()) || request.shapes[0].size() != 4) {
+  const auto pack_for = settings.text("pack_for");
+  const auto packed_from = settings.text("packed_from");
+  std::vector<Shape> shapes = request.shapes;
+  if (pack_for) shapes = {parse_shapes({*pack_for})[0], shapes[0]};
+  if (packed_from) shapes = {shapes[0], parse_shapes({*packed_from})[0]};
+  if (shapes.size() < 2 || shapes[0].size() != 4) {
     throw InputError("conv2d needs x and the weights, as in --shape 1,3,32,32 --shape 16,3,5,5");
   }
-  ops::ConvOptions options{.window = window(settings, 2),
-                           .groups = settings.integer("groups").value_or(1),
-                           .input = layout(settings, "input"),
-                           .output = layout(settings, "output"),
-                           .algorithm = static_cast<ops::ConvAlgorithm>(
-                               choice(settings, "algorithm", {"fastest", "direct", "winograd"}))};
-  const Shape x = logical(request.shapes[0], options.input);
-  // Packed weights do not tell the shape that they came from.
-  const Shape weights = given.empty() ? request.shapes[1] : Shape(given.begin(), given.end());
-  const int form = choice(settings, "form", {"plain", "pack", "packed"});
-  if (form == 0) return ops::conv(x, weights, request.type, options, request.target);
+  const ops::ConvOptions options{.window = window(settings, 2),
+                                 .groups = settings.integer("groups").value_or(1),
+                                 .input = layout(settings, "input"),
+                                 .output = layout(settings, "output"),
+                                 .algorithm = static_cast<ops::ConvAlgorithm>(choice(
+                                     settings, "algorithm", {"fastest", "direct", "winograd"}))};
+  const Shape x = logical(shapes[0], options.input);
+  if (!pack_for && !packed_from)
+    return ops::conv(x, shapes[1], request.type, options, request.target);
   const ops::Prepacked both =
-      ops::prepacked_conv(x, weights, request.type, options, request.target);
-  return form == 1 ? both.pack : both.run;
+      ops::prepacked_conv(x, shapes[1], request.type, options, request.target);
+  return pack_for ? both.pack : both.run;
 }
 
 template <auto Function>
 Operator pool(const Request& request) {
   Settings& settings = request.settings;
-  const std::size_t rank = spatial_rank(request.shapes[0]);
+  const std::size_t rank = std::max<std::size_t>(request.shapes[0].size(), 2) - 2;
   const ops::PoolOptions options{.size = sizes(settings, "size", rank),
                                  .window = window(settings, rank),
                                  .ceil_mode = settings.small("ceil_mode", 0) != 0,
