@@ -4,6 +4,8 @@
 #include <cmath>
 #include <ranges>
 
+#include "arith/simplify.h"
+#include "ir/target_info.h"
 #include "schedules/automatic.h"
 #include "schedules/traversal.h"
 #include "scheduling/reads.h"
@@ -29,8 +31,11 @@ constexpr int64_t fewest_side_by_side = 256;
 constexpr int64_t most_side_by_side = 1024;
 // Their accumulators are in memory, and a cheap reduction visits each once for this many elements.
 constexpr int elements_per_visit = 4;
-constexpr int most_cost_unrolled = 12;
+constexpr int most_cost_unrolled = 16;
 constexpr int64_t largest_window = 16;
+constexpr int bytes_ahead = 4096;
+// An output this much larger than a core's cache would not stay in the shared one either.
+constexpr int64_t caches_before_streaming = 32;
 // Each step of an f32 sum may lose 6e-8 of it.
 constexpr int64_t steps_per_run = 256;
 
@@ -88,6 +93,12 @@ class Tiler {
   }
 
   void map_elements() {
+    stream_result();
+    std::vector<Member> first_readers;
+    for (const Stream& stream : fusion_.streams) {
+      first_readers.push_back(fusion_.members[stream.readers.back()]);
+    }
+    prefetch(first_readers);
     Nest root = nest_of(fusion_.root());
     const int64_t width = even_part(order_.width, elements_per_task, lanes_);
     const int64_t known = std::clamp<int64_t>(order_.width.constant().value_or(width), 1, width);
@@ -132,10 +143,14 @@ class Tiler {
   bool tile_rows() {
     if (!choose_tile()) return false;
     std::vector<Member> members = fusion_.members;
-    for (const Stream& stream : transposes_ ? fusion_.streams : std::vector<Stream>{}) {
-      if (auto copy = cache_stream(schedule_, fusion_, stream)) members.push_back(std::move(*copy));
+    std::vector<Member> first_readers;
+    for (const Stream& stream : fusion_.streams) {
+      const auto copy = transposes_ ? cache_stream(schedule_, fusion_, stream) : std::nullopt;
+      if (copy) members.push_back(*copy);
+      first_readers.push_back(copy.value_or(members[stream.readers.back()]));
     }
-    prefetch_next_rows();
+    stream_result();
+    prefetch(first_readers);
 
     std::vector<Nest> nests;
     for (std::size_t m = 0; m < members.size(); ++m) {
@@ -184,6 +199,20 @@ class Tiler {
            role_of(*members[m + 1].node) == Along::maps;
   }
 
+  // A result too large for any cache goes past them, which spares reading its lines first.
+  void stream_result() {
+    const Member& root = fusion_.root();
+    if (!root.is_whole() || role_of(*root.node) == Along::reduces) return;
+    const int bytes = root.tensor.type().bytes();
+    const Expr& run = order_.contiguous ? order_.stretch : order_.width;
+    const Expr size = order_.rows * order_.length * bytes;
+    if (choices_.choose({{arith::simplify(size >= caches_before_streaming * target_.cache_bytes()),
+                          arith::simplify(run % (target_.info().cache_line_bytes / bytes) == 0)},
+                         {}}) == 0) {
+      schedule_[root.tensor].stream_stores();
+    }
+  }
+
   bool any_member(bool (*test)(const Node&)) const {
     return std::ranges::any_of(fusion_.members, [&](const Member& m) { return test(*m.node); });
   }
@@ -213,7 +242,8 @@ class Tiler {
     } else if (in_runs) {
       // The runs' results are combined one after another too, so neither count may be great.
       const auto balanced = static_cast<int64_t>(std::sqrt(length.value_or(0) / per_step));
-      run_ = even_part(order_.length, std::max(steps_per_run, balanced) * per_step, per_step);
+      run_ = even_part(order_.length, std::max(steps_per_run, balanced) * per_step,
+                       order_.contiguous ? lanes_ : elements_per_visit);
       if (!length) run_ = steps_per_run * per_step;
     }
 
@@ -312,7 +342,7 @@ class Tiler {
     auto inside = loops.end();
     if (is_window_) {
       inside = loops.begin();
-    } else if (unrolls_ && order_.stretch.constant().value_or(0) % elements_per_visit == 0) {
+    } else if (unrolls_) {
       const auto [visit, element] = nest.stage.split(loops.back(), elements_per_visit);
       loops.back() = visit;
       inside = loops.insert(loops.end(), element);
@@ -323,27 +353,55 @@ class Tiler {
     return loops;
   }
 
-  // Only the first stage waits for memory, so the costliest of the others fetches for the next
-  // tile.
+  // The hardware's prefetcher alone leaves a core waiting, and stops at each page.
+  void prefetch(const std::vector<Member>& first_readers) const {
+    const Expr bytes = arith::simplify(order_.rows * order_.length * order_.type.bytes());
+    if (bytes.constant().value_or(target_.cache_bytes()) < target_.cache_bytes()) return;
+    const int64_t distance = std::max(bytes_ahead / order_.type.bytes(), 1);
+    if (order_.contiguous && !alone_ && !transposes_) return prefetch_next_rows();
+    const bool along = fusion_.combines();
+    const auto axis = order_.last_axis(along);
+    if (!axis) return;
+    const bool strided = along && !order_.contiguous;
+    const int64_t width = std::clamp<int64_t>(order_.width.constant().value_or(rows_), 1, rows_);
+    const int64_t ahead =
+        strided ? std::max<int64_t>(elements_per_visit, distance / width) : distance;
+    const Node& root = *fusion_.root().node;
+    const bool backwards = root.is_scan() && root.definition.reduction->scan.reverse;
+    for (std::size_t i = 0; i < first_readers.size(); ++i) {
+      const Stream& stream = fusion_.streams[i];
+      if (strided || stream.axes.back() == *axis) {
+        prefetch_in(first_readers[i], stream.tensor, stream.axes, *axis,
+                    backwards ? -ahead : ahead);
+      }
+    }
+  }
+
+  // Only the first stage waits for memory, so the costliest one fetches for the next tile.
   void prefetch_next_rows() const {
     const auto across = order_.lone_axis_across();
-    if (!order_.contiguous || transposes_ || !across) return;
+    if (!across) return;
     const auto cost = [](const Member& m) { return m.is_whole() ? cost_of(*m.node) : -1; };
     const Member& busiest = *std::ranges::max_element(fusion_.members, {}, cost);
     const auto position = static_cast<std::size_t>(&busiest - fusion_.members.data());
-    Stage stage = schedule_[busiest.tensor];
     for (const Stream& stream : fusion_.streams) {
-      std::vector<Expr> next;
-      for (const std::size_t axis : stream.axes) {
-        const bool is_behind = axis == *across && stream.readers.back() >= position;
-        next.push_back(busiest.axes[axis] + (is_behind ? rows_ : 0));
-      }
-      if (!alone_) stage.prefetch(stream.tensor(next));
+      const bool is_behind = stream.readers.back() >= position;
+      prefetch_in(busiest, stream.tensor, stream.axes, *across, is_behind ? rows_ : 0);
     }
     const Member& root = fusion_.root();
-    if (position > 0 && root.is_whole() && role_of(*root.node) != Along::reduces) {
-      stage.prefetch(root.tensor({busiest.axes.begin(), busiest.axes.end()}));
+    if (position > 0 && root.is_whole() && role_of(*root.node) != Along::reduces &&
+        !schedule_.graph().find(root.node->key)->streaming) {
+      schedule_[busiest.tensor].prefetch(root.tensor({busiest.axes.begin(), busiest.axes.end()}));
     }
+  }
+
+  void prefetch_in(const Member& member, const Tensor& tensor, const std::vector<std::size_t>& axes,
+                   std::size_t moved, int64_t ahead) const {
+    std::vector<Expr> element;
+    for (const std::size_t axis : axes) {
+      element.push_back(member.axes[axis] + (axis == moved ? ahead : 0));
+    }
+    schedule_[member.tensor].prefetch(tensor(element));
   }
 
   Schedule& schedule_;

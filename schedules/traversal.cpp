@@ -199,6 +199,13 @@ std::optional<std::size_t> Traversal::lone_axis_along() const {
   return major_.empty() ? lone_axis(along_) : std::nullopt;
 }
 
+std::optional<std::size_t> Traversal::last_axis(bool along) const {
+  for (const std::size_t axis : std::views::reverse(along ? along_ : across_)) {
+    if (sizes_[axis].constant() != 1) return axis;
+  }
+  return std::nullopt;
+}
+
 RowLoops Traversal::loops_of(Stage stage, const Member& member) const {
   std::vector<Axes> groups = outer_;
   groups.insert(groups.end(), {across_, major_, along_});

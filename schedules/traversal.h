@@ -19,6 +19,8 @@ class Traversal {
   /// The kernel's axis that is all of the loop `across`, or of the loops along a row, if one is.
   std::optional<std::size_t> lone_axis_across() const { return lone_axis(across_); }
   std::optional<std::size_t> lone_axis_along() const;
+  /// The innermost axis of the loop `along`, or else of `across`.
+  std::optional<std::size_t> last_axis(bool along) const;
 
   bool has_across() const { return !across_.empty(); }
   bool has_major() const { return !major_.empty(); }

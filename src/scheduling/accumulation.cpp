@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <optional>
 #include <ranges>
 
 #include "arith/simplify.h"
@@ -29,72 +30,100 @@ std::optional<std::int64_t> constant_stride(const Polynomial& p, const Expr& var
 
 }  // namespace
 
-std::optional<PositionSearch> PositionSearch::find(const ir::Combiner& combiner,
-                                                   const Expr& position, const Expr& present,
-                                                   const std::vector<Counter>& loops,
-                                                   const arith::Facts& facts) {
-  const DType type = combiner.identity[0]->type;
-  if (combiner.identity.size() != 2 || combiner.identity[1]->type != i64 ||
-      !(type.is_float() || type.is_integer()) || position->op != Op::cast ||
-      position->args[0]->type != index_type || arith::is_volatile(position) ||
-      arith::is_volatile(present)) {
-    return std::nullopt;
+Accumulator::Accumulator(const ir::Combiner& combiner, const Tuple& values, Expr present,
+                         const std::vector<Counter>& loops, const arith::Facts& facts, bool gpu)
+    : combiner_(combiner), position_(values.back()), present_(std::move(present)), gpu_(gpu) {
+  const DType type = values[0]->type;
+  if (values.size() == 1 && !gpu && (type == f32 || type == f64) &&
+      combiner.single_op(0) == Op::max) {
+    form_ = Form::mirrored;
+  } else if (values.size() == 2 && (type.is_float() || type.is_integer()) &&
+             find_search(loops, facts)) {
+    form_ = Form::search;
+    for (const Counter& loop : loops) present_ = arith::both(present_, loop.trips > 0);
   }
-  PositionSearch search;
-  search.identity_ = combiner.identity;
-  search.position_ = position;
-  search.present_ = present;
-  search.greatest_ = ir::equal(combiner.identity[0], lowest(type));
-  search.last_ = ir::is_constant(combiner.identity[1], -1);
-  if (!is_same(combiner,
-               (search.greatest_ ? Reducer::argmax : Reducer::argmin)(type, search.last_))) {
-    return std::nullopt;
+}
+
+bool Accumulator::find_search(const std::vector<Counter>& loops, const arith::Facts& facts) {
+  if (position_->op != Op::cast || position_->type != i64 ||
+      position_->args[0]->type != index_type || arith::is_volatile(position_) ||
+      arith::is_volatile(present_)) {
+    return false;
   }
-  const Polynomial place = Polynomial::of(arith::simplify(position->args[0], facts));
+  const DType type = combiner_.identity[0]->type;
+  greatest_ = ir::equal(combiner_.identity[0], lowest(type));
+  last_ = ir::is_constant(combiner_.identity[1], -1);
+  if (!is_same(combiner_, (greatest_ ? Reducer::argmax : Reducer::argmin)(type, last_))) {
+    return false;
+  }
+  constexpr std::int64_t largest = std::numeric_limits<std::int32_t>::max();
+  const Polynomial place = Polynomial::of(arith::simplify(position_->args[0], facts));
   std::int64_t unit = 1;
   std::int64_t span = 0;
   for (const auto& [variable, trips] : std::views::reverse(loops)) {
-    const auto most = facts.upper_bound(trips);
-    if (!most || *most > std::numeric_limits<std::int32_t>::max() / 2 / unit) return std::nullopt;
-    if (*most > 1) {
-      const auto stride = constant_stride(place, variable);
-      if (!stride || *stride <= span || *stride > std::numeric_limits<std::int32_t>::max()) {
-        return std::nullopt;
-      }
-      span += *stride * (*most - 1);
+    const std::int64_t most = std::max<std::int64_t>(facts.upper_bound(trips).value_or(largest), 1);
+    if (most > largest / 2 / unit) return false;
+    if (most > 1) {
+      const std::int64_t stride = constant_stride(place, variable).value_or(0);
+      if (stride <= span || stride > largest) return false;
+      span += stride * (most - 1);
     }
-    const auto count =
-        static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(*most, 1)));
-    search.fields_.push_back({variable, unit, count});
-    search.present_ = arith::both(search.present_, trips > 0);
+    const auto count = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(most));
+    fields_.push_back({variable, unit, count});
     unit *= count;
   }
-  return search;
+  return true;
 }
 
-Tuple PositionSearch::start() const { return {identity_[0], ir::constant(i32, 0)}; }
+Tuple Accumulator::start() const {
+  const Tuple& identity = combiner_.identity;
+  if (form_ == Form::mirrored) return {-identity[0]};
+  return form_ == Form::search ? Tuple{identity[0], ir::constant(i32, 0)} : identity;
+}
 
-Tuple PositionSearch::next(const Tuple& state, const Expr& value) const {
+Tuple Accumulator::next(const Tuple& state, const Tuple& values) const {
+  if (form_ == Form::plain) {
+    return gpu_ ? combiner_(state, values) : accumulated(combiner_, state, values);
+  }
   const Expr& best = state[0];
+  const Expr& value = values[0];
+  if (form_ == Form::mirrored) return {min(best, -value)};
   const Expr& high = greatest_ ? value : best;
   const Expr& low = greatest_ ? best : value;
   Expr wins = last_ ? low <= high : low < high;
-  if (value->type.is_float()) wins = last_ ? wins || is_nan(value) : !(high <= low) && best == best;
+  if (value->type.is_float()) {
+    wins = last_ ? wins || is_nan(value) : !(high <= low) && !is_nan(best);
+  }
   Expr step = 0;
   for (const Field& field : fields_) step = step + field.variable * field.unit;
   return {select(wins, value, best), select(wins, cast(i32, step), state[1])};
 }
 
-// Until an element beats the identity the step stays 0, which is right if that element is there.
-Tuple PositionSearch::result(const Tuple& state) const {
+Tuple Accumulator::result(const Tuple& state) const {
+  if (form_ != Form::search) return form_ == Form::mirrored ? Tuple{-state[0]} : state;
+  // Until an element beats the identity the step stays 0, which is right if that element is there.
   ir::ExprMap<Expr> winner;
   ir::ExprMap<Expr> first;
   for (const auto& [variable, unit, count] : fields_) {
     winner[variable] = cast(index_type, state[1] / unit % count);
     first[variable] = 0;
   }
-  return {state[0],
-          select(ir::substitute(present_, first), ir::substitute(position_, winner), identity_[1])};
+  return {state[0], select(ir::substitute(present_, first), ir::substitute(position_, winner),
+                           combiner_.identity[1])};
+}
+
+// The sum never holds NaN, so one comparison skips it.
+Tuple accumulated(const ir::Combiner& combiner, const Tuple& sum, const Tuple& values) {
+  Tuple next = combiner(sum, values);
+  const auto op = combiner.single_op(0);
+  if (op != Op::max_number && op != Op::min_number) return next;
+  const Expr slow = next[0];
+  const Expr wins = op == Op::max_number ? values[0] > sum[0] : values[0] < sum[0];
+  const Expr fast = ir::make(Op::select, {wins, values[0], sum[0]});
+  for (Expr& value : next) {
+    value = ir::rewrite(value, [&](const Expr& e) { return ir::equal(e, slow) ? fast : e; });
+  }
+  return next;
 }
 
 std::vector<bool> carried_values(const ir::Combiner& combiner, const std::vector<Var>& results,

@@ -1,7 +1,7 @@
 // Cheaper ways for one thread to accumulate than by applying a combiner as it stands.
 #pragma once
 
-#include <optional>
+#include <cstdint>
 #include <vector>
 
 #include "arith/facts.h"
@@ -15,35 +15,49 @@ struct Counter {
   Expr trips;
 };
 
-/// For argmax and argmin, where a thread meets positions in rising order. It then needs no
-/// comparison of them, and keeps only which of its steps won, in 32 bits.
-class PositionSearch {
+/// What a thread keeps while it goes through some loops, and how each element changes that.
+class Accumulator {
  public:
-  /// `position` and `present` are those of the element that `loops` are at, outermost first.
-  static std::optional<PositionSearch> find(const ir::Combiner& combiner, const Expr& position,
-                                            const Expr& present, const std::vector<Counter>& loops,
-                                            const arith::Facts& facts);
+  /// `values` and `present` are those of the element that `loops`, outermost first, are at.
+  Accumulator(const ir::Combiner& combiner, const Tuple& values, Expr present,
+              const std::vector<Counter>& loops, const arith::Facts& facts, bool gpu);
 
-  /// A state is the best value and its step.
+  /// Whether the state is the combiner's own result.
+  bool is_plain() const { return form_ == Form::plain; }
   Tuple start() const;
-  Tuple next(const Tuple& state, const Expr& value) const;
-  /// What the combiner would have given.
+  Tuple next(const Tuple& state, const Tuple& values) const;
   Tuple result(const Tuple& state) const;
 
  private:
+  enum class Form : std::uint8_t {
+    plain,
+    /// A maximum of floats, as the minimum of their negations, which takes x86 fewer instructions.
+    mirrored,
+    /// Argmax or argmin over rising positions, which then need no comparison. The state is the best
+    /// value and, in 32 bits, the step that met it.
+    search,
+  };
+  /// A loop's part of that step.
   struct Field {
     Expr variable;
-    std::int64_t unit;
-    std::int64_t count;
+    std::int64_t unit = 1;
+    std::int64_t count = 1;
   };
 
-  bool greatest_ = true;
-  bool last_ = false;
-  Tuple identity_;
+  bool find_search(const std::vector<Counter>& loops, const arith::Facts& facts);
+
+  const ir::Combiner& combiner_;
   Expr position_;
   Expr present_;
+  bool gpu_;
+  Form form_ = Form::plain;
+  bool greatest_ = true;
+  bool last_ = false;
   std::vector<Field> fields_;
 };
+
+/// The combiner on a CPU, where `sum` started at the identity.
+Tuple accumulated(const ir::Combiner& combiner, const Tuple& sum, const Tuple& values);
 
 /// Which values of a scan's carry the later values of `body` depend on. `results` names them there.
 std::vector<bool> carried_values(const ir::Combiner& combiner, const std::vector<Var>& results,

@@ -338,26 +338,12 @@ class StageEmitter {
     return at_once ? stores : Block{ir::For{cell, 0, count, ir::LoopKind::serial, stores}};
   }
 
-  // An accumulator starts at the identity and so never holds NaN: one comparison skips NaN.
-  Tuple accumulate_lanes(const Tuple& sum, const Tuple& values) const {
-    Tuple next = combiner()(sum, values);
-    const auto op = combiner().single_op(0);
-    if (op != ir::Op::max_number && op != ir::Op::min_number) return next;
-    const Expr slow = next[0];
-    const Expr wins = op == ir::Op::max_number ? values[0] > sum[0] : values[0] < sum[0];
-    const Expr fast = choose(wins, {values[0]}, sum)[0];
-    for (Expr& value : next) {
-      value = ir::rewrite(value, [&](const Expr& e) { return ir::equal(e, slow) ? fast : e; });
-    }
-    return next;
-  }
-
   // Halves the lanes of `sum` until one is left.
   Block combine_lanes(const Cells& sum) const {
     Block out;
     for (std::int64_t lanes = nest_.trip_counts.back()->integer; lanes > 1;) {
       const std::int64_t kept = (lanes + 1) / 2;
-      Block step = sum.store(accumulate_lanes(sum.load(), sum.at(sum.index + kept).load()));
+      Block step = sum.store(accumulated(combiner(), sum.load(), sum.at(sum.index + kept).load()));
       ir::append(out, ir::instantiate({ir::For{Var(variable(end_ - 1)), 0, lanes - kept,
                                                ir::LoopKind::vectorized, std::move(step)}},
                                       {}));
@@ -406,17 +392,14 @@ class StageEmitter {
         counters.push_back({variable(i), nest_.trip_counts[i]});
       }
     }
-    const auto search =
-        PositionSearch::find(combiner(), values.back(), present, counters, context_.kernel.facts);
-    const Tuple start = search ? search->start() : combiner().identity;
+    const Accumulator state(combiner(), values, present, counters, context_.kernel.facts,
+                            context_.gpu);
+    const Tuple start = state.start();
     const auto accumulate = [&](const Cells& into, const Tuple& more) {
-      const Tuple state = into.load();
-      if (search) return guarded(present, into.store(search->next(state, more[0])));
-      return guarded(present, into.store(context_.gpu ? combiner()(state, more)
-                                                      : accumulate_lanes(state, more)));
+      return guarded(present, into.store(state.next(into.load(), more)));
     };
 
-    sum = cells(search ? "_best" : "_sum", positions, start);
+    sum = cells(state.is_plain() ? "_sum" : "_best", positions, start);
     Block out = over(positions, sum.store(start));
     if (vector && !in_lanes) {
       const Cells loaded = cells("_loaded", Positions{end_ - 1});
@@ -438,8 +421,8 @@ class StageEmitter {
       ir::append(step, accumulate(sum, values));
       ir::append(out, hosting(begin, end_, std::move(step)));
     }
-    if (search) {
-      const Tuple found = search->result(sum.load());
+    if (!state.is_plain()) {
+      const Tuple found = state.result(sum.load());
       sum = cells("_sum", positions);
       ir::append(out, over(positions, sum.store(found)));
     }
