@@ -147,7 +147,18 @@ runtime::PlanVariant Planner::variant() const {
     guard = arith::both(guard, condition);
     needs.push_back(std::move(text));
   };
-  for (const Expr& condition : program_.assumptions) need(condition, condition.to_string());
+  // An axis with one element has any stride that a program may ask for.
+  ir::ExprMap<Expr> lengths;
+  for (const ir::ProgramParameter& parameter : program_.parameters) {
+    for (std::size_t d = 0; d < parameter.strides.size(); ++d) {
+      lengths[parameter.strides[d]] = parameter.shape[d];
+    }
+  }
+  for (const Expr& condition : program_.assumptions) {
+    const bool of_stride = condition->op == Op::eq && lengths.contains(condition->args[0]);
+    need(of_stride ? condition || lengths[condition->args[0]] <= 1 : condition,
+         condition.to_string());
+  }
   bool dense = false;
   int alignment = 1;
   for (const ir::ProgramParameter& parameter : program_.parameters) {
