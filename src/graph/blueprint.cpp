@@ -35,6 +35,18 @@ std::vector<std::int64_t> constant_shape(const Tensor& value) {
   return shape;
 }
 
+// Threads that pack side by side would each wait for, and clear, the same new pages.
+void map_pages(const Array& bytes) {
+  constexpr std::int64_t page = 1 << 12;
+  constexpr std::int64_t share = 1 << 22;
+  const std::int64_t size = bytes.size();
+  in_parallel((size + share - 1) / share, [&](std::int64_t i) {
+    for (std::int64_t at = i * share; at < std::min((i + 1) * share, size); at += page) {
+      bytes.data<std::byte>()[at] = {};
+    }
+  });
+}
+
 class Compiler {
  public:
   Compiler(Graph graph, const Target& target)
@@ -77,6 +89,7 @@ class Compiler {
     listing.add_requirements();
     Blueprint blueprint = std::move(listing).finish();
     blueprint.weights = Array({bytes}, u8);
+    map_pages(blueprint.weights);
     fill(blueprint.weights, offsets, options);
     return blueprint;
   }

@@ -69,6 +69,9 @@ class Draft {
         if (stage.definition()->is_input()) {
           throw InputError(name + " is not a tensor of this model. Make it with input or constant");
         }
+        if (stage.definition()->has_inner_stages()) {
+          throw InputError(name + " is a fold over tensors. Schedule it, and add it with call");
+        }
         const std::vector<Expr> reads = scheduling::reads_of(*stage.definition());
         for (auto read = reads.rbegin(); read != reads.rend(); ++read) {
           if (!knows(tensor::tensor_of(*read))) pending.push_back(tensor::tensor_of(*read));

@@ -21,9 +21,9 @@ constexpr std::size_t heaviest_repeated = 8;
 ValueSet find_anchored(const Graph& graph) {
   ValueSet anchored;
   for (const Node& node : graph.nodes) {
-    const auto follows = [&](const Expr& read) {
+    const auto follows = [&, joins = as_concat(node).has_value()](const Expr& read) {
       return anchored.contains(tensor::tensor_of(read)) &&
-             (reads_in_place(node.definition, read) || as_concat(node));
+             (joins || reads_in_place(node.definition, read));
     };
     if (node.is_map() && std::ranges::none_of(reads_of(node), follows)) continue;
     anchored.insert(node.results.begin(), node.results.end());

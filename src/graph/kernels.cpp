@@ -7,6 +7,7 @@
 #include <exception>
 #include <thread>
 
+#include "arith/simplify.h"
 #include "driver/cache.h"
 #include "driver/jit.h"
 #include "driver/planner.h"
@@ -28,6 +29,18 @@ std::string setting_of(const Target& target) {
     for (const auto& [knob, value] : knobs) text += fmt::format(" {}={}", knob, value);
   }
   return text + "\n";
+}
+
+// Some variants are only for layouts of the arguments that a model never has.
+bool is_reached(const Variant& variant, std::span<const Variant> earlier) {
+  arith::Facts facts;
+  for (const Expr& condition : variant.schedule.graph().assumptions) facts.assume(condition);
+  const auto holds = [&](const Expr& condition) { return arith::proves(condition, facts); };
+  return std::ranges::none_of(earlier, [&](const Variant& other) {
+    const scheduling::Graph& graph = other.schedule.graph();
+    return graph.strides.size() == variant.schedule.graph().strides.size() &&
+           std::ranges::all_of(graph.assumptions, holds);
+  });
 }
 
 Kernel build_kernel(const KernelSource& source, const Target& target,
@@ -60,6 +73,7 @@ int alignment_for(const Target& target) { return target.is_gpu() ? target.vector
 runtime::Plan plan_of(const Operator& op, const Target& target, bool verify) {
   runtime::Plan plan;
   for (const Variant& variant : op.variants()) {
+    if (!is_reached(variant, {op.variants().data(), &variant})) continue;
     ir::Program program = scheduling::lower(variant.schedule.graph(), variant.parameters,
                                             &target.info(), {.alignment = alignment_for(target)});
     if (plan.variants.empty()) plan = driver::Planner(program).signature();

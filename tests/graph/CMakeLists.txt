@@ -1,0 +1,1 @@
+warpfold_add_tests(graph_tests warpfold)
