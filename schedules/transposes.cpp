@@ -254,6 +254,13 @@ class Tiler {
     reading_order(square, crossing);
     Stage rows = schedule_[square].compute_at(stage, step);
     rows.unroll(stage_.axes[written_]).vectorize(stage_.axes[crossing.axis()]);
+    // Rows past the end repeat the last. Even a masked load is slow at an unmapped address.
+    for (const int axis : crossing.walk) {
+      const auto size = stage_.shape[axis].constant();
+      if (axis == crossing.axis() || sides_[axis] == 1 || (size && *size % sides_[axis] == 0))
+        continue;
+      rows.clamp(stage_.axes[axis]);
+    }
     prefetch_along_written(rows, crossing.read, bands_ahead * lanes);
   }
 

@@ -63,11 +63,13 @@ Target target_of(Device device) {
   throw Error("no back end can compile for " + device.name() + problems);
 }
 
-// A formula as tensors, over a run-time size for each loop.
+// A formula as tensors.
 class Definer {
  public:
   explicit Definer(const ViewFormula& formula) : formula_(formula) {
-    for (std::size_t i = 0; i < formula.loops; ++i) sizes_.push_back(Var(fmt::format("n{}", i)));
+    for (const auto size : formula.sizes) {
+      sizes_.push_back(size ? Expr(*size) : Var(fmt::format("n{}", sizes_.size())));
+    }
     for (const ViewFormula::View& view : formula.views) {
       Shape shape;
       for (const auto& axis : view.axes) shape.push_back(sizes_[axis.loop]);
@@ -88,8 +90,8 @@ class Definer {
       if (formula_.views[v].read) add(stored_[v], v);
     }
     parameters.insert(parameters.end(), formula_.scalars.begin(), formula_.scalars.end());
-    for (std::size_t i = 0; i < formula_.loops; ++i) {
-      if (!formula_.is_followed(i)) parameters.emplace_back(Var(sizes_[i]));
+    for (std::size_t i = 0; i < sizes_.size(); ++i) {
+      if (formula_.needs_size(i)) parameters.emplace_back(Var(sizes_[i]));
     }
     for (std::size_t v = 0; v < outputs_.size(); ++v) {
       add(formula_.views[v].read ? in_place(outputs_[v], stored_[v]) : outputs_[v], v);
@@ -104,7 +106,7 @@ class Definer {
  private:
   Tuple results(std::vector<Expr> index) const {
     std::vector<Var> reduced;
-    for (std::size_t i = formula_.rank; i < formula_.loops; ++i) {
+    for (std::size_t i = formula_.rank; i < sizes_.size(); ++i) {
       index.push_back(reduced.emplace_back(reduce_axis(fmt::format("k{}", i), sizes_[i])));
     }
     ir::ExprMap<Expr> elements;
@@ -168,14 +170,14 @@ Operator ViewFormula::schedule(const Target& target) const {
   return Definer(*this).schedule(target);
 }
 
-bool ViewFormula::is_followed(std::size_t loop) const {
-  return std::ranges::any_of(views, [&](const View& view) {
+bool ViewFormula::needs_size(std::size_t loop) const {
+  return !sizes[loop] && std::ranges::none_of(views, [&](const View& view) {
     return std::ranges::count(view.axes, loop, &LoopedView::Axis::loop) > 0;
   });
 }
 
 bool operator==(const ViewFormula& a, const ViewFormula& b) {
-  return a.rank == b.rank && a.loops == b.loops && a.views == b.views &&
+  return a.rank == b.rank && a.sizes == b.sizes && a.views == b.views &&
          std::ranges::equal(a.scalars, b.scalars, ir::equal) && same(a.values, b.values) &&
          same(a.initial, b.initial) && a.reducer.has_value() == b.reducer.has_value() &&
          (!a.reducer || same(*a.reducer, *b.reducer));

@@ -27,14 +27,15 @@ struct ViewFormula {
     friend bool operator==(const View&, const View&) = default;
   };
 
-  /// It takes the views that are read, the scalars, the size of each loop that no view follows, and
+  /// It takes the views that are read, the scalars, the size of each loop that `needs_size`, and
   /// the outputs.
   Operator schedule(const Target& target) const;
-  bool is_followed(std::size_t loop) const;
+  bool needs_size(std::size_t loop) const;
   friend bool operator==(const ViewFormula& a, const ViewFormula& b);
 
+  /// For each loop: its size, or none if that is an argument.
+  std::vector<std::optional<std::int64_t>> sizes;
   std::size_t rank = 0;     ///< The loops that are not reduced.
-  std::size_t loops = 0;    ///< All of them.
   std::vector<View> views;  ///< Outputs first.
   std::vector<Var> scalars;
   Tuple values;  ///< One for each output.

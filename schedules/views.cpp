@@ -46,6 +46,22 @@ Sizes common_shape(const std::vector<Operand>& inputs) {
   return shape;
 }
 
+// Vectors and tiles are wasted on a short run of memory unless its length is known, so a traversal
+// that is large enough to care gets a kernel for that length.
+std::vector<std::optional<std::int64_t>> fixed_sizes(const ops::ViewLoops& nest) {
+  constexpr double large = 1 << 16;
+  constexpr std::int64_t short_run = 64;
+  double elements = 1;
+  for (const ops::ViewLoop& loop : nest.loops) elements *= static_cast<double>(loop.size);
+  std::vector<std::optional<std::int64_t>> sizes(nest.loops.size());
+  for (const ops::LoopedView& view : nest.views) {
+    if (elements < large || view.axes.empty()) continue;
+    const std::size_t fastest = view.axes.back().loop;
+    if (nest.loops[fastest].size < short_run) sizes[fastest] = nest.loops[fastest].size;
+  }
+  return sizes;
+}
+
 // f16 and bf16 accumulate in f32.
 DType accumulator_type(const Expr& value, DType output) {
   const DType type = select(true, value, Var("output", output)).type();
@@ -242,7 +258,7 @@ struct Traversal::State {
     const bool ordered =
         formula.reducer && formula.reducer->combiner()->symmetry == Symmetry::ordered;
     ops::ViewLoops nest(arrays, output_count, std::move(axes), ordered);
-    formula.loops = nest.loops.size();
+    formula.sizes = fixed_sizes(nest);
     formula.rank = std::ranges::count(nest.loops, false, &ops::ViewLoop::reduced);
     for (std::size_t v = 0; v < arrays.size(); ++v) {
       const Array& array = looped.emplace_back(std::move(nest.views[v].array));
@@ -253,8 +269,8 @@ struct Traversal::State {
       if (formula.views[v].read) arguments.emplace_back(looped[v]);
     }
     arguments.insert(arguments.end(), scalars.begin(), scalars.end());
-    for (std::size_t i = 0; i < formula.loops; ++i) {
-      if (!formula.is_followed(i)) arguments.emplace_back(nest.loops[i].size);
+    for (std::size_t i = 0; i < nest.loops.size(); ++i) {
+      if (formula.needs_size(i)) arguments.emplace_back(nest.loops[i].size);
     }
     arguments.insert(arguments.end(), looped.begin(), looped.begin() + output_count);
   }

@@ -85,7 +85,8 @@ class Traversal {
   /// Queues the work on the views' device.
   void run(const RunOptions& options = {}) const;
 
-  /// What `run` calls. Traversals that differ only in sizes, strides and numbers share it.
+  /// What `run` calls. Traversals that differ only in sizes, strides and numbers share it, unless
+  /// they are large and differ in a short run of memory.
   Kernel kernel() const;
   /// What that is compiled from, for any target: to print, change or check.
   Operator schedule(const Target& target) const;

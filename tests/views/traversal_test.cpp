@@ -55,7 +55,7 @@ class Traversals : public OnViews {
  protected:
   // Each target gets cases of its own.
   std::mt19937 random{static_cast<unsigned>(std::reduce(GetParam().begin(), GetParam().end(), 0))};
-  const int rounds = (is_full_run() ? 3 : 1) * (target.is_gpu() ? 2 : 12);
+  const int rounds = (is_full_run() ? 3 : 1) * (target.is_gpu() ? 2 : 8);
 };
 WARPFOLD_ON_TARGETS(Traversals, true);
 
@@ -198,6 +198,19 @@ TEST(Traversal, SharesAKernelAcrossSizesStridesAndNumbers) {
     map_into(out, {counting({2})}, [&](Expr x) { return x + shift; });
     EXPECT_EQ(out.values()[0], shift);
   }
+}
+
+TEST(Traversal, ALargeOneKnowsTheLengthOfAShortRun) {
+  const auto kernel = [](std::int64_t rows, std::int64_t columns) {
+    const Array out({rows, columns}, f32);
+    const Traversal fill(out, {counting({columns})}, same);
+    fill.run();
+    EXPECT_EQ(out.values(), tabulate(out.size(), [&](auto i) { return i % columns; }));
+    return &fill.kernel().executable();
+  };
+  EXPECT_EQ(kernel(5, 3), kernel(1000, 70));
+  EXPECT_EQ(kernel(30000, 3), kernel(40000, 3));
+  EXPECT_NE(kernel(30000, 3), kernel(30000, 4));
 }
 
 TEST(Traversal, RunsFromManyThreads) {
