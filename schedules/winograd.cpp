@@ -24,7 +24,7 @@ constexpr std::int64_t most_folded_channels = 64;
 // For estimates: what starting and storing a register tile costs, in steps of its sum; how fast
 // weights come from memory; and the transforms, for each vector and point.
 constexpr std::int64_t steps_per_tile = 4;
-constexpr double bytes_per_cycle = 4.5;
+constexpr double bytes_per_cycle = 3.75;
 constexpr double transform_cycles = 4.5;
 
 Expr pick(const Expr& index, const std::vector<Expr>& choices) {

@@ -73,6 +73,8 @@ void check_reads(tensor::Definition& definition) {
     if (node->op != Op::read) return node;
     arith::Facts here = facts;
     here.assume(guard);
+    // Proofs simplify first, so they meet the guard in that form.
+    here.assume(arith::simplify(guard, facts));
     Expr in_range = true;
     const Shape& shape = tensor::tensor_of(node).definition()->shape;
     for (std::size_t i = 0; i < shape.size(); ++i) {
