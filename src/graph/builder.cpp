@@ -258,56 +258,6 @@ Tensor ModelBuilder::conv(const Tensor& x, const Tensor& weights, const Window& 
                      shape);
 }
 
-// An ordinary convolution, with the window reversed, of x spread out with zeros.
-Tensor ModelBuilder::conv_transpose(const Tensor& x, const Tensor& weights, const Window& window,
-                                    std::int64_t groups, const Sizes& output_padding) {
-  const int rank = x.rank();
-  const auto fits = [&](const Sizes& list, std::int64_t least) {
-    return list.empty() || (std::ssize(list) == rank - 2 && std::ranges::min(list) >= least);
-  };
-  constexpr std::int64_t any = std::numeric_limits<std::int32_t>::min();
-  if (rank < 3 || weights.rank() != rank || groups < 1 || !fits(window.strides, 1) ||
-      !fits(window.dilations, 1) || !fits(window.pads_before, any) ||
-      !fits(window.pads_after, any) || !fits(output_padding, 0) ||
-      !graph::same_size(x.shape()[1], weights.shape()[0]) ||
-      !graph::same_size(x.shape()[1] % groups, 0)) {
-    throw InputError(fmt::format(
-        "conv_transpose cannot take x {} and weights {} in {} groups. The weights are [channels, "
-        "filters / groups, window...], and each list has a valid entry for each spatial axis",
-        text_of(x.shape()), text_of(weights.shape()), groups));
-  }
-  const auto at = [](const Sizes& list, int d, std::int64_t usual) {
-    return list.empty() ? usual : list[d - 2];
-  };
-  const Shape& w = weights.shape();
-  const auto reach = [&](int d) { return at(window.dilations, d, 1) * (w[d] - 1); };
-  Shape shape = x.shape();
-  for (int d = 2; d < rank; ++d) {
-    shape[d] = arith::simplify((shape[d] - 1) * at(window.strides, d, 1) + 1 + 2 * reach(d) -
-                               at(window.pads_before, d, 0) - at(window.pads_after, d, 0) +
-                               at(output_padding, d, 0));
-  }
-  const Tensor spread = compute("spread", shape, [&](Index i) {
-    Expr present = true;
-    for (int d = 2; d < rank; ++d) {
-      const Expr position = i[d] - reach(d) + at(window.pads_before, d, 0);
-      i[d] = position / at(window.strides, d, 1);
-      present =
-          present && position % at(window.strides, d, 1) == 0 && 0 <= i[d] && i[d] < x.shape()[d];
-    }
-    return select(present, x(i), cast(x.type(), 0));
-  });
-  shape = w;
-  shape[0] = arith::simplify(w[1] * groups);
-  shape[1] = arith::simplify(w[0] / groups);
-  const Tensor reversed = compute("reversed", shape, [&](const Index& i) {
-    Index j{i[0] / w[1] * shape[1] + i[1], i[0] % w[1]};
-    for (int d = 2; d < rank; ++d) j.push_back(w[d] - 1 - i[d]);
-    return weights(j);
-  });
-  return conv(spread, reversed, {.dilations = window.dilations}, groups);
-}
-
 Tensor ModelBuilder::max_pool(const Tensor& x, const Sizes& size, const Window& window,
                               PoolEdges edges) {
   return add_pool(*draft_, Kind::max_pool, x, size, window, edges);

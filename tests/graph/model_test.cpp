@@ -158,6 +158,26 @@ TEST(Model, TransposedAndOneDimensionalConvolutions) {
   EXPECT_THAT(y[1].values(), ElementsAre(1.5, 3, 4.5, 6));
 }
 
+TEST(Model, ATransposedConvolutionSendsEachPixelThroughItsWindow) {
+  const Array x = noise({1, 4, 3, 4});
+  const Array w = noise({4, 3, 3, 2}, 1);
+  ModelBuilder m;
+  m.output("y", m.conv_transpose(m.input("x", {1, 4, 3, 4}, f32), m.constant(w),
+                                 {{2, 3}, {1, 2}, {1, 0}, {0, 2}}, 2, {1, 0}));
+  Values y(std::size_t{6} * 7 * 10);
+  for (int pixel = 0; pixel < x.size(); ++pixel) {
+    for (int tap = 0; tap < 3 * 3 * 2; ++tap) {
+      const int channel = pixel / 12;
+      const int row = pixel / 4 % 3 * 2 + tap / 2 % 3 - 1;
+      const int column = pixel % 4 * 3 + tap % 2 * 2;
+      if (row < 0 || column >= 10) continue;
+      y.at(((channel / 2 * 3 + tap / 6) * 7 + row) * 10 + column) +=
+          x.data<float>()[pixel] * w.data<float>()[channel * 18 + tap];
+    }
+  }
+  expect_close(compile(m, "cpu")({x})[0], values({1, 6, 7, 10}, y));
+}
+
 TEST(Model, CallsAnyOperator) {
   ModelBuilder m;
   const Var n("n");
