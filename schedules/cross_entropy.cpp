@@ -85,15 +85,13 @@ Operator cross_entropy_backward(const Shape& shape, DType type, int axis,
   const CrossEntropy op({"cross_entropy_backward", shape, type, {axis}}, ignored);
   const RowSpace& space = op.space;
   const Tensor dloss = placeholder("dloss", space.row_shape(), type);
-  // The label, or -1 to ignore the row, and the loss's gradient. They are sums of one term, which
-  // one thread loads and hands to the row's others.
+  // The label, or -1 to ignore the row, and the loss's gradient.
   const std::vector<Tensor> given = compute("given", space.row_shape(), [&](const Index& row) {
     const Expr label = op.labels(row);
     const Expr weight = select(0 <= label && label < space.length(), space.widened(dloss(row)),
                                op.labelled_logit(row));
-    return sum_each(
-        {op.unless_ignored(row, cast(i32, label), -1), op.unless_ignored(row, weight, 0)},
-        reduce_axis("once", 1));
+    return load_once(
+        {op.unless_ignored(row, cast(i32, label), -1), op.unless_ignored(row, weight, 0)});
   });
   const Tensor e =
       compute("e", shape, [&](const Index& i) { return op.exponential(i, space.row_of(i)); });

@@ -68,4 +68,8 @@ Expr product(const Shape& sizes);
 /// Sums each of `values` in its own type, in one pass.
 Tuple sum_each(const Tuple& values, const ReduceAxes& axes);
 
+/// For a pass that loads a row's own values: they are sums of one term, which one thread loads and
+/// hands to the row's others.
+inline Tuple load_once(const Tuple& values) { return sum_each(values, reduce_axis("once", 1)); }
+
 }  // namespace warpfold::ops
