@@ -124,9 +124,19 @@ Operator backward(const RowSpace& space, bool centred, double epsilon, const Tar
     return all;
   };
 
+  const std::vector<Tensor> both = compute("dx", space.shape(), element);
+  RowKernel kernel{.parameters = parameters(both[0], both[1]),
+                   .streams = {x, dy},
+                   .factors = {scale},
+                   .passes = deviation.passes(sums[0]),
+                   .per_row = {means[0]},
+                   .result = both[0],
+                   .arrays = centred ? 4 : 3};
+  kernel.column_sums = kernel.parameters.back().tensor;
   // In separate kernels, the terms of dscale are cheaper to compute again than to store.
   const Tensor dx = compute("dx", space.shape(), [&](const Index& i) { return element(i)[0]; });
-  return auto_schedule(parameters(dx, [&](const Index& i) { return element(i)[1]; }), target);
+  return schedule_rows(space, kernel, target,
+                       parameters(dx, [&](const Index& i) { return element(i)[1]; }));
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "schedules/row_kernels.h"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 #include <span>
 
@@ -16,8 +15,6 @@ constexpr int threads_per_block = 512;
 // Rows that span warps take turns in a block only if there are enough to keep a device busy.
 constexpr std::int64_t many_rows = 4096;
 constexpr std::int64_t most_factor_bytes = 32 << 10;
-// Registers that a thread of the largest block may fill with rows.
-constexpr int bytes_per_thread = 128;
 constexpr std::int64_t most_gpu_partial_sums = 1024;
 constexpr int threads_per_column_block = 256;
 // Rows in each of a CPU's partial sums: enough to outweigh storing it, too few for f32 to drift.
@@ -281,25 +278,6 @@ class RowScheduler {
   Schedule s_;
 };
 
-// Spreads a row over more threads, until each has registers for its part of `arrays` of them.
-GpuTile with_room_for(int arrays, DType wide, GpuTile tile, const Target& target) {
-  if (arrays == 1 || !tile.holds_row) return tile;
-  const int elements =
-      bytes_per_thread / wide.bytes() / static_cast<int>(std::bit_ceil<unsigned>(arrays));
-  const int most_steps = std::max(elements / tile.vector, 1);
-  if (tile.steps <= most_steps) return tile;
-  const int vectors = tile.steps * tile.lanes;
-  const int lanes = ceil_div(vectors, most_steps);
-  const int warp = target.warp_size();
-  const int threads = tile.lanes * tile.rows;
-  tile.lanes = lanes > warp ? ceil_div(lanes, warp) * warp
-                            : static_cast<int>(std::bit_ceil<unsigned>(lanes));
-  tile.steps = ceil_div(vectors, tile.lanes);
-  tile.rows = tile.lanes > warp ? 1 : std::max(threads / tile.lanes, 1);
-  tile.holds_row = tile.lanes <= target.max_threads();
-  return tile;
-}
-
 // The conditions under which the result is too large to stay in cache, and its rows are aligned.
 // None if there is nothing to gain by writing it past the cache.
 std::optional<std::vector<Expr>> conditions_to_stream(const RowSpace& space,
@@ -340,8 +318,7 @@ std::vector<Variant> cpu_variants(const RowSpace& space, const RowKernel& kernel
 std::vector<Variant> gpu_variants(const RowSpace& space, const RowKernel& kernel, const Rows& rows,
                                   const Target& target) {
   std::vector<Variant> variants;
-  for (GpuTile tile : gpu_tiles(rows, space.type(), target)) {
-    tile = with_room_for(kernel.arrays, space.wide(), tile, target);
+  for (const GpuTile& tile : gpu_tiles(rows, space.type(), target)) {
     if (tile.holds_row) variants.push_back(RowScheduler(space, kernel, target).on_gpu(tile));
   }
   return variants;
@@ -355,7 +332,8 @@ Operator schedule_rows(const RowSpace& space, const RowKernel& kernel, const Tar
   if (space.has_contiguous_rows()) {
     Shape shape = space.row_shape();
     shape.push_back(space.length());
-    const Rows rows(kernel.result.name(), shape, -1);
+    Rows rows(kernel.result.name(), shape, -1);
+    rows.kept_bytes = kernel.arrays * space.wide().bytes();
     variants = (target.is_gpu() ? gpu_variants : cpu_variants)(space, kernel, rows, target);
   }
   if (variants.empty() || !space.length().constant()) {

@@ -85,13 +85,21 @@ void add_parameter(const Parameter& parameter, const Graph& graph, ArgumentLayou
   globals.tensors[{tensor.definition(), tensor.component()}] = std::move(entry);
 }
 
+bool is_read_by_another_kernel(const Graph& graph, const Node& node, const Tensor& value) {
+  return std::ranges::any_of(graph.stages, [&](const Node& reader) {
+    return &root_of(graph, reader) != &root_of(graph, node) &&
+           std::ranges::count(reads_of(reader.definition, node.key), value, tensor::tensor_of) > 0;
+  });
+}
+
 // Values of a stage that go between kernels, or that the caller does not take, need a home.
-void add_temporaries(const Node& node, ir::Program& program, Globals& globals) {
+void add_temporaries(const Graph& graph, const Node& node, ir::Program& program, Globals& globals) {
   bool taken = false;
   for (int i = 0; i < std::ssize(node.key->types); ++i) {
     const Tensor tensor(node.key, i);
     taken = taken || globals.find(tensor) != nullptr;
-    if (globals.find(tensor) != nullptr || (node.host && !node.output)) continue;
+    if (globals.find(tensor) != nullptr) continue;
+    if (node.host && !(node.output && is_read_by_another_kernel(graph, node, tensor))) continue;
     const Expr size = flat_size(global_place(tensor.shape(), tensor.shape(), node.storage));
     program.temporaries.push_back(
         ir::make_buffer({tensor.name(), tensor.type(), {}, size, workspace_alignment}));
@@ -205,7 +213,7 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
       check_overwrite(graph, parameter.tensor, parameter.overwritten);
     }
   }
-  for (const Node& node : graph.stages) add_temporaries(node, program, globals);
+  for (const Node& node : graph.stages) add_temporaries(graph, node, program, globals);
   const std::vector<Var> scalar_list = ir::scalars_of(program);
   const ir::ExprSet scalars(scalar_list.begin(), scalar_list.end());
   check_inputs(graph, globals, scalars);

@@ -45,6 +45,15 @@ Expr guard_for_all_lanes(const Nest& reader, const Expr& read, const Expr& guard
   return shared;
 }
 
+ir::Store global_store(const Globals& globals, const Node& owner, int component,
+                       const std::vector<Expr>& indices, const Expr& value) {
+  const Tensor tensor(owner.key, component);
+  return {.buffer = globals.find(tensor)->buffer,
+          .index = globals.index(tensor, indices),
+          .value = value,
+          .streaming = owner.streaming};
+}
+
 }  // namespace
 
 Place global_place(const Shape& shape, const std::vector<Expr>& indices,
@@ -142,7 +151,15 @@ Expr KernelMemory::load(const Nest& reader, const Expr& read, const Expr& guard)
 Expr KernelMemory::lower(const Nest& reader, const Expr& e, const Expr& guard, ir::Block& out) {
   const Expr placed = ir::substitute(e, reader.elements(reader.offsets));
   return rewrite_guarded(placed, guard, [&](const Expr& node, const Expr& reached) {
-    if (node->op == ir::Op::read) return load(reader, node, reached);
+    if (node->op == ir::Op::read) {
+      // An output that only a reduction's operands cover is copied out as they are read.
+      const Nest* source = kernel_.find_inside(tensor::tensor_of(node).definition());
+      if (reader.host == nullptr && source != nullptr && source->node.output &&
+          !covering_read(source->node, reader.node).defined()) {
+        copy_out(reader, source->node, node->args, reached, reached, out);
+      }
+      return load(reader, node, reached);
+    }
     if (!is_out_of_range(node)) return node;
     if (!arith::proves(!reached, kernel_.facts)) {
       if (!globals_.error_word) globals_.error_word = ir::make_buffer({"error", i32, {}, 1});
@@ -161,26 +178,19 @@ void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guar
     }
     return;
   }
-  const auto store_global = [&](const Node& owner, int component, const std::vector<Expr>& indices,
-                                const Expr& value, ir::Block& into) {
-    const Tensor tensor(owner.key, component);
-    into.emplace_back(ir::Store{.buffer = globals_.find(tensor)->buffer,
-                                .index = globals_.index(tensor, indices),
-                                .value = value,
-                                .streaming = owner.streaming});
-  };
   const Expr& moved_to = node.definition.moved_to;
   const std::vector<Expr> indices =
       moved_to.defined() ? Tuple{lower(nest, moved_to, guard, out)} : own_indices(nest);
   // Any further values only tie other outputs to the kernel.
   for (int i = 0; i < std::ssize(node.key->types); ++i) {
-    store_global(node, i, indices, values[i], out);
+    out.emplace_back(global_store(globals_, node, i, indices, values[i]));
   }
 
   // An output that is computed inside the kernel is copied out as the kernel passes each element.
   for (const Nest& guest : kernel_.nests) {
     if (guest.host == nullptr || !guest.node.output) continue;
     const Expr read = covering_read(guest.node, node);
+    if (!read.defined()) continue;
     Expr first = true;
     for (const Var& axis : node.definition.axes) {
       if (!ir::uses(read, axis)) first = arith::both(first, nest.offsets.at(axis) == 0);
@@ -191,13 +201,21 @@ void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guar
       const Expr& lane = nest.offsets.at(node.loops.back().var);
       if (!ir::uses(placed, lane)) first = ir::substitute(first, {{lane, 0}}) && lane == 0;
     }
-    ir::Block stores;
-    for (int i = 0; i < std::ssize(guest.node.key->types); ++i) {
-      const Expr value = load(nest, Tensor(guest.node.key, i)(placed->args), guard);
-      store_global(guest.node, i, placed->args, value, stores);
-    }
-    ir::append(out, ir::is_true(first) ? std::move(stores) : ir::Block{ir::If{first, stores}});
+    copy_out(nest, guest.node, placed->args, guard, first, out);
   }
+}
+
+void KernelMemory::copy_out(const Nest& root, const Node& output, const std::vector<Expr>& indices,
+                            const Expr& guard, const Expr& condition, ir::Block& out) const {
+  ir::Block stores;
+  for (int i = 0; i < std::ssize(output.key->types); ++i) {
+    const Tensor tensor(output.key, i);
+    if (globals_.find(tensor) == nullptr) continue;
+    stores.emplace_back(
+        global_store(globals_, output, i, indices, load(root, tensor(indices), guard)));
+  }
+  ir::append(out,
+             ir::is_true(condition) ? std::move(stores) : ir::Block{ir::If{condition, stores}});
 }
 
 void KernelMemory::prefetch(const Nest& nest, const Var& loop, ir::Block& out) const {

@@ -50,6 +50,9 @@ class KernelMemory {
 
  private:
   Expr load(const Nest& reader, const Expr& read, const Expr& guard) const;
+  /// If `condition` holds, stores an element of an output that is computed inside the kernel.
+  void copy_out(const Nest& root, const Node& output, const std::vector<Expr>& indices,
+                const Expr& guard, const Expr& condition, ir::Block& out) const;
 
   const KernelNests& kernel_;
   Globals& globals_;

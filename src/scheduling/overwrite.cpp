@@ -57,6 +57,11 @@ void check_read_before_overwrite(const KernelNests& kernel, const Nest& reader,
                                         [](const Nest& nest) { return nest.node.key; });
   if (writer == kernel.nests.end()) return;
   const Nest& root = kernel.nests.front();
+  if (writer->host != nullptr && !covering_read(writer->node, root.node).defined()) {
+    refuse_overwrite(input, writer->node, {},
+                     "it is stored while " + root.node.name() + " reduces it",
+                     "Leave it as a kernel of its own");
+  }
   arith::Facts facts = kernel.facts;
   facts.assume(guard);
   // An empty stage overwrites nothing. Knowing that lets a fused loop's parts be joined again.

@@ -41,6 +41,49 @@ std::string obstacle(const Graph& graph, const Node& node, const Node& host, std
   return read_here ? "" : "nothing in that loop reads it";
 }
 
+// Whether a reduction's operands include each element of `output`, once and unconditionally.
+bool reduces_all_of(const tensor::Definition& reader, const Node& output) {
+  const auto& reduction = reader.reduction;
+  const std::vector<Expr> reads = reads_of(reader, output.key);
+  if (!reduction || reduction->axes.empty() || reader.is_scatter() || reader.is_fold() ||
+      !ir::is_true(reduction->where) || reads.empty()) {
+    return false;
+  }
+  AxisMap extents;
+  for (std::size_t d = 0; d < reader.axes.size(); ++d) extents[reader.axes[d]] = reader.shape[d];
+  for (const auto& axis : reduction->axes) {
+    if (!ir::is_constant(axis.begin, 0)) return false;
+    extents[axis.var] = axis.extent;
+  }
+  const std::vector<Expr>& indices = reads[0]->args;
+  for (std::size_t d = 0; d < indices.size(); ++d) {
+    const auto axis = extents.extract(indices[d]);
+    if (!axis || !arith::proves(axis.mapped() == output.definition.shape[d], {})) return false;
+  }
+  bool always = false;
+  for (const Expr& value : reduction->values) {
+    rewrite_guarded(value, true, [&](const Expr& e, const Expr& guard) {
+      always = always || (is_read_of(e, output.key) && ir::is_true(guard));
+      return e;
+    });
+  }
+  return always && extents.empty() && std::ranges::all_of(reads, [&](const Expr& read) {
+           return std::ranges::equal(read->args, indices,
+                                     [](const Expr& a, const Expr& b) { return ir::equal(a, b); });
+         });
+}
+
+// The same for a stage that may hold the partial results of such a reduction: one that its reader
+// was not defined to read.
+bool reduces_all_of(const Graph& graph, const Node& node, const Node& output) {
+  if (reduces_all_of(node.definition, output) || reduces_all_of(*node.key, output)) return true;
+  const auto whole =
+      std::ranges::find_if(graph.stages, [&](const Node& n) { return reads(n, node); });
+  return node.definition.reduction && whole != graph.stages.end() &&
+         reads_of(*whole->key, node.key).empty() && !reads(*whole, output) &&
+         reduces_all_of(graph, *whole, output);
+}
+
 void check_host(const Graph& graph, const Node& node) {
   const Node& host = *graph.find(node.host);
   const std::string reason = obstacle(graph, node, host, *host.position_of(node.host_axis));
@@ -203,7 +246,8 @@ void check_placement(const Graph& graph, const ir::TargetInfo* target) {
   for (const Node& node : std::views::reverse(graph.stages)) {
     check_loops(node, target);
     if (node.host) check_host(graph, node);
-    if (node.host && node.output && !covering_read(node, root_of(graph, node)).defined()) {
+    if (node.host && node.output && !covering_read(node, root_of(graph, node)).defined() &&
+        !(reads(root_of(graph, node), node) && reduces_all_of(graph, root_of(graph, node), node))) {
       refuse("compute " + node.name() + " at", *graph.find(node.host), node.host_axis,
              "it is an output, and " + root_of(graph, node).name() +
                  " does not read all of it by its own axes",

@@ -21,7 +21,8 @@ std::size_t first_accumulating_loop(const Node& node);
 bool reads_outside_accumulation(const Node& reader, const Key& tensor);
 
 /// For an output that is computed inside the kernel `root`: the read through which `root` meets
-/// each of its elements, and beside which it is stored. Undefined if there is none.
+/// each of its elements, and beside which it is stored. Undefined if there is none, as when a
+/// reduction meets the elements as its operands.
 Expr covering_read(const Node& output, const Node& root);
 
 /// For an output with no such read, whose shape begins that of `root`: the read that would be one.
