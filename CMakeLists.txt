@@ -15,6 +15,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 option(WARPFOLD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(WARPFOLD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(WARPFOLD_WERROR "Treat warnings as errors" OFF)
 set(WARPFOLD_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
@@ -25,16 +26,37 @@ add_subdirectory(src/runtime)
 
 # The compiler. Only our own symbols are exported, so it can share a process with other LLVMs.
 add_library(warpfold SHARED)
+add_library(warpfold::warpfold ALIAS warpfold)
 warpfold_add_sources(warpfold src/ir src/arith src/tensor src/scheduling src/passes src/driver
                      schedules schedules/tuning src/graph)
 target_link_libraries(warpfold PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,warpfold_runtime>
                                        warpfold_internal)
-target_include_directories(warpfold PUBLIC include)
+target_link_libraries(warpfold PUBLIC dlpack::dlpack)
+target_include_directories(warpfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(warpfold INTERFACE cxx_std_20)
 target_link_options(warpfold PRIVATE
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/tools/cmake/exports.map)
 add_subdirectory(codegen)
 
+# Each exported library's header repeats the C types.
+file(READ include/warpfold/c_types.h c_types)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/warpfold/c_types.h)
+file(CONFIGURE OUTPUT generated/c_types_text.h CONTENT [[
+#pragma once
+inline constexpr const char* c_types_text = R"text(@c_types@)text";
+]] @ONLY)
+set_source_files_properties(src/driver/library_source.cpp PROPERTIES
+                            INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+set_source_files_properties(src/c/c_api.cpp PROPERTIES
+                            COMPILE_DEFINITIONS WARPFOLD_VERSION="${PROJECT_VERSION}")
+
 add_subdirectory(tools)
+add_executable(warpfold::program ALIAS warpfold_program)
+if(WARPFOLD_PYTHON)
+  add_subdirectory(src/python)
+endif()
+include(tools/cmake/WarpfoldExport.cmake)
+include(tools/cmake/Install.cmake)
 if(WARPFOLD_TESTS)
   enable_testing()
   add_subdirectory(tests)

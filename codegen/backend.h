@@ -36,6 +36,10 @@ class Backend {
   /// an arch or a warp size that does not exist.
   virtual ir::TargetInfo describe(const std::string& arch, std::optional<int> warp_size) const = 0;
   virtual bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const = 0;
+  /// The same for an exported library: each DeviceInfo::arch that runs the target. None means any.
+  virtual std::vector<std::string> device_archs(const ir::TargetInfo& target) const {
+    return target.arch.empty() ? std::vector<std::string>() : std::vector{target.arch};
+  }
 
   /// The compiler and libraries in use, with their versions and folders. Throws Error, with a
   /// remedy, if something is missing.

@@ -2,14 +2,13 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_library(warpfold_named_operators OBJECT cli/operators.cpp)
-warpfold_add_sources(warpfold_named_operators cli/operators)
-target_link_libraries(warpfold_named_operators PUBLIC warpfold warpfold_internal)
+target_sources(warpfold PRIVATE cli/operators.cpp)
+warpfold_add_sources(warpfold cli/operators)
 
 add_executable(warpfold_program cli/commands.cpp cli/files.cpp cli/main.cpp cli/npy.cpp
                                 cli/timing.cpp cli/tune.cpp cli/workload.cpp)
 set_target_properties(warpfold_program PROPERTIES OUTPUT_NAME warpfold)
-target_link_libraries(warpfold_program PRIVATE warpfold_named_operators CLI11::CLI11
+target_link_libraries(warpfold_program PRIVATE warpfold warpfold_internal CLI11::CLI11
                                                nlohmann_json::nlohmann_json)
 set_source_files_properties(cli/main.cpp PROPERTIES
                             COMPILE_DEFINITIONS WARPFOLD_VERSION="${PROJECT_VERSION}")
@@ -18,4 +17,4 @@ set_source_files_properties(cli/commands.cpp cli/main.cpp PROPERTIES COMPILE_OPT
 
 add_library(warpfold_bench MODULE)
 warpfold_add_sources(warpfold_bench bench)
-target_link_libraries(warpfold_bench PRIVATE warpfold_named_operators)
+target_link_libraries(warpfold_bench PRIVATE warpfold warpfold_internal)

@@ -3,7 +3,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <llvm/ADT/StringMap.h>
 #include <llvm/TargetParser/Host.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include "codegen/llvm/module.h"
 #include "codegen/llvm/start.h"
 #include "ir/text.h"
+#include "runtime/host.h"
 
 namespace warpfold::codegen {
 namespace {
@@ -28,7 +28,6 @@ struct Level {
   std::int64_t cache_kib;  // Typical of the second level.
   bool has_fma;
   bool converts_f16;
-  std::vector<std::string_view> needs;  // Beyond those of the levels before it.
 };
 
 // This machine's family, oldest first.
@@ -36,14 +35,11 @@ const std::vector<Level>& levels() {
   static const auto family = [] {
     // clang-format off
     std::vector<Level> all{
-        {"X86", "x86-64", "x86-64", 16, 16, 256, false, false, {}},
-        {"X86", "x86-64-v2", "x86-64-v2", 16, 16, 256, false, false,
-         {"cx16", "popcnt", "sahf", "sse4.2", "ssse3"}},
-        {"X86", "x86-64-v3", "x86-64-v3", 32, 16, 512, true, true,
-         {"avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"}},
-        {"X86", "x86-64-v4", "x86-64-v4", 64, 32, 1024, true, true,
-         {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}},
-        {"AArch64", "armv8-a", "generic", 16, 32, 1024, true, true, {}}};
+        {"X86", "x86-64", "x86-64", 16, 16, 256, false, false},
+        {"X86", "x86-64-v2", "x86-64-v2", 16, 16, 256, false, false},
+        {"X86", "x86-64-v3", "x86-64-v3", 32, 16, 512, true, true},
+        {"X86", "x86-64-v4", "x86-64-v4", 64, 32, 1024, true, true},
+        {"AArch64", "armv8-a", "generic", 16, 32, 1024, true, true}};
     // clang-format on
     std::erase_if(all, [](const Level& level) { return level.generator != host_generator(); });
     return all;
@@ -51,18 +47,9 @@ const std::vector<Level>& levels() {
   return family;
 }
 
-const Level& host_level() {
-  static const auto beyond = std::ranges::find_if_not(
-      levels(), [features = llvm::sys::getHostCPUFeatures()](const Level& level) {
-        return std::ranges::all_of(level.needs,
-                                   [&](std::string_view name) { return features.lookup(name); });
-      });
-  if (levels().empty()) throw Error("the cpu back end runs only on x86-64 and AArch64");
-  return *std::prev(beyond);
-}
-
 const Level& level_named(std::string_view arch) {
-  if (arch.empty()) return host_level();
+  if (levels().empty()) throw Error("the cpu back end runs only on x86-64 and AArch64");
+  if (arch.empty()) arch = runtime::host_arch();
   std::vector<std::string_view> choices;
   for (const Level& level : levels()) {
     if (level.arch == arch) return level;
@@ -92,7 +79,14 @@ class CpuBackend final : public Backend {
   }
 
   bool runs_on(const ir::TargetInfo& target, const DeviceInfo& /*device*/) const override {
-    return &level_named(target.arch) <= &host_level();
+    return &level_named(target.arch) <= &level_named({});
+  }
+  std::vector<std::string> device_archs(const ir::TargetInfo& target) const override {
+    std::vector<std::string> archs;
+    for (const Level& level : levels()) {
+      if (&level >= &level_named(target.arch)) archs.emplace_back(level.arch);
+    }
+    return archs;
   }
 
   std::string toolchain() const override { return llvm_version(); }

@@ -86,6 +86,9 @@ class CudaBackend final : public Backend {
   bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const override {
     return nvidia::runs_on(chip_named(target.arch), device);
   }
+  std::vector<std::string> device_archs(const ir::TargetInfo& target) const override {
+    return nvidia::device_archs(chip_named(target.arch));
+  }
 
   std::string toolchain() const override {
     const nvidia::Toolkit toolkit = find_toolkit();

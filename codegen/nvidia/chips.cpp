@@ -95,4 +95,13 @@ bool runs_on(const Chip& chip, const DeviceInfo& device) {
   return capability >= chip.capability && capability / 10 == chip.capability / 10;
 }
 
+std::vector<std::string> device_archs(const Chip& chip) {
+  std::vector<std::string> archs;
+  for (int capability = chip.capability;; ++capability) {
+    const DeviceInfo device{.arch = "sm_" + std::to_string(capability)};
+    if (!runs_on(chip, device)) return archs;
+    archs.push_back(device.arch);
+  }
+}
+
 }  // namespace warpfold::codegen::nvidia

@@ -31,6 +31,7 @@ ir::TargetInfo describe(const std::string& kind, const std::string& arch, std::o
 
 /// Whether `device` runs a cubin for `chip`.
 bool runs_on(const Chip& chip, const DeviceInfo& device);
+std::vector<std::string> device_archs(const Chip& chip);
 
 /// The member mask of every exchange. The passes leave no lane out of one.
 inline Expr full_mask() { return ir::constant(u32, -1); }

@@ -15,6 +15,7 @@
 #include "codegen/rocm/peepholes.h"
 #include "codegen/rocm/rules.h"
 #include "ir/text.h"
+#include "runtime/library.h"
 
 namespace warpfold::codegen {
 namespace {
@@ -41,8 +42,9 @@ constexpr std::string_view ocml_remedy = "Install rocm-device-libs, or set ROCM_
 
 // The path of AMD's math library.
 std::optional<std::string> find_ocml() {
-  for (const char* root : {static_cast<const char*>(std::getenv("ROCM_PATH")), "/opt/rocm",
-                           WARPFOLD_SYSTEM_LIBRARIES}) {
+  const std::string installed = runtime::own_folder() + "/warpfold";
+  for (const char* root : {static_cast<const char*>(std::getenv("ROCM_PATH")), installed.c_str(),
+                           "/opt/rocm", WARPFOLD_SYSTEM_LIBRARIES}) {
     if (root == nullptr) continue;
     std::string path = fmt::format("{}/amdgcn/bitcode/ocml.bc", root);
     if (access(path.c_str(), R_OK) == 0) return path;

@@ -11,6 +11,8 @@
 
 #include "driver/jit.h"
 #include "driver/samples.h"
+#include "runtime/arguments.h"
+#include "runtime/module.h"
 #include "runtime/timing.h"
 #include "schedules/tuning/trial.h"
 
@@ -67,14 +69,13 @@ class Track {
     inputs_.reserve(inputs.size());
     for (Argument& input : inputs) {
       if (input.kind == Argument::Kind::tensor)
-        input = inputs_.emplace_back(view_of(input).to(device_));
+        input = inputs_.emplace_back(runtime::view_of(input).to(device_));
     }
     outputs_ = first.kernel.allocate_outputs(inputs);
-    auto input = inputs.begin();
+    arguments_ = runtime::with_outputs(runtime::plan_of(first.kernel), inputs, outputs_);
     for (std::size_t i = 0; i < program.parameters.size(); ++i) {
-      const bool output = program.parameters[i].role == Role::output;
-      arguments_.push_back(output ? Argument(outputs_[results_.size()]) : *input++);
-      if (output) results_.push_back(first.op.variants()[0].parameters[i].tensor);
+      if (program.parameters[i].role != Role::output) continue;
+      results_.push_back(first.op.variants()[0].parameters[i].tensor);
     }
     expected_ = run(first.kernel);
     calls_ = static_cast<int>(std::clamp(turn_ms / time(first.kernel), 1.0, 1e4));
@@ -108,12 +109,6 @@ class Track {
   }
 
  private:
-  static Array view_of(const Argument& a) {
-    const std::int64_t* end = a.strides != nullptr ? a.strides + a.shape.size() : nullptr;
-    return Array::view(a.data, {a.shape.begin(), a.shape.end()}, a.type, a.device,
-                       {a.strides, end});
-  }
-
   // From spoilt outputs, so that an element that is never written shows.
   std::vector<Array> run(const Kernel& kernel) const {
     for (const Array& output : outputs_) {

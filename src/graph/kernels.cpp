@@ -11,6 +11,7 @@
 #include "driver/cache.h"
 #include "driver/jit.h"
 #include "driver/planner.h"
+#include "driver/stored.h"
 #include "runtime/threads.h"
 #include "runtime/wire.h"
 #include "schedules/tuning/records.h"
@@ -55,13 +56,7 @@ Kernel build_kernel(const KernelSource& source, const Target& target,
       options.verify
           ? build()
           : driver::cached(setting_of(target) + source.key, target.info(), backend, build));
-  std::vector<runtime::Code> codes;
-  for (runtime::PlanVariant& variant : plan.variants)
-    codes.push_back(std::exchange(variant.code, {}));
-  Kernel kernel =
-      runtime::make_kernel(std::move(plan), [&backend, codes = std::move(codes)](std::size_t i) {
-        return runtime::BuiltVariant{codes[i], backend.load(codes[i])};
-      });
+  Kernel kernel = driver::kernel_from(std::move(plan));
   if (!target.is_gpu()) kernel.load({});
   return kernel;
 }

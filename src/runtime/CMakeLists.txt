@@ -1,8 +1,16 @@
 # The runtime: all that running a plan needs, with no IR and no LLVM.
 add_library(warpfold_runtime STATIC)
 warpfold_add_sources(warpfold_runtime .)
-target_link_libraries(warpfold_runtime PRIVATE warpfold_internal)
-target_include_directories(warpfold_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
+add_library(warpfold::runtime ALIAS warpfold_runtime)
+# It goes into other people's programs, C ones too, and brings no library of its own along.
+target_link_libraries(warpfold_runtime PUBLIC dlpack::dlpack Threads::Threads ${CMAKE_DL_LIBS}
+                      INTERFACE stdc++ m PRIVATE $<BUILD_INTERFACE:fmt::fmt-header-only>)
+target_include_directories(warpfold_runtime PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                           PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(warpfold_runtime PRIVATE -ffunction-sections -fdata-sections)
+# Exporting looks for it beside the compiler.
+set_target_properties(warpfold_runtime PROPERTIES
+                      ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
 # Only the header: the library is opened when a call first needs a second thread.
 find_path(WARPFOLD_PTHREADPOOL_INCLUDE pthreadpool.h REQUIRED)

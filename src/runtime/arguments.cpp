@@ -1,4 +1,5 @@
 #include "runtime/arguments.h"
+#include "runtime/containers.h"
 
 #include <fmt/format.h>
 
@@ -241,6 +242,46 @@ Binding bind_arguments(const Plan& plan, std::span<const Argument> arguments, st
 
 Binding bind_inputs(const Plan& plan, std::span<const Argument> inputs, std::int64_t* slots) {
   return Binder(plan, slots, false).bind(inputs);
+}
+
+OutputShapes output_shapes(const Plan& plan, std::span<const Argument> inputs) {
+  StackArray<std::int64_t> slots(plan.slots);
+  std::fill_n(slots.data(), plan.slots, 0);
+  OutputShapes outputs{bind_inputs(plan, inputs, slots.data()).device};
+  for (const PlanParameter& parameter : plan.parameters) {
+    if (parameter.role != PlanParameter::Role::output) continue;
+    std::vector<std::int64_t>& shape = outputs.shapes.emplace_back();
+    for (const Formula& size : parameter.shape) {
+      const std::int64_t own_slot = parameter.slot + 1 + std::ssize(shape);
+      if (size.steps.size() == 1 && size.steps[0].op == Formula::Op::slot &&
+          size.steps[0].operand == own_slot) {
+        throw InputError(fmt::format(
+            "the inputs of {} do not settle the shape {} of its output {}. Allocate it yourself",
+            plan.name, parameter.shape_text, parameter.name));
+      }
+      shape.push_back(size.evaluate(slots.data()));
+    }
+  }
+  return outputs;
+}
+
+std::vector<Argument> with_outputs(const Plan& plan, std::span<const Argument> inputs,
+                                   std::span<const Array> outputs) {
+  std::vector<Argument> all;
+  all.reserve(plan.parameters.size());
+  auto input = inputs.begin();
+  auto output = outputs.begin();
+  for (const PlanParameter& parameter : plan.parameters) {
+    all.push_back(parameter.role == PlanParameter::Role::output ? *output++ : *input++);
+  }
+  return all;
+}
+
+Array view_of(const Argument& tensor, const std::shared_ptr<void>& owner) {
+  const std::size_t strides = tensor.strides != nullptr ? tensor.shape.size() : 0;
+  return Array::view(std::shared_ptr<void>(owner, tensor.data),
+                     {tensor.shape.begin(), tensor.shape.end()}, tensor.type, tensor.device,
+                     {tensor.strides, tensor.strides + strides});
 }
 
 }  // namespace runtime

@@ -19,4 +19,18 @@ Binding bind_arguments(const Plan& plan, std::span<const Argument> arguments, st
 /// The same for every argument but the outputs, whose sizes can then be evaluated.
 Binding bind_inputs(const Plan& plan, std::span<const Argument> inputs, std::int64_t* slots);
 
+struct OutputShapes {
+  Device device;
+  std::vector<std::vector<std::int64_t>> shapes;
+};
+/// Throws InputError if the inputs do not settle them.
+OutputShapes output_shapes(const Plan& plan, std::span<const Argument> inputs);
+
+/// Every argument, in the plan's order.
+std::vector<Argument> with_outputs(const Plan& plan, std::span<const Argument> inputs,
+                                   std::span<const Array> outputs);
+
+/// A view of a tensor argument's memory, which keeps `owner` alive.
+Array view_of(const Argument& tensor, const std::shared_ptr<void>& owner = {});
+
 }  // namespace warpfold::runtime

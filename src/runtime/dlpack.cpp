@@ -6,6 +6,8 @@
 #include <array>
 #include <utility>
 
+#include "runtime/arguments.h"
+#include "runtime/dlpack_codes.h"
 #include "runtime/driver.h"
 
 namespace warpfold {
@@ -37,31 +39,6 @@ DType type_from(DLDataType given) {
       given.code, given.bits, given.lanes));
 }
 
-Device device_from(const DLDevice& device) {
-  switch (device.device_type) {
-    case kDLCPU:
-    case kDLCUDAHost:
-    case kDLROCMHost: return {};
-    case kDLCUDA:
-    case kDLCUDAManaged: return {Device::Kind::cuda, device.device_id};
-    case kDLROCM: return {Device::Kind::rocm, device.device_id};
-    default:
-      throw InputError(
-          fmt::format("a DLPack tensor has device type {}. Move it to the CPU, CUDA or ROCm",
-                      static_cast<int>(device.device_type)));
-  }
-}
-
-DLDevice dlpack_device(Device device) {
-  switch (device.kind) {
-    case Device::Kind::cpu: return {kDLCPU, 0};
-    case Device::Kind::cuda: return {kDLCUDA, device.index};
-    case Device::Kind::rocm: return {kDLROCM, device.index};
-    case Device::Kind::opencl: break;
-  }
-  throw InputError("DLPack cannot carry memory on " + device.name() + ". Copy it to the CPU");
-}
-
 // Gives a tensor back to its producer.
 template <class Managed>
 class Lease {
@@ -81,14 +58,11 @@ class Lease {
   }
 
   Array to_array() && {
-    const Argument view(tensor_->dl_tensor);
-    runtime::Context& context = runtime::context_of(view.device);
+    const DLTensor& tensor = tensor_->dl_tensor;
+    runtime::Context& context = runtime::context_of(Argument(tensor).device);
     const auto owner = std::make_shared<Lease>(std::move(*this));
     owner->context_ = &context;
-    const std::size_t strides = view.strides != nullptr ? view.shape.size() : 0;
-    return Array::view(std::shared_ptr<void>(owner, view.data),
-                       {view.shape.begin(), view.shape.end()}, view.type, view.device,
-                       {view.strides, view.strides + strides});
+    return runtime::view_of(tensor, owner);
   }
 
  private:
@@ -130,7 +104,7 @@ Managed* lend(const Array& array, const Handover& handover) {
     throw InputError(
         "cannot export an array that has no data. Construct it with a shape and a type");
   }
-  const DLDevice device = dlpack_device(array.device());
+  const DLDevice device = runtime::dlpack_device(array.device());
   order_streams(array.device(), handover);
 
   // The consumer gets its own shape and strides, as it may write to them.
@@ -147,7 +121,7 @@ Managed* lend(const Array& array, const Handover& handover) {
   loan->managed.dl_tensor = {.data = array.size() != 0 ? array.data() : nullptr,
                              .device = device,
                              .ndim = static_cast<int>(loan->shape.size()),
-                             .dtype = {code_of(array.type()), array.type().bits, 1},
+                             .dtype = runtime::dlpack_type(array.type()),
                              .shape = loan->shape.data(),
                              .strides = loan->strides.data()};
   return &loan->managed;
@@ -155,8 +129,41 @@ Managed* lend(const Array& array, const Handover& handover) {
 
 }  // namespace
 
+namespace runtime {
+
+Device device_from(const DLDevice& device) {
+  switch (device.device_type) {
+    case kDLCPU:
+    case kDLCUDAHost:
+    case kDLROCMHost: return {};
+    case kDLCUDA:
+    case kDLCUDAManaged: return {Device::Kind::cuda, device.device_id};
+    case kDLROCM: return {Device::Kind::rocm, device.device_id};
+    default:
+      throw InputError(
+          fmt::format("a DLPack tensor has device type {}. Move it to the CPU, CUDA or ROCm",
+                      static_cast<int>(device.device_type)));
+  }
+}
+
+DLDevice dlpack_device(Device device) {
+  switch (device.kind) {
+    case Device::Kind::cpu: return {kDLCPU, 0};
+    case Device::Kind::cuda: return {kDLCUDA, device.index};
+    case Device::Kind::rocm: return {kDLROCM, device.index};
+    case Device::Kind::opencl: break;
+  }
+  throw InputError("DLPack cannot carry memory on " + device.name() + ". Copy it to the CPU");
+}
+
+DLDataType dlpack_type(DType type) { return {code_of(type), type.bits, 1}; }
+
+}  // namespace runtime
+
 Argument::Argument(const DLTensor& tensor)
-    : type(type_from(tensor.dtype)), device(device_from(tensor.device)), strides(tensor.strides) {
+    : type(type_from(tensor.dtype)),
+      device(runtime::device_from(tensor.device)),
+      strides(tensor.strides) {
   if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) {
     throw InputError("a DLPack tensor has a negative rank or a null shape");
   }
@@ -178,7 +185,7 @@ Array from_dlpack(DLManagedTensorVersioned* tensor) {
 
 std::optional<std::int64_t> dlpack_stream_code(Device device, const Stream& stream) {
   runtime::check_stream(stream, device);
-  const DLDeviceType kind = dlpack_device(device).device_type;
+  const DLDeviceType kind = runtime::dlpack_device(device).device_type;
   if (kind == kDLCPU) return std::nullopt;
   if (kind == kDLCUDA && stream.handle() == nullptr) return cuda_legacy_stream;
   return reinterpret_cast<std::int64_t>(stream.handle());

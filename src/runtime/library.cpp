@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <utility>
 
 #include "warpfold/error.h"
@@ -43,6 +44,17 @@ Library::Symbol Library::operator[](const char* name) const {
 
 void Library::fail(const std::string& problem) const {
   throw Error(fmt::format("{} {}. {}", title_, problem, remedy_));
+}
+
+std::string own_folder() {
+  // A relative path would change its meaning with the working folder.
+  static const std::string folder = [] {
+    Dl_info file{};
+    if (dladdr(reinterpret_cast<void*>(&own_folder), &file) == 0) return std::string(".");
+    std::error_code ignored;
+    return std::filesystem::canonical(file.dli_fname, ignored).parent_path().native();
+  }();
+  return folder;
 }
 
 }  // namespace warpfold::runtime

@@ -38,4 +38,7 @@ class Library {
   void* handle_ = nullptr;
 };
 
+/// The folder of the library or program that holds this code.
+std::string own_folder();
+
 }  // namespace warpfold::runtime

@@ -4,6 +4,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "runtime/manifest.h"
+
 namespace warpfold::runtime {
 namespace {
 
@@ -120,6 +122,10 @@ T from_wire(std::string_view bytes) {
 
 template std::string to_wire(const Plan&);
 template std::string to_wire(const NetworkPlan&);
+template std::string to_wire(const Build&);
+template std::string to_wire(const Manifest&);
+template Build from_wire(std::string_view);
+template Manifest from_wire(std::string_view);
 template Plan from_wire(std::string_view);
 template NetworkPlan from_wire(std::string_view);
 

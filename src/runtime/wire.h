@@ -1,4 +1,4 @@
-// Plans as bytes, for the same version of the library to read back.
+// Plans as bytes: their fields in order. Exported libraries hold these; see manifest.h.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace warpfold::runtime {
 
-/// These two are defined for Plan and NetworkPlan.
+/// These two are defined for Plan, NetworkPlan, Build and Manifest.
 template <class T>
 std::string to_wire(const T& value);
 /// Throws InputError if there are too few bytes or too many.

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
-#include <ranges>
 #include <utility>
+
+#include "warpfold/ops/named.h"
 
 namespace warpfold::cli {
 namespace {
@@ -120,8 +121,30 @@ MakeOperator find_operator(std::string_view name) {
   return found == named_operators().end() ? nullptr : found->second;
 }
 
-std::string operator_names() {
-  return fmt::to_string(fmt::join(std::views::keys(named_operators()), ", "));
-}
+std::string operator_names() { return fmt::to_string(fmt::join(ops::names(), ", ")); }
 
 }  // namespace warpfold::cli
+
+namespace warpfold::ops {
+
+Operator named(const std::string& name, const std::vector<Shape>& shapes, DType type,
+               const std::vector<std::string>& settings, const Target& target) {
+  const cli::MakeOperator make = cli::find_operator(name);
+  if (make == nullptr) {
+    throw InputError(
+        fmt::format("there is no operator '{}'. There are: {}", name, cli::operator_names()));
+  }
+  if (shapes.empty()) throw InputError(name + " needs the shape of its first input");
+  cli::Settings keys(settings);
+  Operator op = make({shapes, type, keys, target});
+  keys.refuse_unknown_keys();
+  return op;
+}
+
+std::vector<std::string> names() {
+  std::vector<std::string> all;
+  for (const auto& [name, make] : cli::named_operators()) all.emplace_back(name);
+  return all;
+}
+
+}  // namespace warpfold::ops

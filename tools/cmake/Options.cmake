@@ -1,5 +1,6 @@
 # Flags and helpers for all of Warpfold's own targets.
 
+find_package(dlpack REQUIRED)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 

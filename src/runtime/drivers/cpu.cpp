@@ -1,7 +1,6 @@
 // The host as a device. Its work is done when a call returns, so nothing ever waits.
 #include <fmt/format.h>
 #include <sys/mman.h>
-#include <sys/utsname.h>
 
 #include <chrono>
 #include <cstdlib>
@@ -10,6 +9,7 @@
 #include <optional>
 
 #include "runtime/driver.h"
+#include "runtime/host.h"
 #include "runtime/threads.h"
 
 namespace warpfold::runtime {
@@ -21,8 +21,8 @@ using Timestamp = std::optional<Clock::time_point>;
 constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
 DeviceInfo describe_host() {
-  DeviceInfo info{.name = "CPU", .multiprocessors = usable_cores()};
-  if (utsname system{}; uname(&system) == 0) info.arch = system.machine;
+  DeviceInfo info{
+      .name = "CPU", .arch = std::string(host_arch()), .multiprocessors = usable_cores()};
   std::ifstream file("/proc/cpuinfo");
   for (std::string line; std::getline(file, line);) {
     const std::size_t colon = line.find(": ");
