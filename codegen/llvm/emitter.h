@@ -53,6 +53,9 @@ class Memory {
 
   llvm::Value* load(const ir::Node& load);
   void store(const ir::Store& store);
+  /// If two stores in a row write the even and the odd elements of one run, as for the parts of
+  /// complex numbers, makes them one and returns true.
+  bool store_interleaved(const ir::Store& even, const ir::Store& odd);
   void prefetch(const ir::Prefetch& prefetch);
 
  private:
@@ -80,6 +83,7 @@ class Memory {
   llvm::Value* transfer_whole(const Access& access, llvm::Value* value);
   llvm::Value* transfer_masked(const Access& access, llvm::Value* value);
   llvm::Value* transfer_lanes(const Access& access, llvm::Value* value);
+  llvm::Value* load_alternate(const Access& access);
 
   Builder& b_;
   bool gpu_;

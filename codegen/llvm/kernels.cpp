@@ -187,10 +187,18 @@ class KernelEmitter {
   }
 
   void emit(const ir::Block& block) {
-    for (const ir::Stmt& stmt : block) {
+    for (std::size_t i = 0; i < block.size(); ++i) {
+      const ir::Stmt& stmt = block[i];
       ++statement_;
       locate();
       values_.clear();
+      const auto* store = stmt.as<ir::Store>();
+      const auto* next = i + 1 < block.size() ? block[i + 1].as<ir::Store>() : nullptr;
+      if (store != nullptr && next != nullptr && memory_.store_interleaved(*store, *next)) {
+        ++i;
+        ++statement_;
+        continue;
+      }
       std::visit([this](const auto& s) { this->emit_statement(s); },
                  static_cast<const ir::Stmt::variant&>(stmt));
     }

@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 
+#include "arith/simplify.h"
 #include "codegen/llvm/emitter.h"
 #include "warpfold/error.h"
 
@@ -47,6 +48,10 @@ std::optional<int> leading_lanes(Value* mask, int lanes) {
     if (bit == nullptr || (bit->isOneValue() && count++ != lane)) return std::nullopt;
   }
   return count > 0 ? std::optional(count) : std::nullopt;
+}
+
+bool skips_alternate(const Expr& index) {
+  return index->op == Op::ramp && ir::is_constant(index->args[1], 2);
 }
 
 Expr unbroadcast(const Expr& e) { return e->op == Op::broadcast ? e->args[0] : e; }
@@ -353,9 +358,26 @@ Value* Memory::transfer_lanes(const Access& access, Value* value) {
   return nullptr;
 }
 
+// From two whole vectors: one starts at the first element, and the other ends at the last.
+Value* Memory::load_alternate(const Access& access) {
+  const int lanes = access.index->lanes;
+  const auto vector_at = [&](const Expr& first) {
+    return transfer_whole({access.buffer, ir::ramp(first, 1, lanes), access.predicate}, nullptr);
+  };
+  Value* const low = vector_at(access.first());
+  Value* const high =
+      vector_at(ir::make(Op::add, {access.first(), ir::constant(access.index->type, lanes - 1)}));
+  std::vector<int> sources;
+  for (int lane = 0; lane < lanes; ++lane) sources.push_back(2 * lane + (2 * lane < lanes ? 0 : 1));
+  return b_.CreateShuffleVector(low, high, sources);
+}
+
 Value* Memory::transfer(const Access& access, Value* value) {
   const bool masked = access.predicate->getType()->isVectorTy();
   if (access.contiguous() && !masked) return transfer_whole(access, value);
+  if (!gpu_ && !masked && value == nullptr && skips_alternate(access.index)) {
+    return load_alternate(access);
+  }
   // A GPU has no masked accesses, and a CPU takes evenly spaced lanes faster one by one.
   if (gpu_ || (access.index->op == Op::ramp && !masked)) return transfer_lanes(access, value);
   return transfer_masked(access, value);
@@ -378,6 +400,30 @@ void Memory::store(const ir::Store& store) {
     value = b_.CreateZExt(value, memory_type(b_, boolean, store.value->lanes));
   }
   transfer(access, value);
+}
+
+bool Memory::store_interleaved(const ir::Store& even, const ir::Store& odd) {
+  const auto loads = [](const Expr& e) {
+    return ir::contains(e, [](const Expr& part) { return part->op == Op::load; });
+  };
+  if (gpu_ || even.buffer != odd.buffer || even.buffer->scope != ir::Scope::global ||
+      even.buffer->type.is_bool() || !skips_alternate(even.index) || !skips_alternate(odd.index) ||
+      even.index->lanes != odd.index->lanes || !ir::equal(even.predicate, odd.predicate) ||
+      loads(odd.value) || loads(odd.index) || loads(odd.predicate) ||
+      !arith::proves(odd.index->args[0] == even.index->args[0] + 1, {})) {
+    return false;
+  }
+  const int lanes = even.index->lanes;
+  std::vector<int> sources;
+  for (int lane = 0; lane < lanes; ++lane) sources.insert(sources.end(), {lane, lanes + lane});
+  Value* const first = evaluate_(even.value);
+  Value* const both = b_.CreateShuffleVector(first, evaluate_(odd.value), sources);
+  Value* predicate = evaluate_(unbroadcast(even.predicate));
+  if (predicate->getType()->isVectorTy()) {
+    predicate = b_.CreateShuffleVector(predicate, predicate, sources);
+  }
+  transfer({even.buffer, ir::ramp(even.index->args[0], 1, 2 * lanes), predicate}, both);
+  return true;
 }
 
 void Memory::prefetch(const ir::Prefetch& prefetch) {

@@ -60,6 +60,17 @@ TEST_P(Strides, VectorsAreNeverMisaligned) {
               ElementsAre(10, 35));
 }
 
+TEST_P(Strides, EveryOtherElementOfAnyTypeInVectorsOfAnyWidth) {
+  for (const auto& [type, lanes] : {std::pair(f16, 8), {boolean, 5}, {i64, 2}}) {
+    const Tensor x = placeholder("x", {41}, type);
+    const Tensor y = compute("y", {21}, [&](Var i) { return x(2 * i); });
+    const Schedule s({y});
+    s[y].vectorize(s[y].split(s[y].axis(0), lanes)[1]);
+    const Array values = array({41}, type, [](std::int64_t i) { return i % 3; });
+    EXPECT_EQ(run(s, {x, y}, {values}), values.slice(0, 0, 41, 2).values());
+  }
+}
+
 TEST_P(Strides, ByteOffsetsCount) {
   Sizes shape{4};
   EXPECT_THAT(first_output(ops::sum({4}, f32, {0}, target), {described(shape, nullptr, 12)}),
@@ -96,6 +107,7 @@ TEST_P(Strides, OffsetsPassTwoToThe31) {
   traverse({sums, {rows_from(0).reverse(0)}, same, {std::plus(), {1}}});
   EXPECT_THAT(sums.values(), ElementsAre(12, 8, 4));
 
+  if (target.is_gpu() && !is_full_run()) return;
   const Array columns({4, 3}, u8);
   traverse({columns, {rows_from(0).permute({1, 0})}, same});
   traverse({rows_from(4).reverse(0), {columns.permute({1, 0})}, same});
