@@ -159,6 +159,12 @@ class Tiler {
     }
   }
 
+  int widest_output() const {
+    int bytes = 1;
+    for (const DType type : stage_.types) bytes = std::max(bytes, type.part().bytes());
+    return bytes;
+  }
+
   // Narrow elements get no more lanes than f32 does: few CPUs can mask them at a tile's edge.
   int lanes_for(int bytes) const { return target_.vector_bytes() / std::max(bytes, f32.bytes()); }
 
@@ -178,14 +184,14 @@ class Tiler {
   }
 
   void along_rows(Stage root, std::vector<Var> loops) const {
-    int bytes = 1;
-    for (const DType type : stage_.types) bytes = std::max(bytes, type.part().bytes());
+    const int bytes = widest_output();
     std::swap(loops[written_], loops.back());
     const int lanes = std::min(sides_[written_], vectors_at_once * lanes_for(bytes));
     root.vectorize(root.reorder(loops).split(loops.back(), lanes)[1]);
 
     const auto length = stage_.shape[written_].constant();
-    const bool streams = length && *length * bytes % target_.info().cache_line_bytes == 0 &&
+    const bool streams = length && !stage_.types[0].is_complex() &&
+                         *length * bytes % target_.info().cache_line_bytes == 0 &&
                          may_exceed(caches_before_streaming);
     if (streams) root.stream_stores();
     if (!streams) prefetch_along_written(root, own_element(tensor_), sides_[written_]);
@@ -219,23 +225,40 @@ class Tiler {
     return loops;
   }
 
+  // A thread moves narrow elements a word at a time, if every row is made of whole words.
+  int elements_per_word() const {
+    int count = bank_bytes / widest_output();
+    const auto fit = [&](int axis) {
+      count = static_cast<int>(
+          std::gcd(std::gcd(count, sides_[axis]), stage_.shape[axis].constant().value_or(1)));
+    };
+    for (const Crossing& crossing : crossings_) {
+      count = std::max(std::min(count, bank_bytes / crossing.read->type.bytes()), 1);
+      fit(crossing.axis());
+    }
+    fit(written_);
+    return count;
+  }
+
   void spread(Stage stage, const std::vector<Var>& loops) const {
-    const int threads = std::min({threads_per_block, target_.max_threads(), elements()});
-    const auto [step, thread] = stage.split(stage.fuse(loops), threads);
-    stage.unroll(step).bind(thread, thread_x);
+    const int lanes = elements_per_word();
+    const int threads = std::min({threads_per_block, target_.max_threads(), elements() / lanes});
+    const auto [step, thread, lane] = stage.split(stage.fuse(loops), threads, lanes);
+    stage.unroll(step).bind(thread, thread_x).vectorize(lane);
   }
 
   // Rows run along the longer side. Threads that go across them cover the shorter side and then
-  // move along, so each row starts that many banks after the one before.
+  // move along, so each thread's rows start that many banks after its neighbour's.
   void through_shared_memory(const Crossing& crossing, const Var& tile) const {
     const Tensor copy = schedule_.cache_element(tensor_, crossing.read, shared);
     Stage stage = schedule_[copy].compute_at(schedule_[tensor_], tile);
     spread(stage, stage.loops());
     const auto [shorter, longer] =
         std::ranges::minmax({written_, crossing.axis()}, {}, [&](int d) { return sides_[d]; });
-    const int shift = (banks + sides_[shorter] - 1) / sides_[shorter] * bank_bytes;
+    const int lanes = elements_per_word();
+    const int shift = (banks * lanes + sides_[shorter] - 1) / sides_[shorter] * bank_bytes;
     stage.reorder_storage(dimensions_ending(copy, shorter, longer));
-    stage.pad_storage(copy.rank() - 1, std::max(shift / copy.type().part().bytes(), 1));
+    stage.pad_storage(copy.rank() - 1, std::max(shift / lanes / copy.type().part().bytes(), 1));
   }
 
   // Each square of the copy is loaded as rows and stored as columns.

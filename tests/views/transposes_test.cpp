@@ -78,6 +78,7 @@ TEST_P(TransposesInEmulator, AreCoalescedBothWaysWithNoBankConflicts) {
     if (type == f64 && !is_full_run()) continue;
     expect_coalesced(permuted({96, 160}, type, {1, 0}), 96 * 160 * type.bytes());
   }
+  if (is_full_run()) expect_coalesced(permuted({128, 256}, u8, {1, 0}), 128 * 256);
   expect_coalesced(permuted({32, 3, 2, 32}, f32, {3, 2, 1, 0}), 6 * 1024 * 4);
   expect_coalesced(permuted({2, 4, 512}, f32, {0, 2, 1}), 4096 * 4);
   const CheckReport report =
