@@ -301,6 +301,17 @@ TEST_F(Program, KeepsTheBitsOfEveryTypeInNpyFiles) {
             npy(header("|b1", "3,"), {0, 1, 1}));
 }
 
+TEST_F(Program, TransposesComplexNpyFiles) {
+  const std::string turned =
+      npy(header("<c8", "2, 1, 2"), bytes_of<float>({1, 2, 5, 6, 3, 4, 7, 8}));
+  std::string data = bytes_of<float>({8, 7, 6, 5, 4, 3, 2, 1});
+  std::ranges::reverse(data);
+  write("z.npy", npy(header(">c8", "1, 2, 2"), data));
+  output_of("run transpose -i z.npy -o t.npy --set axes=2,0,1");
+  EXPECT_EQ(read("t.npy"), turned);
+  expect_error("run transpose -i z.npy -o t.npy --set axes=2,x", "joined by commas");
+}
+
 TEST_F(Program, HandlesScalarAndEmptyNpyFiles) {
   const std::string scalar = npy(header("<f8", ""), bytes_of<double>({2.5}));
   EXPECT_EQ(copied(scalar, copy_ir("f64", "", "1")), scalar);
