@@ -37,6 +37,7 @@ target_compile_features(warpfold INTERFACE cxx_std_20)
 target_link_options(warpfold PRIVATE
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/tools/cmake/exports.map)
 add_subdirectory(codegen)
+add_subdirectory(src/graph/onnx)
 
 # Each exported library's header repeats the C types.
 file(READ include/warpfold/c_types.h c_types)

@@ -5,7 +5,7 @@ find_package(nlohmann_json REQUIRED)
 target_sources(warpfold PRIVATE cli/operators.cpp)
 warpfold_add_sources(warpfold cli/operators)
 
-add_executable(warpfold_program cli/commands.cpp cli/files.cpp cli/main.cpp cli/npy.cpp
+add_executable(warpfold_program cli/commands.cpp cli/files.cpp cli/main.cpp cli/npy.cpp cli/onnx.cpp
                                 cli/timing.cpp cli/tune.cpp cli/workload.cpp)
 set_target_properties(warpfold_program PROPERTIES OUTPUT_NAME warpfold)
 target_link_libraries(warpfold_program PRIVATE warpfold warpfold_internal CLI11::CLI11
@@ -13,7 +13,7 @@ target_link_libraries(warpfold_program PRIVATE warpfold warpfold_internal CLI11:
 set_source_files_properties(cli/main.cpp PROPERTIES
                             COMPILE_DEFINITIONS WARPFOLD_VERSION="${PROJECT_VERSION}")
 # These run once, and take far longer to optimise than to run.
-set_source_files_properties(cli/commands.cpp cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(cli/commands.cpp cli/main.cpp cli/onnx.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(warpfold_bench MODULE)
 warpfold_add_sources(warpfold_bench bench)

@@ -11,6 +11,7 @@
 #include "ir/verify.h"
 #include "passes/pipeline.h"
 #include "tools/cli/npy.h"
+#include "tools/cli/onnx.h"
 #include "tools/cli/timing.h"
 #include "warpfold/check.h"
 
@@ -40,14 +41,28 @@ Device device_of(const Target& target, std::string_view remedy) {
   throw Error(fmt::format("no device here runs {}: {}.\n{}", target.name(), reason, remedy));
 }
 
+Device device_to_run_on(const Target& target, const Options& options) {
+  if (options.emulate && target.is_gpu()) return {};
+  return device_of(target, "Add --emulate to run its code on the CPU instead.");
+}
+
+Device device_to_time(const Target& target) {
+  return device_of(
+      target, "Only a device gives times. `warpfold check` counts memory traffic without one.");
+}
+
+std::vector<Array> moved_to(Device device, std::vector<Array> arrays) {
+  if (device == Device{}) return arrays;
+  for (Array& array : arrays) array = array.to(device);
+  return arrays;
+}
+
 /// A kernel with its inputs and outputs on a device.
 struct Call {
   Call(const Instance& instance, const Target& target, Device device, bool emulate,
        std::vector<Array> host_inputs)
-      : kernel(compile(instance.op, target, {.emulate = emulate})), inputs(std::move(host_inputs)) {
-    if (device != Device{}) {
-      for (Array& input : inputs) input = input.to(device);
-    }
+      : kernel(compile(instance.op, target, {.emulate = emulate})),
+        inputs(moved_to(device, std::move(host_inputs))) {
     outputs = kernel.allocate_outputs(instance.arguments(inputs));
     // An output that may overwrite an input does.
     std::map<ir::Buffer, Array> given;
@@ -112,12 +127,19 @@ Json to_json(const CheckReport& report) {
   return object;
 }
 
-CheckReport check_on(const Target& target, const Workload& workload, const Options& options) {
-  const Instance instance = workload.instantiate(target);
-  const std::vector<Argument> inputs =
-      workload.inputs().empty() ? std::vector<Argument>() : instance.arguments(workload.inputs());
-  return check(instance.op, target, inputs,
-               {.sizes = instance.values, .seed = options.seed, .emulate = options.emulate});
+std::function<CheckReport(const Target&)> checker_of(const Options& options) {
+  if (is_onnx(options)) {
+    return [&, workload = OnnxWorkload(options, true, options.seed)](const Target& target) {
+      return workload.check(target, {.seed = options.seed, .emulate = options.emulate});
+    };
+  }
+  return [&, workload = Workload(options)](const Target& target) {
+    const Instance instance = workload.instantiate(target);
+    const std::vector<Argument> inputs =
+        workload.inputs().empty() ? std::vector<Argument>() : instance.arguments(workload.inputs());
+    return check(instance.op, target, inputs,
+                 {.sizes = instance.values, .seed = options.seed, .emulate = options.emulate});
+  };
 }
 
 void describe_kernels(const Operator& op, const Target& target, int variant) {
@@ -138,6 +160,72 @@ void describe_kernels(const Operator& op, const Target& target, int variant) {
     }
     print_json(object);
   }
+}
+
+void expect_files(const Options& options, bool has_inputs, std::size_t outputs) {
+  if (!has_inputs) throw InputError("run reads its inputs from files. Add -i IN.npy for each");
+  if (options.outputs.size() != outputs) {
+    throw InputError(fmt::format("{} has {} output{}. Give one -o for each", options.what, outputs,
+                                 outputs == 1 ? "" : "s"));
+  }
+}
+
+std::vector<Array> run_operator(const Target& target, const Options& options) {
+  const Workload workload(options);
+  const Instance instance = workload.instantiate(target);
+  expect_files(options, workload.inputs().size() == instance.input_shapes.size(),
+               std::ranges::count(instance.parameters, ir::ProgramParameter::Role::output,
+                                  &ir::ProgramParameter::role));
+  const Device device = device_to_run_on(target, options);
+  const Call call(instance, target, device, options.emulate && target.is_gpu(), workload.inputs());
+  call.kernel.run(call.arguments, {.threads = options.threads});
+  synchronize(device);
+  return call.outputs;
+}
+
+std::vector<Array> run_model(const Target& target, const Options& options) {
+  const OnnxWorkload workload(options, false);
+  expect_files(options, workload.inputs().size() == workload.file().inputs().size(),
+               workload.file().output_names().size());
+  const Device device = device_to_run_on(target, options);
+  const Model model = compile(workload.builder(), target, {.emulate = options.emulate});
+  std::vector<Array> outputs =
+      model(moved_to(device, workload.inputs()), {.threads = options.threads});
+  synchronize(device);
+  return outputs;
+}
+
+/// Times `call`, which reads `inputs` and leaves its results in `outputs`.
+void report_times(const Target& target, const Options& options, const std::vector<Array>& inputs,
+                  const std::vector<Array>& outputs, const std::function<void()>& call) {
+  const Device device{target.device_kind()};
+  const std::vector<double> times = time_calls(device, call);
+  std::vector<std::vector<std::int64_t>> shapes;
+  for (const Array& input : inputs) shapes.push_back(input.shape());
+  double bytes = 0;
+  for (const std::vector<Array>* arrays : {&inputs, &outputs}) {
+    for (const Array& array : *arrays) {
+      bytes += static_cast<double>(array.size()) * array.type().bytes();
+    }
+  }
+  const auto percentile = [&](std::size_t percent) { return times[times.size() * percent / 100]; };
+  const double gb_per_s = bytes / percentile(50) / 1e6;
+  const std::string device_name = devices(device.kind).at(0).name;
+  const std::string type = inputs.empty() ? "" : inputs[0].type().name();
+  if (options.json) {
+    Json object{{"what", options.what},     {"target", target.name()},
+                {"device", device_name},    {"dtype", type},
+                {"shapes", shapes},         {"median_ms", percentile(50)},
+                {"p10_ms", percentile(10)}, {"p90_ms", percentile(90)},
+                {"samples", times.size()},  {"gb_per_s", gb_per_s}};
+    if (!target.is_gpu()) object["threads"] = options.threads;
+    print_json(object);
+    return;
+  }
+  fmt::print("{} {}", options.what, type);
+  for (const auto& shape : shapes) fmt::print(" [{}]", fmt::join(shape, ", "));
+  fmt::print(" on {} ({}): median {:.4g} ms (10% to 90%: {:.4g} to {:.4g}), {:.1f} GB/s\n",
+             target.name(), device_name, percentile(50), percentile(10), percentile(90), gb_per_s);
 }
 
 std::vector<passes::Pass> passes_named(const std::vector<std::string>& names) {
@@ -185,29 +273,10 @@ ExitStatus targets_command(const Options& options) {
 
 ExitStatus run_command(const Options& options) {
   const Target target = target_of(options);
-  const Workload workload(options);
-  const Instance instance = workload.instantiate(target);
-  if (workload.inputs().size() != instance.input_shapes.size()) {
-    throw InputError("run reads its inputs from files. Add -i IN.npy for each");
-  }
-  const auto outputs = std::ranges::count(instance.parameters, ir::ProgramParameter::Role::output,
-                                          &ir::ProgramParameter::role);
-  if (std::ssize(options.outputs) != outputs) {
-    throw InputError(fmt::format("{} has {} output{}. Give one -o for each", options.what, outputs,
-                                 outputs == 1 ? "" : "s"));
-  }
-
-  const bool emulate = options.emulate && target.is_gpu();
-  const Device device =
-      emulate ? Device{} : device_of(target, "Add --emulate to run its code on the CPU instead.");
-  const Call call(instance, target, device, emulate, workload.inputs());
-  call.kernel.run(call.arguments, {.threads = options.threads});
-  synchronize(device);
-
+  const std::vector<Array> outputs =
+      is_onnx(options) ? run_model(target, options) : run_operator(target, options);
   OutputFiles files;
-  for (std::size_t i = 0; i < call.outputs.size(); ++i) {
-    write_npy(files, options.outputs[i], call.outputs[i]);
-  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) write_npy(files, options.outputs[i], outputs[i]);
   files.commit();
   return success;
 }
@@ -217,7 +286,7 @@ ExitStatus check_command(const Options& options) {
   const std::vector<Target> targets =
       named ? std::vector<Target>(options.targets.begin(), options.targets.end())
             : representative_targets();
-  const Workload workload(options);
+  const auto check_on = checker_of(options);
 
   // A target that the user did not name may refuse the input, as a CPU refuses IR with threads.
   // Refusals wait for a target that accepts it: if none does, the input itself is at fault.
@@ -227,7 +296,7 @@ ExitStatus check_command(const Options& options) {
   bool failed = false;
   for (const Target& target : targets) {
     try {
-      waiting.push_back(check_on(target, workload, options));
+      waiting.push_back(check_on(target));
       accepted = true;
     } catch (const InputError& error) {
       // An operator is scheduled for each target, so an illegal schedule is never excused.
@@ -254,45 +323,23 @@ ExitStatus check_command(const Options& options) {
 
 ExitStatus bench_command(const Options& options) {
   const Target target = target_of(options);
-  const Workload workload(options);
-  const Instance instance = workload.instantiate(target);
-  const Device device = device_of(
-      target, "Only a device gives times. `warpfold check` counts memory traffic without one.");
-  const Call call(instance, target, device, false,
-                  workload.inputs().empty() ? instance.generate_inputs() : workload.inputs());
   const RunOptions run_options{.threads = options.threads};
-  const std::vector<double> times =
-      time_calls(device, [&] { call.kernel.run(call.arguments, run_options); });
-
-  double bytes = 0;
-  for (const std::vector<Array>* arrays : {&call.inputs, &call.outputs}) {
-    for (const Array& array : *arrays) {
-      bytes += static_cast<double>(array.size()) * array.type().bytes();
-    }
-  }
-  const auto percentile = [&](std::size_t percent) { return times[times.size() * percent / 100]; };
-  const double gb_per_s = bytes / percentile(50) / 1e6;
-  const std::string device_name = devices(device.kind).at(0).name;
-  const std::string type = call.inputs.empty() ? "" : call.inputs[0].type().name();
-  if (options.json) {
-    Json object{{"what", options.what},
-                {"target", target.name()},
-                {"device", device_name},
-                {"dtype", type},
-                {"shapes", instance.input_shapes},
-                {"median_ms", percentile(50)},
-                {"p10_ms", percentile(10)},
-                {"p90_ms", percentile(90)},
-                {"samples", times.size()},
-                {"gb_per_s", gb_per_s}};
-    if (!target.is_gpu()) object["threads"] = options.threads;
-    print_json(object);
+  if (is_onnx(options)) {
+    const OnnxWorkload workload(options, true);
+    const std::vector<Array> inputs = moved_to(device_to_time(target), workload.inputs());
+    const Model model = compile(workload.builder(), target);
+    std::vector<Array> outputs;
+    report_times(target, options, inputs, outputs,
+                 [&] { model.run(inputs, outputs, run_options); });
     return success;
   }
-  fmt::print("{} {}", options.what, type);
-  for (const auto& shape : instance.input_shapes) fmt::print(" [{}]", fmt::join(shape, ", "));
-  fmt::print(" on {} ({}): median {:.4g} ms (10% to 90%: {:.4g} to {:.4g}), {:.1f} GB/s\n",
-             target.name(), device_name, percentile(50), percentile(10), percentile(90), gb_per_s);
+  const Workload workload(options);
+  const Instance instance = workload.instantiate(target);
+  const Device device = device_to_time(target);
+  const Call call(instance, target, device, false,
+                  workload.inputs().empty() ? instance.generate_inputs() : workload.inputs());
+  report_times(target, options, call.inputs, call.outputs,
+               [&] { call.kernel.run(call.arguments, run_options); });
   return success;
 }
 
@@ -301,14 +348,22 @@ ExitStatus compile_command(const Options& options) {
     throw InputError("a binary needs a file. Add -o FILE, or -o - for standard output");
   }
   const Target target = target_of(options);
-  const Operator op = Workload(options).make(target);
+  const std::vector<Operator> ops = is_onnx(options) ? OnnxWorkload(options, false).kernels(target)
+                                                     : std::vector{Workload(options).make(target)};
   if (!options.outputs.empty() || !options.json) {
+    if (options.format == Format::binary && ops.size() != 1) {
+      throw InputError(
+          fmt::format("a binary holds one of the {} kernels. Add --set kernel=N", ops.size()));
+    }
+    std::string code;
+    for (const Operator& op : ops) code += emit(op, target, options.format, options.variant);
     OutputFiles files;
-    files.write(options.outputs.empty() ? "-" : options.outputs[0],
-                {emit(op, target, options.format, options.variant)});
+    files.write(options.outputs.empty() ? "-" : options.outputs[0], {code});
     files.commit();
   }
-  if (options.json) describe_kernels(op, target, options.variant);
+  for (const Operator& op : ops) {
+    if (options.json) describe_kernels(op, target, options.variant);
+  }
   return success;
 }
 

@@ -107,7 +107,9 @@ class CommandLine {
 
   CLI::App& add_workload(const char* name, const char* help, Command function) {
     CLI::App& command = add(name, help, function);
-    command.add_option("WHAT", options_.what, "An IR text file, or one of " + operator_names())
+    command
+        .add_option("WHAT", options_.what,
+                    "An .onnx file, an IR text file, or one of " + operator_names())
         ->required();
     add_list(command, "-i,--input", options_.inputs, "IN.npy", "Once for each input");
     add_list(command, "--shape", options_.shapes, "SIZES",

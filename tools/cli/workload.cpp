@@ -17,8 +17,6 @@ namespace {
 
 using Role = ir::ProgramParameter::Role;
 
-/// For a run-time size that nothing sets. A prime, so that every split has a tail.
-constexpr std::int64_t default_size = 67;
 constexpr std::uint64_t max_ir_bytes = std::uint64_t{64} << 20;
 
 std::string shape_text(const Shape& shape) {
@@ -46,6 +44,8 @@ Argument scalar_value(const Var& scalar, Settings& settings) {
   throw InputError(fmt::format("the scalar {0} has no value. Add --set {0}=VALUE", scalar.name()));
 }
 
+}  // namespace
+
 Array random_array(const std::vector<std::int64_t>& shape, DType type, std::mt19937& random) {
   // One stretch of values, repeated: a large input is then made at the speed of a copy.
   constexpr std::int64_t length = 65521;
@@ -64,8 +64,6 @@ Array random_array(const std::vector<std::int64_t>& shape, DType type, std::mt19
   }
   return array;
 }
-
-}  // namespace
 
 IrFile read_ir_file(const std::string& path) {
   InputFile file(path);
@@ -113,6 +111,7 @@ Workload::Workload(WorkloadOptions options)
       throw InputError(fmt::format("'{}' is neither an operator nor a file. The operators are: {}",
                                    options_.what, operator_names()));
     }
+    if (is_onnx(options_)) throw InputError("only run, check, bench and compile take an ONNX file");
     ir_text_ = read_ir_file(options_.what).text;
   }
 

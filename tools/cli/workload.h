@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -12,13 +13,21 @@
 
 namespace warpfold::cli {
 
+/// For a run-time size that nothing sets. A prime, so that every split has a tail.
+inline constexpr std::int64_t default_size = 67;
+
 struct WorkloadOptions {
-  std::string what;  ///< An operator's name or an IR text file.
+  std::string what;  ///< An operator's name, an ONNX file or an IR text file.
   std::string dtype;
   std::vector<std::string> shapes;
   std::vector<std::string> inputs;
   std::vector<std::string> settings;
 };
+
+inline bool is_onnx(const WorkloadOptions& options) { return options.what.ends_with(".onnx"); }
+
+/// On the CPU. Integers are 0 or 1.
+Array random_array(const std::vector<std::int64_t>& shape, DType type, std::mt19937& random);
 
 /// An operator for one target, with a value for each of its run-time sizes and scalars.
 struct Instance {

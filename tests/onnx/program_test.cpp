@@ -1,0 +1,76 @@
+// ONNX files on the command line.
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include "tests/onnx/net.h"
+
+namespace warpfold::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+class OnnxProgram : public testing::Test {
+ protected:
+  OnnxProgram() {
+    Net net;
+    const std::string product =
+        net.add("MatMul", {net.input("x", "batch,2"), net.constant(counting({2, 3}))});
+    net.output(net.add("Neg", {product})).output(net.add("Softmax", {product}));
+    net.save(folder / "model.onnx");
+    const std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': (1, 2), }\n";
+    write_file(folder / "x.npy", std::string("\x93NUMPY\x01\0", 8) +
+                                     static_cast<char>(header.size()) + '\0' + header +
+                                     std::string(floats({2}, {1, 2}).data<char>(), 8));
+  }
+
+  /// What it prints, on both streams.
+  std::string run(const std::string& arguments, int status = 0) const {
+    const std::string command = fmt::format("cd '{}' && '{}' {} >printed 2>&1",
+                                            (folder / "").string(), WARPFOLD_PROGRAM, arguments);
+    const int outcome = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
+    const std::string printed = read_file(folder / "printed");
+    EXPECT_EQ(WEXITSTATUS(outcome), status) << arguments << '\n' << printed;
+    return printed;
+  }
+
+  Folder folder;
+};
+
+TEST_F(OnnxProgram, Runs) {
+  run("run model.onnx -i x.npy -o negated.npy -o softmax.npy");
+  EXPECT_THAT(read_file(folder / "negated.npy"),
+              testing::EndsWith(std::string(floats({3}, {-6, -9, -12}).data<char>(), 12)));
+  EXPECT_THAT(run("run model.onnx -i x.npy -o one.npy", 2), HasSubstr("has 2 outputs"));
+  EXPECT_THAT(run("run model.onnx -o a.npy -o b.npy", 2), HasSubstr("Add -i"));
+  EXPECT_THAT(run("run model.onnx -i x.npy -i x.npy -o a.npy -o b.npy", 2),
+              HasSubstr("takes 1 input"));
+}
+
+TEST_F(OnnxProgram, ChecksEachKernel) {
+  EXPECT_THAT(run("check model.onnx -i x.npy --target cpu --json"),
+              AllOf(HasSubstr("\"ok\":true"), HasSubstr("\"error\":")));
+  for (const std::string& target : target_names(false)) {
+    if (!target.starts_with("rocm")) continue;
+    EXPECT_THAT(run("check model.onnx --set batch=5 --emulate --json --target " + target),
+                AllOf(HasSubstr("\"ok\":true"), HasSubstr("\"global_written_bytes\":")));
+    break;
+  }
+}
+
+TEST_F(OnnxProgram, TimesOnceTheSizesAreGiven) {
+  EXPECT_THAT(run("bench model.onnx", 2), HasSubstr("[batch, 2]. Give its sizes"));
+  EXPECT_THAT(run("bench model.onnx --shape 4,3", 2), HasSubstr("must have the shape [batch, 2]"));
+  EXPECT_THAT(run("bench model.onnx --shape 4,2 --threads 1 --json"),
+              AllOf(HasSubstr("\"shapes\":[[4,2]]"), HasSubstr("\"median_ms\":")));
+}
+
+TEST_F(OnnxProgram, CompilesWithoutSizes) {
+  EXPECT_THAT(run("compile model.onnx --emit ir"), HasSubstr("exp("));
+  EXPECT_THAT(run("compile model.onnx --emit binary -o a.o", 2), HasSubstr("--set kernel=N"));
+  run("compile model.onnx --emit binary -o a.o --set kernel=0");
+  EXPECT_THAT(read_file(folder / "a.o"), testing::StartsWith("\177ELF"));
+}
+
+}  // namespace
+}  // namespace warpfold::test
