@@ -126,9 +126,9 @@ bool Conv::is_regular() const {
 std::int64_t Conv::likely_outputs(int axis) const {
   constexpr std::int64_t smallest = 7;
   constexpr std::int64_t most_channels = 512;
-  const std::int64_t depth = std::max(channels(), filters());
-  return outputs(axis).constant().value_or(smallest *
-                                           std::clamp<std::int64_t>(most_channels / depth, 1, 8));
+  constexpr std::int64_t largest = 4096;
+  if (const auto size = outputs(axis).constant()) return std::min(*size, largest);
+  return smallest * std::clamp<std::int64_t>(most_channels / std::max(channels(), filters()), 1, 8);
 }
 
 Expr Conv::weight(const Expr& group, const Expr& filter, const Expr& channel, const Expr& row,
@@ -146,7 +146,8 @@ Operator conv(const Shape& x, const Shape& weights, DType type, const ConvOption
 
 Prepacked prepacked_conv(const Shape& x, const Shape& weights, DType type,
                          const ConvOptions& options, const Target& target) {
-  const Conv problem(x, weights, type, options, target);
+  Conv problem(x, weights, type, options, target);
+  problem.prepacked = true;
   const ConvMethod method = choose(problem, options.algorithm, target);
   const Tensor& packed = method.packed.tensor;
   Schedule packing({packed});

@@ -5,14 +5,11 @@
 #include <functional>
 #include <optional>
 
+#include "schedules/product_nest.h"
 #include "schedules/windows.h"
 #include "warpfold/knobs.h"
 
 namespace warpfold::ops {
-
-inline std::int64_t parts(std::int64_t whole, std::int64_t part) {
-  return (whole + part - 1) / part;
-}
 
 struct Conv : Images {
   /// Throws InputError unless the shapes and options agree.
@@ -27,7 +24,7 @@ struct Conv : Images {
   std::int64_t filters() const { return *weights.shape()[0].constant() / groups; }
   std::int64_t taps(int axis) const { return *slides[axis].taps.constant(); }
   const Expr& outputs(int axis) const { return slides[axis].outputs; }
-  /// That size if it is a constant, and otherwise one to plan for.
+  /// The size to plan for: that one, if it is a modest constant.
   std::int64_t likely_outputs(int axis) const;
   /// In the type `wide`, and 0 past the last filter of the group.
   Expr weight(const Expr& group, const Expr& filter, const Expr& channel, const Expr& row,
@@ -36,6 +33,7 @@ struct Conv : Images {
   Tensor weights;
   std::int64_t groups;
   Knobs knobs;
+  bool prepacked = false;  ///< If not, each call packs the weights.
 };
 
 struct ConvMethod {
@@ -51,6 +49,10 @@ ConvMethod direct(const Conv& conv, const Target& target);
 
 /// Nothing if it cannot apply or, unless `insist`, would be slower than `direct`.
 std::optional<ConvMethod> winograd(const Conv& conv, const Target& target, bool insist);
+
+/// With fewer blocks of pixels than this, CPU threads share each block's input and split its
+/// filters.
+inline constexpr std::int64_t enough_pixel_blocks = 4;
 
 /// How a CPU cuts a product of pixels by filters. A tile of `rows` pixels by a panel of `lanes`
 /// filters is summed in registers, and each panel serves a block of `tiles` tiles in turn.

@@ -15,6 +15,7 @@ constexpr std::int64_t block_pixels = 56;
 constexpr std::int64_t light_block_pixels = 8;
 constexpr std::int64_t plenty_of_blocks = 128;
 constexpr std::int64_t short_depth = 64;
+constexpr std::int64_t spare_blocks = 16;  // How many more than the fewest are tried.
 
 // For a core that starts two multiply-adds and two loads a cycle, and finishes one in four.
 double step_cycles(std::int64_t rows, std::int64_t vectors) {
@@ -85,7 +86,8 @@ class Direct {
     const bool converted =
         conv_.prologue.apply || conv_.x.type() != conv_.wide || layout != conv_.input_layout;
     // One tap reads each pixel once, so a block can convert just its own.
-    const bool gathered = converted && taps_ == 1 && !is_padded(conv_);
+    const bool gathered =
+        converted && taps_ == 1 && !is_padded(conv_) && tiling_.blocks >= enough_pixel_blocks;
     const bool staged = !gathered && (converted || is_padded(conv_));
     Tiled image = staged ? padded_image(conv_, layout, target_) : Tiled{conv_.x};
     if (gathered) {
@@ -129,7 +131,8 @@ class Direct {
   // Whether all the weights stay close by. Then short blocks keep the output's stores in order.
   bool is_light() const { return weight_bytes_ <= target_.cache_bytes() / 16; }
 
-  // In the padded image. Rows past the end repeat the last pixel, so the sums need no guard.
+  // An index in the padded image. Rows past the end repeat the last pixel, so the sums need no
+  // guard.
   Index under(const Expr& n, const Expr& channel, const Expr& row, const Expr& r,
               const Expr& s) const {
     const Expr pixel = planar_ ? row : min(row, conv_.outputs(0) * pitch_ - 1);
@@ -152,9 +155,8 @@ class Direct {
     out.reorder({block, panel, tile, row, lane}).vectorize(lane).parallel(axes[0]).parallel(block);
     if (share_blocks && tiling_.blocks < plenty_of_blocks) out.parallel(panel);
     // After a short sum, it matters that the results never leave their registers.
-    if (conv_.knobs.choose("unroll_stores", taps_ * conv_.channels() <= short_depth ? 1 : 0,
-                           {0, 1}) != 0)
-      out.unroll(row);
+    const bool is_short = taps_ * conv_.channels() <= short_depth;
+    if (conv_.knobs.choose("unroll_stores", is_short ? 1 : 0, {0, 1}) != 0) out.unroll(row);
     // The stores jump between pixels, which the processor does not foresee.
     if (is_light() && conv_.output_layout == Layout::channels_last) {
       out.prefetch(y(axes[0], axes[2], axes[3] + tiling_.block(), axes[1]));
@@ -172,9 +174,9 @@ class Direct {
     // Between them, a block's tiles fetch the next panel.
     const Expr done =
         (sum.axis(3) % tiling_.tiles * taps_ + r * conv_.taps(1) + s) * conv_.channels() + c;
-    sum.prefetch(
-        weights(sum.axis(1), sum.axis(2) + 1, 0, 0, 0, done * parts(tiling_.lanes, tiling_.tiles)),
-        c);
+    sum.prefetch(weights(sum.axis(1), sum.axis(2) + 1, 0, 0, 0,
+                         done * divide_up(tiling_.lanes, tiling_.tiles)),
+                 c);
   }
 
   Conv conv_;
@@ -192,13 +194,6 @@ class Direct {
 
 }  // namespace
 
-PanelTiling PanelTiling::tuned(const Knobs& knobs) const {
-  PanelTiling tiling = *this;
-  tiling.tiles = knobs.choose("tiles", static_cast<int>(tiles), {1, 2, 4, 8, 16});
-  tiling.blocks = parts(blocks * tiles, tiling.tiles);
-  return tiling;
-}
-
 PanelTiling::PanelTiling(std::int64_t runs, std::int64_t pixels, std::int64_t filters,
                          std::int64_t most_pixels, bool exact, DType type, const Target& target)
     : cycles(std::numeric_limits<double>::infinity()) {
@@ -206,32 +201,38 @@ PanelTiling::PanelTiling(std::int64_t runs, std::int64_t pixels, std::int64_t fi
   double least = cycles;
   for (std::int64_t width = 1; width <= most_vectors * vector; ++width) {
     if (exact ? filters % width != 0 : width % vector != 0) continue;
-    const std::int64_t vectors = parts(width, vector);
+    const std::int64_t vectors = divide_up(width, vector);
     const std::int64_t room = (target.vector_registers() - 1) / vectors - 1;
     for (std::int64_t height = 1; height <= std::min({room, most_rows, pixels}); ++height) {
-      const std::int64_t all = runs * parts(pixels, height);
-      const std::int64_t fewest = parts(all, std::max<std::int64_t>(most_pixels / height, 1));
-      for (std::int64_t cuts = fewest; cuts <= std::min(all, fewest + fewest / 2 + 1); ++cuts) {
-        const std::int64_t each = parts(all, cuts);
-        const std::int64_t count = parts(all, each);
+      const std::int64_t all = runs * divide_up(pixels, height);
+      const std::int64_t fewest = divide_up(all, std::max<std::int64_t>(most_pixels / height, 1));
+      for (std::int64_t cuts = fewest;
+           cuts <= std::min(all, fewest + 1 + std::min(fewest / 2, spare_blocks)); ++cuts) {
+        const std::int64_t each = divide_up(all, cuts);
+        const std::int64_t count = divide_up(all, each);
         const double time = step_cycles(height, vectors) *
-                            static_cast<double>(count * each * parts(filters, width));
+                            static_cast<double>(count * each * divide_up(filters, width));
         // Every block fetches the weights again, and an odd one out leaves threads idle.
-        const double cost =
-            time * (1 + 1.0 / static_cast<double>(each * height)) *
-            (1 +
-             (count > 1 ? 0.25 * static_cast<double>(count % 2) / static_cast<double>(count) : 0));
+        const double idle = count > 1 && count % 2 == 1 ? 0.25 / static_cast<double>(count) : 0;
+        const double cost = time * (1 + 1.0 / static_cast<double>(each * height)) * (1 + idle);
         if (cost >= least) continue;
         least = cost;
         cycles = time;
         rows = height;
         lanes = width;
-        panels = parts(filters, width);
+        panels = divide_up(filters, width);
         tiles = each;
         blocks = count;
       }
     }
   }
+}
+
+PanelTiling PanelTiling::tuned(const Knobs& knobs) const {
+  PanelTiling tiling = *this;
+  tiling.tiles = knobs.choose("tiles", static_cast<int>(tiles), {1, 2, 4, 8, 16});
+  tiling.blocks = divide_up(blocks * tiles, tiling.tiles);
+  return tiling;
 }
 
 ConvMethod direct(const Conv& conv, const Target& target) {

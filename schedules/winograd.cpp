@@ -15,17 +15,18 @@ using Values = std::function<Expr(std::int64_t)>;
 
 constexpr std::int64_t most_points = 8;
 constexpr std::int64_t block_patches = 30;
-constexpr std::int64_t enough_blocks = 4;
 constexpr std::int64_t light_block_patches = 6;
 constexpr std::int64_t rows_read_together = 16;
 // Beyond this, folding a stride into the channels makes the weights too large.
 constexpr std::int64_t most_folded_channels = 64;
 
 // For estimates: what starting and storing a register tile costs, in steps of its sum; how fast
-// weights come from memory; and the transforms, for each vector and point.
+// weights come from memory, and are packed; and the transforms, for each vector and point.
 constexpr std::int64_t steps_per_tile = 4;
 constexpr double bytes_per_cycle = 3.75;
+constexpr double packed_bytes_per_cycle = 2;
 constexpr double transform_cycles = 4.5;
+constexpr std::int64_t likely_batch = 4;
 
 Expr pick(const Expr& index, const std::vector<Expr>& choices) {
   Expr chosen = choices.back();
@@ -129,7 +130,7 @@ struct Phases {
       : down(conv.slides[0].stride),
         across(conv.slides[1].stride),
         channels(conv.channels() * down * across),
-        taps{parts(conv.taps(0), down), parts(conv.taps(1), across)} {}
+        taps{divide_up(conv.taps(0), down), divide_up(conv.taps(1), across)} {}
 
   // The original's channel, row and column.
   Index unfold(const Expr& channel, const Expr& row, const Expr& column) const {
@@ -151,7 +152,8 @@ struct Plan {
         across(width, phases.taps[1]),
         per_column(ceil_div(conv.outputs(0), height)),
         per_row(ceil_div(conv.outputs(1), width)),
-        patches(parts(conv.likely_outputs(0), height) * parts(conv.likely_outputs(1), width)),
+        patches(divide_up(conv.likely_outputs(0), height) *
+                divide_up(conv.likely_outputs(1), width)),
         is_light(down.points() * across.points() * phases.channels * conv.filters() *
                      conv.wide.bytes() <=
                  target.cache_bytes() / 2),
@@ -159,16 +161,20 @@ struct Plan {
                conv.wide, target) {
     const std::int64_t points = down.points() * across.points();
     const auto vectors = [&](std::int64_t count) {
-      return static_cast<double>(points * parts(count * conv.wide.bytes(), target.vector_bytes()));
+      return static_cast<double>(points *
+                                 divide_up(count * conv.wide.bytes(), target.vector_bytes()));
     };
     const double products =
         tiling.cycles * static_cast<double>(points * (phases.channels + steps_per_tile));
-    const double fetches = vectors(conv.filters()) *
-                           static_cast<double>(phases.channels * target.vector_bytes()) /
-                           bytes_per_cycle;
+    const double bytes =
+        vectors(conv.filters()) * static_cast<double>(phases.channels * target.vector_bytes());
+    const double fetches = bytes / bytes_per_cycle;
     cycles = std::max(products, fetches) + std::min(products, fetches) / 4 +
              transform_cycles * static_cast<double>(patches) *
                  (vectors(phases.channels) + vectors(conv.filters()));
+    const std::int64_t batch =
+        std::max<std::int64_t>(conv.shape[0].constant().value_or(likely_batch), 1);
+    if (!conv.prepacked) cycles += bytes / packed_bytes_per_cycle / static_cast<double>(batch);
   }
 
   Expr tiles() const { return tiling.tiles_for(per_column * per_row); }
@@ -322,14 +328,14 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
     // Between them, a block's tiles fetch the weights for the next point.
     const Expr done = sum.axis(4) % tiling.tiles * plan.phases.channels + c;
     if (!plan.is_light)
-      sum.prefetch(
-          weights(sum.axis(1), sum.axis(2), sum.axis(3) + 1, 0, done * parts(lanes, tiling.tiles)),
-          c);
+      sum.prefetch(weights(sum.axis(1), sum.axis(2), sum.axis(3) + 1, 0,
+                           done * divide_up(lanes, tiling.tiles)),
+                   c);
 
     image.tile(s);
     Stage points = s[image.tensor];
     // With few blocks, the threads share the transformed image and take some filters each.
-    if (conv.knobs.choose("fuse", tiling.blocks >= enough_blocks ? 1 : 0, {0, 1}) != 0) {
+    if (conv.knobs.choose("fuse", tiling.blocks >= enough_pixel_blocks ? 1 : 0, {0, 1}) != 0) {
       points.compute_at(out, block);
     } else {
       points.parallel(points.axis(0)).parallel(points.axis(3));
@@ -342,11 +348,12 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
 }  // namespace
 
 std::optional<ConvMethod> winograd(const Conv& conv, const Target& target, bool insist) {
-  const Phases phases(conv);
+  const std::int64_t folds = conv.slides[0].stride * conv.slides[1].stride;
   if (conv.groups != 1 || conv.slides[0].dilation * conv.slides[1].dilation != 1 ||
-      phases.channels > std::max(conv.channels(), most_folded_channels)) {
+      (folds > 1 && folds > most_folded_channels / conv.channels())) {
     return std::nullopt;
   }
+  const Phases phases(conv);
   const auto longest = [&](int d) {
     return phases.taps[d] == 1 ? 1
                                : std::min(most_points + 1 - phases.taps[d], conv.likely_outputs(d));
@@ -360,7 +367,8 @@ std::optional<ConvMethod> winograd(const Conv& conv, const Target& target, bool 
   for (std::int64_t height = 1; height <= longest(0); ++height) {
     for (std::int64_t width = 1; width <= longest(1); ++width) {
       const Plan plan(conv, height, width, target);
-      if (plan.cycles >= least || (height * width == 1 && !insist)) continue;
+      if (plan.cycles >= least || (height * width == 1 && (!insist || longest(0) * longest(1) > 1)))
+        continue;
       least = plan.cycles;
       best = plan;
     }

@@ -114,6 +114,7 @@ TEST_P(Convolution, MatchesPlainLoopsAtRaggedSizes) {
       {{2, 19, 5, 7}, {33, 19, 1, 1}, {.window = window(2, 0), .input = nhwc}},
       {{1, 17, 13, 11}, {9, 17, 1, 1}, {.window = window(1, 0)}},
       {{1, 9, 4, 9}, {5, 9, 1, 7}, {.window = {{1, 1}, {1, 1}, {0, 3}, {0, 3}}, .output = nhwc}},
+      {{1, 10, 15, 15}, {8, 10, 1, 1}, {.window = window(1, 0), .output = nhwc}},
       {{1, 2, 1, 1}, {1, 2, 3, 3}, {.window = window(1, 4)}},
   });
 }
@@ -259,7 +260,7 @@ TEST(Winograd, StaysWithinItsTolerance) {
                        .output = layout,
                        .algorithm = ConvAlgorithm::winograd};
   };
-  // Between them: every number of points, one block and many, and tails on every axis.
+  // Between them: one block and many, and tails on every axis.
   for (const Layer& layer :
        std::vector<Layer>{{{1, 32, 47, 95}, {16, 32, 3, 3}, options(1, nhwc)},
                           {{2, 19, 11, 7}, {21, 19, 3, 3}, options(1, nchw)},
@@ -273,6 +274,17 @@ TEST(Winograd, StaysWithinItsTolerance) {
     EXPECT_THAT(on_cpu(layer.on("cpu"), layer.inputs()),
                 close_to(layer.expected(), layer.type == f64 ? 1e-13 : 2e-5))
         << testing::PrintToString(layer.x) << " by " << testing::PrintToString(layer.weights);
+  }
+}
+
+// A row of two outputs leaves one patch to choose, with a point more than there are taps.
+TEST(Winograd, IsRightForEachNumberOfPoints) {
+  for (std::int64_t taps = 2; taps <= 7; ++taps) {
+    const Layer layer{{1, 8, 1, taps + 1},
+                      {8, 8, 1, taps},
+                      {.window = window(1, 0), .input = nhwc, .algorithm = ConvAlgorithm::winograd},
+                      f64};
+    EXPECT_THAT(on_cpu(layer.on("cpu"), layer.inputs()), close_to(layer.expected(), 1e-13)) << taps;
   }
 }
 
