@@ -8,57 +8,70 @@
 namespace warpfold::ops {
 namespace {
 
-// A block is 16 by 16 threads. Its rows are thread_z and thread_x, so that neighbouring lanes share
-// their columns and every other lane shares its rows: a warp's reads of both tiles are broadcasts.
-constexpr std::int64_t side_threads = 16;
+// A block's rows are thread_z and thread_x, so that neighbouring lanes share their columns and
+// every other lane shares its rows: a warp's reads of both tiles are broadcasts.
+constexpr std::int64_t row_threads = 16;
 constexpr std::int64_t paired_rows = 2;
-constexpr std::int64_t block_threads = side_threads * side_threads;
-// Accumulators take up to half of the registers that let two blocks share a multiprocessor.
-constexpr std::int64_t most_accumulator_bytes = 256;
+// With more, half as many threads hold twice the columns each, and read shared memory less.
+constexpr int ordinary_registers = 128;
 // Lanes that load along the depth take this many elements of a row, which fill a sector.
 constexpr std::int64_t run_elements = 8;
-// About one for each multiprocessor of a large device.
-constexpr std::int64_t enough_blocks = 120;
-constexpr std::int64_t least_shared_depth = 256;  // For a block that sums only part of it.
+// A skinny product's block.
+constexpr std::int64_t block_threads = 256;
 constexpr std::int64_t loads_in_flight = 4;
+// About two for each multiprocessor of a large device.
+constexpr std::int64_t enough_blocks = 240;
+constexpr std::int64_t least_shared_depth = 256;  // For a block that sums only part of it.
 
 // Each thread holds `row_groups` by `column_groups` squares of `vector` elements a side.
 struct GpuProductTile {
-  std::int64_t rows() const { return side_threads * vector * row_groups; }
-  std::int64_t columns() const { return side_threads * vector * column_groups; }
+  std::int64_t rows() const { return row_threads * vector * row_groups; }
+  std::int64_t columns() const { return column_threads * vector * column_groups; }
+  std::int64_t per_thread() const { return vector * vector * row_groups * column_groups; }
   std::int64_t blocks(const ProductNest& nest) const {
     return nest.batch_count * divide_up(nest.left.count.most, rows()) *
            divide_up(nest.right.count.most, columns());
   }
 
+  std::int64_t column_threads = 1;
   std::int64_t vector = 1;
   int row_groups = 2;
-  int column_groups = 2;
-  std::int64_t depth = 1;
+  int column_groups = 4;
+  std::int64_t depth = run_elements;
 };
 
 std::int64_t vector_of(const Side& side, const Target& target) {
   return std::min(4, target.vector_bytes() / side.stage.type().bytes());
 }
 
-// The largest tile that fits in registers and leaves the device enough blocks.
+// The largest tile that leaves half of the registers free, and the device enough blocks.
 GpuProductTile choose_tile(const ProductNest& nest, const Target& target) {
-  const std::int64_t bytes = nest.right.stage.type().bytes();
-  GpuProductTile tile{.vector = vector_of(nest.right, target)};
-  for (const auto& [groups, side] :
-       {std::pair(&tile.column_groups, &nest.right), {&tile.row_groups, &nest.left}}) {
-    const std::int64_t held = tile.rows() * tile.columns() / block_threads;
-    if (held * bytes * nest.product.accumulators * (nest.product.temporaries > 2 ? 2 : 1) >
-            most_accumulator_bytes ||
-        tile.blocks(nest) < enough_blocks || side->count.most <= side_threads * tile.vector) {
-      *groups = 1;
-    }
-  }
+  const bool roomy = target.vector_registers() > ordinary_registers;
+  GpuProductTile tile{.column_threads = roomy ? row_threads / 2 : row_threads,
+                      .vector = vector_of(nest.right, target)};
+  const std::int64_t words =
+      divide_up(nest.right.stage.type().bytes(), 4) * nest.product.accumulators;
+  // A step that takes several instructions needs fewer results to cover its loads, and more
+  // registers for each. With no loop at all, every operand would be loaded at once.
+  const bool crowded = nest.product.temporaries > 0 || nest.depth_count.most <= 2 * run_elements;
+  const std::int64_t room = divide_up(target.vector_registers(), crowded ? 4 : 2) / words;
+  const auto shrink = [&] {
+    (tile.column_groups > tile.row_groups ? tile.column_groups : tile.row_groups) /= 2;
+  };
+  while (tile.column_groups > 1 && nest.right.count.most <= tile.columns() / 2)
+    tile.column_groups /= 2;
+  // Each single load holds an address of its own.
+  if (!nest.left.in_vectors || !nest.right.in_vectors)
+    tile.column_groups = std::min(tile.column_groups, 2);
+  if (nest.left.count.most <= tile.rows() / 2) tile.row_groups = 1;
+  while (tile.row_groups * tile.column_groups > (roomy ? 2 : 1) &&
+         tile.blocks(nest) < enough_blocks)
+    shrink();
+  while (tile.row_groups * tile.column_groups > 1 && tile.per_thread() > room) shrink();
   tile.row_groups = nest.knobs.choose("row_groups", tile.row_groups, {1, 2});
-  tile.column_groups = nest.knobs.choose("column_groups", tile.column_groups, {1, 2});
+  tile.column_groups = nest.knobs.choose("column_groups", tile.column_groups, {1, 2, 4});
   // A small tile has less work to put between two barriers.
-  const bool small =
-      tile.rows() * tile.columns() * bytes <= block_threads * most_accumulator_bytes / 4;
+  const bool small = 4 * tile.per_thread() <= room;
   tile.depth = nest.knobs.choose("depth", small ? 2 * run_elements : run_elements, {8, 16});
   return tile;
 }
@@ -80,7 +93,7 @@ Var share_depth(ProductNest& nest, std::int64_t per_block) {
 }
 
 // The block's threads copy a tile together, in the order of its source, and store it depth first.
-void load_together(Stage stage, const Side& side, std::int64_t vector) {
+void load_together(Stage stage, const Side& side, const GpuProductTile& tile) {
   std::vector<int> order(side.stage.rank() - 2);
   std::iota(order.begin(), order.end(), 0);
   order.insert(order.end(), {side.depth_axis, side.outer_axis});
@@ -88,11 +101,11 @@ void load_together(Stage stage, const Side& side, std::int64_t vector) {
 
   const Var outer = stage.axis(side.outer_axis);
   const Var k = stage.axis(side.depth_axis);
-  const std::int64_t width = side.in_vectors ? vector : 1;
+  const std::int64_t width = side.in_vectors ? tile.vector : 1;
   std::vector<Var> loops;
   if (side.along_depth) {
     // The stores transpose. Padding moves each step of the depth to other banks.
-    stage.pad_storage(side.stage.rank() - 1, vector);
+    stage.pad_storage(side.stage.rank() - 1, tile.vector);
     const auto [run, part, lane] = stage.split(k, run_elements / width, width);
     loops = {run, outer, part, lane};
   } else {
@@ -100,21 +113,22 @@ void load_together(Stage stage, const Side& side, std::int64_t vector) {
     loops = {k, part, lane};
   }
   stage.reorder(loops).vectorize(loops.back());
-  const auto [round, z, y, x] = stage.split(stage.fuse({loops.begin(), loops.end() - 1}),
-                                            side_threads / paired_rows, side_threads, paired_rows);
+  const auto [round, z, y, x] =
+      stage.split(stage.fuse({loops.begin(), loops.end() - 1}), row_threads / paired_rows,
+                  tile.column_threads, paired_rows);
   stage.unroll(round).bind(z, thread_z).bind(y, thread_y).bind(x, thread_x);
 }
 
 // These spread a tile's rows or columns over the threads, and return the loops left to each.
-std::array<Var, 2> spread_rows(Stage stage, const Var& loop, std::int64_t vector) {
+std::array<Var, 2> spread_rows(Stage stage, const Var& loop, const GpuProductTile& tile) {
   const auto [group, z, x, lane] =
-      stage.split(loop, side_threads / paired_rows, paired_rows, vector);
+      stage.split(loop, row_threads / paired_rows, paired_rows, tile.vector);
   stage.bind(z, thread_z).bind(x, thread_x).unroll(group);
   return {group, lane};
 }
 
-std::array<Var, 2> spread_columns(Stage stage, const Var& loop, std::int64_t vector) {
-  const auto [group, y, lane] = stage.split(loop, side_threads, vector);
+std::array<Var, 2> spread_columns(Stage stage, const Var& loop, const GpuProductTile& tile) {
+  const auto [group, y, lane] = stage.split(loop, tile.column_threads, tile.vector);
   stage.bind(y, thread_y).unroll(group);
   return {group, lane};
 }
@@ -125,8 +139,8 @@ void through_shared_memory(ProductNest& nest, const Target& target) {
   Stage c = nest.result;
   const auto [ib, rows] = c.split(nest.left.loop, tile.rows());
   const auto [jb, columns] = c.split(nest.right.loop, tile.columns());
-  const auto [ig, ii] = spread_rows(c, rows, tile.vector);
-  const auto [jg, jj] = spread_columns(c, columns, tile.vector);
+  const auto [ig, ii] = spread_rows(c, rows, tile);
+  const auto [jg, jj] = spread_columns(c, columns, tile);
   const auto [ko, ki] =
       c.split(share_depth(nest, depth_per_block(nest, tile.blocks(nest), tile.depth)), tile.depth);
 
@@ -148,8 +162,8 @@ void through_shared_memory(ProductNest& nest, const Target& target) {
     Stage fragment = s[s.cache_read(side->stage, local)].compute_at(c, ki);
     const Var outer = fragment.axis(side->outer_axis);
     fragment.reorder({fragment.axis(side->depth_axis), outer});
-    fragment.vectorize(spread(fragment, outer, tile.vector)[1]);
-    load_together(s[side->stage].compute_at(c, ko), *side, tile.vector);
+    fragment.vectorize(spread(fragment, outer, tile)[1]);
+    load_together(s[side->stage].compute_at(c, ko), *side, tile);
   }
 }
 
@@ -178,7 +192,7 @@ void stream_rows(ProductNest& nest, const Side& narrow, const Side& wide, const 
   const std::int64_t warp = target.warp_size();
   const std::int64_t warps = block_threads / warp;
   // This tile waits on memory alone, which takes several blocks on each multiprocessor to hide.
-  const std::int64_t blocks = divide_up(nest.batch_count * wide.count.most, 4 * warp * vector);
+  const std::int64_t blocks = divide_up(nest.batch_count * wide.count.most, 2 * warp * vector);
   const auto [step, run, load] =
       c.split(share_depth(nest, depth_per_block(nest, blocks, warps * loads_in_flight)), warps,
               loads_in_flight);

@@ -12,6 +12,8 @@ namespace warpfold::ops {
 namespace {
 
 constexpr int gpu_vector = 4;
+// Too few to fill a device with its largest tiles.
+constexpr std::int64_t few_gpu_rows = 256;
 
 // What one variant assumes of the run-time sizes.
 struct Bounds {
@@ -184,6 +186,7 @@ class Matmul {
       all.push_back({.rows = 1, .whole_vectors = vectors});
       if (!is_packed() || target_.is_gpu()) all.push_back({most_skinny, 0, vectors});
     }
+    if (!is_fixed(rows_) && target_.is_gpu()) all.push_back({few_gpu_rows, 0, vectors});
     if (vectors) all.push_back({.whole_vectors = true});
     if (!target_.is_gpu() && !is_fixed(f_.a.depth)) all.push_back({.depth = most_block_depth});
     all.emplace_back();
@@ -204,6 +207,7 @@ class Matmul {
                     .stores_vectors = whole(f_.b.outer),
                     .most_depth = bounds.depth,
                     .in_panels = is_packed() && !target_.is_gpu()};
+    if (f_.b.outer.node() == rows_.node()) product.right.most = bounds.rows;
     if (!f_.b.is_vector) product.column_axes = {static_cast<int>(f_.shape.size()) - 1};
     product.temporaries = multiplies_and_adds_ ? 0 : 2;
     return product;
@@ -238,7 +242,7 @@ class Matmul {
       const auto is_skinny = [](const Expr& n) {
         return n.constant().value_or(most_skinny + 1) <= most_skinny;
       };
-      product.ordered = bounds.rows == 0 && !is_skinny(rows_) && !is_skinny(f_.b.outer);
+      product.ordered = !is_skinny(bounds.rows > 0 ? bounds.rows : rows_) && !is_skinny(f_.b.outer);
       product.accumulators = 2;
       product.temporaries = 3;
     }

@@ -14,6 +14,19 @@ Expr lesser(const Expr& a, const Expr& b) {
   return a.type().is_float() ? min_number(a, b) : min(a, b);
 }
 
+Semiring with_addition(const Expr& zero, Expr (*plus)(const Expr&, const Expr&)) {
+  return {.zero = zero, .plus = plus, .times = add, .slopes = [](const Expr&, const Expr&) {
+            return Tuple{1, 1};
+          }};
+}
+
+Semiring with_multiplication(const Expr& zero, Expr (*plus)(const Expr&, const Expr&)) {
+  return {
+      .zero = zero, .plus = plus, .times = multiply, .slopes = [](const Expr& a, const Expr& b) {
+        return Tuple{b, a};
+      }};
+}
+
 DType tropical_type(const std::string& name, DType type) {
   if (type == f32 || type == f64 || type == i32 || type == i64) return type;
   throw InputError(name + " takes f32, f64, i32 or i64, not " + type.name());
@@ -37,19 +50,19 @@ Semiring with_absorbing_zero(Semiring semiring, int sign) {
 
 Semiring Semiring::sum_product(DType type) {
   const DType wide = type.is_float() ? f32 : i32;
-  return {cast(type.bytes() < wide.bytes() ? wide : type, 0), add, multiply};
+  return with_multiplication(cast(type.bytes() < wide.bytes() ? wide : type, 0), add);
 }
 
 Semiring Semiring::max_plus(DType type) {
-  return with_absorbing_zero({lowest(tropical_type("max_plus", type)), greater, add}, -1);
+  return with_absorbing_zero(with_addition(lowest(tropical_type("max_plus", type)), greater), -1);
 }
 
 Semiring Semiring::min_plus(DType type) {
-  return with_absorbing_zero({highest(tropical_type("min_plus", type)), lesser, add}, 1);
+  return with_absorbing_zero(with_addition(highest(tropical_type("min_plus", type)), lesser), 1);
 }
 
 Semiring Semiring::max_mul(DType type) {
-  return {cast(tropical_type("max_mul", type), 0), greater, multiply};
+  return with_multiplication(cast(tropical_type("max_mul", type), 0), greater);
 }
 
 }  // namespace warpfold::ops

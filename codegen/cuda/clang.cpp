@@ -18,7 +18,7 @@ constexpr std::string_view prelude = R"(
 #define __device__ __attribute__((device))
 #define __shared__ __attribute__((shared))
 #define __align__(n) __attribute__((aligned(n)))
-#define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
+#define __launch_bounds__(n) __attribute__((launch_bounds(n)))
 #define __forceinline__ inline __attribute__((always_inline, nodebug))
 #define INLINE static __device__ __forceinline__
 

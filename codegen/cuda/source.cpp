@@ -35,11 +35,11 @@ class KernelWriter {
   }
 
   std::string write(const ir::Function& function, const ir::Signature& signature) {
-    const nvidia::Pipelining pipelining = nvidia::pipelining_of(function);
+    const std::set<ir::Buffer> early = nvidia::loaded_ahead(function);
     std::vector<std::string> parameters;
     for (const auto& [buffer, written, aliased] : signature.pointers) {
       buffers_[buffer] = fresh(buffer->name);
-      const bool restricted = !aliased && !pipelining.loaded_ahead.contains(buffer);
+      const bool restricted = !aliased && !early.contains(buffer);
       parameters.push_back(fmt::format("\n    {}{}* {}{}", written ? "" : "const ",
                                        storage_name(buffer->type),
                                        restricted ? "__restrict__ " : "", buffers_[buffer]));
@@ -61,10 +61,8 @@ class KernelWriter {
       }
     }
     write(function.body);
-    std::string bounds = std::to_string(function.threads[0]);
-    if (pipelining.resident_blocks > 0) bounds += fmt::format(", {}", pipelining.resident_blocks);
     return fmt::format("{}extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n",
-                       shared.empty() ? "" : shared + "\n", bounds, signature.symbol,
+                       shared.empty() ? "" : shared + "\n", function.threads[0], signature.symbol,
                        fmt::join(parameters, ","), text_);
   }
 

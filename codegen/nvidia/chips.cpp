@@ -70,6 +70,7 @@ ir::TargetInfo describe(const std::string& kind, const std::string& arch, std::o
                         .warp_size = warp_size,
                         .max_threads = 1024,
                         .shared_bytes = 48 << 10,  // More would have to be dynamic.
+                        .vector_registers = 255,
                         .cache_line_bytes = 128,
                         .converts_bf16 = chip.has_ampere_instructions()};
   if (chip.has_ampere_instructions()) {

@@ -3,10 +3,6 @@
 namespace warpfold::codegen::nvidia {
 namespace {
 
-constexpr std::int64_t register_file_bytes = 256 << 10;
-// What a thread needs for addresses and counters, beside its arrays.
-constexpr std::int64_t spare_bytes = 32 * 4;
-
 void add_loaded_ahead(const ir::For& loop, std::set<ir::Buffer>& buffers) {
   bool wrote = false;
   bool read = false;
@@ -27,21 +23,12 @@ void add_loaded_ahead(const ir::For& loop, std::set<ir::Buffer>& buffers) {
 
 }  // namespace
 
-Pipelining pipelining_of(const ir::Function& function) {
-  Pipelining result;
+std::set<ir::Buffer> loaded_ahead(const ir::Function& function) {
+  std::set<ir::Buffer> buffers;
   ir::walk(function.body, [&](const ir::Stmt& stmt) {
-    if (const auto* loop = stmt.as<ir::For>()) add_loaded_ahead(*loop, result.loaded_ahead);
+    if (const auto* loop = stmt.as<ir::For>()) add_loaded_ahead(*loop, buffers);
   });
-  std::int64_t bytes = spare_bytes;
-  for (const ir::Buffer& buffer : function.allocations) {
-    if (buffer->scope != ir::Scope::local) continue;
-    bytes += ir::as_integer(buffer->size).value_or(0) * buffer->type.bytes();
-  }
-  // One block computes while the other waits at its barrier.
-  if (!result.loaded_ahead.empty() && 2 * bytes * function.threads[0] <= register_file_bytes) {
-    result.resident_blocks = 2;
-  }
-  return result;
+  return buffers;
 }
 
 }  // namespace warpfold::codegen::nvidia

@@ -92,21 +92,18 @@ void bound_launch(llvm::Function& kernel, const ir::Function& function) {
                                      std::to_string(function.threads[0]).c_str());
 }
 
-void keep_pipelines(llvm::Module& module, const ir::Program& program) {
+void keep_loads_early(llvm::Module& module, const ir::Program& program) {
   constexpr std::string_view read_only = "readonly";
   for (std::size_t i = 0; i < program.functions.size(); ++i) {
-    const nvidia::Pipelining pipelining = nvidia::pipelining_of(program.functions[i]);
+    const std::set<ir::Buffer> early = nvidia::loaded_ahead(program.functions[i]);
     const ir::Signature signature = ir::signature_of(program, i);
     LLVMValueRef kernel =
         LLVMGetNamedFunction(reinterpret_cast<LLVMModuleRef>(&module), signature.symbol.c_str());
     for (unsigned p = 0; p < signature.pointers.size(); ++p) {
-      if (!pipelining.loaded_ahead.contains(signature.pointers[p].buffer)) continue;
+      if (!early.contains(signature.pointers[p].buffer)) continue;
       LLVMRemoveEnumAttributeAtIndex(
           kernel, p + 1, LLVMGetEnumAttributeKindForName(read_only.data(), read_only.size()));
     }
-    if (pipelining.resident_blocks == 0) continue;
-    LLVMAddTargetDependentFunctionAttr(kernel, "nvvm.minctasm",
-                                       std::to_string(pipelining.resident_blocks).c_str());
   }
 }
 
@@ -127,7 +124,7 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
        .has_intrinsic = [&](std::string_view name) { return has_intrinsic(chip, name); }},
       locations);
   hoist_addresses(module.module());
-  keep_pipelines(module.module(), program);
+  keep_loads_early(module.module(), program);
   if (module.needs("__nv_")) module.link(find_toolkit().required_libdevice());
   // libdevice asks whether to flush subnormals and which chip it is on.
   module.optimize("nvvm-reflect");

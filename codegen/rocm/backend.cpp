@@ -97,6 +97,7 @@ class RocmBackend final : public Backend {
             .warp_size = warp,
             .max_threads = 1024,
             .shared_bytes = chip.shared_bytes,
+            .vector_registers = 128,  // More would leave too few waves to hide latency.
             .cache_line_bytes = 128,
             .warp_reductions = rocm::warp_reductions(warp)};
   }

@@ -13,6 +13,7 @@ struct Chip {
   std::vector<int> warp_sizes;
   int max_threads;
   int shared_kib;
+  int register_kib;  ///< Of one sub-group.
   bool has_f64;
 
   bool has_warps_of(int lanes) const { return std::ranges::count(warp_sizes, lanes) != 0; }
@@ -22,10 +23,10 @@ struct Chip {
 constexpr std::array common_warp_sizes{16, 32};
 
 const Chip* find_chip(const std::string& arch) {
-  static const std::vector<Chip> chips{{"", {8, 16, 32, 64}, 1024, 64, true},
-                                       {"tgllp", {8, 16, 32}, 512, 64, false},
-                                       {"dg2", {8, 16, 32}, 1024, 64, false},
-                                       {"pvc", {16, 32}, 1024, 128, true}};
+  static const std::vector<Chip> chips{{"", {8, 16, 32, 64}, 1024, 64, 8, true},
+                                       {"tgllp", {8, 16, 32}, 512, 64, 4, false},
+                                       {"dg2", {8, 16, 32}, 1024, 64, 4, false},
+                                       {"pvc", {16, 32}, 1024, 128, 8, true}};
   const auto found = std::ranges::find(chips, arch, &Chip::arch);
   return found == chips.end() ? nullptr : &*found;
 }
@@ -60,6 +61,8 @@ ir::TargetInfo describe(std::string arch, std::optional<int> warp_size) {
           .warp_size = lanes,
           .max_threads = chip->max_threads,
           .shared_bytes = chip->shared_kib << 10,
+          // Addresses and messages take about half.
+          .vector_registers = (chip->register_kib << 10) / 2 / (lanes * u32.bytes()),
           .has_f64 = chip->has_f64};
 }
 

@@ -79,11 +79,11 @@ Block load_ahead(const Nest& nest, Block stage, const Expr& trips, KernelMemory&
                  const arith::Facts& facts, Block& before) {
   const Expr& iteration = nest.host->offsets.at(nest.node.host_axis);
   const Block loads = LoadExtractor(nest, memory, facts).run(stage, {});
-  const auto loads_for = [&](const Expr& which) {
-    return ir::If{which < trips, ir::instantiate(loads, {{iteration, which}})};
-  };
-  before.emplace_back(loads_for(0));
-  stage.emplace_back(loads_for(iteration + 1));
+  before.emplace_back(ir::If{0 < trips, ir::instantiate(loads, {{iteration, 0}})});
+  // With `<`, the last iteration would be cut off as a tail. A code generator then sinks its
+  // arithmetic into the guards of the stores that follow, and runs out of registers.
+  stage.emplace_back(
+      ir::If{iteration + 1 != trips, ir::instantiate(loads, {{iteration, iteration + 1}})});
   return stage;
 }
 

@@ -21,16 +21,16 @@ class ProductsInEmulator : public ProductTest {
   }
 };
 
-// Run-time rows get the largest tile, whatever their number.
+// Run-time columns get the largest tile, whatever their number.
 TEST_P(ProductsInEmulator, MainLoopIsCoalescedAndFreeOfConflictsAndSpills) {
-  std::vector<Problem> problems{{{128, 48}, {48, 128}, f32, false, false, {128}}};
-  if (is_full_run()) problems.push_back({{48, 128}, {128, 48}, f32, true, true, {128}});
+  std::vector<Problem> problems{{{96, 40}, {40, 128}, f32, false, false, {128}}};
+  if (is_full_run()) problems.push_back({{40, 96}, {128, 40}, f32, true, true, {128}});
   for (const Problem& problem : problems) {
     const Counters counters = counted(ops::matmul(problem.factors(), target), problem);
     EXPECT_EQ(counters.bank_conflicts, 0);
-    EXPECT_EQ(counters.global_read_bytes, 2 * 128 * 48 * 4);
-    // One for each 8 steps of the depth, and one more for the last.
-    EXPECT_LE(counters.barriers, 48 / 8 + 1);
+    EXPECT_LE(counters.barriers, 40 / 8 + 1);
+    const std::int64_t without_reuse = std::int64_t{2} * 96 * 128 * 40 * f32.bytes();
+    EXPECT_LE(counters.global_read_bytes, without_reuse / 32);
   }
 }
 

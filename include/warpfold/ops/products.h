@@ -17,6 +17,8 @@ struct Semiring {
   /// A sum of no terms is `zero` in either form.
   std::function<Expr(const Expr& operand)> encode;
   std::function<Expr(const Expr& sum)> decode;
+  /// The derivatives of `times` by `a` and by `b`. Only matmul_backward needs them.
+  std::function<Tuple(const Expr& a, const Expr& b)> slopes;
 
   /// Ordinary arithmetic. f16 and bf16 accumulate in f32, and integers wrap.
   static Semiring sum_product(DType type);
@@ -52,5 +54,8 @@ Prepacked prepacked_matmul(const Factors& factors, const Target& target,
 /// For a semiring whose `plus` picks one of its operands. The kernel takes a, b, the product and an
 /// i64 tensor of its shape: the lowest k that gave each value, or -1 where the value is the zero.
 Operator matmul_with_argmax(const Factors& factors, const Semiring& semiring, const Target& target);
+/// The gradients of that product. The kernel takes a, b, the argmax, the product's gradient, and
+/// the gradients of a and of b. An argmax of -1 passes no gradient on.
+Operator matmul_backward(const Factors& factors, const Semiring& semiring, const Target& target);
 
 }  // namespace warpfold::ops

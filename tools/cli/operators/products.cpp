@@ -37,9 +37,14 @@ Operator tropical_matmul(const Request& request) {
              : ops::matmul(factors, semiring, request.target);
 }
 
+Operator tropical_matmul_backward(const Request& request) {
+  return ops::matmul_backward(factors_of(request), semiring_of(request), request.target);
+}
+
 const Family family{
     {"matmul", matmul},
     {"tropical_matmul", tropical_matmul},
+    {"tropical_matmul_backward", tropical_matmul_backward},
 };
 
 }  // namespace
