@@ -58,13 +58,34 @@ Expr divide(const Expr& e) {
   return select(zero, like(a, 0), is_signed ? select(minus_one, -a, result) : result);
 }
 
+// A predicated load is zero already where its predicate fails.
+Expr without_idle_select(const Expr& e) {
+  const auto scalar = [](const Expr& x) { return x->op == Op::broadcast ? x->args[0] : x; };
+  const Expr& load = e->args[1];
+  const bool idle = load->op == Op::load && ir::equal(scalar(load->args[1]), scalar(e->args[0])) &&
+                    ir::equal(scalar(e->args[2]), ir::constant(e->type, 0));
+  return idle ? load : e;
+}
+
+// `0 <= i && i < n` takes one comparison of unsigned numbers.
+Expr as_range_test(const Expr& e) {
+  const Expr& low = e->args[0];
+  const Expr& high = e->args[1];
+  if (e->lanes > 1 || low->op != Op::le || high->op != Op::lt || low->args[1]->type != index_type ||
+      !ir::is_constant(low->args[0], 0) || !ir::equal(low->args[1], high->args[0])) {
+    return e;
+  }
+  return cast(u64, high->args[0]) < cast(u64, max(high->args[1], 0));
+}
+
 class Legalizer {
  public:
   explicit Legalizer(const ir::TargetInfo& target) : target_(target) {}
 
   Expr operator()(const Expr& e) const {
-    if (e->args.empty() || e->op == Op::load || e->op == Op::bitcast || e->op == Op::select ||
-        e->op == Op::broadcast || ir::is_pinned(e->op)) {
+    if (e->op == Op::select) return without_idle_select(e);
+    if (e->args.empty() || e->op == Op::load || e->op == Op::bitcast || e->op == Op::broadcast ||
+        ir::is_pinned(e->op)) {
       return e;
     }
     const Expr& a = e->args[0];
@@ -85,6 +106,7 @@ class Legalizer {
         const auto count = ir::as_integer(e->args[1]);
         return ir::with_args(e, {a, count ? like(a, *count & mask) : e->args[1] & like(a, mask)});
       }
+      case Op::bit_and: return as_range_test(e);
       case Op::fast_exp: return e->type == f64 ? exp(a) : e;
       case Op::fast_reciprocal: return e->type == f64 ? like(a, 1) / a : e;
       default: return e;

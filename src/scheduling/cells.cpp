@@ -6,7 +6,38 @@ namespace warpfold::scheduling {
 
 using ir::Block;
 
+namespace {
+
+// A back end cannot merge predicated loads, so one that several values need is made ahead of them.
+// Those that only give another load its index stay where they are.
+void share_loads(Tuple& values, Block& out) {
+  Tuple repeats;
+  ir::ExprSet seen;
+  for (const Expr& value : values) {
+    ir::visit(value, [&](const Expr& e) {
+      if (e->op != ir::Op::load || ir::is_true(e->args[1]) || seen.insert(e).second) return;
+      std::erase_if(repeats, [&](const Expr& earlier) {
+        return ir::contains(e, [&](const Expr& part) { return ir::equal(part, earlier); });
+      });
+      repeats.push_back(e);
+    });
+  }
+  if (repeats.empty()) return;
+  ir::ExprMap<Expr> names;
+  for (const Expr& load : repeats) {
+    const Var name("loaded", load->type);
+    out.emplace_back(ir::Let{name, load});
+    names[load] = name;
+  }
+  for (Expr& value : values) {
+    value = ir::rewrite(value, [&](const Expr& e) { return names.contains(e) ? names.at(e) : e; });
+  }
+}
+
+}  // namespace
+
 Tuple held(Tuple values, Block& out) {
+  share_loads(values, out);
   for (Expr& value : values) {
     const Var name("value", value->type);
     out.emplace_back(ir::Let{name, value});

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "arith/simplify.h"
+#include "scheduling/cells.h"
 #include "scheduling/reads.h"
 #include "scheduling/scatter.h"
 
@@ -20,15 +21,6 @@ constexpr int workspace_alignment = 256;
 constexpr int batch = 512;
 
 Block guarded(const Expr& condition, Block body) { return {ir::If{condition, std::move(body)}}; }
-
-Tuple named(Tuple values, Block& out) {
-  for (Expr& value : values) {
-    const Var name("value", value->type);
-    out.emplace_back(ir::Let{name, value});
-    value = name;
-  }
-  return values;
-}
 
 // The results that the body needs, and those that they are combined from.
 std::vector<bool> needed_results(const tensor::Definition& definition) {
@@ -156,7 +148,7 @@ class ScatterEmitter {
   }
 
   void store(const AxisMap& element, const Tuple& tuple, Block& out) const {
-    const Tuple values = named(tuple, out);
+    const Tuple values = held(tuple, out);
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (!sums_[i].definition()) continue;
       out.emplace_back(
@@ -184,7 +176,7 @@ class ScatterEmitter {
     for (std::size_t i = 0; i < sums.size(); ++i) {
       out.emplace_back(ir::Let{reduction_.results[i], sums[i]});
     }
-    memory_.store(nest_, named(lower(body, live, out), out), live, out);
+    memory_.store(nest_, held(lower(body, live, out), out), live, out);
     return out;
   }
 
@@ -216,7 +208,7 @@ class ScatterEmitter {
     Expr taken = both(present, lower({reduction_.where}, present, test)[0]);
     Block step;
     indices = lower(indices, true, step);
-    indices = named(std::move(indices), step);
+    indices = held(std::move(indices), step);
     AxisMap element = elements_;
     AxisMap destination;
     for (std::size_t i = 0; i < indices.size(); ++i) {

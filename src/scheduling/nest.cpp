@@ -177,16 +177,20 @@ class Inference {
   void infer_region(Nest& nest) const {
     const tensor::Definition& definition = nest.node.definition;
     std::vector<std::vector<std::optional<Interval>>> needs(definition.axes.size());
+    bool keeps_tile = has_fixed_tile(nest.node);
     for (const Nest& reader : kernel_.nests) {
       const std::vector<Expr> reads = reads_of(reader.node.definition, nest.node.key);
       if (reads.empty()) continue;
+      // The range of an index that comes from data is no tile.
+      keeps_tile = keeps_tile && std::ranges::all_of(reads, [](const Expr& read) {
+                     return reads_of({.body = read->args}).empty();
+                   });
       add_reads(nest, reader, reads, needs);
       for (int d = 0; d < 3 && nest.is_local(); ++d) {
         nest.reach[d] = std::max(nest.reach[d], reader.reach[d]);
       }
     }
     const arith::Facts facts = facts_in(nest);
-    const bool keeps_tile = has_fixed_tile(nest.node);
     for (std::size_t d = 0; d < needs.size(); ++d) {
       const Var& axis = definition.axes[d];
       if (nest.node.is_scan() && ir::equal(axis, definition.reduction->scan_axis)) needs[d].clear();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <ranges>
+#include <utility>
 
 #include "arith/simplify.h"
 #include "scheduling/reads.h"
@@ -71,6 +72,21 @@ struct Box {
 
   std::vector<tensor::ReduceAxis> axes;
 };
+
+// Each bucket has its own number of updates, so their loops go inside those over the buckets.
+void reduce_inside(Node& node, const Box& buckets) {
+  std::vector<Var> axes;
+  for (const auto& axis : buckets.axes) axes.push_back(axis.var);
+  auto end = node.loops.begin();
+  for (const Var& axis : loops_from(node, axes)) {
+    const auto loop = node.loops.begin() + *node.position_of(axis);
+    if (loop->is_vectorized()) loop->kind = ir::LoopKind::unrolled;
+    end = std::max(end, loop + 1);
+  }
+  for (auto loop = end; loop != node.loops.begin();) {
+    if ((--loop)->combines) std::rotate(loop, loop + 1, end--);
+  }
+}
 
 // One pass of the sort, by the digit of `bits` bits at `shift`.
 struct Pass {
@@ -153,7 +169,9 @@ class Sorter {
         key, select(elements > 0, ir::substitute(bucket, updates.point(update_)), buckets.size()),
         updates.size(), buckets.size());
 
-    tensor::Reduction& own = *graph_.at({key, 0}).definition.reduction;
+    Node& node = graph_.at({key, 0});
+    reduce_inside(node, buckets);
+    tensor::Reduction& own = *node.definition.reduction;
     Expr number = cast(index_type, sorted.numbers(own.axes[0].var));
     updates.axes.erase(updates.axes.begin(), updates.axes.begin() + rows);
     if (rows > 0) number = number % updates.size();
@@ -275,8 +293,19 @@ class Sorter {
 
 void sort_updates(Graph& graph, const ir::TargetInfo* target) {
   std::vector<Key> scatters;
-  for (const Node& node : graph.stages) {
-    if (node.definition.is_scatter() && !runs_in_place(graph, node)) scatters.push_back(node.key);
+  for (Node& node : graph.stages) {
+    if (!node.definition.is_scatter()) continue;
+    tensor::Reduction& reduction = *node.definition.reduction;
+    if (!reduction.axes.empty()) {
+      if (!runs_in_place(graph, node)) scatters.push_back(node.key);
+      continue;
+    }
+    // An rfactor left each element one update to look at.
+    Expr arrives = true;
+    for (const Destination& to : std::exchange(reduction.destinations, {})) {
+      arrives = arith::both(arrives, to.axis == to.index);
+    }
+    reduction.where = select(reduction.where, arrives, false);
   }
   Sorter sorter(graph, target);
   for (const Key& scatter : scatters) sorter.rewrite(scatter);
