@@ -16,7 +16,9 @@ using Index = std::vector<Expr>;
 
 // A CPU task's share of one row.
 constexpr int elements_per_task = 4096;
-constexpr int scalars_at_once = 4;
+constexpr int line_bytes = 64;
+// An output that would fill a core's cache this many times is written past it.
+constexpr int caches_to_stream = 16;
 // Accumulators that stay in a CPU's first cache.
 constexpr int columns_at_once = 2048;
 
@@ -88,16 +90,26 @@ std::vector<Parameter> parameters(std::vector<Parameter> inputs,
   return inputs;
 }
 
-void copy_on_cpu(Stage stage, const Tensor& y, bool contiguous, const Target& target) {
+void gather_on_cpu(Stage stage, const Tensor& x, const Tensor& y, const Picks& picks,
+                   const Target& target) {
   std::vector<Var> loops = stage.loops();
+  Index next(loops.begin(), loops.end());
   const auto [task, element] = stage.split(loops.back(), elements_per_task);
   loops.back() = task;
   stage.parallel(stage.fuse(loops));
-  if (contiguous) {
+  const bool along_rows = picks.axis + 1 == y.rank();
+  if (picks.are_slices() && !along_rows) {
     vectorize_on_cpu(stage, element, y.shape().back(), y.type(), target);
-  } else {
-    stage.unroll(stage.split(element, scalars_at_once)[1]);
+    const std::int64_t bytes = constant_size(y.shape()).value_or(0) * y.type().bytes();
+    if (bytes >= caches_to_stream * target.cache_bytes()) stage.stream_stores();
+    return;
   }
+  const auto [line, inner] = stage.split(element, line_bytes / y.type().bytes());
+  stage.unroll(inner);
+  if (!along_rows || y.rank() == 1) return;
+  // A row is read in no order that hardware could foresee, so the next one is fetched meanwhile.
+  next[y.rank() - 2] = next[y.rank() - 2] + 1;
+  stage.prefetch(x(next), line);
 }
 
 void segments_on_cpu(Stage stage, const Shape& shape, int axis, const Reducer& reducer,
@@ -132,7 +144,7 @@ Operator gather(const Shape& shape, const Shape& indices, DType type, int axis,
   const bool contiguous = picks.are_slices() && picks.axis + 1 < y.rank();
   const int lanes = target.vector_bytes() / type.bytes();
   if (!target.is_gpu()) {
-    copy_on_cpu(s[y], y, contiguous, target);
+    gather_on_cpu(s[y], x, y, picks, target);
   } else if (contiguous && shape.back().constant().value_or(1) % lanes == 0) {
     std::vector<Var> loops = s[y].loops();
     const auto [vector, lane] = s[y].split(loops.back(), lanes);
@@ -164,17 +176,19 @@ Operator scatter(const Shape& shape, const Shape& indices, DType type, int axis,
   return {s, all};
 }
 
-Operator segment_reduce(const Shape& shape, const Expr& segments, DType type, int axis,
+Operator segment_reduce(const Shape& shape, const Expr& offsets, DType type, int axis,
                         const Reducer& reducer, const Target& target) {
   const Rows rows("segment_reduce", shape, axis);
   const Operands operands("segment_reduce", reducer, type);
   const Tensor x = placeholder("x", shape, type);
-  const Tensor offsets = placeholder("offsets", {segments + 1}, i64);
+  if (offsets.constant() == 0) throw InputError("segment_reduce needs at least one offset");
+  const Tensor starts = placeholder("offsets", {offsets}, i64);
+  const Expr segments = offsets.constant() ? *offsets.constant() - 1 : offsets - 1;
   // An offset out of range is reported, by a read that is too. The elements then need no test.
   const auto offset = [&](const Expr& segment) {
-    const Expr given = cast(index_type, offsets(segment));
+    const Expr given = cast(index_type, starts(segment));
     const Expr valid = given >= 0 && given <= rows.length();
-    return min(max(select(valid, given, cast(index_type, offsets(-1))), 0), rows.length());
+    return min(max(select(valid, given, cast(index_type, starts(-1))), 0), rows.length());
   };
   const Shape reduced = with(shape, rows.axis, segments);
   const std::vector<Tensor> y = compute("segment_reduce", reduced, [&](const Index& i) {
@@ -188,7 +202,7 @@ Operator segment_reduce(const Shape& shape, const Expr& segments, DType type, in
   } else {
     segments_on_cpu(s[y[0]], reduced, rows.axis, reducer, target);
   }
-  return {s, parameters({x, offsets}, y)};
+  return {s, parameters({x, starts}, y)};
 }
 
 Operator segment_reduce_by_ids(const Shape& shape, const Expr& segments, DType type, int axis,

@@ -12,23 +12,30 @@ namespace {
 using Index = std::vector<Expr>;
 using Kind = SelectionStage::Kind;
 
-// Ranking costs the square of a list's length, and each list has a fixed cost too. These balance
-// the two.
-constexpr double short_list = 40;
-constexpr double least_shrinkage = 4;
+// Ranking costs the square of a list's length, and each list has a fixed cost too. So a list is
+// dealt into groups only if it is longer than this, and than so many times k.
+constexpr std::int64_t short_list = 64;
+constexpr std::int64_t least_shrinkage = 6;
 // Longer lists are ranked in runs, which are then merged.
-constexpr std::int64_t longest_ranked = 512;
+constexpr std::int64_t longest_ranked = 640;
 constexpr std::int64_t run_length = 128;
-// Group counts are multiples of this, so that vectors and warps are whole.
-constexpr std::int64_t group_multiple = 8;
+// Lists are multiples of this where they can be, so that vectors are whole.
+constexpr std::int64_t multiple = 8;
 // With no bound, the stages suit the first length and are right up to the second.
 constexpr std::int64_t usual_length = std::int64_t{1} << 20;
 constexpr std::int64_t longest_merged = std::int64_t{1} << 36;
 
 std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+std::int64_t rounded_up(std::int64_t count) { return divide_up(count, multiple) * multiple; }
 
-// Entries are (key, position in the row), so no two are equal.
-Expr beats(const Tuple& a, const Tuple& b) { return a[0] > b[0] || (a[0] == b[0] && a[1] < b[1]); }
+// At least `wanted`, and a divisor of the length if one is near, which spares the tail its guard.
+std::int64_t even_groups(std::int64_t length, std::int64_t wanted) {
+  const std::int64_t least = rounded_up(wanted);
+  for (std::int64_t groups = least; groups * 4 <= least * 5; groups += multiple) {
+    if (length % groups == 0) return groups;
+  }
+  return least;
+}
 
 Tuple choose(const Expr& condition, Tuple a, const Tuple& b) {
   for (std::size_t i = 0; i < a.size(); ++i) a[i] = select(condition, a[i], b[i]);
@@ -42,45 +49,63 @@ Tuple read(const std::vector<Tensor>& tensors, Index row, const Expr& place) {
   return values;
 }
 
+Expr place_in(const Tensor& places, const Index& row, const Expr& rank) {
+  return max(cast(index_type, read({places}, row, rank)[0]), 0);
+}
+
+// Its entries are (key, position in the row), so no two are equal. Past its end, and at some places
+// inside it, there are blanks, which every entry beats.
 struct List {
-  Expr length;
-  std::int64_t expected;  // Its length if that is a constant.
-  // For a place that is not negative. Past the end it is a blank, which every entry beats.
-  std::function<Tuple(const Index& row, const Expr& place)> at;
-  std::vector<Tensor> stored;  // If a stage holds it.
-  bool is_row = false;
+  std::function<Tuple(const Index& row, const Expr& place)> entry;
+  Expr length;            // Of the places at which `entry` may be called.
+  std::int64_t expected;  // With a bound on the row, a bound on that.
+  Kind kind;              // Of a stage that would copy it.
+  bool is_stored = false;
 };
 
 class Selector {
  public:
-  Selector(const SelectionPlan& plan, DType key, std::vector<SelectionStage>& stages)
+  Selector(const SelectionPlan& plan, std::vector<SelectionStage>& stages)
       : plan_(plan),
         k_(plan.k),
         narrow_(plan.longest && *plan.longest < std::numeric_limits<std::int32_t>::max() / 2),
-        blank_{lowest(key), highest(narrow_ ? i32 : i64)},
-        stages_(stages) {}
+        position_type_(narrow_ ? i32 : i64),
+        place_type_(narrow_ ? u32 : u64),
+        stages_(stages) {
+    const DType key = plan.key(Index(plan.rows.size(), 0), 0).type();
+    blank_ = {lowest(key) + (plan.spares_lowest_keys ? 1 : 0), highest(position_type_)};
+  }
 
-  Tensor run(const std::function<Expr(const Index&, const Expr&)>& key) {
+  Tensor run() {
+    const auto entry = [&](const Index& row, const Expr& place) {
+      return Tuple{plan_.key(row, place), cast(position_type_, place)};
+    };
     const std::int64_t expected = std::max(plan_.longest.value_or(usual_length), k_);
-    const List row{.length = plan_.longest ? expected : plan_.length,
-                   .expected = expected,
-                   .at =
-                       [&](const Index& i, const Expr& place) {
-                         return choose(place < plan_.length,
-                                       {key(i, place), cast(blank_[1].type(), place)}, blank_);
-                       },
-                   .is_row = true};
-    const double each = std::max(least_shrinkage, short_list / static_cast<double>(k_));
-    const double lists = std::log(shrinkage(row)) / std::log(each);
-    return best_of(row, std::max(static_cast<int>(std::lround(lists + 0.2)), 1),
-                   plan_.fewest_groups);
+    return best_of({entry, plan_.length, expected, Kind::stream}, plan_.fewest_groups);
   }
 
  private:
-  double shrinkage(const List& list) const {
-    return static_cast<double>(list.expected) / static_cast<double>(k_);
+  Expr beats(const Tuple& a, const Tuple& b) const {
+    if (plan_.spares_lowest_keys) return a[0] > b[0] - cast(b[0].type(), a[1] < b[1]);
+    return a[0] > b[0] || (a[0] == b[0] && a[1] < b[1]);
   }
-  DType place_type() const { return narrow_ ? u32 : i64; }
+
+  Tuple at(const List& list, const Index& row, const Expr& place) const {
+    return choose(place < list.length, list.entry(row, place), blank_);
+  }
+
+  // The same with no branch, for places that depend on the data.
+  Tuple fetch(const List& list, const Index& row, const Expr& place) const {
+    const Tuple entry = list.entry(row, min(place, list.length - 1));
+    const Expr inside = place < list.length;
+    return {min(entry[0], select(inside, highest(blank_[0].type()), blank_[0])),
+            max(entry[1], select(inside, 0, blank_[1]))};
+  }
+
+  // A stage's size: a constant, unless the row has no bound.
+  Expr room(const Expr& length, std::int64_t expected) const {
+    return plan_.longest ? expected : length;
+  }
 
   template <class Body>
   std::vector<Tensor> stage(const std::string& name, Kind kind, const Expr& size,
@@ -94,132 +119,113 @@ class Selector {
     return tensors;
   }
 
-  List list_of(const std::vector<Tensor>& tensors, std::int64_t expected) const {
-    const Expr length = tensors[0].shape().back();
-    const auto at = [=, this](const Index& row, const Expr& place) {
-      return choose(place < length, read(tensors, row, place), blank_);
-    };
-    return {length, expected, at, tensors};
+  static List list_of(const std::vector<Tensor>& tensors, std::int64_t expected) {
+    const auto entry = [=](const Index& row, const Expr& i) { return read(tensors, row, i); };
+    return {entry, tensors[0].shape().back(), expected, Kind::stream, true};
   }
 
-  List stored(const List& list) {
-    if (!list.stored.empty()) return list;
-    return list_of(stage("entries", list.is_row ? Kind::stream : Kind::fetch, list.length, list.at),
-                   list.expected);
+  List stored(const List& list, const Expr& length, std::int64_t expected) {
+    const auto copy = [&](const Index& row, const Expr& i) { return at(list, row, i); };
+    return list_of(stage("entries", list.kind, room(length, expected), copy), expected);
   }
 
-  static Expr place_in(const Tensor& places, const Index& row, const Expr& rank) {
-    return max(cast(index_type, read({places}, row, rank)[0]), 0);
-  }
-
-  // The places of a list's k best, by ranking `lists` short lists. A blank's is past the end.
-  Tensor best_of(const List& list, int lists, std::int64_t fewest_groups = 0) {
-    if (k_ == 1 && list.expected <= short_list) return the_best(stored(list));
-    if (lists == 1 && fewest_groups == 0) {
-      const bool merges = list.expected > longest_ranked;
-      return merges ? merged(stored(list)) : ranked(stored(list), list.length, k_);
+  // The places of a list's k best. A blank's is past the end.
+  Tensor best_of(const List& list, std::int64_t fewest_groups = 0) {
+    const std::int64_t limit = std::max(short_list, least_shrinkage * k_);
+    if (list.expected <= limit && fewest_groups == 0) {
+      if (list.expected > longest_ranked) return merged(list);
+      const List whole =
+          list.is_stored ? list : stored(list, list.length, rounded_up(list.expected));
+      return ranked(whole, std::nullopt, k_);
     }
-    const double wanted = static_cast<double>(k_) *
-                          std::pow(shrinkage(list), (lists + 1) / 2 / static_cast<double>(lists));
-    std::int64_t groups = std::max({std::llround(wanted), static_cast<long long>(fewest_groups)});
-    groups = even_groups(list.expected, groups);
-    const std::int64_t size = divide_up(list.expected, groups);
-    const Expr members = list.length.constant() ? size : ceil_div(list.length, groups);
-
-    const Reducer better(
-        blank_, [](const Tuple& a, const Tuple& b) { return choose(beats(b, a), b, a); },
-        Symmetry::bitwise);
-    const Expr present = list.is_row ? ceil_div(plan_.length, groups) : members;
-    const List leaders =
-        list_of(stage("leaders", Kind::lead, groups,
-                      [&](const Index& row, const Expr& group) {
-                        const Var member = reduce_axis("member", present);
-                        return reduce(better, list.at(row, member * groups + group), member);
-                      }),
-                groups);
-    const int first = fewest_groups > 0 ? lists_for(groups, list, lists) : (lists + 1) / 2;
-    const Tensor winners = best_of(leaders, first);
+    // Each list that is ranked in the end shrinks this one by the same factor.
+    const auto per_winner = [&](std::int64_t length) {
+      return std::log(static_cast<double>(length) / static_cast<double>(k_));
+    };
+    const double lists = std::max(std::ceil(per_winner(list.expected) / per_winner(limit)), 2.0);
+    const double share = std::ceil(lists / 2) / lists;
+    const auto wanted = static_cast<std::int64_t>(static_cast<double>(k_) *
+                                                  std::exp(per_winner(list.expected) * share));
+    const std::int64_t groups = even_groups(list.expected, std::max(wanted, fewest_groups));
+    const List leaders = leaders_of(list, groups);
+    const Tensor winners = best_of(leaders);
 
     const auto place_of = [&](const Index& row, const Expr& candidate) {
-      const Expr rank = candidate % k_;
-      const Expr group = place_in(winners, row, rank);
-      return select(group < groups, candidate / k_ * groups + group, list.length);
+      const Expr group = place_in(winners, row, candidate % k_);
+      return select(group < leaders.length, candidate / k_ * groups + group, list.length);
     };
-    const List candidates = stored({members * k_, size * k_, [&](const Index& row, const Expr& c) {
-                                      return list.at(row, place_of(row, c));
-                                    }});
-    const Tensor chosen = best_of(candidates, std::max(lists - first, 1));
+    const std::int64_t count = rounded_up(divide_up(list.expected, groups) * k_);
+    const List candidates = list_of(
+        stage("candidates", Kind::deal, room(ceil_div(list.length, groups) * k_, count),
+              [&](const Index& row, const Expr& c) { return fetch(list, row, place_of(row, c)); }),
+        count);
+    const Tensor chosen = best_of(candidates);
     return stage("places", Kind::fetch, k_, [&](const Index& row, const Expr& rank) {
       const Expr candidate = place_in(chosen, row, rank);
-      return Tuple{cast(place_type(), select(candidate < candidates.length,
-                                             place_of(row, candidate), list.length))};
+      const Expr place =
+          select(candidate < candidates.length, place_of(row, candidate), list.length);
+      return Tuple{cast(place_type_, place)};
     })[0];
   }
 
-  // The share of a list's `lists` that its leaders need.
-  int lists_for(std::int64_t groups, const List& list, int lists) const {
-    const double share =
-        std::log(static_cast<double>(groups) / static_cast<double>(k_)) / std::log(shrinkage(list));
-    return std::max(static_cast<int>(std::lround(share * lists)), 1);
+  // The best of each group. A group's members are `groups` apart.
+  List leaders_of(const List& list, std::int64_t groups) {
+    // Selects of the running value would become masked stores, which some CPUs are slow at.
+    const auto better = [&](const Tuple& a, const Tuple& b) {
+      const auto unless = [&](const Expr& beaten, const Expr& position) {
+        return cast(place_type_, position) | -cast(place_type_, beaten);
+      };
+      const Expr position = min(unless(b[0] > a[0], a[1]), unless(a[0] > b[0], b[1]));
+      return Tuple{max(a[0], b[0]), cast(position_type_, position)};
+    };
+    const Reducer reducer(blank_, better, Symmetry::bitwise);
+    const auto lead = [&](const Index& row, const Expr& group) {
+      const Var member = reduce_axis("member", ceil_div(list.length, groups));
+      return reduce(reducer, at(list, row, member * groups + group), member);
+    };
+    return list_of(stage("leaders", Kind::lead, room(min(list.length, groups), groups), lead),
+                   groups);
   }
 
-  // At least `wanted`, and a divisor of the length if one is near, which spares the tail its guard.
-  static std::int64_t even_groups(std::int64_t length, std::int64_t wanted) {
-    const std::int64_t least = divide_up(wanted, group_multiple) * group_multiple;
-    for (std::int64_t groups = least; groups * 2 <= least * 3; groups += group_multiple) {
-      if (length % groups == 0) return groups;
-    }
-    return least;
-  }
-
-  Tensor the_best(const List& list) {
-    Tuple none = blank_;
-    none.push_back(highest(place_type()));
-    const Reducer better(
-        none, [](const Tuple& a, const Tuple& b) { return choose(beats(b, a), b, a); },
-        Symmetry::bitwise);
-    return stage("best", Kind::pick, 1, [&](const Index& row, const Expr&) {
-      const Var j = reduce_axis("j", list.length);
-      Tuple entry = list.at(row, j);
-      entry.push_back(cast(place_type(), j));
-      return Tuple{min(reduce(better, entry, j)[2], cast(place_type(), list.length))};
-    })[0];
-  }
-
-  // The places of the `kept` best in each run of the list, which is a whole number of runs.
-  Tensor ranked(const List& list, const Expr& run, std::int64_t kept) {
-    const bool whole = run.node() == list.length.node() || run.constant() == list.length.constant();
-    const auto run_of = [&](const Expr& i, const Expr& each) { return whole ? 0 : i / each * run; };
-    const Tensor ranks =
-        stage("ranks", Kind::count, list.length, [&](const Index& row, const Expr& i) {
-          const Var j = reduce_axis("j", run);
-          const Expr ahead = beats(list.at(row, run_of(i, run) + j), list.at(row, i));
-          return Tuple{reduce_sum(cast(blank_[1].type(), ahead), j)};
-        })[0];
-    const Expr runs = whole ? 1 : list.length / run;
-    return stage("best", Kind::pick, runs * kept, [&](const Index& row, const Expr& i) {
-      const Var j = reduce_axis("j", run);
-      const Expr place = run_of(i, kept) + j;
-      const Expr found = read({ranks}, row, place)[0] == cast(ranks.type(), i % kept);
-      const Expr none = cast(place_type(), list.length);
-      return Tuple{min(reduce_min(select(found, cast(place_type(), place), none), j), none)};
-    })[0];
+  // The places of the `kept` best in a stored list, or in each of the runs that make it up.
+  Tensor ranked(const List& list, std::optional<std::int64_t> run, std::int64_t kept) {
+    const Expr length = run ? *run : list.length;
+    // An entry's rank is in the upper half of a word, and its place in the run below that.
+    const int half = place_type_.bits / 2;
+    const auto count = [&](const Index& row, const Expr& i) {
+      const Var j = reduce_axis("j", length);
+      const Expr first = run ? i / *run * *run : 0;
+      const Expr ahead = beats(list.entry(row, first + j), list.entry(row, i));
+      return Tuple{(reduce_sum(cast(place_type_, ahead), j) << half) +
+                   cast(place_type_, i - first)};
+    };
+    const Tensor ranks = stage("ranks", Kind::count, list.length, count)[0];
+    // Lower ranks wrap round. Blanks share a rank, so later ranks may have no entry.
+    const auto pick = [&](const Index& row, const Expr& i) {
+      const Var j = reduce_axis("j", length);
+      const Expr first = run ? i / kept * *run : 0;
+      const Expr rank = cast(place_type_, run ? i % kept : i) << half;
+      const Expr place = reduce_min(read({ranks}, row, first + j)[0] - rank, j);
+      const Expr found = place < cast(place_type_, length);
+      return Tuple{select(found, place + cast(place_type_, first), cast(place_type_, list.length))};
+    };
+    return stage("best", Kind::count, run ? list.length / *run * kept : kept, pick)[0];
   }
 
   Tensor merged(const List& list) {
-    Expr runs = ceil_div(list.length, run_length);
+    Expr runs = room(ceil_div(list.length, run_length), divide_up(list.expected, run_length));
     std::int64_t length = std::min(run_length, k_);
-    const List padded = stored({runs * run_length, list.expected, list.at});
+    const List padded =
+        stored(list, runs * run_length, divide_up(list.expected, run_length) * run_length);
     const Tensor places = ranked(padded, run_length, length);
     std::vector<Tensor> sorted =
         stage("sorted", Kind::fetch, runs * length, [&](const Index& row, const Expr& i) {
           const Expr place = place_in(places, row, i);
-          Tuple entry = list.at(row, place);
-          entry.push_back(cast(place_type(), place));
+          Tuple entry = fetch(padded, row, place);
+          entry.push_back(cast(place_type_, place));
           return entry;
         });
-    const std::int64_t longest =
-        plan_.longest || list.length.constant() ? list.expected : longest_merged;
+    const std::int64_t longest = plan_.longest ? list.expected : longest_merged;
     for (std::int64_t covered = run_length; covered < longest; covered *= 2) {
       const std::int64_t longer = std::min(2 * length, k_);
       const Expr pairs = ceil_div(runs, 2);
@@ -230,13 +236,13 @@ class Selector {
       length = longer;
     }
     return stage("places", Kind::fetch, k_, [&](const Index& row, const Expr& rank) {
-      return Tuple{select(runs == 1, read(sorted, row, rank)[2], cast(place_type(), list.length))};
+      return Tuple{select(runs == 1, read(sorted, row, rank)[2], cast(place_type_, list.length))};
     })[0];
   }
 
   // The entry of that rank in the run `first` and the next, if there is one, together.
-  static Tuple merge(const std::vector<Tensor>& sorted, const Index& row, const Expr& first,
-                     const Expr& runs, std::int64_t length, const Expr& rank) {
+  Tuple merge(const std::vector<Tensor>& sorted, const Index& row, const Expr& first,
+              const Expr& runs, std::int64_t length, const Expr& rank) const {
     const auto entry = [&](const Expr& run, const Expr& i) {
       return read(sorted, row, min(run, runs - 1) * length + min(max(i, 0), length - 1));
     };
@@ -247,33 +253,28 @@ class Selector {
     // How many of the entries ahead of it come from the first run.
     const int steps = std::bit_width(static_cast<std::uint64_t>(length));
     const auto halve = [&](const Var& step, const Tuple& taken) {
-      const Expr more = taken[0] + (cast(i64, 1) << cast(i64, steps - 1 - step));
-      const Expr count = cast(index_type, more);
-      return Tuple{select(count > rank || second_wins(count - 1, rank - count), taken[0], more)};
+      const Expr more = cast(i64, 1) << cast(i64, steps - 1 - step);
+      const Expr count = cast(index_type, taken[0] + more);
+      const Expr fits = count <= rank && !second_wins(count - 1, rank - count);
+      return Tuple{taken[0] + (more & -cast(i64, fits))};
     };
     const Expr i = cast(index_type, fold({0}, steps, halve)[0]);
     const Expr second = second_wins(i, rank - i);
-    // Past the end of a lone run, the place is past the list's end.
-    Tuple result = entry(first + cast(index_type, second), select(second, rank - i, i));
-    const Expr spent = second && first + 1 >= runs;
-    return choose(spent,
-                  {lowest(result[0].type()), highest(result[1].type()), highest(result[2].type())},
-                  result);
+    return choose(second && first + 1 >= runs, {blank_[0], blank_[1], highest(place_type_) >> 1},
+                  entry(first + cast(index_type, second), select(second, rank - i, i)));
   }
 
   const SelectionPlan& plan_;
   std::int64_t k_;
   bool narrow_;
+  DType position_type_;  // In the row.
+  DType place_type_;     // In a list.
   Tuple blank_;
   std::vector<SelectionStage>& stages_;
 };
 
 }  // namespace
 
-Selection::Selection(const SelectionPlan& plan,
-                     const std::function<Expr(const std::vector<Expr>&, const Expr&)>& key) {
-  const DType type = key(Index(plan.rows.size(), 0), 0).type();
-  positions = Selector(plan, type, stages).run(key);
-}
+Selection::Selection(const SelectionPlan& plan) { positions = Selector(plan, stages).run(); }
 
 }  // namespace warpfold::ops

@@ -16,11 +16,11 @@ namespace warpfold::ops {
 
 struct SelectionStage {
   enum class Kind : std::uint8_t {
-    fetch,   ///< Copies elements from scattered places.
-    stream,  ///< Copies consecutive elements of the row.
+    stream,  ///< Copies consecutive entries.
+    fetch,   ///< Copies entries from scattered places.
+    deal,    ///< The same, from each of k places in turn.
     lead,    ///< Reduces a long list along strides.
     count,   ///< Reduces a short list, which each of its elements reads whole.
-    pick,    ///< The same, for few elements.
     merge,   ///< A binary search for each element.
   };
 
@@ -35,13 +35,15 @@ struct SelectionPlan {
   std::int64_t k = 1;
   /// Elements are read a second time only in k of at least this many groups.
   std::int64_t fewest_groups = 0;
+  /// An i32 or an i64 for the element at a position of a row. The greatest is the best, and of
+  /// equal ones the first.
+  std::function<Expr(const std::vector<Expr>& row, const Expr& position)> key;
+  /// Whether no key is the lowest of its type, which makes comparing them cheaper.
+  bool spares_lowest_keys = false;
 };
 
 struct Selection {
-  /// `key` is an i32 or an i64 for the element at a position of a row. The greatest is the best,
-  /// and of equal ones the first.
-  Selection(const SelectionPlan& plan,
-            const std::function<Expr(const std::vector<Expr>& row, const Expr& position)>& key);
+  explicit Selection(const SelectionPlan& plan);
 
   Tensor positions;  ///< Of each row's k best. One is past the row's end if that has fewer.
   std::vector<SelectionStage> stages;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <string>
+#include <utility>
 
 #include "schedules/rows.h"
 #include "schedules/scatter.h"
@@ -16,6 +17,7 @@ using Index = std::vector<Expr>;
 using Kind = SelectionStage::Kind;
 
 constexpr int most_threads = 256;
+constexpr int fewest_lanes = 16;
 constexpr int threads_per_block = 128;
 constexpr int loads_in_flight = 4;
 // A GPU reads the winning groups again. With this many groups for each winner that costs 3%; a row
@@ -24,6 +26,7 @@ constexpr std::int64_t groups_per_winner = 32;
 constexpr std::int64_t least_group = 4;
 // Strided rows are taken side by side, to use whole cache lines.
 constexpr int contiguous_bytes = 64;
+constexpr std::int64_t most_vectors = 4;
 constexpr int searches_at_once = 8;
 
 // A signed integer that is greater for a better element.
@@ -42,24 +45,39 @@ Expr key_of(const Expr& element, bool largest) {
   return select(magnitude > bitcast(type, highest(real)), highest(type), key);
 }
 
-// The definitions for lengths from `shortest` to `longest`.
+// Where a GPU finds the members of the winning groups.
+enum class Source : std::uint8_t {
+  shared_copy,
+  small_groups,  // In global memory, in groups so small that reading them again costs little.
+  any_groups,
+};
+
+// The stages for rows up to some length, and their schedules.
 class TopKStages {
  public:
-  TopKStages(const Tensor& x, const TopKOptions& options, std::int64_t shortest,
-             std::optional<std::int64_t> longest, bool gpu)
-      : x_(x), rows_("topk", x.shape(), options.axis), longest_(longest) {
+  TopKStages(const Tensor& x, const TopKOptions& options, std::optional<std::int64_t> longest,
+             Source source)
+      : x_(x),
+        rows_("topk", x.shape(), options.axis),
+        k_(std::max<std::int64_t>(options.k, 1)),
+        longest_(longest),
+        source_(source) {
     if (options.k < 0 || options.k > longest.value_or(options.k)) {
       throw InputError("topk cannot take " + std::to_string(options.k) + " elements of " +
                        rows_.length().to_string() + ". Give a k from 0 up to the axis's length");
     }
     if (x.type().is_complex()) throw InputError("topk cannot order complex numbers");
-    const std::int64_t k = std::max<std::int64_t>(options.k, 1);
-    rereads_ = gpu && shortest >= least_group * groups_per_winner * k;
+    const auto key = [&](const Index& row, const Expr& position) {
+      return key_of(x(rows_.element(row, position)), options.largest);
+    };
     const Selection selection(
-        {rows_.row_shape(), rows_.length(), longest, k, rereads_ ? groups_per_winner * k : 0},
-        [&](const Index& row, const Expr& position) {
-          return key_of(x(rows_.element(row, position)), options.largest);
-        });
+        {.rows = rows_.row_shape(),
+         .length = rows_.length(),
+         .longest = longest,
+         .k = k_,
+         .fewest_groups = source == Source::small_groups ? groups_per_winner * k_ : 0,
+         .key = key,
+         .spares_lowest_keys = x.type().is_float() || x.type().bits < i32.bits});
     stages_ = selection.stages;
     outputs_ = compute("topk", rows_.element(rows_.row_shape(), options.k), [&](const Index& i) {
       const Index row = rows_.row_of(i);
@@ -72,7 +90,22 @@ class TopKStages {
 
   const std::vector<Tensor>& outputs() const { return outputs_; }
 
-  // How many rows can share a block or a task. 0 if a block cannot hold one.
+  // Makes the values their softmax, along the last axis. The whole row's sum would cancel.
+  void renormalise() {
+    const std::vector<Tensor> best = outputs_;
+    stages_.push_back({best, Kind::fetch});
+    const DType wide = x_.type() == f64 ? f64 : f32;
+    outputs_ = compute("gates", best[0].shape(), [&](const Index& i) {
+      const auto logit = [&](const Expr& rank) {
+        return cast(wide, best[0](rows_.element(rows_.row_of(i), rank)));
+      };
+      const Var j = reduce_axis("j", best[0].shape().back());
+      const Expr total = reduce_sum(exp(logit(j) - logit(0)), j);
+      return Tuple{cast(x_.type(), exp(logit(i.back()) - logit(0)) / total), best[1](i)};
+    });
+  }
+
+  // How many rows share a block or a task. 0 if a block cannot hold one.
   int rows_at_once(const Target& target) const {
     std::int64_t wanted = 1;
     if (!rows_.are_contiguous()) {
@@ -80,84 +113,124 @@ class TopKStages {
     } else if (target.is_gpu() && rows_.axis > 0) {
       wanted = std::max(threads_per_block / lanes(target), 1);
     }
-    if (!target.is_gpu()) return static_cast<int>(longest_ ? wanted : 1);
-    if (!longest_) return 0;
-    std::int64_t bytes = rereads_ ? 0 : *longest_ * x_.type().bytes();
+    if (!longest_) return target.is_gpu() ? 0 : 1;
+    if (!target.is_gpu()) return static_cast<int>(wanted);
+    std::int64_t bytes = source_ == Source::shared_copy ? *longest_ * x_.type().bytes() : 0;
     for (const SelectionStage& stage : stages_) {
       for (const Tensor& value : stage.values) {
-        bytes += *constant_size({value.shape().back()}) * value.type().bytes();
+        bytes +=
+            *constant_size({value.shape().back()}) * value.type().bytes() + target.vector_bytes();
       }
     }
     const std::int64_t room = target.cache_bytes() / std::max<std::int64_t>(bytes, 1);
-    return static_cast<int>(std::bit_floor<std::uint64_t>(std::min({wanted, room})));
+    return static_cast<int>(std::bit_floor<std::uint64_t>(std::min(wanted, room)));
   }
 
-  // Tiles a stage shaped like the outputs, and computes the selection inside it.
-  void fuse(Schedule& s, const Tensor& root, const Target& target) const {
+  Schedule schedule(const Target& target) const {
+    Schedule s(outputs_);
     const int together = rows_at_once(target);
-    const bool alone = rows_.shape.size() == 1;
-    const int beside = rows_.are_contiguous() ? rows_.axis - 1 : rows_.fastest;
-    const int threads = rows_.are_contiguous()
-                            ? lanes(target)
-                            : std::max(std::min(lanes(target), most_threads / together), 1);
-    // Spreads a stage over a block: `row` is its loop over rows, and `along` runs along one.
-    const auto on_threads = [&](Stage stage, const Var& row, const Var& along) {
-      const auto [step, lane] = stage.split(along, threads);
-      stage.bind(lane, rows_.are_contiguous() ? thread_x : thread_y);
-      if (!alone) stage.bind(row, rows_.are_contiguous() ? thread_y : thread_x);
-      return step;
-    };
-
-    Stage host = s[root];
-    std::vector<Var> outer = host.loops();
-    Var along = outer[rows_.axis];
-    Var row;
-    if (alone) {
-      const auto [once, all] =
-          host.split(along, std::max<std::int64_t>(*root.shape()[0].constant(), 1));
-      outer = {once, all};
-      along = all;
-    } else {
-      const auto [group, member] = host.split(outer[beside], together);
-      outer[beside] = group;
-      row = member;
-    }
-    outer.erase(outer.begin() + (alone ? 1 : rows_.axis));
-    std::vector<Var> order = outer;
-    if (!alone) order.push_back(row);
-    order.push_back(along);
-    host.reorder(order);
-    const Var tile = host.fuse(outer);
-
-    if (!target.is_gpu()) {
-      host.parallel(tile);
-      if (together > 1) transpose_rows(s[s.cache_read(x_, local)].compute_at(host, tile));
+    if (together == 0) {
       for (const SelectionStage& stage : stages_) {
-        on_cpu(s[stage.values[0]].compute_at(host, alone ? tile : row), stage, target);
+        spread_on_gpu(s[stage.values[0]], stage.values[0].shape(), 1, target);
       }
-      return;
+      spread_on_gpu(s[outputs_[0]], outputs_[0].shape(), 1, target);
+    } else if (target.is_gpu()) {
+      on_gpu(s, tile_rows(s[outputs_[0]], together), target);
+    } else {
+      on_cpu(s, tile_rows(s[outputs_[0]], together), target);
     }
-    host.bind(tile, block_x);
-    on_threads(host, row, along);
-    if (!rereads_) {
-      const Stage copy = s[s.cache_read(x_, shared)].compute_at(host, tile);
-      Stage(copy).unroll(
-          on_threads(copy, alone ? Var() : copy.axis(beside), copy.axis(rows_.axis)));
-    }
-    for (const SelectionStage& guest : stages_) {
-      Stage stage = s[guest.values[0]].compute_at(host, tile).store_in(shared);
-      on_threads(stage, alone ? Var() : stage.axis(beside - (beside > rows_.axis ? 1 : 0)),
-                 stage.axis(-1));
-      if (guest.kind == Kind::lead)
-        stage.unroll(stage.split(stage.reduce_axis(), loads_in_flight)[1]);
-    }
+    return s;
   }
 
  private:
+  struct Tile {
+    Stage stage;
+    int rows;
+    Var tile;
+    Var row;  // Undefined for a lone row.
+    Var rank;
+  };
+
+  // The axis along which rows are taken together.
+  int beside() const { return rows_.are_contiguous() ? rows_.axis - 1 : rows_.fastest; }
+
+  Tile tile_rows(Stage stage, int rows) const {
+    Var rank = stage.axis(rows_.axis);
+    if (beside() < 0) {
+      // Other stages need a loop to be computed at.
+      const auto [once, all] = stage.split(rank, k_);
+      return {stage, 1, once, {}, all};
+    }
+    const auto [group, row] = stage.split(stage.axis(beside()), rows);
+    std::vector<Var> outer;
+    for (int d = 0; d < x_.rank(); ++d) {
+      if (d != rows_.axis) outer.push_back(d == beside() ? group : stage.axis(d));
+    }
+    std::vector<Var> order = outer;
+    order.insert(order.end(), {row, rank});
+    return {stage, rows, stage.reorder(order).fuse(outer), row, rank};
+  }
+
+  // The GPU threads that share a row.
   int lanes(const Target& target) const {
-    const auto quarter = static_cast<std::uint64_t>(longest_.value_or(0) / loads_in_flight);
+    const auto wanted = static_cast<std::uint64_t>(longest_.value_or(0) / loads_in_flight);
     return static_cast<int>(std::clamp<std::uint64_t>(
-        std::bit_ceil(quarter), 16, std::min(most_threads, target.max_threads())));
+        std::bit_ceil(wanted), fewest_lanes, std::min(most_threads, target.max_threads())));
+  }
+
+  void on_gpu(Schedule& s, Tile root, const Target& target) const {
+    const bool contiguous = rows_.are_contiguous();
+    const int threads = std::min(lanes(target), most_threads / root.rows);
+    const auto spread = [&](Stage stage, const Var& row, const Var& along) {
+      const auto [step, lane] = stage.split(along, threads);
+      stage.bind(lane, contiguous ? thread_x : thread_y);
+      if (root.row.defined()) stage.bind(row, contiguous ? thread_y : thread_x);
+      return step;
+    };
+    // With a layout of its own, a stage has no slots for idle threads.
+    const auto share = [&](const Tensor& tensor, int row, int along) {
+      Stage stage = s[tensor].compute_at(root.stage, root.tile).store_in(shared).pad_storage(0, 0);
+      return spread(stage, stage.axis(row), stage.axis(along));
+    };
+    spread(root.stage.bind(root.tile, block_x), root.row, root.rank);
+    if (source_ == Source::shared_copy) {
+      const Tensor copy = s.cache_read(x_, shared);
+      s[copy].unroll(s[copy].split(share(copy, beside(), rows_.axis), loads_in_flight)[1]);
+    }
+    for (const auto& [values, kind] : stages_) {
+      share(values[0], contiguous ? beside() : beside() - 1, -1);
+      Stage stage = s[values[0]];
+      if (kind == Kind::lead || kind == Kind::count) {
+        stage.unroll(stage.split(stage.reduce_axis(), loads_in_flight)[1]);
+      }
+    }
+  }
+
+  void on_cpu(Schedule& s, Tile root, const Target& target) const {
+    root.stage.parallel(root.tile);
+    if (root.rows > 1) transpose_rows(s[s.cache_read(x_, local)].compute_at(root.stage, root.tile));
+    const int lanes = target.vector_bytes() / i32.bytes();
+    for (const auto& [values, kind] : stages_) {
+      Stage stage = s[values[0]].compute_at(root.stage, root.row.defined() ? root.row : root.tile);
+      const Var own = stage.axis(-1);
+      if (kind == Kind::deal) stage.split(own, k_);
+      if (kind == Kind::stream) stage.vectorize(stage.split(own, lanes)[1]);
+      if (kind == Kind::lead) {
+        const auto [step, lane] = stage.split(own, lanes);
+        stage.reorder({stage.reduce_axis(), step, lane}).vectorize(lane);
+      }
+      if (kind == Kind::count) {
+        const std::int64_t size = constant_size({values[0].shape().back()}).value_or(1);
+        const std::int64_t vectors = (size + lanes - 1) / lanes;
+        const std::int64_t rounds = (vectors + most_vectors - 1) / most_vectors;
+        const auto [round, vector, lane] = stage.split(own, (vectors + rounds - 1) / rounds, lanes);
+        stage.reorder({stage.reduce_axis(), vector, lane}).unroll(vector).vectorize(lane);
+      }
+      if (kind == Kind::merge) {
+        const Var search = stage.split(own, searches_at_once)[1];
+        stage.reorder({stage.reduce_axis(), search}).unroll(search);
+      }
+    }
   }
 
   void transpose_rows(Stage copy) const {
@@ -171,71 +244,35 @@ class TopKStages {
     copy.unroll(copy.axis(rows_.fastest));
   }
 
-  static void on_cpu(Stage stage, const SelectionStage& guest, const Target& target) {
-    const int lanes = target.vector_bytes() / i32.bytes();
-    const Var own = stage.axis(-1);
-    switch (guest.kind) {
-      case Kind::fetch: break;
-      case Kind::stream: stage.vectorize(stage.split(own, lanes)[1]); break;
-      case Kind::lead: {
-        const auto [step, lane] = stage.split(own, lanes);
-        stage.reorder({stage.reduce_axis(), step, lane}).vectorize(lane);
-        break;
-      }
-      case Kind::count: {
-        const auto [step, lane] =
-            vectorize_on_cpu(stage, own, guest.values[0].shape().back(), i32, target);
-        stage.reorder({stage.reduce_axis(), lane});
-        break;
-      }
-      case Kind::pick: {
-        const auto [step, lane] =
-            vectorize_on_cpu(stage, own, guest.values[0].shape().back(), i32, target);
-        stage.reorder({stage.reduce_axis(), lane});
-        break;
-      }
-      case Kind::merge: {
-        const auto [step, search] = stage.split(own, searches_at_once);
-        stage.reorder({stage.reduce_axis(), search}).unroll(search);
-        break;
-      }
-    }
-  }
-
   Tensor x_;
   Rows rows_;
+  std::int64_t k_;
   std::optional<std::int64_t> longest_;
-  bool rereads_ = false;  // Whether a GPU leaves the row in global memory.
+  Source source_;
   std::vector<SelectionStage> stages_;
   std::vector<Tensor> outputs_;
 };
 
-}  // namespace
-
-TopK topk(const Tensor& x, const TopKOptions& options) {
-  const auto length = Rows("topk", x.shape(), options.axis).length().constant();
-  const TopKStages stages(x, options, length.value_or(0), length, /*gpu=*/false);
-  return {stages.outputs()[0], stages.outputs()[1]};
-}
-
-Operator topk(const Shape& shape, DType type, const TopKOptions& options, const Target& target) {
-  const Tensor x = placeholder("x", shape, type);
-  const Expr length = Rows("topk", shape, options.axis).length();
+// One variant for a constant length, or else one for each of a ladder of bounds and one for any.
+Operator select_rows(const Tensor& x, const TopKOptions& options, bool gates,
+                     const Target& target) {
+  const Expr length = Rows("topk", x.shape(), options.axis).length();
   std::vector<Variant> variants;
   const auto add = [&](std::int64_t shortest, std::optional<std::int64_t> longest) {
-    const TopKStages stages(x, options, shortest, longest, target.is_gpu());
-    const std::vector<Parameter> parameters{x, stages.outputs()[0], stages.outputs()[1]};
-    Variant variant{Schedule(stages.outputs()), parameters};
-    if (stages.rows_at_once(target) > 0) {
-      stages.fuse(variant.schedule, stages.outputs()[0], target);
-    } else {
-      variant = auto_schedule(parameters, target).variants().back();
-    }
-    if (!length.constant()) {
-      variant.schedule.assume(length >= options.k);
-      if (longest) variant.schedule.assume(length <= *longest);
-    }
-    variants.push_back(std::move(variant));
+    const auto reading = [&](Source source) {
+      TopKStages stages(x, options, longest, source);
+      if (gates) stages.renormalise();
+      return stages;
+    };
+    const bool is_long = shortest / (least_group * groups_per_winner) >= options.k;
+    TopKStages stages = reading(!target.is_gpu() ? Source::any_groups
+                                : is_long        ? Source::small_groups
+                                                 : Source::shared_copy);
+    if (stages.rows_at_once(target) == 0) stages = reading(Source::any_groups);
+    Schedule s = stages.schedule(target);
+    if (!length.constant()) s.assume(length >= options.k);
+    if (!length.constant() && longest) s.assume(length <= *longest);
+    variants.push_back({s, {x, stages.outputs()[0], stages.outputs()[1]}});
   };
   if (const auto known = length.constant()) {
     add(*known, known);
@@ -247,6 +284,25 @@ Operator topk(const Shape& shape, DType type, const TopKOptions& options, const 
   }
   add(shortest, std::nullopt);
   return Operator(std::move(variants));
+}
+
+}  // namespace
+
+TopK topk(const Tensor& x, const TopKOptions& options) {
+  const auto length = Rows("topk", x.shape(), options.axis).length().constant();
+  const TopKStages stages(x, options, length, Source::any_groups);
+  return {stages.outputs()[0], stages.outputs()[1]};
+}
+
+Operator topk(const Shape& shape, DType type, const TopKOptions& options, const Target& target) {
+  return select_rows(placeholder("x", shape, type), options, /*gates=*/false, target);
+}
+
+Operator gate_experts(const Shape& logits, DType type, std::int64_t k, const Target& target) {
+  if (!type.is_float() || k < 1) {
+    throw InputError("gate_experts takes f16, bf16, f32 or f64, and a k of at least 1");
+  }
+  return select_rows(placeholder("logits", logits, type), {.k = k}, /*gates=*/true, target);
 }
 
 }  // namespace warpfold::ops

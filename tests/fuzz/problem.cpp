@@ -53,6 +53,10 @@ std::string describe(const tensor::Definition& stage) {
   for (const auto& axis : reduction->axes) {
     text += fmt::format(" over {} in [{}]", axis.var.name(), join({axis.begin, axis.extent}));
   }
+  for (const auto& [axis, index] : reduction->destinations) {
+    text += fmt::format(" to {} where {}", join({axis, index}), reduction->where.to_string());
+  }
+  if (stage.is_fold()) text += " as a fold";
   if (reduction->scan_axis.defined()) {
     text += fmt::format(" along {}, exclusive {}, reverse {}", reduction->scan_axis.name(),
                         reduction->scan.exclusive, reduction->scan.reverse);
@@ -131,7 +135,10 @@ class Generator {
           Axes axes;
           for (std::size_t d = 0; d < shape.size(); ++d) axes.push_back({indices[d], shape[d]});
           if (scans || !reduced.empty()) {
-            values = combination(axes, reduced);
+            const int form = scans ? 0 : random_.between(0, 9);
+            values = form == 9                   ? folded(axes, reduced[0])
+                     : form > 6 && !axes.empty() ? scattered(axes, reduced)
+                                                 : combination(axes, reduced);
             if (random_.percent(30)) values[0] = operation(values[0], value(axes, 0));
           } else {
             do {
@@ -184,6 +191,44 @@ class Generator {
       results.push_back({result});
     }
     return results;
+  }
+
+  // A scatter of updates over `sizes`, along one or two of the stage's axes.
+  std::vector<Number> scattered(const Axes& own, const Shape& sizes) {
+    Axes axes = random_.shuffled(own);
+    const Axes along(axes.end() - (axes.size() > 1 && random_.percent(20) ? 2 : 1), axes.end());
+    axes.resize(axes.size() - along.size());
+    std::vector<Var> over;
+    Expr position = 0;
+    for (const Expr& size : sizes) {
+      axes.push_back({over.emplace_back(reduce_axis(fmt::format("k{}", over.size()), size)), size});
+      position = position * 1000 + over.back();
+    }
+    std::vector<Destination> to;
+    for (const Axis& axis : along) {
+      to.push_back({axis.index, cast(index_type, cast(i8, input(axes).expr)) % axis.size});
+    }
+    const auto [reducer, inputs] = reducer_for(value(axes, random_.between(0, 1)), position);
+    ScatterOptions options;
+    if (random_.percent(25)) options.where = cast(i8, input(axes).expr) > -3;
+    for (std::size_t i = random_.percent(30) ? 0 : inputs.size(); i < inputs.size(); ++i) {
+      options.initial.push_back(small(converted(input(own), inputs[i].type()), 9).expr);
+    }
+    std::vector<Number> results;
+    for (const Expr& result : scatter(reducer, inputs, over, to, options)) {
+      results.push_back({result});
+    }
+    return results;
+  }
+
+  // A fold whose step is not associative.
+  std::vector<Number> folded(const Axes& own, const Expr& steps) {
+    const auto next = [&](const Var& step, const Tuple& state) {
+      Axes axes = own;
+      axes.push_back({step, steps});
+      return Tuple{state[1] ^ cast(i32, value(axes, 1).expr), state[0] * 3 + state[1] / 2};
+    };
+    return {{fold({cast(i32, input(own).expr), cast(i32, 1)}, steps, next)[0]}};
   }
 
   std::pair<Reducer, Tuple> reducer_for(const Number& x, const Expr& position) {

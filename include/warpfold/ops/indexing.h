@@ -25,9 +25,9 @@ Operator gather(const Shape& shape, const Shape& indices, DType type, int axis,
 Operator scatter(const Shape& shape, const Shape& indices, DType type, int axis,
                  const Reducer& reducer, const Target& target);
 
-/// Takes x and `segments + 1` offsets. Segment i runs from offset i up to offset i + 1, and gives
-/// the identity if it is empty.
-Operator segment_reduce(const Shape& shape, const Expr& segments, DType type, int axis,
+/// Takes x and that many offsets, which is one more than the segments. Segment i runs from offset i
+/// up to offset i + 1, and gives the identity if it is empty.
+Operator segment_reduce(const Shape& shape, const Expr& offsets, DType type, int axis,
                         const Reducer& reducer, const Target& target);
 /// Takes x and, for each position along the axis, the number of its segment, in any order.
 Operator segment_reduce_by_ids(const Shape& shape, const Expr& segments, DType type, int axis,
@@ -49,5 +49,9 @@ struct TopK {
 Operator topk(const Shape& shape, DType type, const TopKOptions& options, const Target& target);
 /// The same as stages of a larger graph.
 TopK topk(const Tensor& x, const TopKOptions& options);
+
+/// Mixture-of-experts gating along the last axis, in one kernel: a softmax of the logits, its top k
+/// and their division by their sum. Gives those weights and the experts' i64 numbers.
+Operator gate_experts(const Shape& logits, DType type, std::int64_t k, const Target& target);
 
 }  // namespace warpfold::ops

@@ -38,9 +38,8 @@ Operator scatter(const Request& request) {
 Operator segment_reduce(const Request& request) {
   const Shape& offsets = second_shape(request, "offsets");
   if (offsets.size() != 1) throw InputError("the offsets must have one dimension");
-  const auto count = offsets[0].constant();
-  return ops::segment_reduce(request.shapes[0], count ? Expr(*count - 1) : offsets[0] - 1,
-                             request.type, axis_of(request), reducer_of(request), request.target);
+  return ops::segment_reduce(request.shapes[0], offsets[0], request.type, axis_of(request),
+                             reducer_of(request), request.target);
 }
 
 Operator segment_reduce_by_ids(const Request& request) {
@@ -58,7 +57,13 @@ Operator topk(const Request& request) {
                    request.target);
 }
 
+Operator gate_experts(const Request& request) {
+  return ops::gate_experts(request.shapes[0], request.type,
+                           request.settings.integer("k").value_or(1), request.target);
+}
+
 const Family family{
+    {"gate_experts", gate_experts},
     {"gather", gather},
     {"scatter", scatter},
     {"segment_reduce", segment_reduce},
