@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <ranges>
+#include <utility>
 
 #include "arith/simplify.h"
 #include "ir/target_info.h"
@@ -175,7 +176,8 @@ class Tiler {
       tile(guest);
     }
     for (std::size_t m = 0; m < fusion_.members.size(); ++m) {
-      if (follows(m)) schedule_[members[m].tensor].compute_with(schedule_[members[m + 1].tensor]);
+      if (follows(m))
+        schedule_[members[m].tensor].compute_with(schedule_[fusion_.members[m + 1].tensor]);
     }
     return true;
   }
@@ -191,12 +193,33 @@ class Tiler {
     return nest;
   }
 
-  // Whether a member is a reduction that can share the loops of the stage computed just before it.
+  // Whether a guest is a reduction that shares the loops of the stages computed just before it.
   bool follows(std::size_t m) const {
     const std::vector<Member>& members = fusion_.members;
-    return m > 0 && m + 1 < members.size() && !transposes_ &&
-           role_of(*members[m].node) == Along::reduces && members[m + 1].is_whole() &&
-           role_of(*members[m + 1].node) == Along::maps;
+    if (m == 0 || m + 1 == members.size() || transposes_ ||
+        role_of(*members[m].node) != Along::reduces || !members[m + 1].is_whole()) {
+      return false;
+    }
+    std::size_t sums = members[m].node->definition.reduction->results.size();
+    for (std::size_t earlier = m + 1; role_of(*members[earlier].node) != Along::maps; ++earlier) {
+      const Node& node = *members[earlier].node;
+      sums += node.definition.reduction->results.size();
+      if (node.is_scan() ||
+          std::cmp_greater_equal(sums * vectors_at_once, target_.vector_registers()) ||
+          !scheduling::reads_of(members[m].node->definition, node.key).empty()) {
+        return false;
+      }
+      if (!follows(earlier)) break;
+    }
+    return true;
+  }
+
+  int passes() const {
+    int count = 0;
+    for (std::size_t m = 0; m < fusion_.members.size(); ++m) {
+      count += fusion_.members[m].is_whole() && !follows(m) ? 1 : 0;
+    }
+    return count;
   }
 
   // A result too large for any cache goes past them, which spares reading its lines first.
@@ -235,7 +258,10 @@ class Tiler {
     const bool in_runs = alone_ ? !root.is_scan() || lone_scan : any_member(is_float_sum);
     const int64_t unbroken = lone_scan ? longest : steps_per_run * per_step;
     int64_t bound = length.value_or(longest);
-    if (in_runs && choices_.holds(order_.length <= std::min(unbroken, longest))) {
+    if (!length && !alone_ && order_.contiguous &&
+        choices_.holds(order_.length <= elements_in_flight)) {
+      bound = elements_in_flight / 2;
+    } else if (in_runs && choices_.holds(order_.length <= std::min(unbroken, longest))) {
       bound = std::min(bound, unbroken);
     } else if (!alone_ && !choices_.holds(order_.length <= longest)) {
       return false;
@@ -325,6 +351,8 @@ class Tiler {
       return {along, row};
     }
     std::vector<Var> loops = nest.serial;
+    // Then one test for each tile stands for every stage's guard on its rows.
+    if (row.defined() && !order_.length.constant()) stage.unroll(row);
     if (row.defined()) loops.insert(loops.begin(), row);
     if (!along.defined()) return loops;
     const auto [step, lane] =
@@ -358,7 +386,7 @@ class Tiler {
     const Expr bytes = arith::simplify(order_.rows * order_.length * order_.type.bytes());
     if (bytes.constant().value_or(target_.cache_bytes()) < target_.cache_bytes()) return;
     const int64_t distance = std::max(bytes_ahead / order_.type.bytes(), 1);
-    if (order_.contiguous && !alone_ && !transposes_) return prefetch_next_rows();
+    if (order_.contiguous && passes() > 1 && !transposes_) return prefetch_next_rows();
     const bool along = fusion_.combines();
     const auto axis = order_.last_axis(along);
     if (!axis) return;

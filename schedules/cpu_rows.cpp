@@ -46,58 +46,6 @@ CpuTile tile_for(const Rows& rows, std::int64_t length, int vector) {
 
 }  // namespace
 
-Var CpuTile::apply(Stage stage, const Rows& layout, Along along) const {
-  std::vector<Var> outer = layout.loops_of(stage, along);
-  std::vector<Var> inner;
-  Var position = outer[layout.axis];
-  if (holds_row && layout.fastest == 0 && along == Along::maps) {
-    // A lone row still needs a loop for other stages to be computed at.
-    const auto [once, all] =
-        stage.split(position, std::max<std::int64_t>(*layout.length().constant(), 1));
-    outer.push_back(once);
-    position = all;
-  } else if (holds_row && layout.are_contiguous() && layout.axis > 0) {
-    const auto [group, row] = stage.split(outer[layout.axis - 1], rows);
-    outer[layout.axis - 1] = group;
-    inner.push_back(row);
-  }
-  if (run > 0) {
-    const auto [runs, rest] = stage.split(position, run);
-    if (!holds_row) stage.parallel(runs);
-    inner.push_back(runs);
-    position = rest;
-  }
-  if (layout.are_contiguous()) {
-    const auto [step, lane] = stage.split(position, vector);
-    inner.insert(inner.end(), {step, lane});
-  } else {
-    const auto [group, step, lane] = stage.split(outer[layout.fastest], rows / vector, vector);
-    outer[layout.fastest] = group;
-    inner.insert(inner.end(), {position, step, lane});
-  }
-  outer.erase(outer.begin() + layout.axis);
-  std::vector<Var> order = outer;
-  order.insert(order.end(), inner.begin(), inner.end());
-  stage.reorder(order);
-  if (vector > 1) stage.vectorize(inner.back());
-  if (outer.empty()) return {};
-  const Var tile = stage.fuse(outer);
-  stage.parallel(tile);
-  return tile;
-}
-
-Tensor CpuTile::sum_in_runs(Schedule& schedule, const Tensor& sum, const Rows& layout) const {
-  if (run == 0) return sum;
-  const std::vector<Var> loops = schedule[sum].loops();
-  return schedule.rfactor(sum, loops[loops.size() - (layout.are_contiguous() ? 3 : 4)]);
-}
-
-std::vector<Expr> CpuTile::next(std::vector<Expr> position, const Rows& layout) const {
-  const int d = layout.are_contiguous() ? layout.axis - 1 : layout.fastest;
-  if (d >= 0) position[d] = position[d] + rows;
-  return position;
-}
-
 std::vector<CpuTile> cpu_tiles(const Rows& rows, DType type, const Target& target) {
   const bool scalar = rows.are_contiguous() && !rows.in_vectors;
   const int vector = scalar ? 1 : vectors_at_once * target.vector_bytes() / type.bytes();

@@ -71,14 +71,6 @@ std::vector<GpuTile> gpu_tiles(const Rows& rows, DType type, const Target& targe
 
 /// A CPU thread's share of the work at one time: `rows` rows, in vectors of `vector` elements.
 struct CpuTile {
-  /// As for a GpuTile. Returns the parallel loop, if the tile holds whole rows.
-  Var apply(Stage stage, const Rows& layout, Along along = Along::maps) const;
-  /// For a sum that is tiled like that: makes it a sum of runs if it is long, and returns the stage
-  /// that reads the row.
-  Tensor sum_in_runs(Schedule& schedule, const Tensor& sum, const Rows& layout) const;
-  /// The element at `position` in the tile that a thread takes next.
-  std::vector<Expr> next(std::vector<Expr> position, const Rows& layout) const;
-
   int vector = 1;
   int rows = 1;
   /// Whether the rows stay in cache. If not, the threads share each row.

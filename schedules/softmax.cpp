@@ -36,7 +36,7 @@ struct Softmax {
 
 // Maximum, exponentials and their sum, with the row kept close by in between.
 struct ThreePass {
-  ThreePass(const Softmax& op, DType sum_type) {
+  explicit ThreePass(const Softmax& op) {
     const Rows& rows = op.rows;
     const Var k = reduce_axis("k", rows.length());
     peak = compute("peak", rows.row_shape(), [&](const Index& row) {
@@ -44,7 +44,7 @@ struct ThreePass {
     });
     e = op.exponentials(peak);
     total = compute("total", rows.row_shape(), [&](const Index& row) {
-      return op.normaliser(cast(op.wide(), reduce_sum(cast(sum_type, e(rows.element(row, k))), k)));
+      return op.normaliser(reduce_sum(e(rows.element(row, k)), k));
     });
     y = op.output(peak, e, total);
   }
@@ -67,7 +67,7 @@ Reducer online_softmax(DType type) {
 
 // Each element is read once into registers and written once.
 Variant on_chip(const Softmax& op, const GpuTile& tile) {
-  const ThreePass t(op, op.wide());
+  const ThreePass t(op);
   Schedule s({t.y});
   const Var row = tile.apply(s[t.y], op.rows);
   for (const Tensor& stage : {s.cache_read(op.x, local), t.peak, t.e, t.total}) {
@@ -97,60 +97,19 @@ Variant online(const Softmax& op, const GpuTile& tile) {
   return {s, {op.x, y}};
 }
 
-// The threads share each row, and go over it three times.
-Variant out_of_cache(const Softmax& op, const CpuTile& tile) {
-  const ThreePass t(op, f64);
-  Schedule s({t.y});
-  s[t.e].compute_inline();
-  for (const Tensor& stage : {t.peak, t.total, t.y}) {
-    tile.apply(s[stage], op.rows, stage == t.y ? Along::maps : Along::reduces);
-  }
-  return {s, {op.x, t.y}};
-}
-
-// Only the first pass over a row waits for memory.
-Variant in_cache(const Softmax& op, const CpuTile& tile) {
-  const ThreePass t(op, op.wide());
-  Schedule s({t.y});
-  const Var rows = tile.apply(s[t.y], op.rows);
-  for (const Tensor& stage : {t.peak, t.e, t.total}) {
-    s[stage].compute_at(s[t.y], rows).tile_like(s[t.y]);
-  }
-  s[tile.sum_in_runs(s, t.total, op.rows)].compute_with(s[t.e]);
-  // The exponentials leave memory idle, so they fetch what the passes after them will wait for.
-  Index here;
-  for (int d = 0; d < t.e.rank(); ++d) here.push_back(s[t.e].axis(d));
-  s[t.e].prefetch(op.x(tile.next(here, op.rows))).prefetch(t.y(here));
-  return {s, {op.x, t.y}};
-}
-
-Variant on_cpu(const Softmax& op, const CpuTile& tile) {
-  return tile.holds_row ? in_cache(op, tile) : out_of_cache(op, tile);
-}
-
-Variant on_gpu(const Softmax& op, const GpuTile& tile) {
-  return tile.holds_row ? on_chip(op, tile) : online(op, tile);
-}
-
-template <class Tile>
-Operator one_variant_each(const Softmax& op, const std::vector<Tile>& tiles,
-                          Variant (*schedule)(const Softmax&, const Tile&)) {
-  std::vector<Variant> variants;
-  for (const Tile& tile : tiles) {
-    variants.push_back(schedule(op, tile));
-    for (const Expr& condition : tile.assumptions) variants.back().schedule.assume(condition);
-  }
-  return Operator(std::move(variants));
-}
-
 Operator build(const Shape& shape, DType type, int axis, const Target& target, bool logarithm) {
   const std::string name = logarithm ? "log_softmax" : "softmax";
   if (!type.is_float()) {
     throw InputError(name + " takes f16, bf16, f32 or f64, not " + type.name());
   }
   const Softmax op(Rows(name, shape, axis, target), type, logarithm);
-  return target.is_gpu() ? one_variant_each(op, gpu_tiles(op.rows, type, target), on_gpu)
-                         : one_variant_each(op, cpu_tiles(op.rows, op.wide(), target), on_cpu);
+  if (!target.is_gpu()) return auto_schedule({op.x, ThreePass(op).y}, target);
+  std::vector<Variant> variants;
+  for (const GpuTile& tile : gpu_tiles(op.rows, type, target)) {
+    variants.push_back(tile.holds_row ? on_chip(op, tile) : online(op, tile));
+    for (const Expr& condition : tile.assumptions) variants.back().schedule.assume(condition);
+  }
+  return Operator(std::move(variants));
 }
 
 }  // namespace

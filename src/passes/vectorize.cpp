@@ -6,6 +6,7 @@
 #include "arith/simplify.h"
 #include "arith/statements.h"
 #include "ir/text.h"
+#include "passes/cut_to_registers.h"
 #include "passes/passes.h"
 #include "warpfold/error.h"
 
@@ -214,24 +215,6 @@ class Vectorizer {
   ir::ExprMap<Expr> done_;
 };
 
-// How many lanes to take at once. A CPU packs the masks of a vector of several registers into one
-// before it does logic on them, and unpacks them after, so such a loop goes a register at a time.
-std::int64_t piece_of(const ir::For& loop, std::int64_t lanes, const ir::TargetInfo& target) {
-  std::int64_t piece = lanes;
-  if (target.gpu) return piece;
-  ir::visit(loop.body, [&](const Expr& e) {
-    if (!e->type.is_bool() || (e->op != Op::bit_and && e->op != Op::bit_or)) return;
-    for (Expr test : e->args) {
-      while (test->op == Op::bit_not) test = test->args[0];
-      if (test->op < Op::eq || test->op > Op::le || test->args[0]->type.is_index()) continue;
-      const DType type = test->args[0]->type;
-      if (type == i64 || type == u64) continue;  // Positions ride along with narrower values.
-      piece = std::min<std::int64_t>(piece, target.vector_bytes / type.bytes());
-    }
-  });
-  return lanes % piece == 0 ? piece : lanes;
-}
-
 }  // namespace
 
 ir::Function vectorize(ir::Function function, const Context& context) {
@@ -247,16 +230,12 @@ ir::Function vectorize(ir::Function function, const Context& context) {
     }
     if (*lanes == 1) ir::append(out, ir::substitute(loop->body, {{loop->var, loop->begin}}));
     if (*lanes < 2) return;
-    const std::int64_t piece = piece_of(*loop, *lanes, context.target);
-    for (std::int64_t first = 0; first < *lanes; first += piece) {
-      ir::For part = *loop;
-      part.end = loop->begin + piece;
-      if (first > 0) part.body = ir::instantiate(part.body, {{loop->var, loop->var + first}});
-      ir::append(
-          out,
-          Vectorizer(part, static_cast<int>(piece), facts, context.target).run(part.body, true));
-    }
+    ir::append(
+        out,
+        Vectorizer(*loop, static_cast<int>(*lanes), facts, context.target).run(loop->body, true));
   };
+  if (!context.target.gpu)
+    function.body = cut_to_registers(std::move(function.body), context.target);
   function.body =
       arith::expand(std::move(function.body), arith::facts_of(context.program, function), rule);
   return function;

@@ -28,11 +28,30 @@ std::optional<std::int64_t> constant_stride(const Polynomial& p, const Expr& var
   return line && line->stride.terms.empty() ? std::optional(line->stride.constant) : std::nullopt;
 }
 
+// A sum starts at the identity and so never holds NaN: one comparison skips NaN.
+Tuple accumulated(const ir::Combiner& combiner, const Tuple& sum, const Tuple& values) {
+  Tuple next = combiner(sum, values);
+  const auto op = combiner.single_op(0);
+  if (op != Op::max_number && op != Op::min_number) return next;
+  const Expr slow = next[0];
+  const Expr wins = op == Op::max_number ? values[0] > sum[0] : values[0] < sum[0];
+  const Expr fast = ir::make(Op::select, {wins, values[0], sum[0]});
+  for (Expr& value : next) {
+    value = ir::rewrite(value, [&](const Expr& e) { return ir::equal(e, slow) ? fast : e; });
+  }
+  return next;
+}
+
 }  // namespace
 
 Accumulator::Accumulator(const ir::Combiner& combiner, const Tuple& values, Expr present,
-                         const std::vector<Counter>& loops, const arith::Facts& facts, bool gpu)
-    : combiner_(combiner), position_(values.back()), present_(std::move(present)), gpu_(gpu) {
+                         const std::vector<Counter>& loops, bool in_lanes,
+                         const arith::Facts& facts, bool gpu)
+    : combiner_(combiner),
+      position_(values.back()),
+      present_(std::move(present)),
+      in_lanes_(in_lanes),
+      gpu_(gpu) {
   const DType type = values[0]->type;
   if (values.size() == 1 && !gpu && (type == f32 || type == f64) &&
       combiner.single_op(0) == Op::max) {
@@ -88,43 +107,49 @@ Tuple Accumulator::next(const Tuple& state, const Tuple& values) const {
   const Expr& best = state[0];
   const Expr& value = values[0];
   if (form_ == Form::mirrored) return {min(best, -value)};
-  const Expr& high = greatest_ ? value : best;
-  const Expr& low = greatest_ ? best : value;
-  Expr wins = last_ ? low <= high : low < high;
-  if (value->type.is_float()) {
-    wins = last_ ? wins || is_nan(value) : !(high <= low) && !is_nan(best);
-  }
+  const Expr wins = last_ ? !beats(best, value) : beats(value, best);
   Expr step = 0;
-  for (const Field& field : fields_) step = step + field.variable * field.unit;
+  for (const Field& field : fields_ | std::views::drop(in_lanes_ ? 1 : 0)) {
+    step = step + field.variable * field.unit;
+  }
   return {select(wins, value, best), select(wins, cast(i32, step), state[1])};
+}
+
+// Until an element beats the identity the step stays 0, which is right if that element is there.
+Tuple Accumulator::settled(const Tuple& state) const {
+  if (form_ != Form::search) return state;
+  ir::ExprMap<Expr> first;
+  for (const Field& field : fields_ | std::views::drop(in_lanes_ ? 1 : 0))
+    first[field.variable] = 0;
+  const Expr step = in_lanes_ ? state[1] + cast(i32, fields_[0].variable) : state[1];
+  return {state[0], select(ir::substitute(present_, first), step, no_step())};
+}
+
+Tuple Accumulator::merged(const Tuple& a, const Tuple& b) const {
+  if (form_ == Form::plain) return next(a, b);
+  if (form_ == Form::mirrored) return {min(a[0], b[0])};
+  const Expr wins =
+      beats(b[0], a[0]) || (!beats(a[0], b[0]) && (last_ ? a[1] < b[1] : b[1] < a[1]));
+  return {select(wins, b[0], a[0]), select(wins, b[1], a[1])};
 }
 
 Tuple Accumulator::result(const Tuple& state) const {
   if (form_ != Form::search) return form_ == Form::mirrored ? Tuple{-state[0]} : state;
-  // Until an element beats the identity the step stays 0, which is right if that element is there.
   ir::ExprMap<Expr> winner;
-  ir::ExprMap<Expr> first;
   for (const auto& [variable, unit, count] : fields_) {
     winner[variable] = cast(index_type, state[1] / unit % count);
-    first[variable] = 0;
   }
-  return {state[0], select(ir::substitute(present_, first), ir::substitute(position_, winner),
-                           combiner_.identity[1])};
+  return {state[0],
+          select(state[1] == no_step(), combiner_.identity[1], ir::substitute(position_, winner))};
 }
 
-// The sum never holds NaN, so one comparison skips it.
-Tuple accumulated(const ir::Combiner& combiner, const Tuple& sum, const Tuple& values) {
-  Tuple next = combiner(sum, values);
-  const auto op = combiner.single_op(0);
-  if (op != Op::max_number && op != Op::min_number) return next;
-  const Expr slow = next[0];
-  const Expr wins = op == Op::max_number ? values[0] > sum[0] : values[0] < sum[0];
-  const Expr fast = ir::make(Op::select, {wins, values[0], sum[0]});
-  for (Expr& value : next) {
-    value = ir::rewrite(value, [&](const Expr& e) { return ir::equal(e, slow) ? fast : e; });
-  }
-  return next;
+Expr Accumulator::beats(const Expr& value, const Expr& best) const {
+  const Expr& high = greatest_ ? value : best;
+  const Expr& low = greatest_ ? best : value;
+  return value->type.is_float() ? !(high <= low) && !is_nan(best) : low < high;
 }
+
+Expr Accumulator::no_step() const { return last_ ? ir::constant(i32, -1) : highest(i32); }
 
 std::vector<bool> carried_values(const ir::Combiner& combiner, const std::vector<Var>& results,
                                  const Tuple& body) {

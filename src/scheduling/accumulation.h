@@ -18,14 +18,20 @@ struct Counter {
 /// What a thread keeps while it goes through some loops, and how each element changes that.
 class Accumulator {
  public:
-  /// `values` and `present` are those of the element that `loops`, outermost first, are at.
+  /// `values` and `present` are those of the element that `loops`, outermost first, are at. If
+  /// `in_lanes`, the last of them is a vector that keeps a state in each lane.
   Accumulator(const ir::Combiner& combiner, const Tuple& values, Expr present,
-              const std::vector<Counter>& loops, const arith::Facts& facts, bool gpu);
+              const std::vector<Counter>& loops, bool in_lanes, const arith::Facts& facts,
+              bool gpu);
 
   /// Whether the state is the combiner's own result.
   bool is_plain() const { return form_ == Form::plain; }
   Tuple start() const;
   Tuple next(const Tuple& state, const Tuple& values) const;
+  /// Makes a lane's last state fit to merge with those of other lanes.
+  Tuple settled(const Tuple& state) const;
+  Tuple merged(const Tuple& a, const Tuple& b) const;
+  /// From a settled state.
   Tuple result(const Tuple& state) const;
 
  private:
@@ -45,19 +51,19 @@ class Accumulator {
   };
 
   bool find_search(const std::vector<Counter>& loops, const arith::Facts& facts);
+  Expr beats(const Expr& value, const Expr& best) const;
+  Expr no_step() const;
 
   const ir::Combiner& combiner_;
   Expr position_;
   Expr present_;
+  bool in_lanes_;
   bool gpu_;
   Form form_ = Form::plain;
   bool greatest_ = true;
   bool last_ = false;
   std::vector<Field> fields_;
 };
-
-/// The combiner on a CPU, where `sum` started at the identity.
-Tuple accumulated(const ir::Combiner& combiner, const Tuple& sum, const Tuple& values);
 
 /// Which values of a scan's carry the later values of `body` depend on. `results` names them there.
 std::vector<bool> carried_values(const ir::Combiner& combiner, const std::vector<Var>& results,

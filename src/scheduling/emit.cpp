@@ -86,14 +86,17 @@ class StageEmitter {
     });
   }
 
+  bool has_follower() const {
+    return std::ranges::any_of(context_.kernel.nests,
+                               [&](const Nest& other) { return other.node.partner == node_.key; });
+  }
+
   // A stage inside another fills all its slots, unless its reader shares its loops and stops too.
   Expr trips_to_run(std::size_t position) const {
     const Loop& own = node_.loops[position];
-    const bool has_follower = std::ranges::any_of(
-        context_.kernel.nests, [&](const Nest& n) { return n.node.partner == node_.key; });
-    const bool may_stop = !context_.gpu || (!node_.partner && !has_follower);
+    const bool may_stop = !context_.gpu || (!node_.partner && !has_follower());
     if (!own.is_plain() || node_.is_scan() || !may_stop ||
-        (!own.combines && nest_.host != nullptr && !(has_follower && position + 2 == end_))) {
+        (!own.combines && nest_.host != nullptr && !(has_follower() && position + 2 == end_))) {
       return nest_.trip_counts[position];
     }
     if (!own.combines) return needed_trips(nest_, position, tails_, context_.kernel.facts);
@@ -261,7 +264,10 @@ class StageEmitter {
       names[reduction().results[i]] = name;
     }
     Expr writer = stores_result();
-    if (nest_.host == nullptr || !follows_loops(nest_)) writer = both(writer, tails_);
+    if (nest_.host == nullptr || !follows_loops(nest_) ||
+        (!context_.gpu && has_follower() && !node_.definition.reduction)) {
+      writer = both(writer, tails_);
+    }
     Tuple body;
     for (const Expr& value : node_.definition.body) body.push_back(ir::substitute(value, names));
     Block stores;
@@ -339,11 +345,11 @@ class StageEmitter {
   }
 
   // Halves the lanes of `sum` until one is left.
-  Block combine_lanes(const Cells& sum) const {
+  Block combine_lanes(const Accumulator& state, const Cells& sum) const {
     Block out;
     for (std::int64_t lanes = nest_.trip_counts.back()->integer; lanes > 1;) {
       const std::int64_t kept = (lanes + 1) / 2;
-      Block step = sum.store(accumulated(combiner(), sum.load(), sum.at(sum.index + kept).load()));
+      Block step = sum.store(state.merged(sum.load(), sum.at(sum.index + kept).load()));
       ir::append(out, ir::instantiate({ir::For{Var(variable(end_ - 1)), 0, lanes - kept,
                                                ir::LoopKind::vectorized, std::move(step)}},
                                       {}));
@@ -388,11 +394,9 @@ class StageEmitter {
     const Tuple& values = current.second;
     std::vector<Counter> counters;
     for (const std::size_t i : loops(begin)) {
-      if (node_.loops[i].combines && !(in_lanes && i == end_ - 1)) {
-        counters.push_back({variable(i), nest_.trip_counts[i]});
-      }
+      if (node_.loops[i].combines) counters.push_back({variable(i), nest_.trip_counts[i]});
     }
-    const Accumulator state(combiner(), values, present, counters, context_.kernel.facts,
+    const Accumulator state(combiner(), values, present, counters, in_lanes, context_.kernel.facts,
                             context_.gpu);
     const Tuple start = state.start();
     const auto accumulate = [&](const Cells& into, const Tuple& more) {
@@ -421,14 +425,15 @@ class StageEmitter {
       ir::append(step, accumulate(sum, values));
       ir::append(out, hosting(begin, end_, std::move(step)));
     }
-    if (!state.is_plain()) {
-      const Tuple found = state.result(sum.load());
-      sum = cells("_sum", positions);
-      ir::append(out, over(positions, sum.store(found)));
-    }
+    if (!state.is_plain()) ir::append(out, over(positions, sum.store(state.settled(sum.load()))));
     if (in_lanes) {
-      ir::append(out, over(independent_loops(begin), combine_lanes(sum)));
+      ir::append(out, over(independent_loops(begin), combine_lanes(state, sum)));
       sum.index = ir::substitute(sum.index, {{variable(end_ - 1), 0}});
+    }
+    if (!state.is_plain()) {
+      const Tuple result = state.result(sum.load());
+      sum = cells("_sum", independent_loops(begin));
+      ir::append(out, over(independent_loops(begin), sum.store(result)));
     }
     return out;
   }

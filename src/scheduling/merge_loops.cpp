@@ -55,32 +55,53 @@ bool is_mergeable(const ir::Stmt& stmt) {
   return loop != nullptr && loop->kind != ir::LoopKind::vectorized;
 }
 
+// How many loops that could be merged are nested here.
+int depth_of(const ir::Stmt& stmt) {
+  if (!is_mergeable(stmt)) return 0;
+  int depth = 0;
+  for (const ir::Stmt& inner : stmt.as<ir::For>()->body) depth = std::max(depth, depth_of(inner));
+  return depth + 1;
+}
+
+bool needs(const Block& reader, const Block& writer) {
+  const Footprint written(writer);
+  return std::ranges::any_of(Footprint(reader).reads,
+                             [&](const auto& read) { return written.writes.contains(read.first); });
+}
+
+// The loops that do each block's work are merged. What finishes the first block's results waits
+// until after them, and what prepares the second's goes ahead.
 Block merge(Block first, Block second, const arith::Facts& facts) {
-  auto* producer =
-      first.empty() || !is_mergeable(first.back()) ? nullptr : first.back().as<ir::For>();
-  for (auto place = second.begin(); producer != nullptr && place != second.end(); ++place) {
-    const Footprint written(producer->body);
-    if (std::ranges::none_of(Footprint({*place}).reads, [&](const auto& read) {
-          return written.writes.contains(read.first);
-        })) {
-      continue;
-    }
-    // This is the first statement to need the producer, so those before it may go ahead of it.
-    const auto* consumer = place->as<ir::For>();
-    if (!is_mergeable(*place) || consumer->kind != producer->kind ||
-        !ir::equal(consumer->begin, producer->begin) || !ir::equal(consumer->end, producer->end)) {
-      break;
-    }
-    Block body = ir::substitute(consumer->body, {{consumer->var, producer->var}});
-    const arith::Facts here = arith::inside(*producer, facts);
-    if (!reads_trail_writes(*producer, body, here)) break;
-    producer->body = merge(std::move(producer->body), std::move(body), here);
-    first.insert(first.end() - 1, second.begin(), place);
-    second.erase(second.begin(), place + 1);
-    break;
+  const auto apart = [&] {
+    ir::append(first, std::move(second));
+    return std::move(first);
+  };
+  if (first.empty() || second.empty()) return apart();
+  const auto needs_last = [&](const ir::Stmt& stmt) { return needs({stmt}, {first.back()}); };
+  auto early = first.end() - 1;
+  auto late = std::ranges::find_if(second, needs_last);
+  if (late == second.end()) {
+    early = std::ranges::max_element(first.rbegin(), first.rend(), {}, depth_of).base() - 1;
+    late = std::ranges::max_element(second, {}, depth_of);
   }
-  ir::append(first, std::move(second));
-  return first;
+  if (!is_mergeable(*early) || !is_mergeable(*late) ||
+      needs({second.begin(), late}, {early, first.end()}) ||
+      needs({*late}, {early + 1, first.end()})) {
+    return apart();
+  }
+  ir::For& producer = *early->as<ir::For>();
+  const ir::For& consumer = *late->as<ir::For>();
+  if (consumer.kind != producer.kind || !ir::equal(consumer.begin, producer.begin) ||
+      !ir::equal(consumer.end, producer.end)) {
+    return apart();
+  }
+  Block body = ir::substitute(consumer.body, {{consumer.var, producer.var}});
+  const arith::Facts here = arith::inside(producer, facts);
+  if (!reads_trail_writes(producer, body, here)) return apart();
+  producer.body = merge(std::move(producer.body), std::move(body), here);
+  first.insert(early, second.begin(), late);
+  second.erase(second.begin(), late + 1);
+  return apart();
 }
 
 }  // namespace
