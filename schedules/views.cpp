@@ -249,7 +249,7 @@ struct Traversal::State {
       const Expr first = as_scalars(real(value));
       return make_complex(first, as_scalars(imag(value)));
     }
-    const Expr e = arith::simplify(value);
+    Expr e = arith::simplify(value);
     if (e->op != ir::Op::constant) return e;
     return add_scalar(e->type, e->type.is_float() ? Argument(e->real) : Argument(e->integer));
   }

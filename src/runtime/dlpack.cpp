@@ -112,7 +112,7 @@ Managed* lend(const Array& array, const Handover& handover) {
     Array array;
     std::vector<std::int64_t> shape = array.shape();
     std::vector<std::int64_t> strides = array.strides();
-    Managed managed{};
+    Managed managed{.dl_tensor = {.device = {kDLCPU, 0}}};
   };
   auto* const loan = new Loan{array};
   loan->managed.manager_ctx = loan;

@@ -14,7 +14,7 @@ Managed* produce(void* data, std::int64_t count, DLDevice device,
   struct Owner {
     std::int64_t count;
     std::function<void()> on_release;
-    Managed managed{};
+    Managed managed{.dl_tensor = {.device = {kDLCPU, 0}}};
   };
   auto* const owner = new Owner{count, std::move(on_release)};
   Managed& managed = owner->managed;
