@@ -60,6 +60,13 @@ class StageScheduler {
     }
     if (!node().output && random_.percent(20)) lay_out_storage();
     if (random_.percent(8)) call("stream_stores()").stream_stores();
+    if (!node().definition.axes.empty() && random_.percent(12)) {
+      const Var axis = random_.pick(node().definition.axes);
+      call("clamp(" + axis.name() + ")").clamp(axis);
+    }
+    if (node().host && !node().definition.reduction && random_.percent(30)) {
+      call("double_buffer()").double_buffer();
+    }
     use_reads();
     if (random_.percent(3)) blunder();
   }
