@@ -111,7 +111,7 @@ class Check {
     plan.device = Device::Kind::cpu;
     const Kernel on_host = runtime::make_kernel(std::move(plan));
     if (inputs.empty()) {
-      host_ = generate_samples(lower(op_, target_), options_);
+      host_ = generate_samples(op_, lower(op_, target_), options_);
     } else if (inputs.size() == parameters().size()) {
       host_.arguments = inputs;
     } else {

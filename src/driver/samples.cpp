@@ -10,6 +10,7 @@
 
 #include "arith/simplify.h"
 #include "runtime/half.h"
+#include "scheduling/graph.h"
 #include "tensor/definition.h"
 
 namespace warpfold::driver {
@@ -44,17 +45,30 @@ Array parts_of(const Array& array) {
   return Array::view(array.data(), std::move(shape), array.type().part());
 }
 
+/// Whether a stage keeps a running product of floats, which overflows unless they are near 1.
+bool multiplies(const Operator& op) {
+  if (op.variants().empty()) return false;
+  return std::ranges::any_of(op.variants()[0].schedule.graph().stages, [](const auto& node) {
+    const auto& reduction = node.definition.reduction;
+    return reduction && !reduction->results[0]->type.is_integer() &&
+           reduction->combiner->single_op(0) == ir::Op::mul;
+  });
+}
+
 /// `indices` is the size of the smallest axis if integers may be used as indices, or else 0.
-void randomize(const Array& array, std::int64_t indices, std::mt19937_64& random) {
+void randomize(const Array& array, std::int64_t indices, bool factors, std::mt19937_64& random) {
   const DType type = array.type();
   for (std::int64_t i = 0; i < array.size(); ++i) {
     const auto below = [&](std::int64_t count) -> std::int64_t { return random() % count; };
     // Multiples of 1/64 up to 4 fit every float type, and long sums of them are exact in f32.
-    const std::uint64_t bits =
-        type.is_float()  ? runtime::float_to_bits(type, static_cast<double>(below(512) - 256) / 64)
-        : type.is_bool() ? below(2)
-        : indices > 0    ? below(std::min<std::int64_t>(indices, 100))
-                         : below(100) - (type.is_signed() ? 50 : 0);
+    const auto real = [&] {
+      const double value = static_cast<double>(below(512) - 256) / 64;
+      return factors ? std::copysign(0.75 + std::abs(value) / 8, value) : value;
+    };
+    const std::uint64_t bits = type.is_float()  ? runtime::float_to_bits(type, real())
+                               : type.is_bool() ? below(2)
+                               : indices > 0    ? below(std::min<std::int64_t>(indices, 100))
+                                                : below(100) - (type.is_signed() ? 50 : 0);
     std::memcpy(array.data<std::byte>() + i * type.bytes(), &bits, type.bytes());
   }
 }
@@ -128,7 +142,8 @@ void for_each_element(const Array& view, const Visit& visit) {
 
 }  // namespace
 
-Samples generate_samples(const ir::Program& program, const CheckOptions& options) {
+Samples generate_samples(const Operator& op, const ir::Program& program,
+                         const CheckOptions& options) {
   Samples samples;
   std::int64_t smallest_axis = std::numeric_limits<std::int64_t>::max();
   for (const ir::ProgramParameter& parameter : program.parameters) {
@@ -149,7 +164,7 @@ Samples generate_samples(const ir::Program& program, const CheckOptions& options
       continue;
     }
     if (parameter.role == Role::input) {
-      randomize(parts_of(*array), program.error_word ? smallest_axis : 0, random);
+      randomize(parts_of(*array), program.error_word ? smallest_axis : 0, multiplies(op), random);
     }
     samples.arguments.emplace_back(*array++);
   }

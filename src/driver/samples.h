@@ -16,7 +16,8 @@ struct Samples {
 };
 
 /// Throws InputError if `options.sizes` lacks a name.
-Samples generate_samples(const ir::Program& program, const CheckOptions& options);
+Samples generate_samples(const Operator& op, const ir::Program& program,
+                         const CheckOptions& options);
 
 /// Fills a CPU view with a huge value, whose sign is the lowest bit of `seed`.
 void spoil(const Array& view, std::uint64_t seed);

@@ -1,24 +1,13 @@
-// The automatic schedule, and the operators that rest on it.
-#include <cmath>
-
+// The automatic schedule.
 #include "tests/on_targets.h"
-#include "warpfold/ops/norms.h"
-#include "warpfold/ops/reductions.h"
 
 namespace warpfold::test {
 namespace {
-
-using testing::ElementsAre;
-using Reduce = Operator (*)(const Shape&, DType, const ops::Axes&, const Target&);
 
 class Automatic : public OnTarget {
  protected:
   int kernels(const std::vector<Parameter>& parameters) const {
     return checked(auto_schedule(parameters, target)).kernels;
-  }
-
-  Values result(const Operator& op, const std::vector<Array>& inputs) const {
-    return checked(op, inputs).outputs.at(0).values();
   }
 
   const Tensor x = placeholder("x", {9, 200}, f32);
@@ -90,87 +79,95 @@ TEST_P(Automatic, ItsResultIsAnOrdinarySchedule) {
   checked(op);
 }
 
-TEST_P(Automatic, EachOperatorGivesItsKnownAnswer) {
-  const Array a = Array::from_values({2, 3}, f32, {1, 2, 6, -4, 0, -4});
-  const auto near = [](const Values& expected) {
-    return testing::Pointwise(testing::DoubleNear(2e-6), expected);
-  };
-  const auto rows = [&](Reduce op) { return result(op({2, 3}, f32, {-1}, target), {a}); };
-  EXPECT_THAT(rows(ops::sum), ElementsAre(9, -8));
-  EXPECT_THAT(rows(ops::prod), ElementsAre(12, 0));
-  EXPECT_THAT(rows(ops::max), ElementsAre(6, 0));
-  EXPECT_THAT(rows(ops::min), ElementsAre(1, -4));
-  EXPECT_THAT(rows(ops::mean), near({3, -8.0 / 3}));
-  EXPECT_THAT(rows(ops::var), near({14.0 / 3, 32.0 / 9}));
-  EXPECT_THAT(rows(ops::logsumexp), near({std::log(std::exp(1) + std::exp(2) + std::exp(6)),
-                                          std::log(1 + 2 * std::exp(-4))}));
-  EXPECT_THAT(result(ops::argmax({2, 3}, f32, 1, target), {a}), ElementsAre(2, 1));
-  EXPECT_THAT(result(ops::argmin({2, 3}, f32, 1, target), {a}), ElementsAre(0, 0));
-  EXPECT_THAT(result(ops::cumsum({2, 3}, f32, 0, target), {a}), ElementsAre(1, 2, 6, -3, 2, 2));
-
-  const Array pair = Array::from_values({2}, f32, {1, 7});
-  const Array scale = Array::from_values({2}, f32, {10, 20});
-  EXPECT_THAT(result(ops::layer_norm({2}, f32, {-1}, 16, target), {pair, scale, pair}),
-              near({-5, 19}));
-  EXPECT_THAT(result(ops::rms_norm({2}, f32, {-1}, 0, target), {pair, scale}), near({2, 28}));
+TEST_P(Automatic, SiblingsShareAKernel) {
+  const Tensor sum = compute("sum", x.shape(), [&](Var i, Var j) { return x(i, j) + r(i, j); });
+  const Tensor gap = compute("gap", x.shape(), [&](Var i, Var j) { return x(i, j) - r(i, j); });
+  EXPECT_EQ(kernels({x, r, sum, gap}), 1);
+  const Tensor low = compute("low", {9}, [&](Var i) { return reduce_min(x(i, k), k); });
+  const Tensor high = compute("high", {9}, [&](Var i) { return reduce_max(x(i, k), k); });
+  EXPECT_EQ(kernels({x, low, high}), 1);
+  EXPECT_EQ(kernels({x, r, low, gap}), 1);
 }
 
-TEST_P(Automatic, VarianceIsCentredAndLogsumexpKeepsInfinities) {
-  EXPECT_THAT(result(ops::var({4}, f32, {0}, target),
-                     {Array::from_values({4}, f32, {1e6 - 1, 1e6 + 1, 1e6 - 1, 1e6 + 1})}),
-              ElementsAre(1));
-  EXPECT_THAT(result(ops::logsumexp({4, 2}, f32, {1}, target),
-                     {Array::from_values({4, 2}, f32, {-inf, -inf, 0, inf, nan, 1, 1e4, -inf})}),
-              same_values({-inf, inf, nan, 1e4}));
-}
-
-TEST_P(Automatic, AnyAxesTypesAndLengths) {
-  for (const ops::Axes& axes : std::vector<ops::Axes>{{0}, {0, 2}, {1, 2}, {0, 1, 2}, {}}) {
-    checked(ops::var({5, 6, 20}, f32, axes, target));
+TEST_P(Automatic, ReductionsShareAKernelWithTheStageThatJoinsThem) {
+  for (const auto& [length, axis] : {std::pair(12, 1), {9000, 1}, {70, 0}}) {
+    const Shape shape = axis == 1 ? Shape{11, length} : Shape{length, 11};
+    const Tensor a = placeholder("a", shape, f32);
+    const Tensor b = placeholder("b", shape, f32);
+    const Var n = reduce_axis("n", length);
+    const auto dot = [&, axis = axis](const Tensor& u, const Tensor& v) {
+      return compute("dot", {11}, [&](Var i) {
+        return reduce_sum(axis == 1 ? u(i, n) * v(i, n) : u(n, i) * v(n, i), n);
+      });
+    };
+    const Tensor ab = dot(a, b);
+    const Tensor aa = dot(a, a);
+    const Tensor bb = dot(b, b);
+    const Tensor y = compute("y", {11}, [&](Var i) { return ab(i) / sqrt(aa(i) * bb(i)); });
+    const CheckReport report = checked(auto_schedule({a, b, y}, target));
+    EXPECT_EQ(report.kernels, 1);
+    if (report.counters) EXPECT_EQ(report.counters->global_read_bytes, 2 * 11 * length * 4);
   }
-  checked(ops::sum({3, 70}, boolean, {1}, target));
-  checked(ops::layer_norm({3, 2, 1030}, bf16, {-1}, 1e-5, target));
-  checked(ops::rms_norm({2, 40000}, f16, {-1}, 1e-5, target));
-  checked(ops::argmax({3000, 6}, i16, 0, target));
-  checked(ops::cumsum({2, 40001}, i64, 1, target));
-  checked(ops::cumsum({700, 5}, i32, 0, target));
-  const Operator any_size = ops::layer_norm({Var("m"), Var("n")}, f32, {-1}, 1e-5, target);
-  for (const double n : {12, 333})
-    checked(any_size, {}, {.sizes = {{"m", 3}, {"n", n}}, .assemble = false});
 }
 
-TEST_P(Automatic, AnEmptyAxisGivesTheIdentityOrAnError) {
-  const Array empty({3, 0}, f32);
-  EXPECT_THAT(result(ops::sum({3, 0}, f32, {1}, target), {empty}), ElementsAre(0, 0, 0));
-  EXPECT_THAT(result(ops::max({3, Var("n")}, f32, {1}, target), {empty}), testing::Each(-inf));
-  EXPECT_THROW(ops::argmax({3, 0}, f32, 1, target), InputError);
-  EXPECT_THROW(check(ops::argmax({3, Var("n")}, f32, 1, target), target, {empty}), InputError);
-  EXPECT_THROW(ops::sum({3, 4}, f32, {1, -1}, target), InputError);
+TEST_P(Automatic, ReshapesConcatenationsAndBroadcastsAreOneKernel) {
+  const Tensor gain = placeholder("gain", {3}, f32);
+  const Tensor joined = compute(
+      "joined", {9, 400}, [&](Var i, Var j) { return select(j < 200, x(i, j), r(i, j - 200)); });
+  const Tensor y = compute("y", {30, 1, 40, 3}, [&](Var a, Var /*one*/, Var b, Var c) {
+    const Expr flat = (a * 40 + b) * 3 + c;
+    return joined(flat / 400, flat % 400) * gain(c);
+  });
+  const Array first = array({9, 200}, f32, [](auto i) { return i / 200 * 400 + i % 200; });
+  const Array second = array({9, 200}, f32, [](auto i) { return i / 200 * 400 + i % 200 + 200; });
+  const CheckReport report = checked(auto_schedule({x, r, gain, y}, target),
+                                     {first, second, Array::from_values({3}, f32, {1, 2, 3})});
+  EXPECT_EQ(report.kernels, 1);
+  EXPECT_EQ(report.outputs.at(0).values(), tabulate(3600, [](auto i) { return i * (i % 3 + 1); }));
 }
 
-TEST_P(Automatic, ViewsMayStepBackwardsOrStartOffAlignment) {
-  const Array buffer = array({16}, f32, std::identity());
-  float* const b = buffer.data<float>();
-  EXPECT_THAT(
-      result(ops::cumsum({2, 3}, f32, 1, target), {Array::view(b + 2, {2, 3}, f32, {}, {3, -1})}),
-      ElementsAre(2, 3, 3, 5, 9, 12));
-  EXPECT_THAT(result(ops::sum({2, 5}, f32, {1}, target), {Array::view(b, {2, 5}, f32)}),
-              ElementsAre(10, 35));
-  EXPECT_THAT(result(ops::sum({4}, f32, {0}, target), {Array::view(b + 3, {4}, f32)}),
-              ElementsAre(18));
-  EXPECT_THAT(
-      result(ops::sum({1, 5}, f32, {1}, target), {Array::view(b, {1, 5}, f32, {}, {999, 1})}),
-      ElementsAre(10));
+TEST_P(Automatic, AShortLastAxisIsMergedIntoWholeVectors) {
+  const Tensor a = placeholder("a", {64, 7, 3}, f32);
+  const Tensor y = compute("y", a.shape(), [&](const std::vector<Expr>& i) { return -a(i); });
+  const Operator op = auto_schedule({a, y}, target);
+  const CheckReport report = checked(op);
+  if (report.counters) EXPECT_EQ(report.counters->narrowest_access, target.vector_bytes());
+  if (!target.is_gpu()) {
+    const std::string lanes = std::to_string(target.vector_bytes());
+    EXPECT_THAT(emit(op, target, Format::source), testing::HasSubstr(", 1, " + lanes + ")"));
+  }
 }
 
-TEST_P(Automatic, OffsetsPastTwoToThe31OnTheCpuAndInTheEmulator) {
-  const std::int64_t stride = std::int64_t{1} << 30;
-  const Array pages({2 * stride + 4}, u8);  // Only three of its pages are ever touched.
-  for (int row = 0; row < 3; ++row) std::fill_n(pages.data<char>() + row * stride, 4, row + 1);
-  const Array sums({3}, u8);
-  compile(ops::sum({3, 4}, u8, {1}, target), target, {.emulate = true})(
-      Array::view(pages.data(), {3, 4}, u8, {}, {stride, 1}), sums);
-  EXPECT_THAT(sums.values(), ElementsAre(4, 8, 12));
+TEST_P(Automatic, ScalarsAndEmptyTensorsNeedNoLoops) {
+  const Tensor one = placeholder("one", {}, f32);
+  const Tensor twice = compute("twice", {}, [&] { return one() * 2; });
+  EXPECT_EQ(kernels({one, twice}), 1);
+  const Tensor none = placeholder("none", {0, 4}, f32);
+  const Tensor negated = compute("negated", {0, 4}, [&](Var i, Var j) { return -none(i, j); });
+  EXPECT_EQ(kernels({none, negated}), 0);
+}
+
+TEST_P(Automatic, AChainOfStencilsIsNotInlinedWithoutEnd) {
+  const Tensor a = placeholder("a", {100}, i32);
+  Tensor y = a;
+  for (int size = 98; size >= 60; size -= 2) {
+    y = compute("y", {size}, [&](Var i) { return y(i) + y(i + 1) - y(i + 2); });
+  }
+  EXPECT_THAT(kernels({a, y}), testing::AllOf(testing::Gt(1), testing::Lt(20)));
+}
+
+TEST_P(Automatic, KernelsOverTheSameRunTimeLengthShareTheirVariants) {
+  const Var n("n");
+  const Tensor a = placeholder("a", {6, n}, f32);
+  const auto centred = [&](const Tensor& t) {
+    const Var j = reduce_axis("j", n);
+    const Tensor peak = compute("peak", {6}, [&](Var i) { return reduce_max(t(5 - i, j), j); });
+    return compute("centred", {6, n}, [&](Var i, Var c) { return t(i, c) - peak(i); });
+  };
+  const Tensor once = centred(a);
+  const Operator twice = auto_schedule({a, once, centred(once)}, target);
+  EXPECT_EQ(twice.variants().size(), auto_schedule({a, once}, target).variants().size());
+  EXPECT_EQ(checked(twice, {}, {.sizes = {{"n", 333}}, .assemble = false}).kernels, 2);
 }
 
 WARPFOLD_ON_TARGETS(Automatic, true);
