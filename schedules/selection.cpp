@@ -81,7 +81,7 @@ class Selector {
       return Tuple{plan_.key(row, place), cast(position_type_, place)};
     };
     const std::int64_t expected = std::max(plan_.longest.value_or(usual_length), k_);
-    return best_of({entry, plan_.length, expected, Kind::stream}, plan_.fewest_groups);
+    return best_of({entry, plan_.length, expected, Kind::stream}, plan_.groups);
   }
 
  private:
@@ -130,9 +130,9 @@ class Selector {
   }
 
   // The places of a list's k best. A blank's is past the end.
-  Tensor best_of(const List& list, std::int64_t fewest_groups = 0) {
+  Tensor best_of(const List& list, std::int64_t given_groups = 0) {
     const std::int64_t limit = std::max(short_list, least_shrinkage * k_);
-    if (list.expected <= limit && fewest_groups == 0) {
+    if (list.expected <= limit && given_groups == 0) {
       if (list.expected > longest_ranked) return merged(list);
       const List whole =
           list.is_stored ? list : stored(list, list.length, rounded_up(list.expected));
@@ -143,10 +143,11 @@ class Selector {
       return std::log(static_cast<double>(length) / static_cast<double>(k_));
     };
     const double lists = std::max(std::ceil(per_winner(list.expected) / per_winner(limit)), 2.0);
-    const double share = std::ceil(lists / 2) / lists;
+    const double share = (plan_.groups > 0 ? std::floor(lists / 2) : std::ceil(lists / 2)) / lists;
     const auto wanted = static_cast<std::int64_t>(static_cast<double>(k_) *
                                                   std::exp(per_winner(list.expected) * share));
-    const std::int64_t groups = even_groups(list.expected, std::max(wanted, fewest_groups));
+    const std::int64_t groups =
+        even_groups(list.expected, given_groups > 0 ? given_groups : wanted);
     const List leaders = leaders_of(list, groups);
     const Tensor winners = best_of(leaders);
 
@@ -155,10 +156,10 @@ class Selector {
       return select(group < leaders.length, candidate / k_ * groups + group, list.length);
     };
     const std::int64_t count = rounded_up(divide_up(list.expected, groups) * k_);
-    const List candidates = list_of(
-        stage("candidates", Kind::deal, room(ceil_div(list.length, groups) * k_, count),
-              [&](const Index& row, const Expr& c) { return fetch(list, row, place_of(row, c)); }),
-        count);
+    List candidates{
+        [&](const Index& row, const Expr& c) { return fetch(list, row, place_of(row, c)); },
+        room(ceil_div(list.length, groups) * k_, count), count, Kind::deal};
+    if (plan_.groups == 0) candidates = stored(candidates, candidates.length, count);
     const Tensor chosen = best_of(candidates);
     return stage("places", Kind::fetch, k_, [&](const Index& row, const Expr& rank) {
       const Expr candidate = place_in(chosen, row, rank);

@@ -33,8 +33,9 @@ struct SelectionPlan {
   Expr length;
   std::optional<std::int64_t> longest;  ///< A bound on the length.
   std::int64_t k = 1;
-  /// Elements are read a second time only in k of at least this many groups.
-  std::int64_t fewest_groups = 0;
+  /// If not 0, the row is dealt into about this many groups, of which k are read a second time,
+  /// and the stages keep as little as they can.
+  std::int64_t groups = 0;
   /// An i32 or an i64 for the element at a position of a row. The greatest is the best, and of
   /// equal ones the first.
   std::function<Expr(const std::vector<Expr>& row, const Expr& position)> key;

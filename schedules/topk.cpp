@@ -70,12 +70,15 @@ class TopKStages {
     const auto key = [&](const Index& row, const Expr& position) {
       return key_of(x(rows_.element(row, position)), options.largest);
     };
+    // Enough groups to keep a block's threads loading.
+    const std::int64_t busy =
+        std::min<std::int64_t>(longest.value_or(0) / least_group, most_threads);
     const Selection selection(
         {.rows = rows_.row_shape(),
          .length = rows_.length(),
          .longest = longest,
          .k = k_,
-         .fewest_groups = source == Source::small_groups ? groups_per_winner * k_ : 0,
+         .groups = source == Source::small_groups ? std::max(groups_per_winner * k_, busy) : 0,
          .key = key,
          .spares_lowest_keys = x.type().is_float() || x.type().bits < i32.bits});
     stages_ = selection.stages;
@@ -200,6 +203,7 @@ class TopKStages {
     for (const auto& [values, kind] : stages_) {
       share(values[0], contiguous ? beside() : beside() - 1, -1);
       Stage stage = s[values[0]];
+      if (!contiguous) stage.reorder_storage(with_last(beside() - 1));
       if (kind == Kind::lead || kind == Kind::count) {
         stage.unroll(stage.split(stage.reduce_axis(), loads_in_flight)[1]);
       }
@@ -233,14 +237,20 @@ class TopKStages {
     }
   }
 
-  void transpose_rows(Stage copy) const {
+  // An order of dimensions.
+  std::vector<int> with_last(int last) const {
     std::vector<int> layout;
     for (int d = 0; d < x_.rank(); ++d) {
-      if (d != rows_.axis) layout.push_back(d);
+      if (d != last) layout.push_back(d);
     }
-    layout.push_back(rows_.axis);
+    layout.push_back(last);
+    return layout;
+  }
+
+  void transpose_rows(Stage copy) const {
     // Rows a power of two apart would fight for the same places in the cache.
-    copy.reorder_storage(layout).pad_storage(x_.rank() - 1, contiguous_bytes / x_.type().bytes());
+    copy.reorder_storage(with_last(rows_.axis))
+        .pad_storage(x_.rank() - 1, contiguous_bytes / x_.type().bytes());
     copy.unroll(copy.axis(rows_.fastest));
   }
 
@@ -264,11 +274,13 @@ Operator select_rows(const Tensor& x, const TopKOptions& options, bool gates,
       if (gates) stages.renormalise();
       return stages;
     };
-    const bool is_long = shortest / (least_group * groups_per_winner) >= options.k;
-    TopKStages stages = reading(!target.is_gpu() ? Source::any_groups
-                                : is_long        ? Source::small_groups
-                                                 : Source::shared_copy);
-    if (stages.rows_at_once(target) == 0) stages = reading(Source::any_groups);
+    const std::int64_t group = shortest / groups_per_winner / std::max<std::int64_t>(options.k, 1);
+    std::vector<Source> sources;
+    if (target.is_gpu() && longest && group < least_group) sources.push_back(Source::shared_copy);
+    if (target.is_gpu() && longest && group > 0) sources.push_back(Source::small_groups);
+    const auto fits = [&](Source source) { return reading(source).rows_at_once(target) > 0; };
+    const auto best = std::ranges::find_if(sources, fits);
+    const TopKStages stages = reading(best != sources.end() ? *best : Source::any_groups);
     Schedule s = stages.schedule(target);
     if (!length.constant()) s.assume(length >= options.k);
     if (!length.constant() && longest) s.assume(length <= *longest);

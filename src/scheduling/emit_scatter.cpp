@@ -2,7 +2,9 @@
 // the updates, and to finish the elements. The second pass leaves out the loops of the scattered
 // axes, whose values follow from each update's indices.
 #include <algorithm>
+#include <functional>
 #include <ranges>
+#include <utility>
 
 #include "arith/simplify.h"
 #include "scheduling/cells.h"
@@ -18,7 +20,8 @@ using Positions = std::vector<std::size_t>;
 
 constexpr int workspace_alignment = 256;
 // How many updates a CPU thread looks through for its own before it applies those.
-constexpr int batch = 512;
+constexpr int batch = 256;
+constexpr int updates_at_once = 4;
 
 Block guarded(const Expr& condition, Block body) { return {ir::If{condition, std::move(body)}}; }
 
@@ -68,11 +71,38 @@ std::vector<Tensor> accumulators(const Node& node, Globals& globals,
   return sums;
 }
 
+// Buffers hold no indices.
+Tuple as_data(Tuple values) {
+  for (Expr& value : values) value = value->type.is_index() ? cast(i64, value) : value;
+  return values;
+}
+
+// The update that the loops are at.
+struct Update {
+  // With the first of `values` as its indices.
+  Block applied(const Tuple& values) const {
+    Block out;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      out.emplace_back(ir::Let{names[i], cast(index_type, values[i])});
+    }
+    ir::append(out, step);
+    return ir::instantiate(std::move(out), {});
+  }
+
+  Block test;  // Reports any index out of range.
+  Expr taken;
+  Tuple indices;
+  std::vector<Var> names;  // For the indices, in `step`.
+  Block step;
+  int at_once = 1;
+};
+
 class ScatterEmitter {
  public:
   // CPU threads share out the loop at `shared_out`, if there is one, by `part`.
   ScatterEmitter(const KernelNests& kernel, KernelMemory& memory, const Globals& globals,
-                 std::vector<Tensor> sums, std::optional<std::size_t> shared_out, Expr part)
+                 std::vector<Tensor> sums, std::optional<std::size_t> shared_out, Expr part,
+                 bool gpu)
       : nest_(kernel.nests.front()),
         node_(nest_.node),
         reduction_(*node_.definition.reduction),
@@ -81,6 +111,7 @@ class ScatterEmitter {
         sums_(std::move(sums)),
         shared_out_(shared_out),
         part_(std::move(part)),
+        gpu_(gpu),
         elements_(nest_.elements(nest_.offsets)) {}
 
   Block emit() {
@@ -204,34 +235,29 @@ class ScatterEmitter {
       if (std::ranges::none_of(inner, varies)) present = both(present, part);
     }
 
-    Block test;
-    Expr taken = both(present, lower({reduction_.where}, present, test)[0]);
-    Block step;
-    indices = lower(indices, true, step);
-    indices = held(std::move(indices), step);
+    Update update;
+    update.taken = both(present, lower({reduction_.where}, present, update.test)[0]);
+    update.indices = lower(indices, update.taken, update.test);
+    update.at_once = inner.empty() && !gpu_ ? updates_at_once : 1;
     AxisMap element = elements_;
     AxisMap destination;
     for (std::size_t i = 0; i < indices.size(); ++i) {
-      element[reduction_.destinations[i].axis] = indices[i];
-      destination[reduction_.destinations[i].axis] = indices[i];
+      const Expr& axis = reduction_.destinations[i].axis;
+      element[axis] = update.names.emplace_back("index");
+      destination[axis] = update.indices[i];
     }
     Block combine;
     const Tuple values = lower(reduction_.values, true, combine);
     store(element, (*reduction_.combiner)(load(element), values), combine);
-    ir::append(step, over(inner, guarded(live, std::move(combine))));
+    update.step = over(inner, guarded(live, std::move(combine)));
 
-    Block every = test;
-    ir::append(every, guarded(taken, step));
-    Block body = over(outer, std::move(every));
+    Block body = each_taken(outer, update, false);
     if (shared_out_) {
-      for (const Destination& to : reduction_.destinations) {
-        destination[to.axis] = lower({to.index}, taken, test)[0];
-      }
       const Expr iteration =
           coordinates_of(node_, destination, nest_.extents).at(node_.loops[*shared_out_].var);
-      taken = taken && limit(*shared_out_, 0) <= iteration && iteration < limit(*shared_out_, 1);
-      body = {ir::If{ir::cpu_threads() == 1, std::move(body),
-                     only_where(taken, outer, std::move(test), std::move(step))}};
+      update.taken =
+          update.taken && limit(*shared_out_, 0) <= iteration && iteration < limit(*shared_out_, 1);
+      body = {ir::If{ir::cpu_threads() == 1, std::move(body), each_taken(outer, update, true)}};
     }
     // Reads were proved in range for a stage that has elements and updates.
     Expr any = true;
@@ -240,31 +266,71 @@ class ScatterEmitter {
     return guarded(any, std::move(body));
   }
 
-  // Whose an update is cannot be predicted, so a thread lists its own with no branch.
-  Block only_where(const Expr& taken, Positions loops, Block test, Block step) {
+  // If `sifts`, which updates are taken cannot be predicted, so they are first listed with no
+  // branch.
+  Block each_taken(Positions loops, const Update& update, bool sifts) {
     if (loops.empty() || !node_.loops[loops.back()].is_plain()) {
-      ir::append(test, guarded(taken, std::move(step)));
-      return over(loops, std::move(test));
+      Block body = update.test;
+      ir::append(body, guarded(update.taken, update.applied(update.indices)));
+      return over(loops, std::move(body));
     }
     const Var own = variable(loops.back());
     const Expr trips = nest_.trip_counts[loops.back()];
     loops.pop_back();
-    const auto cells = [&](const std::string& name, int size) {
-      return memory_.allocate(nest_, name, {i64}, ir::Scope::local, {{0, size, size}})[0];
-    };
-    const ir::Buffer list = cells("_own", batch);
-    const ir::Buffer count = cells("_count", 1);
-    const Expr listed = ir::load(count, 0);
-    test.emplace_back(ir::Store{list, cast(index_type, listed), cast(i64, own)});
-    test.emplace_back(ir::Store{count, 0, listed + cast(i64, taken)});
+    Tuple found = update.indices;
+    if (!sifts) {
+      found.push_back(update.taken);
+      return over(loops,
+                  ahead(own, 0, trips, update.at_once, update.test, found, [&](const Tuple& held) {
+                    return guarded(held.back(), update.applied(held));
+                  }));
+    }
     const Var group("group");
     const Var entry("entry");
-    step.insert(step.begin(), ir::Let{own, cast(index_type, ir::load(list, entry))});
-    Block body{ir::Store{count, 0, ir::constant(i64, 0)}};
-    const Expr end = min((group + 1) * batch, trips);
-    ir::append(body, ir::instantiate({ir::For{own, group * batch, end, {}, std::move(test)}}, {}));
-    body.emplace_back(ir::For{entry, 0, cast(index_type, listed), {}, std::move(step)});
+    const Var listed("listed");
+    const Cells count = cells("_count", {listed}, 1, 0);
+    const Expr end = cast(index_type, count.load()[0]);
+    found.push_back(own);
+    const Cells list = cells("_own", found, batch, end);
+    Tuple tested = found;
+    tested.push_back(update.taken);
+    Block body = count.store({ir::constant(i64, 0)});
+    ir::append(body, ahead(own, group * batch, min((group + 1) * batch, trips), updates_at_once,
+                           update.test, tested, [&](Tuple held) {
+                             const Expr more = count.load()[0] + cast(i64, held.back());
+                             held.pop_back();
+                             return count.store({more}, list.store(as_data(held)));
+                           }));
+    body.emplace_back(ir::Let{listed, end});
+    ir::append(
+        body,
+        ahead(entry, 0, listed, update.at_once, {}, list.at(entry).load(), [&](const Tuple& held) {
+          return ir::substitute(update.applied(held), {{own, cast(index_type, held.back())}});
+        }));
     return over(loops, {ir::For{group, 0, ceil_div(trips, batch), {}, std::move(body)}});
+  }
+
+  // A loop that works out `values` for a few iterations before it lets `use` have any. A processor
+  // may hold a load back until it knows the address of every earlier store.
+  Block ahead(const Var& counter, const Expr& begin, const Expr& end, int count, Block test,
+              const Tuple& values, const std::function<Block(Tuple)>& use) {
+    const Var round("round");
+    const Var lane("lane");
+    const Expr iteration = begin + round * count + lane;
+    const Cells waiting = cells("_ahead", values, count, lane);
+    Block body;
+    for (Block pass : {waiting.store(as_data(values), std::move(test)), use(waiting.load())}) {
+      pass = guarded(iteration < end, ir::substitute(std::move(pass), {{counter, iteration}}));
+      ir::append(body,
+                 ir::instantiate({ir::For{lane, 0, count, ir::LoopKind::unrolled, pass}}, {}));
+    }
+    return {ir::For{round, 0, ceil_div(end - begin, count), {}, std::move(body)}};
+  }
+
+  Cells cells(const std::string& suffix, const Tuple& like, int count, const Expr& index) {
+    std::vector<DType> types;
+    for (const Expr& value : as_data(like)) types.push_back(value->type);
+    return {memory_.allocate(nest_, suffix, types, ir::Scope::local, {{0, count, count}}), index};
   }
 
   const Nest& nest_;
@@ -275,6 +341,7 @@ class ScatterEmitter {
   std::vector<Tensor> sums_;
   std::optional<std::size_t> shared_out_;
   Expr part_;
+  bool gpu_;
   AxisMap elements_;
 };
 
@@ -297,7 +364,8 @@ ir::Function emit_scatter(Node node, const arith::Facts& facts, const ir::ExprSe
   std::vector<Tensor> sums = accumulators(node, globals, temporaries);
   KernelMemory memory(kernel, globals, target);
   Block body = ScatterEmitter(kernel, memory, globals, std::move(sums), shared_out,
-                              shared_out ? ir::block_index(dimension) : Var())
+                              shared_out ? ir::block_index(dimension) : Var(),
+                              target != nullptr && target->gpu)
                    .emit();
   return {node.name(), kernel.grid, kernel.threads, std::move(memory).allocations(),
           std::move(body)};

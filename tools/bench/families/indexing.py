@@ -211,8 +211,9 @@ FAMILY = Family(
     gpu=[GpuCase(case("topk", shape, k=8), share) for shape, share in gpu_rows()],
     run_time_sizes=[case("topk", (2**20 // n, n), k=8) for n in (256, 1000, 4096)],
     scaling=[
-        case("gather", (2**16, 64), (2**16,), axis=0),
-        case("scatter", (2**16, 64), (2**16,), (2**16, 64), axis=0),
+        # These start past the caches, which random rows would otherwise leave on the way.
+        case("gather", (2**17, 128), (2**17,), axis=0),
+        case("scatter", (2**17, 64), (2**17,), (2**17, 64), axis=0),
         case("segment_reduce_by_ids", LINE, LINE, axis=0, segments=1000),
         case("topk", (4096, 1000), k=8),
     ],
