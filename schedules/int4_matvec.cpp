@@ -15,43 +15,66 @@ constexpr int ones_exponent = 0x4b000000;
 constexpr double ones_value = 0x1p23;
 
 // Rows that share one rearranged copy of x.
-constexpr int rows_per_task = 128;
-constexpr int rows_per_block = 8;
+constexpr int rows_per_task = 256;
+// The register tile.
+constexpr int cpu_rows = 2;
 constexpr int cpu_vectors = 2;
+constexpr int rows_per_block = 8;
 constexpr int most_warps = 4;
 
-// Weight `j` of a word, less the zero point, times 16 to the power `j % 4`. It is masked where it
-// lies, into the low bits of a float: that takes no shift and no conversion.
-Expr weight(const Expr& word, int j) {
-  const Expr half = (j < per_half ? word : word >> (bits * per_half)) | ones_exponent;
+// A weight is masked where it lies in its word, and so comes out times `unit`.
+struct Weight {
+  Expr value;
+  int unit;
+};
+
+Weight converted_weight(const Expr& word, int j) {
+  if (j == per_word - 1) return {cast(f32, cast(i32, cast(u32, word) >> (bits * j))), 1};
+  const int unit = 1 << (bits * j);
+  return {cast(f32, word & (15 * unit)), unit};
+}
+
+// Less the zero point. It goes into the low bits of a float, as a GPU converts integers slowly.
+Weight centred_weight(const Expr& word, int j) {
   const int unit = 1 << (bits * (j % per_half));
-  return bitcast(f32, half & (ones_exponent | (15 * unit))) - (ones_value + zero_point * unit);
+  const Expr half = j < per_half ? word : word >> (bits * per_half);
+  const Expr value = bitcast(f32, (half & (15 * unit)) | ones_exponent);
+  return {value - (ones_value + zero_point * unit), unit};
 }
 
 struct Product {
-  Product(const Expr& rows, std::int64_t columns, std::int64_t group, DType type)
+  Product(const Expr& rows, std::int64_t columns, std::int64_t group, DType type, bool centred)
       : words(columns / per_word),
         x(placeholder("x", {columns}, type)),
         weights(placeholder("weights", {rows, words}, i32)),
         scales(placeholder("scales", {rows, columns / group}, type)) {
-    // Value j is what weight j of each word multiplies, so words side by side read side by side.
+    const auto weight = centred ? centred_weight : converted_weight;
+    // Plane j has what weight j of each word multiplies. The last has the zero points' share.
     planes = compute("planes", {words}, [&](const Var& w) {
       Tuple values;
+      Expr sum = cast(f32, 0);
       for (int j = 0; j < per_word; ++j) {
-        values.push_back(cast(f32, x(w * per_word + j)) * (1.0 / (1 << (bits * (j % per_half)))));
+        const Expr value = cast(f32, x(w * per_word + j));
+        values.push_back(value * (1.0 / weight(cast(i32, 0), j).unit));
+        sum = sum + value;
       }
+      values.push_back(centred ? cast(f32, 0) : sum * -zero_point);
       return values;
     });
+    word_scales = compute("word_scales", {rows, words}, [&](const Var& i, const Var& w) {
+      return cast(f32, scales(i, w / (group / per_word)));
+    });
     y = compute("int4_matvec", {rows}, [&](const Var& i) {
-      Expr dot = weight(weights(i, k), 0) * planes[0](k);
-      for (int j = 1; j < per_word; ++j) dot = fma(weight(weights(i, k), j), planes[j](k), dot);
-      return cast(type, reduce_sum(dot * cast(f32, scales(i, k / (group / per_word))), k));
+      Expr dot = planes.back()(k);
+      for (int j = 0; j < per_word; ++j)
+        dot = fma(weight(weights(i, k), j).value, planes[j](k), dot);
+      return cast(type, reduce_sum(dot * word_scales(i, k), k));
     });
   }
 
   std::int64_t words;
   Var k = reduce_axis("k", words);
-  Tensor x, weights, scales, y;
+  Tensor x, weights, scales, word_scales, y;
   std::vector<Tensor> planes;
 };
 
@@ -59,10 +82,15 @@ struct Product {
 void on_cpu(Schedule& s, const Product& p, const Target& target) {
   const int lanes = target.vector_bytes() / f32.bytes();
   Stage y = s[p.y];
-  const auto [task, row] = y.split(y.axis(0), rows_per_task);
-  y.parallel(task).vectorize(y.split(p.k, cpu_vectors * lanes)[1]);
+  const auto [task, group, row] = y.split(y.axis(0), rows_per_task / cpu_rows, cpu_rows);
+  const auto [step, word] = y.split(p.k, cpu_vectors * lanes);
+  y.reorder({step, row, word}).parallel(task).unroll(row).vectorize(word);
+  y.prefetch(p.weights(y.axis(0) + cpu_rows, p.k));
   Stage planes = s[p.planes[0]].compute_at(y, task);
   planes.vectorize(planes.split(planes.axis(0), lanes)[1]);
+  // Written out, a vector's few scales are loaded once each rather than gathered.
+  Stage scales = s[p.word_scales].compute_at(y, row);
+  scales.unroll(scales.axis(1));
 }
 
 // A block's threads lie along the rows. Each keeps its part of x in registers, for all the rows.
@@ -78,6 +106,7 @@ void on_gpu(Schedule& s, const Product& p, const Target& target) {
   y.unroll(row).unroll(word);
   Stage planes = s[p.planes[0]].compute_at(y, lane);
   planes.unroll(planes.axis(0));
+  s[p.word_scales].compute_inline();
   for (const Tensor& input : {p.x, p.weights}) {
     Stage copy = s[s.cache_read(input, local)].compute_at(y, lane);
     copy.vectorize(copy.split(copy.axis(-1), target.vector_bytes() / input.type().bytes())[1]);
@@ -97,7 +126,7 @@ Operator int4_matvec(const Expr& rows, std::int64_t columns, std::int64_t group,
                      " columns into groups of " + std::to_string(group) +
                      ". Use a multiple of 8 that divides the columns");
   }
-  const Product p(rows, columns, group, type);
+  const Product p(rows, columns, group, type, /*centred=*/target.is_gpu());
   Schedule s({p.y});
   (target.is_gpu() ? on_gpu : on_cpu)(s, p, target);
   return {s, {p.x, p.weights, p.scales, p.y}};

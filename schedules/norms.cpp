@@ -1,6 +1,7 @@
 // Layer, group and RMS norm, L2 normalisation, and their backward passes.
 #include "warpfold/ops/norms.h"
 
+#include "schedules/one_pass.h"
 #include "schedules/row_kernels.h"
 #include "warpfold/ops/gradients.h"
 
@@ -9,36 +10,52 @@ namespace {
 
 using Index = RowSpace::Index;
 
-// The values to normalise: x, less its row's mean if they are centred.
+enum class Centre : std::uint8_t {
+  zero,
+  mean,
+  running_mean,  // Found in the same pass as the squares.
+};
+
+// The values to normalise: x, less its row's centre.
 class Deviation {
  public:
-  Deviation(const RowSpace& space, Tensor x, bool centred) : space_(space), x_(std::move(x)) {
-    if (!centred) return;
-    mean_ = space.per_row("mean", [&](const Index& i, const Index&) {
-      return space.average(space.sum(space.widened(x_(i))));
+  Deviation(const RowSpace& space, Tensor x, Centre centre) : space_(space), x_(std::move(x)) {
+    if (centre == Centre::running_mean) {
+      const auto moments = space.per_row("moments", [&](const Index& i, const Index&) {
+        const Tuple all =
+            reduce(welford(space.wide()), {1, space.widened(x_(i)), 0}, space.along());
+        return Tuple{all[1], all[2]};
+      });
+      mean_ = moments[0];
+      squares_ = moments[1];
+      return;
+    }
+    if (centre == Centre::mean) {
+      mean_ = space.per_row("mean", [&](const Index& i, const Index&) {
+        return space.average(space.sum(space.widened(x_(i))));
+      });
+    }
+    squares_ = space.per_row("squares", [&](const Index& i, const Index& row) {
+      const Expr value = (*this)(i, row);
+      return space.sum(value * value);
     });
   }
 
   Expr operator()(const Index& i, const Index& row) const {
     return mean_ ? space_.widened(x_(i)) - (*mean_)(row) : space_.widened(x_(i));
   }
+  const Tensor& squares() const { return squares_; }
 
   // The passes that it takes, and then `next`.
   std::vector<Tensor> passes(const Tensor& next) const {
     return mean_ ? std::vector{*mean_, next} : std::vector{next};
   }
 
-  Tensor squares() const {
-    return space_.per_row("squares", [&](const Index& i, const Index& row) {
-      const Expr value = (*this)(i, row);
-      return space_.sum(value * value);
-    });
-  }
-
  private:
   const RowSpace& space_;
   Tensor x_;
   std::optional<Tensor> mean_;
+  Tensor squares_;
 };
 
 Expr gain_of(const RowSpace& space, const Expr& squares, double epsilon) {
@@ -46,10 +63,11 @@ Expr gain_of(const RowSpace& space, const Expr& squares, double epsilon) {
 }
 
 // With a bias if the values are centred. The parameters are left to the caller.
-RowKernel normalise(const std::string& name, const RowSpace& space, const Tensor& x, bool centred,
+RowKernel normalise(const std::string& name, const RowSpace& space, const Tensor& x, Centre centre,
                     double epsilon) {
-  const Deviation deviation(space, x, centred);
-  const Tensor squares = deviation.squares();
+  const bool centred = centre != Centre::zero;
+  const Deviation deviation(space, x, centre);
+  const Tensor& squares = deviation.squares();
   const Tensor gain = compute("gain", space.row_shape(), [&](const Index& row) {
     return gain_of(space, squares(row), epsilon);
   });
@@ -69,12 +87,16 @@ RowKernel normalise(const std::string& name, const RowSpace& space, const Tensor
 Operator forward(const std::string& name, const RowSpace& space, bool centred, double epsilon,
                  const Target& target) {
   const Tensor x = placeholder("x", space.shape(), space.type());
-  RowKernel kernel = normalise(name, space, x, centred, epsilon);
-  kernel.streams = {x};
-  kernel.parameters = {x};
-  kernel.parameters.insert(kernel.parameters.end(), kernel.factors.begin(), kernel.factors.end());
-  kernel.parameters.emplace_back(kernel.result);
-  return schedule_rows(space, kernel, target);
+  const auto define = [&](Centre centre) {
+    RowKernel kernel = normalise(name, space, x, centred ? centre : Centre::zero, epsilon);
+    kernel.streams = {x};
+    kernel.parameters = {x};
+    kernel.parameters.insert(kernel.parameters.end(), kernel.factors.begin(), kernel.factors.end());
+    kernel.parameters.emplace_back(kernel.result);
+    return kernel;
+  };
+  return schedule_rows(space, define(Centre::mean), target,
+                       define(target.is_gpu() ? Centre::running_mean : Centre::mean).parameters);
 }
 
 // With n the normalised values and g = dy * scale, dx = gain * (g - mean(g) - n * mean(g * n)).
@@ -84,7 +106,7 @@ Operator backward(const RowSpace& space, bool centred, double epsilon, const Tar
   const Tensor x = placeholder("x", space.shape(), type);
   const Tensor scale = placeholder("scale", space.factor_shape(), type);
   const Tensor dy = placeholder("dy", space.shape(), type);
-  const Deviation deviation(space, x, centred);
+  const Deviation deviation(space, x, centred ? Centre::mean : Centre::zero);
   const auto g = [&](const Index& i) {
     return space.widened(dy(i)) * space.widened(scale(space.factor_of(i)));
   };
@@ -158,7 +180,7 @@ Operator add_rms_norm(const Shape& shape, DType type, const Axes& axes, double e
   const Tensor x = placeholder("x", shape, type);
   const Tensor residual = placeholder("residual", shape, type);
   const Tensor sum = compute("sum", shape, [&](const Index& i) { return x(i) + residual(i); });
-  RowKernel kernel = normalise("add_rms_norm", space, sum, /*centred=*/false, epsilon);
+  RowKernel kernel = normalise("add_rms_norm", space, sum, Centre::zero, epsilon);
   kernel.parameters = {x, residual, kernel.factors[0], in_place(kernel.result, x),
                        in_place(sum, residual)};
   kernel.streams = {x, residual};
@@ -181,7 +203,7 @@ Operator l2_normalize(const Shape& shape, DType type, const Axes& axes, double e
                       const Target& target) {
   const RowSpace space("l2_normalize", shape, type, axes);
   const Tensor x = placeholder("x", shape, type);
-  const Tensor squares = Deviation(space, x, /*centred=*/false).squares();
+  const Tensor squares = Deviation(space, x, Centre::zero).squares();
   const Tensor gain = compute("gain", space.row_shape(), [&](const Index& row) {
     return 1 / max(sqrt(squares(row)), epsilon);
   });

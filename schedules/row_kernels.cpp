@@ -104,6 +104,8 @@ class RowScheduler {
   }
 
   bool sums_columns() const { return kernel_.column_sums.definition() != nullptr; }
+  // If not, a vector of a row is no box, and so no stage can be computed a vector at a time.
+  bool has_one_axis() const { return space_.along().size() == 1; }
   bool is_map(const Tensor& pass) const { return pass.rank() > row_rank(); }
   int row_rank() const { return static_cast<int>(space_.row_shape().size()); }
 
@@ -178,8 +180,8 @@ class RowScheduler {
     const auto [part, row, along] = loops;
     const auto [step, lane] = partial.split(along, tile.vector);
     partial.parallel(part).vectorize(lane);
-    Stage result = s_[kernel_.result].compute_at(partial, step);
-    result.vectorize(row_loop(result));
+    Stage result = s_[kernel_.result].compute_at(partial, has_one_axis() ? step : row);
+    result.vectorize(result.split(row_loop(result), tile.vector)[1]);
 
     Stage total = s_[kernel_.column_sums];
     const auto [columns, column] = total.split(total.loops()[0], tile.vector);
@@ -253,15 +255,22 @@ class RowScheduler {
     const int bytes = space_.type().bytes();
     const int own = 2 * sums * space_.wide().bytes() + bytes;
     const int fewest = ceil_div(overhead_share * own, (std::ssize(kernel_.streams) + 1) * bytes);
-    const int wanted = std::max(fewest, ceil_div(row_count().value_or(0), most_gpu_partial_sums));
+    const std::int64_t count = row_count().value_or(0);
+    const std::int64_t parts = std::clamp<std::int64_t>(count / fewest, 1, most_gpu_partial_sums);
+    const int wanted = std::max(fewest, ceil_div(count, parts));
     const int rows = std::max(2 * target_.warp_size() / tile.lanes, 1);
     auto [partial, loops] = partial_sums(std::int64_t{ceil_div(wanted, rows)} * rows);
     const auto [part, all, along] = loops;
     const auto [turn, row] = partial.split(all, rows);
     partial.bind(part, block_x);
     if (rows > 1) partial.bind(row, thread_y);
-    Stage result = s_[kernel_.result].compute_at(partial, spread(partial, along, tile));
-    if (const Var element = row_loop(result); tile.vector > 1) result.vectorize(element);
+    const Var thread = spread(partial, along, tile);
+    Stage result = s_[kernel_.result].compute_at(partial, has_one_axis() ? thread : row);
+    if (!has_one_axis()) {
+      spread(result, row_loop(result), tile);
+    } else if (tile.vector > 1) {
+      result.vectorize(result.axis(-1));
+    }
     if (factors_fit(tile)) share_factors(partial, part, tile, rows);
 
     Stage total = s_[kernel_.column_sums];

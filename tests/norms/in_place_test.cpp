@@ -85,6 +85,25 @@ TEST_P(InPlace, ALaterKernelCannotReadTheInput) {
   expect_unsafe({Schedule({y, z}), {x, in_place(y, x), z}}, "z reads it in a later kernel");
 }
 
+TEST_P(InPlace, AnOutputThatAReductionStoresCannotOverwrite) {
+  const Tensor y = compute("y", {5, 37}, [&](Var i, Var j) { return x(i, j) + 1; });
+  const auto inside = [&](const Var& along) {
+    const Tensor z = compute("z", {5}, [&](Var i) { return reduce_sum(y(i, along), along); });
+    Schedule s({y, z});
+    const auto [part, step] = s[z].split(along, 8);
+    spread(s[z], part, block_x);
+    s[y].compute_at(s[z], step);
+    return Variant{s, {x, y, z}};
+  };
+  Variant whole = inside(k);
+  EXPECT_EQ(run(whole.schedule, whole.parameters, {ramp}),
+            tabulate(185, [](auto i) { return i + 1; }));
+  whole.parameters[1] = in_place(y, x);
+  expect_unsafe(Operator({whole}), "it is stored while");
+  EXPECT_THAT([&] { compile(Operator({inside(reduce_axis("most", 36))}), target); },
+              ThrowsMessage<ScheduleError>(HasSubstr("does not read all of it")));
+}
+
 TEST_P(InPlace, TheTensorsMustBeAlikeAndListed) {
   const Tensor wide = compute("wide", {5, 37}, [&](Var i, Var j) { return cast(i64, x(i, j)); });
   const Tensor y = compute("y", {5, 37}, [&](Var i, Var j) { return -x(i, j); });

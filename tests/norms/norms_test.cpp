@@ -348,6 +348,18 @@ TEST(NormArguments, BadOnesAreNamed) {
   EXPECT_THAT([] { ops::group_norm({2, 6}, f32, 4, 0, "cpu"); }, says("6 channels into 4"));
 }
 
+TEST(NormsOnCpu, ALargeResultIsWrittenPastTheCache) {
+  const Problem p{{Target("cpu").cache_bytes() / 64 + 3, 256}, 1, 1, f32, true};
+  const Kernel kernel = compile(ops::l2_normalize(p.shape(), f32, {1}, 0, "cpu"), "cpu");
+  const Array x(p.sizes, f32);
+  const Array y(p.sizes, f32);
+  std::fill_n(x.data<float>(), x.size(), 3.0F);
+  kernel(x, y);
+  EXPECT_EQ(std::count(y.data<float>(), y.data<float>() + y.size(), 0.0625F), y.size());
+  const Operator fixed = ops::l2_normalize({p.sizes[0], 256}, f32, {1}, 0, "cpu");
+  EXPECT_THAT(emit(fixed, "cpu", Format::ir), HasSubstr("streaming"));
+}
+
 TEST(NormsOnCpu, GradientsHaveTheSameBitsOnAnyNumberOfThreads) {
   const Problem p{{700, 70}, 1};
   const Kernel kernel =
