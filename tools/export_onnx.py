@@ -229,8 +229,8 @@ def run_warpfold(program: list[str], path: Path, inputs: list[Any]) -> Any:
         for i, array in enumerate(inputs):
             np.save(f"{scratch}/{i}.npy", array)
             command += ["-i", f"{scratch}/{i}.npy"]
-        subprocess.run(command, check=True)
-        return np.load(f"{scratch}/out.npy")
+        failed = subprocess.run(command, check=False).returncode != 0
+        return None if failed else np.load(f"{scratch}/out.npy")
 
 
 def compare(name: str, path: Path, program: list[str]) -> bool:
@@ -245,12 +245,12 @@ def compare(name: str, path: Path, program: list[str]) -> bool:
         expected = peer.run(None, dict(zip(NETWORKS[name].sizes, case.inputs, strict=True)))[0]
         actual = run_warpfold(program, path, case.inputs)
         error = float("inf")
-        if actual.shape == expected.shape:
+        if actual is not None and actual.shape == expected.shape:
             largest = np.abs(expected).max(initial=1e-30)
             error = float(np.abs(actual - expected).max(initial=0) / largest)
         ok = error <= TOLERANCE
         line = f"{path.name}, {case.label}: error {error:.1e}"
-        if case.classes is not None:
+        if ok and case.classes is not None:
             ok &= int(actual.argmax()) in case.classes
             line += f", class {actual.argmax()}"
         print(line if ok else f"{line}  FAILED", flush=True)

@@ -169,6 +169,32 @@ TEST(OnnxOpsets, NewerFormsWork) {
               holds({2}, {1, 14}, 1e-4));
 }
 
+TEST(OnnxOpsets, AScatterAveragesTheOldValueWithItsUpdates) {
+  EXPECT_THAT(on_cpu(29, "ScatterElements",
+                     {ints({3}, {1, -2, 7}), ints({3}, {0, 1, 0}), ints({3}, {2, -5, 6})},
+                     {{"reduction", "mean"}}),
+              holds({3}, {3, -4, 7}));
+}
+
+TEST(OnnxAttention, SharesHeadsAndHonoursMasks) {
+  // The keys are equal, so a query averages the values that it may see.
+  const Array q = counting({1, 2, 2, 1});
+  const Array k = floats({1, 1, 2, 1}, {1, 1});
+  const Array v = floats({1, 1, 2, 1}, {2, 6});
+  EXPECT_THAT(on_cpu(23, "Attention", {q, k, v}, {{"is_causal", 1}}),
+              holds({1, 2, 2, 1}, {2, 4, 2, 4}, 1e-4));
+  EXPECT_THAT(on_cpu(23, "Attention", {q, k, v, Array::from_values({2, 2}, boolean, {0, 1, 0, 0})}),
+              holds({1, 2, 2, 1}, {6, 0, 6, 0}, 1e-4));
+}
+
+TEST(OnnxAttention, RotatesPairs) {
+  const std::vector inputs{floats({1, 1, 1, 4}, {1, 2, 3, 4}), floats({2, 2}, {1, 1, 0, -1}),
+                           floats({2, 2}, {0, 0, 1, 0}), ints({1, 1}, {1})};
+  EXPECT_THAT(on_cpu(23, "RotaryEmbedding", inputs), holds({1, 1, 1, 4}, {-3, -2, 1, -4}));
+  EXPECT_THAT(on_cpu(23, "RotaryEmbedding", inputs, {{"interleaved", 1}}),
+              holds({1, 1, 1, 4}, {-2, 1, -3, -4}));
+}
+
 TEST(OnnxEinsum, ContractsSeveralOperands) {
   const Array a = counting({2, 3});
   const Array b = counting({3, 2});

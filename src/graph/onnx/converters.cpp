@@ -12,10 +12,10 @@ const std::map<std::string_view, Converters>& table() {
   static const auto by_operator = [] {
     std::map<std::string_view, Converters> result;
     for (const Converters& family :
-         {activation_converters(), arithmetic_converters(), indexing_converters(),
-          movement_converters(), norm_converters(), product_converters(), quantization_converters(),
-          reduction_converters(), resize_converters(), sequence_converters(), shape_converters(),
-          window_converters()}) {
+         {activation_converters(), arithmetic_converters(), attention_converters(),
+          indexing_converters(), movement_converters(), norm_converters(), product_converters(),
+          quantization_converters(), reduction_converters(), resize_converters(),
+          sequence_converters(), shape_converters(), window_converters()}) {
       for (const Converter& converter : family) result[converter.op].push_back(converter);
     }
     return result;

@@ -32,6 +32,7 @@ using Converters = std::vector<Converter>;
 // One for each file in converters/.
 Converters activation_converters();
 Converters arithmetic_converters();
+Converters attention_converters();
 Converters indexing_converters();
 Converters movement_converters();
 Converters norm_converters();

@@ -122,7 +122,12 @@ class Importer {
   Importer(const File& file, const InputSizes& sizes, const OnnxBindings& bindings,
            std::span<const Array> examples) {
     context.opset = file.opset;
-    context.convert = [this](const Graph& graph) { return convert(graph); };
+    context.convert = [this](const Graph& graph) {
+      scopes_.emplace_back();
+      Values outputs = convert(graph);
+      scopes_.pop_back();
+      return outputs;
+    };
     for (std::size_t i = 0; i < file.graph.inputs.size(); ++i) {
       const Input& input = file.graph.inputs[i];
       Shape shape;
@@ -136,7 +141,7 @@ class Importer {
       checked_bytes(least, input.type);
       const Tensor tensor = context.builder.input(input.name, shape, input.type);
       const auto bound = bindings.values.find(input.name);
-      values_[input.name] =
+      scopes_.back()[input.name] =
           bound == bindings.values.end() ? tensor : context.constant(bound->second.to({}));
       context.host.add_source(tensor, [this, &input, examples, i] {
         expect(!examples.empty(), fmt::format("it needs the value of input {} before the model "
@@ -165,7 +170,8 @@ class Importer {
 
  private:
   Values convert(const Graph& graph) {
-    for (const auto& [name, array] : graph.initializers) values_[name] = context.constant(array);
+    for (const auto& [name, array] : graph.initializers)
+      scopes_.back()[name] = context.constant(array);
     for (const Node& node : graph.nodes) {
       try {
         convert(node);
@@ -185,21 +191,23 @@ class Importer {
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (!call.wants(i)) continue;
       expect(i < results.size(), fmt::format("its output {} is not supported", i));
-      values_[node.outputs[i]] = results[i];
+      scopes_.back()[node.outputs[i]] = results[i];
     }
   }
 
   Values look_up(const std::vector<std::string>& names) const {
     Values values;
     for (const std::string& name : names) {
-      const auto found = values_.find(name);
-      expect(name.empty() || found != values_.end(), quote(name) + " has no value");
-      values.push_back(name.empty() ? Value() : found->second);
+      const auto scope = std::find_if(scopes_.rbegin(), scopes_.rend(),
+                                      [&](const auto& named) { return named.contains(name); });
+      expect(name.empty() || scope != scopes_.rend(), quote(name) + " has no value");
+      values.push_back(name.empty() ? Value() : scope->at(name));
     }
     return values;
   }
 
-  std::map<std::string, Value> values_;
+  /// The values of the file's graph, and then of each branch that is being converted.
+  std::vector<std::map<std::string, Value>> scopes_{1};
 };
 
 }  // namespace

@@ -83,17 +83,25 @@ Tensor gather_nd(const Call& c) {
 Expr scattered(const Call& c, const Expr& old, const Expr& update, const std::vector<Var>& axes,
                const std::vector<Destination>& to, const Expr& where = true) {
   const std::string how = c.text("reduction", "none");
-  expect(c.opset >= 18 || (how != "max" && how != "min"), "this reduction needs opset 18");
+  const int since = how == "mean" ? 29 : how == "max" || how == "min" ? 18 : 0;
+  expect(c.opset >= since, fmt::format("the reduction {} needs opset {}", how, since));
   const auto apply = [&](const Reducer& reducer, const Tuple& values, const Tuple& initial) {
-    return scatter(reducer, values, axes, to, {.initial = initial, .where = where})[0];
+    return scatter(reducer, values, axes, to, {.initial = initial, .where = where});
   };
-  if (how == "none") return apply(Reducer::last(old.type()), {update, true}, {old, true});
+  if (how == "none") return apply(Reducer::last(old.type()), {update, true}, {old, true})[0];
   const DType type = widen(old).type();
+  if (how == "mean") {
+    const DType wide = type.is_float() || type == u64 ? type : i64;
+    const auto add = [](const Tuple& a, const Tuple& b) { return Tuple{a[0] + b[0], a[1] + b[1]}; };
+    const Tuple sums = apply(Reducer({number(wide, 0), number(i64, 0)}, add, Symmetry::bitwise),
+                             {cast(wide, update), 1}, {cast(wide, old), 1});
+    return cast(old.type(), sums[0] / cast(wide, sums[1]));
+  }
   const Reducer reducer = how == "max" || (how == "add" && type.is_bool())   ? Reducer::max(type)
                           : how == "min" || (how == "mul" && type.is_bool()) ? Reducer::min(type)
                           : how == "add"                                     ? Reducer::sum(type)
                                                                              : Reducer::prod(type);
-  return cast(old.type(), apply(reducer, {widen(update)}, {widen(old)}));
+  return cast(old.type(), apply(reducer, {widen(update)}, {widen(old)})[0]);
 }
 
 Tensor scatter_elements(const Call& c) {
@@ -226,8 +234,8 @@ Converters indexing_converters() {
       {"OneHot", {9}, 3, "axis", one_hot},
       {"ReverseSequence", {10}, 2, "batch_axis=0|1 time_axis=0|1", reverse_sequence},
       {"Scatter", {9, 10}, 3, "axis", scatter_elements},
-      {"ScatterElements", {11}, 3, "axis reduction@16=none|add|mul|max|min", scatter_elements},
-      {"ScatterND", {11}, 3, "reduction@16=none|add|mul|max|min", scatter_nd},
+      {"ScatterElements", {11}, 3, "axis reduction@16=none|add|mul|max|min|mean", scatter_elements},
+      {"ScatterND", {11}, 3, "reduction@16=none|add|mul|max|min|mean", scatter_nd},
       {"TopK", {1, 9}, 1, "axis k", top_k},
       {"TopK", {10}, 2, "axis largest@11 sorted@11", top_k},
   };
