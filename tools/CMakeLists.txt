@@ -1,19 +1,22 @@
 # The warpfold program, and the library through which the benchmarks call kernels.
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_library(WARPFOLD_STB stb DOC "stb_image, from the package libstb-dev" REQUIRED)
 
 target_sources(warpfold PRIVATE cli/operators.cpp)
 warpfold_add_sources(warpfold cli/operators)
 
-add_executable(warpfold_program cli/commands.cpp cli/files.cpp cli/main.cpp cli/npy.cpp cli/onnx.cpp
-                                cli/timing.cpp cli/tune.cpp cli/workload.cpp)
+add_executable(warpfold_program cli/commands.cpp cli/files.cpp cli/imagenet.cpp cli/main.cpp
+                                cli/npy.cpp cli/onnx.cpp cli/photo.cpp cli/timing.cpp cli/tune.cpp
+                                cli/workload.cpp)
 set_target_properties(warpfold_program PROPERTIES OUTPUT_NAME warpfold)
 target_link_libraries(warpfold_program PRIVATE warpfold warpfold_internal CLI11::CLI11
-                                               nlohmann_json::nlohmann_json)
+                                               nlohmann_json::nlohmann_json ${WARPFOLD_STB})
 set_source_files_properties(cli/main.cpp PROPERTIES
                             COMPILE_DEFINITIONS WARPFOLD_VERSION="${PROJECT_VERSION}")
 # These run once, and take far longer to optimise than to run.
-set_source_files_properties(cli/commands.cpp cli/main.cpp cli/onnx.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(cli/commands.cpp cli/imagenet.cpp cli/main.cpp cli/onnx.cpp
+                            PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(warpfold_bench MODULE)
 warpfold_add_sources(warpfold_bench bench)

@@ -90,6 +90,19 @@ def run_gpu(report: Report, options: argparse.Namespace) -> None:
     gpu.run(report, cases, options.target, options.rounds)
 
 
+def run_networks(report: Report, options: argparse.Namespace) -> None:
+    from . import networks
+
+    files = options.onnx or networks.standard_files(options.models, options.only)
+    networks.run(report, files, options.threads, options.rounds)
+
+
+def run_gpu_networks(report: Report, options: argparse.Namespace) -> None:
+    from . import gpu_networks
+
+    gpu_networks.run(report, options.only, options.target, options.rounds)
+
+
 BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "cpu": run_cpu,
     "sizes": run_sizes,
@@ -98,19 +111,23 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "code": run_code,
     "compile": run_compile,
     "call": run_call,
+    "networks": run_networks,
     "gpu": run_gpu,
+    "gpu-networks": run_gpu_networks,
 }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all but gpu")
+    add("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all but the GPU's")
     add("--only", default="", metavar="REGEX", help="the cases to run, such as '64,1000|axis'")
     add("--family", action="append", help="a module in families/; may repeat")
     add("--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="for cpu")
     add("--target", action="append", help="for code and gpu; may repeat")
     add("--rounds", type=int, default=9, help="turns that each candidate gets")
+    add("--onnx", type=Path, nargs="+", metavar="FILE", help="for networks, in place of its own")
+    add("--models", type=Path, default=BUILD / "models", metavar="FOLDER", help="of its own files")
     add("--json", type=Path, default=BUILD / "benchmarks.json", metavar="FILE")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
@@ -120,7 +137,7 @@ def main() -> int:
 
     report = Report(options.json)
     for name, benchmark in BENCHMARKS.items():
-        if name in options.names or (not options.names and name != "gpu"):
+        if name in options.names or (not options.names and not name.startswith("gpu")):
             print(f"\n== {name}", flush=True)
             try:
                 benchmark(report, options)

@@ -1,22 +1,16 @@
 // The library as native.py calls it: a kernel bound to the caller's buffers, behind a C interface.
 
 #include <cstdint>
-#include <exception>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "ir/expr.h"
+#include "tools/bench/native.h"
 #include "tools/cli/operators.h"
 
 namespace warpfold::bench {
-
-struct BufferDescription {
-  void* data;
-  const char* type;
-  const char* shape;
-};
 
 struct CallDescription {
   const char* name;
@@ -65,19 +59,6 @@ std::unique_ptr<BoundKernel> bind(const CallDescription& call) {
   settings.refuse_unknown_keys();
   bound->options.threads = call.threads;
   return bound;
-}
-
-/// Null on success, else the message.
-template <class Body>
-const char* guarded(const Body& body) {
-  try {
-    body();
-    return nullptr;
-  } catch (const std::exception& error) {
-    thread_local std::string message;
-    message = error.what();
-    return message.c_str();
-  }
 }
 
 }  // namespace

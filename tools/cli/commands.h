@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/cli/imagenet.h"
 #include "tools/cli/workload.h"
 
 namespace warpfold::cli {
@@ -22,6 +23,7 @@ struct Options : WorkloadOptions {
   bool emulate = false;
   bool json = false;
   bool print_after_all = false;
+  ImagenetOptions imagenet;
 };
 
 ExitStatus targets_command(const Options& options);
@@ -31,5 +33,6 @@ ExitStatus bench_command(const Options& options);
 ExitStatus compile_command(const Options& options);
 ExitStatus tune_command(const Options& options);
 ExitStatus opt_command(const Options& options);
+ExitStatus imagenet_command(const Options& options);
 
 }  // namespace warpfold::cli

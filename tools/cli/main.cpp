@@ -6,6 +6,7 @@
 #include <map>
 #include <new>
 
+#include "graph/networks.h"
 #include "tools/cli/commands.h"
 
 namespace warpfold::cli {
@@ -59,6 +60,8 @@ class CommandLine {
     add_list(opt, "--pass", options_.passes, "NAME", "A pass, or all; may repeat");
     opt.add_flag("--print-after-all", options_.print_after_all, "Print the IR after every pass");
     add_output(opt);
+
+    add_imagenet(add("imagenet", "Time whole networks", imagenet_command));
   }
 
   ExitStatus run(int argc, char** argv) {
@@ -94,6 +97,38 @@ class CommandLine {
   void add_threads(CLI::App& command) {
     command.add_option("--threads", options_.threads, "CPU threads; by default one a core")
         ->check(CLI::Range(1, 1024));
+  }
+
+  void add_imagenet(CLI::App& command) {
+    ImagenetOptions& own = options_.imagenet;
+    std::vector<std::string> names = graph::network_names();
+    names.emplace_back("all");
+    add_list(command, "--network", own.networks, "NAME", "May repeat")->check(CLI::IsMember(names));
+    add_list(command, "--onnx", own.files, "FILE", "May repeat");
+    add_list(command, "--shape", options_.shapes, "SIZES", "Once for each input of the file");
+    const auto add_count = [&](const char* name, auto& value, int most, const char* help) {
+      command.add_option(name, value, help)->check(CLI::Range(1, most))->capture_default_str();
+    };
+    add_count("--repeat", own.repeat, 1'000'000, "Timed runs");
+    add_count("--thread", own.concurrent, 256, "Runs at once");
+    add_count("--batch", own.batch, 1 << 16, "Images in a run");
+    add_threads(command);
+    command.add_option("--model", own.model, "Only labels the output");
+    command.add_option("--device", own.device, "Only labels the output");
+    command.add_flag("--percentiles", own.percentiles, "Add the spread of the times");
+    command.add_flag("--profile", own.profile, "Add each layer's time and memory");
+    CLI::Option* image = command.add_option("--image", own.image, "Add a photo's top five classes");
+    command.add_option("--labels", own.labels, "A file of class names, one a line")->needs(image);
+    const auto add_colours = [&](const char* name, std::vector<float>& values) {
+      return command.add_option(name, values, "Of red, green and blue; by default ImageNet's")
+          ->expected(3)
+          ->delimiter(',')
+          ->needs(image);
+    };
+    add_colours("--mean", own.mean);
+    add_colours("--std", own.deviation)->check(CLI::PositiveNumber);
+    command.add_flag("--emulate", options_.emulate, "Compare a GPU's answer with the CPU's");
+    add_json(command);
   }
 
   CLI::App& add(const char* name, const char* help, Command function) {

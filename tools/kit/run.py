@@ -29,6 +29,7 @@ SANITIZER_SAMPLE = [
     ["log_softmax", "--shape=2,200003"],
     ["softmax", "--shape=300,70", "--set=axis=0"],
 ]
+REHEARSED_NETWORKS = "resnet-18"
 REHEARSED_CASES = "f32 .*,(32|131072)$|bf16 .*,1024$"
 
 Record = dict[str, Any]
@@ -132,6 +133,17 @@ def run_benchmarks(runner: Runner, targets: list[str], scratch: Path, only: str)
         print(record["output"])
 
 
+def run_networks(runner: Runner, targets: list[str], scratch: Path, only: str) -> None:
+    # One back end, as each has hundreds of kernels to compile. The last is the quickest at that.
+    result = scratch / "networks.json"
+    options = [f"--json={result}", f"--only={only}", f"--target={targets[-1]}"]
+    command = [sys.executable, "-m", "bench", "gpu-networks", *options]
+    record = runner.step("networks", [Job(command, {"PYTHONPATH": str(KIT)}, result)], 120)[0]
+    runner.results["networks"] = record.pop("result", None)
+    if record["status"] == 0:
+        print(record["output"])
+
+
 def run_sanitizer(runner: Runner, targets: list[str], rehearse: bool) -> None:
     folders = [os.environ.get("PATH", ""), os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin"]
     tool = shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
@@ -158,12 +170,15 @@ def run_steps(runner: Runner, options: argparse.Namespace, scratch: Path) -> Non
     if "benchmarks" in options.steps:
         only = options.only or (REHEARSED_CASES if options.rehearse else "")
         run_benchmarks(runner, ["cpu"] if options.rehearse else targets, scratch, only)
+    if "networks" in options.steps:
+        only = options.only or (REHEARSED_NETWORKS if options.rehearse else "")
+        run_networks(runner, ["cpu"] if options.rehearse else targets, scratch, only)
     if "sanitizer" in options.steps:
         run_sanitizer(runner, targets, options.rehearse)
 
 
 def main() -> int:
-    steps = ["tests", "benchmarks", "sanitizer"]
+    steps = ["tests", "benchmarks", "networks", "sanitizer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results"), help="a folder")
     parser.add_argument("--steps", nargs="+", choices=steps, default=steps)

@@ -1,0 +1,114 @@
+"""The built-in networks on an NVIDIA GPU beside PyTorch, with the same weights.
+
+With the target `cpu` it rehearses the same steps, and reports no times.
+"""
+
+import functools
+import re
+import statistics
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from . import timing
+from .gpu import gpu_seconds
+from .native import Buffer
+from .native_models import Model, layers
+from .peers import PYTORCH
+from .report import Report, Table
+from .timing import Call
+
+NETWORKS = (
+    "resnet-18",
+    "resnet-34",
+    "resnet-50",
+    "vgg-16",
+    "vgg-19",
+    "densenet-121",
+    "inception_v3",
+    "mobilenet",
+    "squeezenet_v1.0",
+    "squeezenet_v1.1",
+)
+TOLERANCE = 1e-3  # Of the largest probability.
+
+
+def apply(layer: dict[str, Any], inputs: list[Any]) -> Any:
+    x, weights = inputs[0], layer["weights"]
+    window = layer["window"], layer["stride"], layer["padding"]
+    match layer["kind"]:
+        case "conv":
+            return functional.conv2d(
+                x, *weights, stride=layer["stride"], padding=layer["padding"], groups=layer["groups"]
+            )
+        case "norm":
+            return functional.batch_norm(x, *weights)
+        case "relu":
+            return x.relu()
+        case "max_pool":
+            return functional.max_pool2d(x, *window, ceil_mode=layer["ceil_mode"])
+        case "avg_pool":
+            return functional.avg_pool2d(x, *window)
+        case "add":
+            return x + inputs[1]
+        case "concat":
+            return torch.cat(inputs, 1)
+        case "mean":
+            return x.mean((2, 3))
+        case "dense":
+            return functional.linear(x.flatten(1), *weights)
+        case _:
+            return x.softmax(1)
+
+
+@torch.inference_mode()  # type: ignore[untyped-decorator]
+def forward(network: list[dict[str, Any]], image: Any) -> Any:
+    values = [image]
+    for layer in network[1:]:
+        values.append(apply(layer, [values[i] for i in layer["inputs"]]))
+    return values[-1]
+
+
+def candidates(report: Report, name: str, targets: list[str], device: str) -> dict[str, Call]:
+    """Those whose answer is PyTorch's."""
+    network = layers(name)
+    for layer in network:
+        layer["weights"] = [torch.from_numpy(array).to(device) for array in layer["weights"]]
+    side = network[0]["side"]
+    image = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0)).to(device)
+    calls: dict[str, Call] = {PYTORCH: functools.partial(forward, network, image)}
+    expected = forward(network, image).cpu().numpy()
+    for target in targets:
+        try:
+            model = Model(name, [Buffer(image.data_ptr(), "f32", tuple(image.shape))], target)
+            model()
+            if not (error := model.error(0, expected)) <= TOLERANCE:
+                raise RuntimeError(f"it is off by {error:.1e} of the largest output")
+            calls[target] = model
+        except RuntimeError as problem:
+            report.fail(f"{name} on {target}: {problem}")
+    return calls
+
+
+def run(report: Report, only: str, targets: list[str] | None, rounds: int) -> None:
+    targets = targets or ["nvptx"]
+    device = "cpu" if targets == ["cpu"] else "cuda"
+    if device == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError("PyTorch finds no NVIDIA GPU. `--target cpu` rehearses without one")
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    report.describe("versions", {PYTORCH: torch.__version__})
+
+    names = [*targets, PYTORCH]
+    table = Table("rehearsal" if device == "cpu" else "ms at batch 1", names, width=15)
+    for name in (name for name in NETWORKS if re.search(only, name)):
+        calls = candidates(report, name, targets, device)
+        if device == "cpu":
+            report.add("rehearsal", {"case": name, "agree": list(calls)})
+            table.row(name, ["agrees" if each in calls else "-" for each in names])
+            continue
+        times = timing.interleave(calls, rounds, gpu_seconds)
+        medians = {each: 1e3 * statistics.median(t) for each, t in times.items()}
+        report.add("gpu_networks", {"case": name, "median_ms": medians})
+        table.row(name, [f"{medians[each]:.2f}" if each in medians else "-" for each in names])

@@ -1,0 +1,197 @@
+"""Whole ONNX files on the CPU beside ONNX Runtime: time, memory, and the time to load."""
+
+import ctypes
+import functools
+import json
+import multiprocessing
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from . import timing
+from .native import Buffer, program
+from .native_models import Model
+from .report import Report, Row, Table
+
+OURS, THEIRS = "Warpfold", "ONNX Runtime"
+NETWORKS = (
+    "resnet18",
+    "resnet50",
+    "mobilenet_v2",
+    "vgg16",
+    "squeezenet1_1",
+    "densenet121",
+    "inception_v3",
+)
+TOLERANCE = 1e-3  # Of the largest output.
+MIB = 1 << 20
+# ONNX Runtime's names, with ours and NumPy's.
+TYPES = {
+    "tensor(float)": ("f32", "float32"),
+    "tensor(float16)": ("f16", "float16"),
+    "tensor(double)": ("f64", "float64"),
+    "tensor(int64)": ("i64", "int64"),
+    "tensor(int32)": ("i32", "int32"),
+    "tensor(uint8)": ("u8", "uint8"),
+    "tensor(bool)": ("bool", "bool"),
+}
+USUAL_SIDE, USUAL_LENGTH = 224, 128
+M_MMAP_THRESHOLD = -3
+
+
+def standard_files(folder: Path, only: str) -> list[Path]:
+    """Exports those that the folder lacks."""
+    files = {n: folder / f"{n}.torchscript.onnx" for n in NETWORKS if re.search(only, n)}
+    if missing := [name for name, path in files.items() if not path.exists()]:
+        script = Path(__file__).parents[1] / "export_onnx.py"
+        command = [sys.executable, str(script), "export", str(folder), *missing]
+        if subprocess.run([*command, "--exporter", "torchscript"], check=False).returncode != 0:
+            raise RuntimeError(f"{script} could not export {', '.join(missing)}")
+    return list(files.values())
+
+
+def session_for(path: Path, threads: int, *, arena: bool = True) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.enable_cpu_mem_arena = arena
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def inputs_for(session: Any) -> dict[str, Any]:
+    """Noise, or ones for integers. A symbolic first size is 1, and others are the usual ones."""
+    import numpy as np
+
+    random = np.random.default_rng(0)
+    inputs = {}
+    for port in session.get_inputs():
+        if port.type not in TYPES:
+            raise RuntimeError(f"the input {port.name} is a {port.type}")
+        usual = USUAL_SIDE if len(port.shape) == 4 else USUAL_LENGTH
+        shape = [n if isinstance(n, int) else usual if d else 1 for d, n in enumerate(port.shape)]
+        dtype = np.dtype(TYPES[port.type][1])
+        values = random.standard_normal(shape) if dtype.kind == "f" else np.ones(shape)
+        inputs[port.name] = np.asarray(values, dtype)
+    return inputs
+
+
+def model_for(path: Path, inputs: dict[str, Any]) -> Model:
+    ours = {theirs: name for name, theirs in TYPES.values()}
+    return Model(
+        str(path), [Buffer(x.ctypes.data, ours[x.dtype.name], x.shape) for x in inputs.values()]
+    )
+
+
+def resident(field: str) -> int:
+    ctypes.CDLL(None).malloc_trim(0)
+    found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
+    return int(found[1]) * 1024 if found else 0
+
+
+def memory_of(engine: str, path: Path, inputs: dict[str, Any], threads: int) -> dict[str, int]:
+    """What a process of its own holds for the weights, and beyond them at the height of a run.
+
+    ONNX Runtime's arena is off, so that it holds only what it uses, and frees it after each run.
+    """
+    import onnxruntime  # noqa: F401 (Its code is no part of the weights.)
+
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 16)
+    start = resident("RssAnon")
+    if engine == OURS:
+        model = model_for(path, inputs)
+        loaded = resident("RssAnon")
+        model(threads)
+        return {"weights": model.memory()[0], "activations": resident("RssAnon") - loaded}
+    session = session_for(path, threads, arena=False)
+    weights = resident("RssAnon") - start
+    peaks = []
+    for _ in range(3):
+        before = resident("VmRSS")
+        Path("/proc/self/clear_refs").write_text("5")
+        session.run(None, inputs)
+        peaks.append(resident("VmHWM") - before)
+    return {"weights": weights, "activations": min(peaks)}
+
+
+def measure(path: Path, thread_counts: list[int], rounds: int) -> Row:
+    row: Row = {"file": str(path), "median_ms": {}, "speedup": {}}
+    model = None
+    for threads in thread_counts:
+        session = session_for(path, threads)
+        if model is None:
+            inputs = inputs_for(session)
+            model = model_for(path, inputs)
+        model(threads)
+        row["error"] = max(model.error(*pair) for pair in enumerate(session.run(None, inputs)))
+        if not row["error"] <= TOLERANCE:
+            raise RuntimeError(f"it is off by {row['error']:.1e} of the largest output")
+        calls = {
+            OURS: functools.partial(model, threads),
+            THEIRS: functools.partial(session.run, None, inputs),
+        }
+        times = timing.interleave(calls, rounds, timing.cpu_seconds)
+        row["median_ms"][threads] = {name: 1e3 * statistics.median(t) for name, t in times.items()}
+        row["speedup"][threads] = timing.speedup(times, OURS, [THEIRS])
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        row["bytes"] = {
+            engine: pool.apply(memory_of, (engine, path, inputs, max(thread_counts)))
+            for engine in (OURS, THEIRS)
+        }
+    return row
+
+
+def load_times(report: Report, path: Path) -> None:
+    """From the file to a model that is ready to run, in a new process each time."""
+    with tempfile.TemporaryDirectory() as cache:
+        arguments = ("imagenet", "--onnx", str(path), "--repeat", "1", "--json")
+        cold, *cached = (
+            json.loads(program(*arguments, WARPFOLD_CACHE_DIR=cache))["compile_ms"] / 1e3
+            for _ in range(4)
+        )
+    report.bar(f"{path.name}, seconds to compile cold", cold, 10, at_most=True)
+    report.bar(f"{path.name}, seconds to load", statistics.median(cached), 0.5, at_most=True)
+
+
+def run(report: Report, files: list[Path], thread_counts: list[int], rounds: int) -> None:
+    import onnxruntime
+
+    report.describe("versions", {THEIRS: onnxruntime.__version__})
+    table = Table("ms", ["threads", OURS, THEIRS, "speedup"])
+    rows = []
+    for path in files:
+        try:
+            row = measure(path, thread_counts, rounds)
+        except Exception as error:  # One file's failure must not cost the others their figures.
+            report.fail(f"{path.name}: {error}")
+            continue
+        report.add("networks", row)
+        rows.append(row)
+        for threads, speedup in row["speedup"].items():
+            times = [f"{ms:.2f}" for ms in row["median_ms"][threads].values()]
+            table.row(path.name, [str(threads), *times, f"{speedup:.2f}"])
+    if not rows:
+        return
+
+    table = Table("MiB", ["activations", THEIRS, "weights", THEIRS])
+    for row in rows:
+        sizes = [row["bytes"][e][part] for part in ("activations", "weights") for e in (OURS, THEIRS)]
+        table.row(Path(row["file"]).name, [f"{size / MIB:.1f}" for size in sizes])
+    print()
+    for threads in thread_counts:
+        speedups = [row["speedup"][threads] for row in rows]
+        name = f"networks on {threads} thread{'s' * (threads > 1)}"
+        report.bar(f"{name}, geometric mean", statistics.geometric_mean(speedups), 1.2)
+        report.bar(f"{name}, least", min(speedups), 0.9)
+    shares = [
+        row["bytes"][OURS]["activations"] / max(row["bytes"][THEIRS]["activations"], 1)
+        for row in rows
+    ]
+    report.bar(f"activation memory over {THEIRS}'s, most", max(shares), 1, at_most=True)
+    for path in files:
+        if path.name.startswith("resnet50"):
+            load_times(report, path)
