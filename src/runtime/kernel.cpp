@@ -212,25 +212,12 @@ void Kernel::run(std::span<const Argument> arguments, const RunOptions& options)
 }
 
 std::vector<Array> Kernel::allocate_outputs(std::span<const Argument> inputs) const {
-  using runtime::Formula;
   const runtime::Plan& plan = executable().plan();
-  std::vector<std::int64_t> slots(plan.slots);
-  const Device device = runtime::bind_inputs(plan, inputs, slots.data()).device;
+  auto [device, shapes] = runtime::output_shapes(plan, inputs);
   std::vector<Array> outputs;
   for (const runtime::PlanParameter& parameter : plan.parameters) {
     if (parameter.role != runtime::PlanParameter::Role::output) continue;
-    std::vector<std::int64_t> shape;
-    for (const Formula& size : parameter.shape) {
-      const std::int64_t own_slot = parameter.slot + 1 + std::ssize(shape);
-      if (size.steps.size() == 1 && size.steps[0].op == Formula::Op::slot &&
-          size.steps[0].operand == own_slot) {
-        throw InputError(fmt::format(
-            "the inputs of {} do not settle the shape {} of its output {}. Allocate it yourself",
-            plan.name, parameter.shape_text, parameter.name));
-      }
-      shape.push_back(size.evaluate(slots.data()));
-    }
-    outputs.emplace_back(std::move(shape), parameter.type, device);
+    outputs.emplace_back(std::move(shapes[outputs.size()]), parameter.type, device);
   }
   return outputs;
 }

@@ -96,6 +96,21 @@ int Settings::small(const std::string& key, int otherwise) {
   return static_cast<int>(value);
 }
 
+std::optional<std::vector<int>> Settings::list(const std::string& key) {
+  const std::optional<std::string> given = text(key);
+  if (!given) return std::nullopt;
+  std::vector<int> values;
+  for (std::size_t begin = 0; !given->empty() && begin <= given->size();) {
+    const std::string item = given->substr(begin, given->find(',', begin) - begin);
+    begin += item.size() + 1;
+    const std::optional<int> value = parse_number<int>(item);
+    if (!value)
+      throw InputError(fmt::format("{} must be integers joined by commas, not '{}'", key, *given));
+    values.push_back(*value);
+  }
+  return values;
+}
+
 void Settings::refuse_unknown_keys() const {
   for (const auto& [key, value] : values_) {
     if (std::ranges::count(asked_, key) > 0) continue;

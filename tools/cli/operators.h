@@ -21,6 +21,8 @@ class Settings {
   std::optional<std::string> text(const std::string& key);
   std::optional<std::int64_t> integer(const std::string& key);
   int small(const std::string& key, int otherwise);
+  /// From "0,2".
+  std::optional<std::vector<int>> list(const std::string& key);
   std::optional<double> real(const std::string& key);
   /// Throws InputError, listing the keys that were asked for, if any other was given.
   void refuse_unknown_keys() const;

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -64,6 +65,7 @@ struct File {
   std::int64_t opset = 0;
   Graph graph;
   std::vector<Port> ports;
+  std::set<std::string> data_files;  ///< As the tensors name them.
 };
 
 /// Reads the file and its weights. What it holds that we cannot represent is added to

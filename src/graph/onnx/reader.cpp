@@ -64,6 +64,8 @@ class Reader {
   Reader(const std::string& path, Problems& unsupported)
       : external_(path), unsupported_(unsupported) {}
 
+  const std::set<std::string>& data_files() const { return data_files_; }
+
   Graph graph(schema::GraphProto& message) {
     Graph result;
     for (schema::TensorProto& tensor : *message.mutable_initializer()) {
@@ -167,6 +169,7 @@ class Reader {
     if (tensor.data_location() == schema::TensorProto::EXTERNAL) {
       std::map<std::string, std::string> entries;
       for (const auto& entry : tensor.external_data()) entries[entry.key()] = entry.value();
+      data_files_.insert(entries["location"]);
       return from_bytes(external_.find(entries, bytes), shape, type, bytes);
     }
     if (tensor.has_raw_data()) {
@@ -185,6 +188,7 @@ class Reader {
   }
 
   ExternalData external_;
+  std::set<std::string> data_files_;
   Problems& unsupported_;
   int nodes_ = 0;
 };
@@ -212,7 +216,9 @@ File read_file(const std::string& path, Problems& unsupported) {
   auto& model = *google::protobuf::Arena::CreateMessage<schema::ModelProto>(&arena);
   parse(path, model);
 
-  File file{.path = path, .graph = Reader(path, unsupported).graph(*model.mutable_graph())};
+  Reader reader(path, unsupported);
+  File file{.path = path, .graph = reader.graph(*model.mutable_graph())};
+  file.data_files = reader.data_files();
   for (const schema::OperatorSetIdProto& set : model.opset_import()) {
     if (is_standard(set.domain())) file.opset = set.version();
   }

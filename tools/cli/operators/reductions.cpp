@@ -7,11 +7,12 @@ namespace {
 
 template <auto Function>
 Operator along_axis(const Request& request) {
-  const int axis = request.settings.small("axis", -1);
   if constexpr (std::is_invocable_v<decltype(Function), Shape, DType, int, Target>) {
-    return Function(request.shapes[0], request.type, axis, request.target);
+    return Function(request.shapes[0], request.type, request.settings.small("axis", -1),
+                    request.target);
   } else {
-    return Function(request.shapes[0], request.type, ops::Axes{axis}, request.target);
+    return Function(request.shapes[0], request.type,
+                    request.settings.list("axis").value_or(ops::Axes{-1}), request.target);
   }
 }
 

@@ -1,0 +1,273 @@
+#include "python/arrays.h"
+
+#include <nanobind/stl/pair.h>
+
+#include "runtime/arguments.h"
+#include "runtime/dlpack_codes.h"
+#include "warpfold/dlpack.h"
+
+namespace warpfold::python {
+
+/// DLPack 1.3's table of C functions, which a library such as PyTorch hangs on its tensor type.
+/// They do not synchronise: the consumer works on the producer's current stream.
+struct ExchangeApi {
+  using SetError = void (*)(void* context, const char* kind, const char* message);
+
+  DLPackVersion version;
+  const ExchangeApi* older;
+  int (*allocate)(DLTensor* like, DLManagedTensorVersioned** out, void* context, SetError);
+  int (*from_object)(void* object, DLManagedTensorVersioned** out);
+  int (*to_object)(DLManagedTensorVersioned* tensor, void** out);
+  int (*view_object)(void* object, DLTensor* out);
+  int (*current_stream)(DLDeviceType type, std::int32_t device, void** out);
+};
+
+namespace {
+
+constexpr const char* legacy_name = "dltensor";
+constexpr const char* versioned_name = "dltensor_versioned";
+
+// An Array as Python holds it.
+struct Result {
+  Array array;
+  Stream stream;  // On which it is written.
+};
+
+void check(int status) {
+  if (status != 0) throw nb::python_error();
+}
+
+const ExchangeApi* exchange_api_of(nb::handle object) {
+  static const nb::handle name = nb::str("__dlpack_c_exchange_api__").release();
+  static nb::handle last_without;  // A failed look-up is slow. This keeps its type alive.
+  if (object.type().is(last_without)) return nullptr;
+  const nb::object capsule = nb::getattr(object.type(), name, nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) {
+    std::exchange(last_without, object.type().inc_ref()).dec_ref();
+    return nullptr;
+  }
+  const auto* api =
+      static_cast<ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  while (api != nullptr && api->version.major != 1) api = api->older;
+  return api;
+}
+
+// DLPack has no way to say that a view is negated or conjugated, as one of PyTorch's may be.
+void refuse_lazy_view(nb::handle object, DType type) {
+  static const nb::handle negated = nb::str("is_neg").release();
+  static const nb::handle conjugated = nb::str("is_conj").release();
+  const auto holds = [&](nb::handle test) {
+    const nb::object method = nb::getattr(object, test, nb::none());
+    return !method.is_none() && nb::cast<bool>(method());
+  };
+  if (holds(negated) || (type.is_complex() && holds(conjugated))) {
+    throw InputError(
+        "a tensor is lazily negated or conjugated. Call resolve_neg() or resolve_conj()");
+  }
+}
+
+template <class Managed>
+void release(Managed* tensor) {
+  if (tensor != nullptr && tensor->deleter != nullptr) tensor->deleter(tensor);
+}
+
+nb::object request_capsule(nb::handle object, const std::optional<std::int64_t>& stream) {
+  static const nb::handle method = nb::str("__dlpack__").release();
+  static const nb::handle version = nb::make_tuple(1, 0).release();
+  try {
+    if (!stream) return object.attr(method)("max_version"_a = version);
+    return object.attr(method)("stream"_a = stream, "max_version"_a = version);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return object.attr(method)("stream"_a = stream);
+}
+
+Array consume(nb::handle capsule) {
+  const bool versioned = PyCapsule_IsValid(capsule.ptr(), versioned_name) != 0;
+  void* tensor = PyCapsule_GetPointer(capsule.ptr(), versioned ? versioned_name : legacy_name);
+  check(tensor == nullptr || PyCapsule_SetName(capsule.ptr(), versioned ? "used_dltensor_versioned"
+                                                                        : "used_dltensor") != 0);
+  return versioned ? from_dlpack(static_cast<DLManagedTensorVersioned*>(tensor))
+                   : from_dlpack(static_cast<DLManagedTensor*>(tensor));
+}
+
+template <class Managed>
+nb::object capsule_of(Managed* tensor) {
+  static constexpr const char* name =
+      std::is_same_v<Managed, DLManagedTensor> ? legacy_name : versioned_name;
+  PyObject* capsule = PyCapsule_New(tensor, name, [](PyObject* self) {
+    // A consumer renames the capsule when it takes the tensor over.
+    if (PyCapsule_IsValid(self, name) == 0) return;
+    const nb::error_scope pending;
+    release(static_cast<Managed*>(PyCapsule_GetPointer(self, name)));
+  });
+  if (capsule == nullptr) release(tensor);
+  check(capsule == nullptr);
+  return nb::steal(capsule);
+}
+
+Device device_of(nb::handle object) {
+  static const nb::handle name = nb::str("__dlpack_device__").release();
+  const nb::object method = nb::getattr(object, name, nb::none());
+  if (method.is_none()) {
+    const std::string type = nb::inst_name(object).c_str();
+    throw nb::type_error(
+        (type + " is not a tensor. Pass one of NumPy's, PyTorch's or any with DLPack").c_str());
+  }
+  const auto [type, index] = nb::cast<std::pair<int, int>>(method());
+  return runtime::device_from({static_cast<DLDeviceType>(type), index});
+}
+
+nb::object object_of(const ExchangeApi& api, DLManagedTensorVersioned* tensor) {
+  void* object = nullptr;
+  check(api.to_object(tensor, &object));
+  return nb::steal(static_cast<PyObject*>(object));
+}
+
+nb::object numpy_from_dlpack(nb::handle object) {
+  static const nb::handle function =
+      nb::object(nb::module_::import_("numpy").attr("from_dlpack")).release();
+  return function(object);
+}
+
+bool is_numpy(nb::handle object) {
+  for (const PyTypeObject* type = Py_TYPE(object.ptr()); type != nullptr; type = type->tp_base) {
+    if (std::string_view(type->tp_name) == "numpy.ndarray") return true;
+  }
+  return false;
+}
+
+Target target_for(Device device) {
+  if (device.kind == Device::Kind::cpu) return "cpu";
+  const std::string name = device.name();
+  return name.substr(0, name.find(':') + 1) + devices(device.kind).at(device.index).arch;
+}
+
+nb::object lend(const Result& self, std::optional<std::int64_t> stream,
+                std::optional<std::pair<int, int>> max_version,
+                std::optional<std::pair<int, int>> device, std::optional<bool> copy) {
+  const Device wanted =
+      device ? runtime::device_from({static_cast<DLDeviceType>(device->first), device->second})
+             : self.array.device();
+  const bool moves = wanted != self.array.device();
+  if (moves && copy == false) throw nb::buffer_error("the array is on another device");
+  const Array array = moves || copy == true ? self.array.to(wanted) : self.array;
+  const Handover handover{moves ? Stream() : self.stream, stream};
+  return max_version && max_version->first >= 1 ? capsule_of(to_dlpack_versioned(array, handover))
+                                                : capsule_of(to_dlpack(array, handover));
+}
+
+}  // namespace
+
+void Exchange::begin(nb::handle object, Device device, const ExchangeApi* api) {
+  if (first_.is_valid()) return;
+  first_ = object;
+  api_ = api;
+  device_ = device;
+  if (device.kind == Device::Kind::cpu) return;
+  void* handle = reinterpret_cast<void*>(chosen_.value_or(0));
+  if (!chosen_ && api != nullptr)
+    check(api->current_stream(runtime::dlpack_device(device).device_type, device.index, &handle));
+  stream_ = Stream(device, handle);
+}
+
+Array Exchange::borrow(nb::handle object) {
+  const ExchangeApi* api = exchange_api_of(object);
+  if (api != nullptr && (api == api_ || !first_.is_valid())) {
+    DLManagedTensorVersioned* tensor = nullptr;
+    check(api->from_object(object.ptr(), &tensor));
+    const std::shared_ptr<void> owner(tensor, release<DLManagedTensorVersioned>);
+    const Array array = runtime::view_of(tensor->dl_tensor, owner);
+    refuse_lazy_view(object, array.type());
+    begin(object, array.device(), api);
+    // On a stream that is not the library's own, the library has to order the work.
+    if (!chosen_ || array.device().kind == Device::Kind::cpu)
+      return (tensor->flags & 1) != 0 ? array.read_only() : array;
+  }
+  const Device device = is_numpy(object) ? Device() : device_of(object);
+  begin(object, device, nullptr);
+  const Array array = consume(
+      request_capsule(object, dlpack_stream_code(device, device == device_ ? stream_ : Stream())));
+  if (api != nullptr) refuse_lazy_view(object, array.type());
+  return array;
+}
+
+std::vector<Argument> Exchange::arguments(nb::handle values) {
+  std::vector<Argument> result;
+  result.reserve(nb::len(values));
+  borrowed_.reserve(nb::len(values));
+  for (const nb::handle value : values) {
+    // NumPy's scalars have __index__ or __float__, but so has a tensor.
+    const bool number = PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()) ||
+                        (PySequence_Check(value.ptr()) == 0 && PyNumber_Check(value.ptr()) != 0 &&
+                         !nb::hasattr(value, "__dlpack__"));
+    if (!number) {
+      result.emplace_back(borrowed_.emplace_back(borrow(value)));
+    } else if (PyIndex_Check(value.ptr()) != 0) {
+      result.emplace_back(PyLong_AsLongLong(nb::int_(value).ptr()));
+      check(PyErr_Occurred() != nullptr);
+    } else {
+      result.emplace_back(nb::cast<double>(nb::float_(value)));
+    }
+  }
+  return result;
+}
+
+std::pair<nb::object, Array> Exchange::allocate(std::vector<std::int64_t> shape, DType type) const {
+  if (api_ == nullptr || chosen_) {
+    const Array array(std::move(shape), type, device_);
+    return {give(array), array};
+  }
+  DLTensor like{.device = runtime::dlpack_device(device_),
+                .ndim = static_cast<int>(shape.size()),
+                .dtype = runtime::dlpack_type(type),
+                .shape = shape.data()};
+  DLManagedTensorVersioned* tensor = nullptr;
+  std::string problem;
+  const auto note = [](void* text, const char*, const char* message) {
+    *static_cast<std::string*>(text) = message;
+  };
+  if (api_->allocate(&like, &tensor, &problem, note) != 0) throw Error(problem);
+  Array array = runtime::view_of(tensor->dl_tensor);
+  return {object_of(*api_, tensor), std::move(array)};
+}
+
+nb::object Exchange::give(const Array& array) const {
+  if (api_ != nullptr) return object_of(*api_, to_dlpack_versioned(array, {stream_, -1}));
+  nb::object own = nb::cast(Result{array, stream_});
+  if (!first_.is_valid() || nb::isinstance<Result>(first_)) return own;
+  if (is_numpy(first_)) return array.type() == bf16 ? own : numpy_from_dlpack(own);
+  // Such as cupy.from_dlpack.
+  const nb::object package = nb::str(first_.type().attr("__module__")).attr("partition")(".")[0];
+  const nb::object convert = nb::getattr(nb::module_::import_(package), "from_dlpack", nb::none());
+  return convert.is_none() ? own : convert(own);
+}
+
+void bind_arrays(nb::module_& m) {
+  nb::class_<Result>(m, "Array", "A view of memory on a device, which any DLPack consumer takes.")
+      .def(
+          "__init__",
+          [](Result* self, nb::handle tensor) {
+            Exchange exchange;
+            Array array = exchange.borrow(tensor);
+            new (self) Result{std::move(array), exchange.stream()};
+          },
+          "tensor"_a)
+      .def_prop_ro(
+          "shape", [](const Result& self) { return nb::tuple(nb::cast(self.array.shape())); },
+          nb::sig("def shape(self) -> tuple[int, ...]"))
+      .def_prop_ro("dtype", [](const Result& self) { return self.array.type(); })
+      .def_prop_ro("device", [](const Result& self) { return self.array.device().name(); })
+      .def_prop_ro(
+          "target", [](const Result& self) { return target_for(self.array.device()); },
+          "What to compile for, to run on its device.")
+      .def("__dlpack__", lend, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
+           "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__", [](const Result& self) {
+        const DLDevice device = runtime::dlpack_device(self.array.device());
+        return std::pair<int, int>(device.device_type, device.device_id);
+      });
+}
+
+}  // namespace warpfold::python

@@ -1,0 +1,82 @@
+// Compiling and calling kernels.
+
+#include "driver/stored.h"
+#include "python/arrays.h"
+#include "runtime/arguments.h"
+#include "runtime/module.h"
+
+namespace warpfold::python {
+namespace {
+
+using Role = runtime::PlanParameter::Role;
+
+struct Compiled {
+  Kernel kernel;
+  // For a pickle, which holds every variant's code.
+  std::function<std::string()> store;
+};
+
+// A tensor or a tuple of them, which `arrays` then view.
+nb::object allocate_outputs(const runtime::Plan& plan, const Exchange& exchange,
+                            std::span<const Argument> inputs, std::vector<Array>& arrays) {
+  std::vector<std::vector<std::int64_t>> shapes = runtime::output_shapes(plan, inputs).shapes;
+  nb::list tensors;
+  for (const runtime::PlanParameter& parameter : plan.parameters) {
+    if (parameter.role != Role::output) continue;
+    auto [tensor, array] = exchange.allocate(std::move(shapes[arrays.size()]), parameter.type);
+    arrays.push_back(std::move(array));
+    tensors.append(tensor);
+  }
+  return shapes.size() == 1 ? nb::object(tensors[0]) : nb::tuple(tensors);
+}
+
+nb::object call(const Compiled& self, const nb::args& values, int threads,
+                std::optional<std::uintptr_t> stream) {
+  const runtime::Plan& plan = runtime::plan_of(self.kernel);
+  Exchange exchange(stream);
+  std::vector<Argument> arguments = exchange.arguments(values);
+  std::vector<Array> outputs;
+  nb::object result = nb::none();
+  if (arguments.size() < plan.parameters.size()) {
+    result = allocate_outputs(plan, exchange, arguments, outputs);
+    arguments = runtime::with_outputs(plan, arguments, outputs);
+  }
+  const nb::gil_scoped_release released;
+  self.kernel.run(arguments, {.stream = exchange.stream(), .threads = threads});
+  return result;
+}
+
+Compiled compile_kernel(const Operator& op, const Target& target, bool emulate) {
+  const auto store = [op, target, emulate] {
+    if (emulate && target.is_gpu()) throw InputError("an emulated kernel cannot be pickled");
+    return driver::store_kernel(op, target);
+  };
+  return {compile(op, target, {.emulate = emulate}), store};
+}
+
+}  // namespace
+
+void bind_kernels(nb::module_& m) {
+  nb::class_<Compiled>(m, "Kernel",
+                       "A compiled operator. It may be called from many threads at once.")
+      .def("__call__", call, "arguments"_a, "threads"_a = 0, "stream"_a = nb::none(),
+           nb::sig("def __call__(self, *arguments: object, threads: int = 0, stream: int | None = "
+                   "None) -> typing.Any"),
+           "Given every argument, it writes the outputs. Given the inputs alone, it returns them.")
+      .def("__getstate__",
+           [](const Compiled& self) {
+             const std::string bytes = (nb::gil_scoped_release(), self.store());
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def("__setstate__", [](Compiled* self, const nb::bytes& state) {
+        std::string bytes(state.c_str(), state.size());
+        Kernel kernel = driver::restore_kernel(bytes);
+        new (self) Compiled{std::move(kernel), [bytes = std::move(bytes)] { return bytes; }};
+      });
+  m.def("_compile", compile_kernel, "op"_a, "target"_a, "emulate"_a, WithoutGil());
+  m.def(
+      "synchronize", [] { Stream().synchronize(); }, WithoutGil(),
+      "Waits for the default streams, and raises if a kernel met an index out of range.");
+}
+
+}  // namespace warpfold::python

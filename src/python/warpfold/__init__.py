@@ -1,0 +1,10 @@
+"""Warpfold compiles tensor expressions for NVIDIA, AMD and Intel GPUs and the CPU."""
+
+from . import ops as ops
+from ._compiling import compile as compile
+from ._compiling import compute as compute
+from ._compiling import operator as operator
+from ._core import *  # noqa: F403
+from ._core import __version__ as __version__
+from ._dispatch import set_threads as set_threads
+from ._model import Model as Model

@@ -1,0 +1,56 @@
+"""ONNX models."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ._core import InputError, Port, Target, _Onnx
+
+
+class Model:
+    """An ONNX file, compiled when it first runs. It may be run from many threads at once.
+
+    A pickle holds the file and its weights, so the process that loads it needs no shared disk.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], target: Target | str = "cpu", *, emulate: bool = False
+    ) -> None:
+        self._path = Path(path).absolute()
+        self._options = target, emulate
+        self._onnx = _Onnx(os.fspath(path), target, emulate)
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self.inputs: list[Port] = self._onnx.inputs()
+        self.output_names: list[str] = self._onnx.output_names()
+        self._names = [port.name for port in self.inputs]
+
+    @classmethod
+    def from_files(
+        cls, files: Mapping[str, bytes], target: Target | str = "cpu", emulate: bool = False
+    ) -> "Model":
+        """From the contents of an ONNX file and then of its external data, by relative path."""
+        folder = tempfile.TemporaryDirectory(prefix="warpfold-")
+        paths = [Path(folder.name, name).resolve() for name in files]
+        for path, (name, contents) in zip(paths, files.items(), strict=True):
+            if not path.is_relative_to(Path(folder.name).resolve()):
+                raise InputError(f"the path {name} leaves the model's folder")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(contents)
+        model = cls(paths[0], target, emulate=emulate)
+        model._folder = folder
+        return model
+
+    def run(
+        self, inputs: Mapping[str, Any], *, threads: int = 0, stream: int | None = None
+    ) -> list[Any]:
+        """The outputs in order, as tensors of the first input's library."""
+        if inputs.keys() != set(self._names):
+            raise InputError(f"the model takes the inputs {self._names}, not {list(inputs)}")
+        return self._onnx.run([inputs[name] for name in self._names], threads, stream)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        names = [self._path.name, *self._onnx.data_files()]
+        files = {name: (self._path.parent / name).read_bytes() for name in names}
+        return Model.from_files, (files, *self._options)

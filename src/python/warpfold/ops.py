@@ -1,0 +1,162 @@
+"""The operator library, on NumPy's, PyTorch's or any DLPack tensors.
+
+Each call runs on its first input's device and returns tensors of that input's library. Nothing here
+records gradients: warpfold.torch does.
+"""
+
+from typing import Any
+
+from ._dispatch import call as _call
+
+Tensor = Any
+Axes = int | tuple[int, ...]
+Pair = int | tuple[int, int]
+
+
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    return _call("softmax", (x,), axis=axis)
+
+
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    return _call("log_softmax", (x,), axis=axis)
+
+
+def logsumexp(x: Tensor, axis: Axes = -1) -> Tensor:
+    return _call("logsumexp", (x,), axis=axis)
+
+
+def sum(x: Tensor, axis: Axes = -1) -> Tensor:
+    return _call("sum", (x,), axis=axis)
+
+
+def prod(x: Tensor, axis: Axes = -1) -> Tensor:
+    return _call("prod", (x,), axis=axis)
+
+
+def mean(x: Tensor, axis: Axes = -1) -> Tensor:
+    return _call("mean", (x,), axis=axis)
+
+
+def var(x: Tensor, axis: Axes = -1) -> Tensor:
+    """It divides by the number of elements."""
+    return _call("var", (x,), axis=axis)
+
+
+def max(x: Tensor, axis: Axes = -1) -> Tensor:
+    return _call("max", (x,), axis=axis)
+
+
+def min(x: Tensor, axis: Axes = -1) -> Tensor:
+    return _call("min", (x,), axis=axis)
+
+
+def any(x: Tensor, axis: Axes = -1) -> Tensor:
+    return _call("any", (x,), axis=axis)
+
+
+def all(x: Tensor, axis: Axes = -1) -> Tensor:
+    return _call("all", (x,), axis=axis)
+
+
+def argmax(x: Tensor, axis: int = -1) -> Tensor:
+    return _call("argmax", (x,), axis=axis)
+
+
+def argmin(x: Tensor, axis: int = -1) -> Tensor:
+    return _call("argmin", (x,), axis=axis)
+
+
+def topk(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The values, best first, and their positions."""
+    values, positions = _call("topk", (x,), k=k, axis=axis, largest=largest)
+    return values, positions
+
+
+def cumsum(x: Tensor, axis: int = -1) -> Tensor:
+    return _call("cumsum", (x,), axis=axis)
+
+
+def linear_recurrence(a: Tensor, b: Tensor, initial: Tensor = None, axis: int = -1) -> Tensor:
+    """h[t] = a[t] * h[t - 1] + b[t]."""
+    inputs = (a, b) if initial is None else (a, b, initial)
+    return _call("linear_recurrence", inputs, axis=axis, initial=initial is not None)
+
+
+def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+    """Over as many of the last axes as the scale has."""
+    return _call("layer_norm", (x, scale, bias), axes=len(scale.shape), eps=eps)
+
+
+def rms_norm(x: Tensor, scale: Tensor, eps: float = 1e-5) -> Tensor:
+    return _call("rms_norm", (x, scale), axes=len(scale.shape), eps=eps)
+
+
+def add_rms_norm(x: Tensor, residual: Tensor, scale: Tensor, eps: float = 1e-5) -> None:
+    """In place: adds x to the residual, and sets x to the RMS norm of that."""
+    _call("add_rms_norm", (x, residual, scale), (x, residual), axes=len(scale.shape), eps=eps)
+
+
+def group_norm(x: Tensor, scale: Tensor, bias: Tensor, groups: int, eps: float = 1e-5) -> Tensor:
+    return _call("group_norm", (x, scale, bias), groups=groups, eps=eps)
+
+
+def l2_normalize(x: Tensor, axis: int = -1, eps: float = 1e-12) -> Tensor:
+    return _call("l2_normalize", (x,), axis=axis, eps=eps)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor, axis: int = -1, ignore_index: int | None = None) -> Tensor:
+    """A loss for each label."""
+    return _call("cross_entropy", (logits, labels), axis=axis, ignore_index=ignore_index)
+
+
+def gather(x: Tensor, indices: Tensor, axis: int = -1) -> Tensor:
+    """Indices of rank 1 pick slices; those of x's rank pick elements."""
+    return _call("gather", (x, indices), axis=axis)
+
+
+def scatter(x: Tensor, indices: Tensor, updates: Tensor, axis: int = -1, reduce: str = "sum") -> Tensor:
+    """A copy of x, combined with the updates by sum, prod, max, min or last."""
+    return _call("scatter", (x, indices, updates), axis=axis, reduce=reduce)
+
+
+def segment_reduce(x: Tensor, offsets: Tensor, axis: int = -1, reduce: str = "sum") -> Tensor:
+    return _call("segment_reduce", (x, offsets), axis=axis, reduce=reduce)
+
+
+def segment_reduce_by_ids(x: Tensor, ids: Tensor, segments: int, axis: int = -1, reduce: str = "sum") -> Tensor:
+    return _call("segment_reduce_by_ids", (x, ids), segments=segments, axis=axis, reduce=reduce)
+
+
+def transpose(x: Tensor, axes: tuple[int, ...] | None = None) -> Tensor:
+    """A row-major copy with the axes in this order, or else reversed."""
+    return _call("transpose", (x,), axes=axes)
+
+
+def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    return _call("matmul", (a, b), transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+def tropical_matmul(a: Tensor, b: Tensor, semiring: str = "max_plus", argmax: bool = False) -> Any:
+    """Over max_plus, min_plus or max_mul. With `argmax`, the product and the k of each value."""
+    return _call("tropical_matmul", (a, b), semiring=semiring, argmax=argmax)
+
+
+def conv2d(x: Tensor, weights: Tensor, stride: Pair = 1, pad: Pair = 0, dilation: Pair = 1, groups: int = 1) -> Tensor:
+    return _call("conv2d", (x, weights), stride=stride, pad=pad, dilation=dilation, groups=groups)
+
+
+def max_pool(x: Tensor, size: Axes, stride: Axes = 1, pad: Axes = 0, ceil_mode: bool = False) -> Tensor:
+    return _call("max_pool", (x,), size=size, stride=stride, pad=pad, ceil_mode=ceil_mode)
+
+
+def average_pool(x: Tensor, size: Axes, stride: Axes = 1, pad: Axes = 0, ceil_mode: bool = False, count_padding: bool = False) -> Tensor:
+    return _call("average_pool", (x,), size=size, stride=stride, pad=pad, ceil_mode=ceil_mode, count_padding=count_padding)
+
+
+def masked_softmax(x: Tensor, lengths: Tensor, scale: float = 1.0) -> Tensor:
+    """The softmax of scale * x over each row's first elements, whose i32 count is in `lengths`."""
+    return _call("masked_softmax", (x, lengths), (scale,))
+
+
+def int4_matvec(x: Tensor, weights: Tensor, scales: Tensor, group: int = 128) -> Tensor:
+    return _call("int4_matvec", (x, weights, scales), group=group)

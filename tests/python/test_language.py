@@ -1,0 +1,106 @@
+"""Defining, scheduling and checking from Python."""
+
+import ctypes
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import warpfold as wf
+
+ROOT = Path(__file__).parents[2]
+
+
+def evaluate(formula, *arrays):
+    tensors = [wf.placeholder(f"x{i}", a.shape, wf.Array(a).dtype) for i, a in enumerate(arrays)]
+    y = wf.compute("y", arrays[0].shape, lambda i: formula(*(x[i] for x in tensors)))
+    return wf.compile([*tensors, y])(*arrays)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda a, b: a / b,
+        lambda a, b: a // b + a % b,
+        lambda a, b: 7 - a * 2.5,
+        lambda a, b: np.int32(3) * a - (1 << abs(b)),
+        lambda a, b: (a > 0) & ~(b > 0) | (a == b),
+        lambda a, b: (a ^ b) & ~a,
+    ],
+)
+def test_operators_mean_what_they_do_in_numpy(formula):
+    a, b = np.int32([-7, 7, 3, 0]), np.int32([2, -2, 3, 5])
+    np.testing.assert_allclose(evaluate(formula, a, b), formula(a, b), rtol=1e-6)
+
+
+def test_a_reducer_of_tuples_and_a_scalar():
+    n, gain = wf.Var("n"), wf.Var("gain", wf.f32)
+    x, k = wf.placeholder("x", [2, n]), wf.reduce_axis("k", n)
+    spread = wf.Reducer(
+        [wf.highest(wf.f32), wf.lowest(wf.f32)],
+        lambda a, b: (wf.min(a[0], b[0]), wf.max(a[1], b[1])),
+        wf.Symmetry.commutative,
+    )
+    low, high = wf.compute("ends", [2], lambda i: wf.reduce(spread, [gain * x[i, k]] * 2, k))
+    results = wf.compile([x, gain, low, high])(np.float32([[3, 1, 2], [-1, 0, 5]]), np.float32(2))
+    assert [r.tolist() for r in results] == [[2, -2], [6, 10]]
+
+
+def test_scans_and_scatters():
+    x, to, k = wf.placeholder("x", [4]), wf.placeholder("to", [4], wf.i64), wf.reduce_axis("k", 4)
+    sums = wf.compute("sums", [4], lambda i: wf.scan_sum(x[i], i, reverse=True))
+    bins = wf.compute("bins", [2], lambda b: wf.scatter_sum(sums[k], k, [(b, to[k])]))
+    kernel = wf.compile([x, to, bins])
+    assert kernel(np.float32([1, 2, 3, 4]), np.int64([0, 1, 1, 0])).tolist() == [14, 16]
+    with pytest.raises(wf.InputError, match="out of range"):
+        kernel(np.float32([1, 2, 3, 4]), np.int64([0, 1, 2, 0]))
+
+
+@pytest.mark.parametrize("target", wf.representative_targets(), ids=lambda target: target.name)
+def test_the_checker_runs_on_every_target(target):
+    x = np.arange(15, dtype=np.float32).reshape(3, 5)
+    report = wf.check(wf.operator("sum", [x.shape], target=target), target, [x])
+    assert report.ok, report
+    assert np.from_dlpack(report.outputs[0]).tolist() == [10, 35, 60]
+    assert report.ran_on == "device" or report.counters.global_read_bytes == x.nbytes
+
+
+def test_mistakes_are_explained():
+    x = wf.placeholder("x", [4])
+    with pytest.raises(wf.InputError, match="select"):
+        wf.compute("y", [4], lambda i: x[i] if x[i] > 0 else 0)
+    with pytest.raises(TypeError, match="must return an Expr"):
+        wf.compute("y", [4], lambda i: None)
+    with pytest.raises(TypeError):
+        list(x)
+    y = wf.compute("y", [4], lambda i: x[i])
+    with pytest.raises(wf.ScheduleError, match="stage y"):
+        wf.Schedule([y])[y].split(wf.Var("stranger"), 2)
+    with pytest.raises(ValueError, match="unknown target kind"):
+        wf.compile([x, y], "tpu")
+    with pytest.raises(ValueError, match="no key 'axes'"):
+        wf.operator("softmax", [[4]], axes=1)
+
+
+def test_exports_a_library(tmp_path):
+    make = {"sum": lambda target: wf.operator("sum", [[2, 3]], target=target)}
+    wf.export_library(str(tmp_path / "few.so"), make, ["cpu"])
+    cpu = ctypes.c_int64(1)
+    assert ctypes.CDLL(tmp_path / "few.so").few_load(cpu) == 0
+    assert "few_sum(" in (tmp_path / "few.h").read_text()
+
+
+def examples():
+    for page in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")]):
+        blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+        for number, code in enumerate(blocks):
+            if "import warpfold" in code and "torch" not in code:
+                yield pytest.param(code, id=f"{page.stem}-{number}")
+
+
+@pytest.mark.parametrize("code", examples())
+def test_the_manual_runs(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "assert" in code
+    exec(code, {})
