@@ -28,7 +28,7 @@ add_subdirectory(src/runtime)
 add_library(warpfold SHARED)
 add_library(warpfold::warpfold ALIAS warpfold)
 warpfold_add_sources(warpfold src/ir src/arith src/tensor src/scheduling src/passes src/driver
-                     schedules schedules/tuning src/graph src/c)
+                     schedules schedules/named schedules/tuning src/graph src/c)
 target_link_libraries(warpfold PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,warpfold_runtime>
                                        warpfold_internal)
 target_link_libraries(warpfold PUBLIC dlpack::dlpack)

@@ -3,12 +3,8 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_library(WARPFOLD_STB stb DOC "stb_image, from the package libstb-dev" REQUIRED)
 
-target_sources(warpfold PRIVATE cli/operators.cpp)
-warpfold_add_sources(warpfold cli/operators)
-
-add_executable(warpfold_program cli/commands.cpp cli/files.cpp cli/imagenet.cpp cli/main.cpp
-                                cli/npy.cpp cli/onnx.cpp cli/photo.cpp cli/timing.cpp cli/tune.cpp
-                                cli/workload.cpp)
+add_executable(warpfold_program)
+warpfold_add_sources(warpfold_program cli)
 set_target_properties(warpfold_program PROPERTIES OUTPUT_NAME warpfold)
 target_link_libraries(warpfold_program PRIVATE warpfold warpfold_internal CLI11::CLI11
                                                nlohmann_json::nlohmann_json ${WARPFOLD_STB})

@@ -29,7 +29,7 @@ class Target {
   int max_threads() const;
   /// A CPU's vector register, or a GPU thread's widest access.
   int vector_bytes() const;
-  /// A CPU's vector registers; 0 on a GPU.
+  /// The registers of a CPU core, or the most that a GPU thread should count on.
   int vector_registers() const;
   /// What one CPU core can expect to keep in its own cache, or a GPU block's shared memory.
   std::int64_t cache_bytes() const;

@@ -62,7 +62,8 @@ class Track {
     const ir::Program program = driver::lower(first.op, target);
     std::vector<Argument> inputs = options.inputs;
     driver::Samples samples;
-    if (inputs.empty()) samples = driver::generate_samples(program, {.sizes = options.sizes});
+    if (inputs.empty())
+      samples = driver::generate_samples(first.op, program, {.sizes = options.sizes});
     for (std::size_t i = 0; i < samples.arguments.size(); ++i) {
       if (program.parameters[i].role != Role::output) inputs.push_back(samples.arguments[i]);
     }

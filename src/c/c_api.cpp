@@ -10,7 +10,7 @@
 #include "runtime/c_calls.h"
 #include "runtime/dlpack_codes.h"
 #include "runtime/module.h"
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 #include "warpfold/dlpack.h"
 #include "warpfold/onnx.h"
 #include "warpfold/ops/named.h"
@@ -78,7 +78,7 @@ WarpfoldStatus warpfold_compile_operator(const char* name, const char* shapes, c
                                          const char* settings, const char* target,
                                          WarpfoldKernel** kernel) {
   return create(target, kernel, [&](const Target& on) {
-    const Operator op = ops::named(present(name, "the name"), cli::parse_shapes(words(shapes)),
+    const Operator op = ops::named(present(name, "the name"), by_name::parse_shapes(words(shapes)),
                                    type != nullptr ? DType::parse(type) : f32, words(settings), on);
     return WarpfoldKernel(compile(op, on));
   });

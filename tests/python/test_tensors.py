@@ -51,24 +51,45 @@ CASES = {
     "argmin": (lambda: ops.argmin(X), X.argmin(-1)),
     "topk": (lambda: ops.topk(X, 3)[1], np.argsort(-X)[..., :3]),
     "cumsum": (lambda: ops.cumsum(X), X.cumsum(-1)),
-    "linear_recurrence": (lambda: ops.linear_recurrence(np.ones_like(M), M, ROW, 0), M.cumsum(0) + ROW),
+    "linear_recurrence": (
+        lambda: ops.linear_recurrence(np.ones_like(M), M, ROW, 0),
+        M.cumsum(0) + ROW,
+    ),
     "layer_norm": (lambda: ops.layer_norm(X, ROW, ROW), rms(centred(X)) * ROW + ROW),
     "rms_norm": (lambda: ops.rms_norm(X, ROW), rms(X) * ROW),
-    "group_norm": (lambda: ops.group_norm(X, ROW[:4], ROW[:4] * 0, 4), rms(centred(X)) * ROW[:4, None]),
+    "group_norm": (
+        lambda: ops.group_norm(X, ROW[:4], ROW[:4] * 0, 4),
+        rms(centred(X)) * ROW[:4, None],
+    ),
     "l2_normalize": (lambda: ops.l2_normalize(ROW), ROW / np.linalg.norm(ROW)),
     "cross_entropy": (lambda: ops.cross_entropy(M, LABELS), -np.log(softmax(M))[range(4), LABELS]),
     "gather": (lambda: ops.gather(X, LABELS), X[..., LABELS]),
     "scatter": (lambda: ops.scatter(ROW, LABELS, ROW[:4]), ROW + np.bincount(LABELS, ROW[:4])),
-    "segment_reduce": (lambda: ops.segment_reduce(ROW, np.int64([0, 4, 10])), np.add.reduceat(ROW, [0, 4])),
-    "segment_reduce_by_ids": (lambda: ops.segment_reduce_by_ids(ROW[:4], LABELS, 10), np.bincount(LABELS, ROW[:4])),
+    "segment_reduce": (
+        lambda: ops.segment_reduce(ROW, np.int64([0, 4, 10])),
+        np.add.reduceat(ROW, [0, 4]),
+    ),
+    "segment_reduce_by_ids": (
+        lambda: ops.segment_reduce_by_ids(ROW[:4], LABELS, 10),
+        np.bincount(LABELS, ROW[:4]),
+    ),
     "transpose": (lambda: ops.transpose(X), X.T),
     "matmul": (lambda: ops.matmul(X, M, transpose_b=True), X @ M.T),
     "tropical_matmul": (lambda: ops.tropical_matmul(M, M.T), (M[:, None] + M).max(-1)),
-    "conv2d": (lambda: ops.conv2d(X[None], X[None, :, :2, :2]), np.einsum("nchwij,cij->nhw", windows(X[None]), X[:, :2, :2])[None]),
+    "conv2d": (
+        lambda: ops.conv2d(X[None], X[None, :, :2, :2]),
+        np.einsum("nchwij,cij->nhw", windows(X[None]), X[:, :2, :2])[None],
+    ),
     "max_pool": (lambda: ops.max_pool(X[None], 2), windows(X[None]).max((4, 5))),
     "average_pool": (lambda: ops.average_pool(X[None], 2), windows(X[None]).mean((4, 5))),
-    "masked_softmax": (lambda: ops.masked_softmax(M[:1], np.int32([3]), 2)[:, :3], softmax(2 * M[:1, :3])),
-    "int4_matvec": (lambda: ops.int4_matvec(ROW[:8], np.int32([[0x79999999]]), np.float32([[2]]), 8), [2 * (ROW[:7].sum() - ROW[7])]),
+    "masked_softmax": (
+        lambda: ops.masked_softmax(M[:1], np.int32([3]), 2)[:, :3],
+        softmax(2 * M[:1, :3]),
+    ),
+    "int4_matvec": (
+        lambda: ops.int4_matvec(ROW[:8], np.int32([[0x79999999]]), np.float32([[2]]), 8),
+        [2 * (ROW[:7].sum() - ROW[7])],
+    ),
 }
 
 

@@ -83,6 +83,19 @@ def run_tropical(report: Report, options: argparse.Namespace) -> None:
     tropical.run(report, options.rounds)
 
 
+def run_tuning(report: Report, options: argparse.Namespace) -> None:
+    from . import tuning
+
+    tuning.run(report, chosen(options, tuning.CASES), options.rounds, options.seconds)
+
+
+def run_interface(report: Report, options: argparse.Namespace) -> None:
+    from . import interface
+
+    interface.python_call(report, options.rounds)
+    interface.header(report)
+
+
 def run_gpu(report: Report, options: argparse.Namespace) -> None:
     from . import gpu
 
@@ -111,6 +124,8 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "code": run_code,
     "compile": run_compile,
     "call": run_call,
+    "interface": run_interface,
+    "tuning": run_tuning,
     "networks": run_networks,
     "gpu": run_gpu,
     "gpu-networks": run_gpu_networks,
@@ -126,6 +141,7 @@ def main() -> int:
     add("--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="for cpu")
     add("--target", action="append", help="for code and gpu; may repeat")
     add("--rounds", type=int, default=9, help="turns that each candidate gets")
+    add("--seconds", type=float, default=60, help="for tuning each case")
     add("--onnx", type=Path, nargs="+", metavar="FILE", help="for networks, in place of its own")
     add("--models", type=Path, default=BUILD / "models", metavar="FOLDER", help="of its own files")
     add("--json", type=Path, default=BUILD / "benchmarks.json", metavar="FILE")

@@ -1,11 +1,11 @@
 // Formulas that are not in the library, written as a user would and scheduled automatically.
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 
 namespace warpfold::bench {
 namespace {
 
 // Three reductions and a last step for each row.
-Operator cosine_similarity(const cli::Request& request) {
+Operator cosine_similarity(const by_name::Request& request) {
   const Shape& shape = request.shapes[0];
   const Tensor a = placeholder("a", shape, f32);
   const Tensor b = placeholder("b", shape, f32);
@@ -21,7 +21,7 @@ Operator cosine_similarity(const cli::Request& request) {
 }
 
 // The entropy of each row's softmax.
-Operator softmax_entropy(const cli::Request& request) {
+Operator softmax_entropy(const by_name::Request& request) {
   const Shape& shape = request.shapes[0];
   const Tensor x = placeholder("x", shape, f32);
   const Var k = reduce_axis("k", shape.at(1));
@@ -36,21 +36,20 @@ Operator softmax_entropy(const cli::Request& request) {
 }
 
 // A gated activation, scaled so that the greatest magnitude in each row is 127.
-Operator scaled_swiglu(const cli::Request& request) {
+Operator scaled_swiglu(const by_name::Request& request) {
   const Shape& shape = request.shapes[0];
   const Tensor gate = placeholder("gate", shape, f32);
   const Tensor up = placeholder("up", shape, f32);
   const Var k = reduce_axis("k", shape.at(1));
-  const Tensor h = compute("h", shape, [&](Var i, Var j) {
-    return gate(i, j) / (1 + exp(-gate(i, j))) * up(i, j);
-  });
+  const Tensor h = compute(
+      "h", shape, [&](Var i, Var j) { return gate(i, j) / (1 + exp(-gate(i, j))) * up(i, j); });
   const Tensor scale =
       compute("scale", {shape[0]}, [&](Var i) { return 127 / reduce_max(abs(h(i, k)), k); });
   const Tensor y = compute("y", shape, [&](Var i, Var j) { return h(i, j) * scale(i); });
   return auto_schedule({gate, up, y}, request.target);
 }
 
-const cli::Family family{
+const by_name::Family family{
     {"cosine_similarity", cosine_similarity},
     {"softmax_entropy", softmax_entropy},
     {"scaled_swiglu", scaled_swiglu},

@@ -40,7 +40,11 @@ def apply(layer: dict[str, Any], inputs: list[Any]) -> Any:
     match layer["kind"]:
         case "conv":
             return functional.conv2d(
-                x, *weights, stride=layer["stride"], padding=layer["padding"], groups=layer["groups"]
+                x,
+                *weights,
+                stride=layer["stride"],
+                padding=layer["padding"],
+                groups=layer["groups"],
             )
         case "norm":
             return functional.batch_norm(x, *weights)

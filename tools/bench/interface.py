@@ -37,13 +37,22 @@ def python_call(report: Report, rounds: int) -> None:
 
     calls: dict[str, Call] = {"C++": lambda: native(CALLS)}
     for library, (a, b) in {"NumPy": (x.numpy(), y.numpy()), "PyTorch": (x, y)}.items():
-        calls[f"kernel(x, y) on {library}"] = functools.partial(repeat, functools.partial(kernel, a, b))
-        calls[f"ops.softmax(x) on {library}"] = functools.partial(repeat, functools.partial(wf.ops.softmax, a))
+        calls[f"kernel(x, y) on {library}"] = functools.partial(
+            repeat, functools.partial(kernel, a, b)
+        )
+        calls[f"ops.softmax(x) on {library}"] = functools.partial(
+            repeat, functools.partial(wf.ops.softmax, a)
+        )
     times = timing.interleave(calls, rounds, timing.cpu_seconds)
     micros = {name: 1e6 * statistics.median(values) / CALLS for name, values in times.items()}
     report.add("python", micros)
     for name in list(micros)[1:]:
-        report.bar(f"microseconds over C++ for {name}", micros[name] - micros["C++"], PYTHON_BAR_US, at_most=True)
+        report.bar(
+            f"microseconds over C++ for {name}",
+            micros[name] - micros["C++"],
+            PYTHON_BAR_US,
+            at_most=True,
+        )
 
 
 def header(report: Report) -> None:

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "ir/expr.h"
+#include "schedules/named/table.h"
 #include "tools/bench/native.h"
-#include "tools/cli/operators.h"
 
 namespace warpfold::bench {
 
@@ -34,13 +34,13 @@ struct BoundKernel {
 namespace {
 
 std::unique_ptr<BoundKernel> bind(const CallDescription& call) {
-  const cli::MakeOperator named = cli::find_operator(call.name);
-  if (named == nullptr) throw InputError("the operators are " + cli::operator_names());
+  const by_name::MakeOperator named = by_name::find_operator(call.name);
+  if (named == nullptr) throw InputError("the operators are " + by_name::operator_names());
   const Target target(call.target);
   auto bound = std::make_unique<BoundKernel>();
   std::vector<Shape> shapes;
   for (const BufferDescription& buffer : std::span(call.buffers, call.buffer_count)) {
-    shapes.push_back(cli::parse_shapes({buffer.shape})[0]);
+    shapes.push_back(by_name::parse_shapes({buffer.shape})[0]);
     std::vector<std::int64_t> sizes;
     for (const Expr& size : shapes.back()) sizes.push_back(ir::as_integer(size).value());
     bound->arrays.push_back(
@@ -54,7 +54,7 @@ std::unique_ptr<BoundKernel> bind(const CallDescription& call) {
       if (call.run_time_sizes != 0) size = variables.try_emplace(name, name).first->second;
     }
   }
-  cli::Settings settings({call.settings, call.settings + call.setting_count});
+  by_name::Settings settings({call.settings, call.settings + call.setting_count});
   bound->kernel = compile(named({shapes, bound->arrays[0].type(), settings, target}), target);
   settings.refuse_unknown_keys();
   bound->options.threads = call.threads;

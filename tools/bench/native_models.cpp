@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "graph/networks.h"
+#include "schedules/named/table.h"
 #include "tools/bench/native.h"
-#include "tools/cli/operators.h"
 #include "warpfold/onnx.h"
 
 namespace warpfold::bench {
@@ -56,7 +56,7 @@ extern "C" const char* warpfold_bench_load(const char* what, const char* target_
     const Target target(target_name);
     auto bound = std::make_unique<BoundModel>();
     for (const BufferDescription& buffer : std::span(buffers, count)) {
-      const Shape shape = cli::parse_shapes({buffer.shape})[0];
+      const Shape shape = by_name::parse_shapes({buffer.shape})[0];
       std::vector<std::int64_t> sizes;
       for (const Expr& size : shape) sizes.push_back(size.constant().value());
       bound->inputs.push_back(

@@ -179,7 +179,9 @@ def run(report: Report, files: list[Path], thread_counts: list[int], rounds: int
 
     table = Table("MiB", ["activations", THEIRS, "weights", THEIRS])
     for row in rows:
-        sizes = [row["bytes"][e][part] for part in ("activations", "weights") for e in (OURS, THEIRS)]
+        sizes = [
+            row["bytes"][e][part] for part in ("activations", "weights") for e in (OURS, THEIRS)
+        ]
         table.row(Path(row["file"]).name, [f"{size / MIB:.1f}" for size in sizes])
     print()
     for threads in thread_counts:

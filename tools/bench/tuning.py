@@ -24,7 +24,9 @@ NOISE = 0.98
 
 
 def run(report: Report, cases: list[Case], rounds: int, seconds: float) -> None:
-    table = Table("microseconds on one thread", ["default", "tuned", "speedup", "candidates", "seconds"])
+    table = Table(
+        "microseconds on one thread", ["default", "tuned", "speedup", "candidates", "seconds"]
+    )
     speedups = []
     for case in cases:
         problem = problem_for(case)
@@ -32,7 +34,9 @@ def run(report: Report, cases: list[Case], rounds: int, seconds: float) -> None:
         with tempfile.TemporaryDirectory() as folder:
             records = f"{folder}/tuning.txt"
             options = ["--threads=1", f"--seconds={seconds}", "--json"]
-            found = json.loads(program("tune", *case.arguments(), *options, WARPFOLD_TUNING=records))
+            found = json.loads(
+                program("tune", *case.arguments(), *options, WARPFOLD_TUNING=records)
+            )
             for name, file in (("default", ""), ("tuned", records)):
                 with mock.patch.dict(os.environ, WARPFOLD_TUNING=file):
                     calls[name] = Kernel(case, problem.buffers, "cpu", 1)
@@ -40,7 +44,10 @@ def run(report: Report, cases: list[Case], rounds: int, seconds: float) -> None:
         times = timing.interleave(calls, 3 * rounds, timing.cpu_seconds)
         speedups.append(timing.speedup(times, "tuned", ["default"]))
         medians = {name: 1e6 * statistics.median(values) for name, values in times.items()}
-        report.add("tuning", {"case": str(case), "median_us": medians, "speedup": speedups[-1], "tuner": found})
+        report.add(
+            "tuning",
+            {"case": str(case), "median_us": medians, "speedup": speedups[-1], "tuner": found},
+        )
         cells = [*(f"{us:.1f}" for us in medians.values()), f"{speedups[-1]:.2f}"]
         table.row(str(case), [*cells, str(found["candidates"]), f"{found['seconds']:.0f}"])
     if speedups:

@@ -301,7 +301,7 @@ ExitStatus check_command(const Options& options) {
     } catch (const InputError& error) {
       // An operator is scheduled for each target, so an illegal schedule is never excused.
       const bool illegal = dynamic_cast<const ScheduleError*>(&error) != nullptr;
-      if (named || (illegal && find_operator(options.what) != nullptr)) throw;
+      if (named || (illegal && by_name::find_operator(options.what) != nullptr)) throw;
       waiting.push_back({.target = target.name(), .not_checked = error.what()});
     }
     if (!accepted) continue;

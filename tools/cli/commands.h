@@ -12,7 +12,7 @@ namespace warpfold::cli {
 enum ExitStatus : std::uint8_t { success = 0, failure = 1, bad_usage = 2 };
 
 struct Options : WorkloadOptions {
-  std::vector<std::string> targets;  ///< Only `check` takes more than one.
+  std::vector<std::string> targets;  ///< Only `check` and a library take more than one.
   std::vector<std::string> outputs;
   std::vector<std::string> passes;
   Format format = Format::assembly;
@@ -31,6 +31,7 @@ ExitStatus run_command(const Options& options);
 ExitStatus check_command(const Options& options);
 ExitStatus bench_command(const Options& options);
 ExitStatus compile_command(const Options& options);
+ExitStatus export_command(const Options& options);
 ExitStatus tune_command(const Options& options);
 ExitStatus opt_command(const Options& options);
 ExitStatus imagenet_command(const Options& options);

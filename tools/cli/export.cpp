@@ -17,7 +17,7 @@ ExitStatus export_command(const Options& options) {
     return success;
   }
   const Workload workload(options);
-  const std::string name = find_operator(options.what) != nullptr ? options.what : "run";
+  const std::string name = by_name::find_operator(options.what) != nullptr ? options.what : "run";
   export_library(options.outputs[0],
                  {{name, [&](const Target& target) { return workload.make(target); }}}, targets);
   return success;

@@ -46,7 +46,7 @@ struct Subject {
 
 ModelBuilder import_file(const std::string& path, const Options& options) {
   const OnnxFile file(path);
-  const std::vector<Shape> given = parse_shapes(options.shapes);
+  const std::vector<Shape> given = by_name::parse_shapes(options.shapes);
   if (given.size() > file.inputs().size()) throw InputError("there are more shapes than inputs");
   const std::int64_t batch = options.imagenet.batch;
   OnnxBindings bindings;

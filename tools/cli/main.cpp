@@ -41,8 +41,9 @@ class CommandLine {
     add_json(bench);
 
     CLI::App& compile = add_workload("compile", "Write the generated code", compile_command);
+    compile.get_option("--target")->expected(1, -1);
     compile.add_option("--emit", format_, "What to write")
-        ->check(CLI::IsMember(formats_))
+        ->check(CLI::IsMember({"ir", "source", "llvm", "asm", "binary", "library"}))
         ->capture_default_str();
     compile.add_option("--variant", options_.variant, "Which variant, if sizes vary at run time")
         ->check(CLI::NonNegativeNumber);
@@ -76,8 +77,13 @@ class CommandLine {
       throw InputError(std::string(error.what()) + ". See `warpfold " + name + "--help`");
     }
     if (app_.get_subcommands().empty()) throw InputError("name a command.\n" + app_.help());
+    if (format_ == "library") return export_command(options_);
     options_.format = formats_.at(format_);
-    return commands_.at(app_.get_subcommands()[0])(options_);
+    const Command command = commands_.at(app_.get_subcommands()[0]);
+    if (command == compile_command && options_.targets.size() > 1) {
+      throw InputError("only --emit library takes more than one --target");
+    }
+    return command(options_);
   }
 
  private:
@@ -144,7 +150,7 @@ class CommandLine {
     CLI::App& command = add(name, help, function);
     command
         .add_option("WHAT", options_.what,
-                    "An .onnx file, an IR text file, or one of " + operator_names())
+                    "An .onnx file, an IR text file, or one of " + by_name::operator_names())
         ->required();
     add_list(command, "-i,--input", options_.inputs, "IN.npy", "Once for each input");
     add_list(command, "--shape", options_.shapes, "SIZES",

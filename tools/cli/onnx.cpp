@@ -19,7 +19,7 @@ using graph::onnx::quote;
 
 /// Each size comes from --shape, the file, an earlier input's size of the same name, or --set.
 std::vector<Array> generate_inputs(const std::vector<Input>& wanted,
-                                   const std::vector<Shape>& given, Settings& settings,
+                                   const std::vector<Shape>& given, by_name::Settings& settings,
                                    std::uint64_t seed) {
   std::mt19937 random(seed);
   std::map<std::string, std::int64_t> named;
@@ -88,7 +88,7 @@ void add(CheckReport& total, const std::string& layer, const CheckReport& one) {
 OnnxWorkload::OnnxWorkload(const WorkloadOptions& options, bool needs_inputs, std::uint64_t seed)
     : file_(options.what) {
   const std::vector<Input>& wanted = file_.file().graph.inputs;
-  const std::vector<Shape> shapes = parse_shapes(options.shapes);
+  const std::vector<Shape> shapes = by_name::parse_shapes(options.shapes);
   if (shapes.size() > wanted.size() ||
       (!options.inputs.empty() && options.inputs.size() != wanted.size())) {
     std::vector<std::string> names;
@@ -103,7 +103,7 @@ OnnxWorkload::OnnxWorkload(const WorkloadOptions& options, bool needs_inputs, st
                                  options.dtype));
   }
 
-  Settings settings(options.settings);
+  by_name::Settings settings(options.settings);
   OnnxBindings bindings;
   for (std::size_t i = 0; i < shapes.size(); ++i) {
     std::vector<std::int64_t>& fixed = bindings.shapes[wanted[i].name];

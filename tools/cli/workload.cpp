@@ -35,7 +35,7 @@ std::vector<ir::ProgramParameter> inputs_of(const Instance& instance) {
   return inputs;
 }
 
-Argument scalar_value(const Var& scalar, Settings& settings) {
+Argument scalar_value(const Var& scalar, by_name::Settings& settings) {
   if (scalar.type().is_float()) {
     if (const auto value = settings.real(scalar.name())) return *value;
   } else if (const auto value = settings.integer(scalar.name())) {
@@ -104,12 +104,12 @@ std::vector<Argument> Instance::arguments(const std::vector<Array>& inputs,
 
 Workload::Workload(WorkloadOptions options)
     : options_(std::move(options)),
-      named_(find_operator(options_.what)),
-      shapes_(parse_shapes(options_.shapes)) {
+      named_(by_name::find_operator(options_.what)),
+      shapes_(by_name::parse_shapes(options_.shapes)) {
   if (named_ == nullptr) {
     if (access(options_.what.c_str(), F_OK) != 0) {
       throw InputError(fmt::format("'{}' is neither an operator nor a file. The operators are: {}",
-                                   options_.what, operator_names()));
+                                   options_.what, by_name::operator_names()));
     }
     if (is_onnx(options_)) throw InputError("only run, check, bench and compile take an ONNX file");
     ir_text_ = read_ir_file(options_.what).text;
@@ -135,13 +135,13 @@ Workload::Workload(WorkloadOptions options)
   }
 }
 
-Operator Workload::make(const Target& target, Settings& settings) const {
+Operator Workload::make(const Target& target, by_name::Settings& settings) const {
   return named_ != nullptr ? named_({shapes_, type_, settings, target})
                            : Operator::from_ir(ir_text_);
 }
 
 Operator Workload::make(const Target& target) const {
-  Settings settings(options_.settings);
+  by_name::Settings settings(options_.settings);
   Operator op = make(target, settings);
   settings.refuse_unknown_keys();
   return op;
@@ -181,7 +181,7 @@ void Workload::bind_given_shapes(const Instance& instance, ir::ExprMap<Expr>& si
 }
 
 Instance Workload::instantiate(const Target& target) const {
-  Settings settings(options_.settings);
+  by_name::Settings settings(options_.settings);
   Instance instance{.op = make(target, settings)};
   instance.parameters = driver::lower(instance.op, target).parameters;
 

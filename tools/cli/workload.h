@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "ir/program.h"
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 
 namespace warpfold::cli {
 
@@ -56,11 +56,11 @@ class Workload {
   Instance instantiate(const Target& target) const;
 
  private:
-  Operator make(const Target& target, Settings& settings) const;
+  Operator make(const Target& target, by_name::Settings& settings) const;
   void bind_given_shapes(const Instance& instance, ir::ExprMap<Expr>& sizes) const;
 
   WorkloadOptions options_;
-  MakeOperator named_;
+  by_name::MakeOperator named_;
   std::string ir_text_;
   std::vector<Array> inputs_;
   std::vector<Shape> shapes_;

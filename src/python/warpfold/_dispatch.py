@@ -30,7 +30,9 @@ def _kernel_for(name: str, inputs: tuple[Any, ...], settings: dict[str, Setting]
     places = tuple(tuple(map(sizes.index, array.shape)) for array in arrays)
 
     def build(fixed: list[int | None]) -> Kernel:
-        symbols: list[Expr | int] = [Var(f"n{i}") if size is None else size for i, size in enumerate(fixed)]
+        symbols: list[Expr | int] = [
+            Var(f"n{i}") if size is None else size for i, size in enumerate(fixed)
+        ]
         shapes = [[symbols[place] for place in shape] for shape in places]
         return compile(operator(name, shapes, dtype, target, **settings), target)
 
@@ -48,7 +50,9 @@ def _kernel_for(name: str, inputs: tuple[Any, ...], settings: dict[str, Setting]
     return kernel
 
 
-def call(name: str, inputs: tuple[Any, ...], rest: tuple[Any, ...] = (), **settings: Setting) -> Any:
+def call(
+    name: str, inputs: tuple[Any, ...], rest: tuple[Any, ...] = (), **settings: Setting
+) -> Any:
     """The first input decides the type and the device. `rest` are scalars or outputs."""
     first = inputs[0]
     try:

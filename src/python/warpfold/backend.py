@@ -34,11 +34,18 @@ class WarpfoldBackend(Backend):
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **_: Any) -> WarpfoldRep:
-        return WarpfoldRep(Model.from_files({"model.onnx": model.SerializeToString()}, device.lower()))
+        return WarpfoldRep(
+            Model.from_files({"model.onnx": model.SerializeToString()}, device.lower())
+        )
 
     @classmethod
     def run_node(
-        cls, node: NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any
+        cls,
+        node: NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Any = None,
+        **options: Any,
     ) -> tuple[Any, ...]:
         arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
         given = [

@@ -104,7 +104,9 @@ def l2_normalize(x: Tensor, axis: int = -1, eps: float = 1e-12) -> Tensor:
     return _call("l2_normalize", (x,), axis=axis, eps=eps)
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, axis: int = -1, ignore_index: int | None = None) -> Tensor:
+def cross_entropy(
+    logits: Tensor, labels: Tensor, axis: int = -1, ignore_index: int | None = None
+) -> Tensor:
     """A loss for each label."""
     return _call("cross_entropy", (logits, labels), axis=axis, ignore_index=ignore_index)
 
@@ -114,7 +116,9 @@ def gather(x: Tensor, indices: Tensor, axis: int = -1) -> Tensor:
     return _call("gather", (x, indices), axis=axis)
 
 
-def scatter(x: Tensor, indices: Tensor, updates: Tensor, axis: int = -1, reduce: str = "sum") -> Tensor:
+def scatter(
+    x: Tensor, indices: Tensor, updates: Tensor, axis: int = -1, reduce: str = "sum"
+) -> Tensor:
     """A copy of x, combined with the updates by sum, prod, max, min or last."""
     return _call("scatter", (x, indices, updates), axis=axis, reduce=reduce)
 
@@ -123,7 +127,9 @@ def segment_reduce(x: Tensor, offsets: Tensor, axis: int = -1, reduce: str = "su
     return _call("segment_reduce", (x, offsets), axis=axis, reduce=reduce)
 
 
-def segment_reduce_by_ids(x: Tensor, ids: Tensor, segments: int, axis: int = -1, reduce: str = "sum") -> Tensor:
+def segment_reduce_by_ids(
+    x: Tensor, ids: Tensor, segments: int, axis: int = -1, reduce: str = "sum"
+) -> Tensor:
     return _call("segment_reduce_by_ids", (x, ids), segments=segments, axis=axis, reduce=reduce)
 
 
@@ -141,21 +147,59 @@ def tropical_matmul(a: Tensor, b: Tensor, semiring: str = "max_plus", argmax: bo
     return _call("tropical_matmul", (a, b), semiring=semiring, argmax=argmax)
 
 
-def conv2d(x: Tensor, weights: Tensor, stride: Pair = 1, pad: Pair = 0, dilation: Pair = 1, groups: int = 1) -> Tensor:
+def conv2d(
+    x: Tensor, weights: Tensor, stride: Pair = 1, pad: Pair = 0, dilation: Pair = 1, groups: int = 1
+) -> Tensor:
     return _call("conv2d", (x, weights), stride=stride, pad=pad, dilation=dilation, groups=groups)
 
 
-def max_pool(x: Tensor, size: Axes, stride: Axes = 1, pad: Axes = 0, ceil_mode: bool = False) -> Tensor:
+def max_pool(
+    x: Tensor, size: Axes, stride: Axes = 1, pad: Axes = 0, ceil_mode: bool = False
+) -> Tensor:
     return _call("max_pool", (x,), size=size, stride=stride, pad=pad, ceil_mode=ceil_mode)
 
 
-def average_pool(x: Tensor, size: Axes, stride: Axes = 1, pad: Axes = 0, ceil_mode: bool = False, count_padding: bool = False) -> Tensor:
-    return _call("average_pool", (x,), size=size, stride=stride, pad=pad, ceil_mode=ceil_mode, count_padding=count_padding)
+def average_pool(
+    x: Tensor,
+    size: Axes,
+    stride: Axes = 1,
+    pad: Axes = 0,
+    ceil_mode: bool = False,
+    count_padding: bool = False,
+) -> Tensor:
+    return _call(
+        "average_pool",
+        (x,),
+        size=size,
+        stride=stride,
+        pad=pad,
+        ceil_mode=ceil_mode,
+        count_padding=count_padding,
+    )
 
 
 def masked_softmax(x: Tensor, lengths: Tensor, scale: float = 1.0) -> Tensor:
     """The softmax of scale * x over each row's first elements, whose i32 count is in `lengths`."""
     return _call("masked_softmax", (x, lengths), (scale,))
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor = None,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """On [batch, heads, length, width]. The mask's bools say what each query sees."""
+    inputs = (q, k, v) if mask is None else (q, k, v, mask)
+    return _call("attention", inputs, causal=causal, scale=scale)
+
+
+def gate_experts(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The top k of each row's softmax, divided by their sum, and their positions."""
+    weights, experts = _call("gate_experts", (logits,), k=k)
+    return weights, experts
 
 
 def int4_matvec(x: Tensor, weights: Tensor, scales: Tensor, group: int = 128) -> Tensor:

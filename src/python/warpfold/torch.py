@@ -44,7 +44,9 @@ def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Ten
 
 
 @torch.library.custom_op("warpfold::layer_norm_backward", mutates_args=())
-def _layer_norm_backward(x: Tensor, scale: Tensor, dy: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+def _layer_norm_backward(
+    x: Tensor, scale: Tensor, dy: Tensor, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
     dx, dscale, dbias = call("layer_norm_backward", (x, scale, dy), axes=scale.ndim, eps=eps)
     return dx, dscale, dbias
 
@@ -70,21 +72,29 @@ rms_norm.register_fake(lambda x, *_: _like(x))
 _layer_norm_backward.register_fake(lambda x, scale, *_: (_like(x), _like(scale), _like(scale)))
 _rms_norm_backward.register_fake(lambda x, scale, *_: (_like(x), _like(scale)))
 layer_norm.register_autograd(
-    lambda ctx, dy: (*_layer_norm_backward(*ctx.saved_tensors, dy, ctx.eps), None), setup_context=_save_norm
+    lambda ctx, dy: (*_layer_norm_backward(*ctx.saved_tensors, dy, ctx.eps), None),
+    setup_context=_save_norm,
 )
 rms_norm.register_autograd(
-    lambda ctx, dy: (*_rms_norm_backward(*ctx.saved_tensors, dy, ctx.eps), None), setup_context=_save_norm
+    lambda ctx, dy: (*_rms_norm_backward(*ctx.saved_tensors, dy, ctx.eps), None),
+    setup_context=_save_norm,
 )
 
 
 @torch.library.custom_op("warpfold::cross_entropy", mutates_args=())
-def cross_entropy(logits: Tensor, labels: Tensor, axis: int = -1, ignore_index: int | None = None) -> Tensor:
+def cross_entropy(
+    logits: Tensor, labels: Tensor, axis: int = -1, ignore_index: int | None = None
+) -> Tensor:
     return ops.cross_entropy(logits, labels, axis, ignore_index)
 
 
 @torch.library.custom_op("warpfold::cross_entropy_backward", mutates_args=())
-def _cross_entropy_backward(logits: Tensor, labels: Tensor, dy: Tensor, axis: int, ignore_index: int | None) -> Tensor:
-    return call("cross_entropy_backward", (logits, labels, dy), axis=axis, ignore_index=ignore_index)
+def _cross_entropy_backward(
+    logits: Tensor, labels: Tensor, dy: Tensor, axis: int, ignore_index: int | None
+) -> Tensor:
+    return call(
+        "cross_entropy_backward", (logits, labels, dy), axis=axis, ignore_index=ignore_index
+    )
 
 
 def _save_loss(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -95,7 +105,12 @@ def _save_loss(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 cross_entropy.register_fake(lambda logits, labels, *_: logits.new_empty(labels.shape))
 _cross_entropy_backward.register_fake(lambda logits, *_: _like(logits))
 cross_entropy.register_autograd(
-    lambda ctx, dy: (_cross_entropy_backward(*ctx.saved_tensors, dy, *ctx.settings), None, None, None),
+    lambda ctx, dy: (
+        _cross_entropy_backward(*ctx.saved_tensors, dy, *ctx.settings),
+        None,
+        None,
+        None,
+    ),
     setup_context=_save_loss,
 )
 
@@ -108,7 +123,9 @@ def tropical_matmul(a: Tensor, b: Tensor, semiring: str = "max_plus") -> tuple[T
 
 
 @torch.library.custom_op("warpfold::tropical_matmul_backward", mutates_args=())
-def _tropical_backward(a: Tensor, b: Tensor, argmax: Tensor, dy: Tensor, semiring: str) -> tuple[Tensor, Tensor]:
+def _tropical_backward(
+    a: Tensor, b: Tensor, argmax: Tensor, dy: Tensor, semiring: str
+) -> tuple[Tensor, Tensor]:
     da, db = call("tropical_matmul_backward", (a, b, argmax, dy), semiring=semiring)
     return da, db
 

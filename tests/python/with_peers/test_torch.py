@@ -29,12 +29,39 @@ LABELS = torch.tensor([0, 4, -100])
 CASES = {
     "softmax": (wt.softmax, torch.softmax, lambda: (random(3, 5), 0)),
     "log_softmax": (wt.log_softmax, torch.log_softmax, lambda: (random(3, 5), -1)),
-    "layer_norm": (wt.layer_norm, lambda x, s, b, eps: functional.layer_norm(x, s.shape, s, b, eps), lambda: (random(2, 3, 4), random(3, 4), random(3, 4), 1e-3)),
-    "rms_norm": (wt.rms_norm, lambda x, s, eps: functional.rms_norm(x, s.shape, s, eps), lambda: (random(3, 5), random(5), 1e-3)),
-    "cross_entropy": (wt.cross_entropy, lambda x, y, *_: functional.cross_entropy(x, y, reduction="none"), lambda: (random(3, 5), LABELS, -1, -100)),
-    "max_plus": (wt.tropical_matmul, tropical(torch.add, torch.max), lambda: (random(2, 3, 4), random(4, 5), "max_plus")),
-    "min_plus": (wt.tropical_matmul, tropical(torch.add, torch.min), lambda: (random(3, 4), random(4, 5), "min_plus")),
-    "max_mul": (wt.tropical_matmul, tropical(torch.mul, torch.max), lambda: (*(x.abs().detach().requires_grad_() for x in (random(3, 4), random(4, 5))), "max_mul")),
+    "layer_norm": (
+        wt.layer_norm,
+        lambda x, s, b, eps: functional.layer_norm(x, s.shape, s, b, eps),
+        lambda: (random(2, 3, 4), random(3, 4), random(3, 4), 1e-3),
+    ),
+    "rms_norm": (
+        wt.rms_norm,
+        lambda x, s, eps: functional.rms_norm(x, s.shape, s, eps),
+        lambda: (random(3, 5), random(5), 1e-3),
+    ),
+    "cross_entropy": (
+        wt.cross_entropy,
+        lambda x, y, *_: functional.cross_entropy(x, y, reduction="none"),
+        lambda: (random(3, 5), LABELS, -1, -100),
+    ),
+    "max_plus": (
+        wt.tropical_matmul,
+        tropical(torch.add, torch.max),
+        lambda: (random(2, 3, 4), random(4, 5), "max_plus"),
+    ),
+    "min_plus": (
+        wt.tropical_matmul,
+        tropical(torch.add, torch.min),
+        lambda: (random(3, 4), random(4, 5), "min_plus"),
+    ),
+    "max_mul": (
+        wt.tropical_matmul,
+        tropical(torch.mul, torch.max),
+        lambda: (
+            *(x.abs().detach().requires_grad_() for x in (random(3, 4), random(4, 5))),
+            "max_mul",
+        ),
+    ),
 }
 
 
@@ -84,7 +111,9 @@ def test_refuses_lazy_views():
             wf.ops.sum(view)
 
 
-@pytest.mark.parametrize("order", ["warpfold, torch, triton", "torch, triton, onnxruntime, warpfold"])
+@pytest.mark.parametrize(
+    "order", ["warpfold, torch, triton", "torch, triton, onnxruntime, warpfold"]
+)
 def test_shares_a_process(order):
     script = f"""
 import {order}

@@ -1,4 +1,4 @@
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 
 #include <fmt/format.h>
 
@@ -9,7 +9,7 @@
 
 #include "warpfold/ops/named.h"
 
-namespace warpfold::cli {
+namespace warpfold::by_name {
 namespace {
 
 std::map<std::string_view, MakeOperator>& named_operators() {
@@ -138,19 +138,19 @@ MakeOperator find_operator(std::string_view name) {
 
 std::string operator_names() { return fmt::to_string(fmt::join(ops::names(), ", ")); }
 
-}  // namespace warpfold::cli
+}  // namespace warpfold::by_name
 
 namespace warpfold::ops {
 
 Operator named(const std::string& name, const std::vector<Shape>& shapes, DType type,
                const std::vector<std::string>& settings, const Target& target) {
-  const cli::MakeOperator make = cli::find_operator(name);
+  const by_name::MakeOperator make = by_name::find_operator(name);
   if (make == nullptr) {
     throw InputError(
-        fmt::format("there is no operator '{}'. There are: {}", name, cli::operator_names()));
+        fmt::format("there is no operator '{}'. There are: {}", name, by_name::operator_names()));
   }
   if (shapes.empty()) throw InputError(name + " needs the shape of its first input");
-  cli::Settings keys(settings);
+  by_name::Settings keys(settings);
   Operator op = make({shapes, type, keys, target});
   keys.refuse_unknown_keys();
   return op;
@@ -158,7 +158,7 @@ Operator named(const std::string& name, const std::vector<Shape>& shapes, DType 
 
 std::vector<std::string> names() {
   std::vector<std::string> all;
-  for (const auto& [name, make] : cli::named_operators()) all.emplace_back(name);
+  for (const auto& [name, make] : by_name::named_operators()) all.emplace_back(name);
   return all;
 }
 

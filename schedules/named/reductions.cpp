@@ -1,8 +1,8 @@
 #include "warpfold/ops/reductions.h"
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 #include "warpfold/ops/softmax.h"
 
-namespace warpfold::cli {
+namespace warpfold::by_name {
 namespace {
 
 template <auto Function>
@@ -40,4 +40,4 @@ const Family family{
 };
 
 }  // namespace
-}  // namespace warpfold::cli
+}  // namespace warpfold::by_name

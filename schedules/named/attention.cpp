@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 
-namespace warpfold::cli {
+namespace warpfold::by_name {
 namespace {
 
 // A shape that is left out is the one before it. A fourth is the mask's.
@@ -20,4 +20,4 @@ Operator attention(const Request& request) {
 const Family family{{"attention", attention}};
 
 }  // namespace
-}  // namespace warpfold::cli
+}  // namespace warpfold::by_name

@@ -1,4 +1,4 @@
-// The operators that the program and the benchmarks know by name.
+// The operators that the program, the C API and Python know by name.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 #include "warpfold/compile.h"
 
-namespace warpfold::cli {
+namespace warpfold::by_name {
 
 /// The KEY=VALUE pairs of --set. It remembers which keys were asked for, to refuse the others.
 class Settings {
@@ -47,7 +47,7 @@ struct Request {
 
 using MakeOperator = Operator (*)(const Request&);
 
-/// Makes operators known by name. Each file in operators/ defines one.
+/// Makes operators known by name. Each other file of this folder defines one.
 struct Family {
   Family(std::initializer_list<std::pair<const std::string_view, MakeOperator>> operators);
 };
@@ -56,4 +56,4 @@ struct Family {
 MakeOperator find_operator(std::string_view name);
 std::string operator_names();
 
-}  // namespace warpfold::cli
+}  // namespace warpfold::by_name

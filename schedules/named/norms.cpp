@@ -2,10 +2,10 @@
 
 #include <numeric>
 
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 #include "warpfold/ops/gradients.h"
 
-namespace warpfold::cli {
+namespace warpfold::by_name {
 namespace {
 
 double epsilon_of(const Request& request, double otherwise = 1e-5) {
@@ -67,4 +67,4 @@ const Family family{
 };
 
 }  // namespace
-}  // namespace warpfold::cli
+}  // namespace warpfold::by_name

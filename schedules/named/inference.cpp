@@ -1,8 +1,8 @@
 #include "warpfold/ops/inference.h"
 
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 
-namespace warpfold::cli {
+namespace warpfold::by_name {
 namespace {
 
 Operator masked_softmax(const Request& request) {
@@ -24,4 +24,4 @@ Operator int4_matvec(const Request& request) {
 const Family family{{"masked_softmax", masked_softmax}, {"int4_matvec", int4_matvec}};
 
 }  // namespace
-}  // namespace warpfold::cli
+}  // namespace warpfold::by_name

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 
-namespace warpfold::cli {
+namespace warpfold::by_name {
 namespace {
 
 using Sizes = std::vector<std::int64_t>;
@@ -96,4 +96,4 @@ const Family family{
 };
 
 }  // namespace
-}  // namespace warpfold::cli
+}  // namespace warpfold::by_name

@@ -1,9 +1,9 @@
 #include "warpfold/ops/indexing.h"
 
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 #include "warpfold/error.h"
 
-namespace warpfold::cli {
+namespace warpfold::by_name {
 namespace {
 
 Reducer reducer_of(const Request& request) {
@@ -72,4 +72,4 @@ const Family family{
 };
 
 }  // namespace
-}  // namespace warpfold::cli
+}  // namespace warpfold::by_name

@@ -1,8 +1,8 @@
 #include "warpfold/ops/transposes.h"
 
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 
-namespace warpfold::cli {
+namespace warpfold::by_name {
 namespace {
 
 Operator transpose(const Request& request) {
@@ -17,4 +17,4 @@ Operator symmetrize(const Request& request) {
 const Family family{{"transpose", transpose}, {"symmetrize", symmetrize}};
 
 }  // namespace
-}  // namespace warpfold::cli
+}  // namespace warpfold::by_name

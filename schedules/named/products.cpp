@@ -1,8 +1,8 @@
 #include "warpfold/ops/products.h"
-#include "tools/cli/operators.h"
+#include "schedules/named/table.h"
 #include "warpfold/error.h"
 
-namespace warpfold::cli {
+namespace warpfold::by_name {
 namespace {
 
 // Without a shape of its own, b makes the product square.
@@ -48,4 +48,4 @@ const Family family{
 };
 
 }  // namespace
-}  // namespace warpfold::cli
+}  // namespace warpfold::by_name
