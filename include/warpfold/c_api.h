@@ -40,8 +40,8 @@ WarpfoldStatus warpfold_call(const WarpfoldKernel* kernel, const WarpfoldArgumen
 /* Waits for a stream, and fails if a kernel met an index out of range. */
 WarpfoldStatus warpfold_synchronize(DLDevice device, void* stream);
 
-/* After this, a run of an operator that is given its workspace never allocates, compiles, loads or
-   synchronises, so a graph can capture it. Models keep their own workspace. */
+/* After these two, a run that is given its workspace never allocates, compiles, loads or
+   synchronises, so a graph can capture it. To find a model's workspace, it is run once. */
 WarpfoldStatus warpfold_load(const WarpfoldKernel* kernel, DLDevice device);
 WarpfoldStatus warpfold_workspace_bytes(const WarpfoldKernel* kernel,
                                         const WarpfoldArgument* arguments, int count,

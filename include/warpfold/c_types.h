@@ -29,7 +29,7 @@ typedef struct {
 
 /* Zeros are the defaults, as is a null pointer in place of the whole. */
 typedef struct {
-  void* stream;    /* A CUstream, hipStream_t or cl_command_queue. */
+  void* stream;    /* A CUstream or a hipStream_t. */
   void* workspace; /* On the tensors' device, and aligned to 256 bytes. */
   size_t workspace_bytes;
   int threads; /* On a CPU. 0 means one a core. */

@@ -149,7 +149,9 @@ WarpfoldStatus warpfold_workspace_bytes(const WarpfoldKernel* kernel,
                                         size_t* bytes) {
   return guarded([&] {
     const CCall call(arguments, count, nullptr);
+    const std::optional<OnnxModel>& model = present(kernel, "the kernel")->model;
     *present(bytes, "the result") =
-        present(kernel, "the kernel")->model ? 0 : kernel->kernel.workspace_bytes(call.arguments());
+        model ? call.workspace_bytes(model->plan_for(call.arrays(0, kernel->inputs.size())))
+              : kernel->kernel.workspace_bytes(call.arguments());
   });
 }

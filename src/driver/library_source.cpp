@@ -89,8 +89,7 @@ std::string library_header(const LibraryOutline& outline) {
     const std::string start = fmt::format("WarpfoldStatus {}_{}", outline.name, function.name);
     const std::string parameters = parameter_list(function, false);
     functions += fmt::format("\n{}({}const WarpfoldRunOptions*);\n", start, parameters);
-    if (!function.is_model)
-      functions += fmt::format("{}_workspace({}size_t* /* bytes */);\n", start, parameters);
+    functions += fmt::format("{}_workspace({}size_t* /* bytes */);\n", start, parameters);
   }
   return fmt::format(R"(/* Exported by Warpfold for {1}. */
 #ifndef WARPFOLD_LIBRARY_{0}_H
@@ -101,7 +100,7 @@ std::string library_header(const LibraryOutline& outline) {
 extern "C" {{
 #endif
 
-/* Picks and loads the code for a device. After this, a kernel that is given its workspace never
+/* Picks and loads the code for a device. After this, a call that is given its workspace never
    allocates, loads or synchronises, so a graph can capture it. */
 WarpfoldStatus {0}_load(DLDevice);
 /* Waits for a stream, and fails if a kernel met an index out of range. */
@@ -147,7 +146,7 @@ extern const char start{0}[] HIDDEN, end{0}[] HIDDEN;
                       argument_list(function), i, function.parameters.size(), passed);
     };
     define("", "const WarpfoldRunOptions*", "last, 0");
-    if (!function.is_model) define("_workspace", "size_t*", "0, last ? last : &(size_t){0}");
+    define("_workspace", "size_t*", "0, last ? last : &(size_t){0}");
   }
   // It stands in for DLPack's header, which the machine that exports need not have.
   return fmt::format(R"(#define DLPACK_DLPACK_H_

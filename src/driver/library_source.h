@@ -13,7 +13,6 @@ struct LibraryOutline {
     std::string name;
     /// Only the names, roles, types and the shapes' texts count.
     std::vector<runtime::PlanParameter> parameters;
-    bool is_model = false;
   };
 
   std::string name;

@@ -74,7 +74,15 @@ LibraryWriter::LibraryWriter(const std::string& path, const std::vector<std::str
   if (outline_.name.starts_with("lib") && outline_.name != "lib") outline_.name.erase(0, 3);
   std::ranges::replace_if(outline_.name, [](char c) { return c == '-' || c == '.'; }, '_');
   check_names(outline_.name, names);
-  for (const Target& target : targets) outline_.targets.push_back(target.name());
+  for (const Target& target : targets) {
+    if (target.device_kind() == Device::Kind::opencl) {
+      throw InputError(
+          fmt::format("cannot export for {}: a library takes DLPack tensors, which cannot carry "
+                      "OpenCL memory. Compile it at run time instead",
+                      target.name()));
+    }
+    outline_.targets.push_back(target.name());
+  }
   for (const std::string& name : names) {
     outline_.functions.push_back({name});
     manifest_.entries.push_back({name});
@@ -113,7 +121,6 @@ void LibraryWriter::add(std::size_t entry, const Target& target, runtime::Build 
                                  target.name(), choices[0].target));
   }
   function.parameters = std::move(parameters);
-  function.is_model = build.network.has_value();
   if (build.network) build.weights = add_blob(weights);
   if (!target.is_gpu()) {
     build.first_function = outline_.cpu_symbols.size();

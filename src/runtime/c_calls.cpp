@@ -101,4 +101,8 @@ void CCall::run(const Model& model) const {
   }
 }
 
+std::size_t CCall::workspace_bytes(const Model& model) const {
+  return model.memory(arrays(0, model.inputs().size())).arena_bytes;
+}
+
 }  // namespace warpfold::runtime

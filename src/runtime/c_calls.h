@@ -42,6 +42,8 @@ class CCall {
   std::vector<Array> arrays(std::size_t first, std::size_t count) const;
   /// The arguments are the model's inputs and then its outputs.
   void run(const Model& model) const;
+  /// Runs the model once, into outputs of its own.
+  std::size_t workspace_bytes(const Model& model) const;
 
  private:
   std::vector<Argument> arguments_;

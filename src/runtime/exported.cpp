@@ -143,10 +143,11 @@ WarpfoldStatus warpfold_library_call(WarpfoldLibrary* library, int entry,
   return guarded([&] {
     const CCall call(arguments, count, options);
     const Instance& instance = open(*library).instance(entry, call.device());
-    if (instance.model) {
+    if (workspace_bytes != nullptr) {
+      *workspace_bytes = instance.model ? call.workspace_bytes(*instance.model)
+                                        : instance.kernel.workspace_bytes(call.arguments());
+    } else if (instance.model) {
       call.run(*instance.model);
-    } else if (workspace_bytes != nullptr) {
-      *workspace_bytes = instance.kernel.workspace_bytes(call.arguments());
     } else {
       instance.kernel.run(call.arguments(), call.options());
     }

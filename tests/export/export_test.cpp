@@ -4,14 +4,17 @@
 #include <dlfcn.h>
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <filesystem>
 
 #include "codegen/llvm/external_tool.h"
 #include "codegen/llvm/hash.h"
+#include "graph/networks.h"
 #include "runtime/dlpack_codes.h"
 #include "runtime/manifest.h"
 #include "runtime/wire.h"
 #include "tests/environment.h"
+#include "tests/on_targets.h"
 
 namespace warpfold {
 namespace {
@@ -143,6 +146,48 @@ TEST_F(Exported, RunsTheBestCodeOfKernelsAndModelsWithNoOtherLibrary) {
   }
 }
 
+TEST_F(Exported, AModelRunsInTheCallersWorkspace) {
+  ModelBuilder model;
+  const Tensor input = model.input("x", {2, 3}, f32);
+  model.output("y", model.softmax(model.softmax(input, 0)));
+  export_library(folder.path("demo.so"), {{"twice", model}}, {"cpu"});
+  open("demo.so");
+  const Borrowed output(Array({2, 3}, f32));
+  std::size_t needed = 0;
+  ASSERT_EQ((function<T, T, std::size_t*>("demo_twice_workspace")(Borrowed(x), output, &needed)),
+            WARPFOLD_OK);
+  ASSERT_GE(needed, 6 * sizeof(float));
+
+  const Array memory({static_cast<std::int64_t>(needed)}, u8);
+  WarpfoldRunOptions options{.workspace = memory.data(), .workspace_bytes = needed};
+  const auto twice = function<T, T, Options>("demo_twice");
+  ASSERT_EQ(twice(Borrowed(x), output, &options), WARPFOLD_OK) << error();
+  EXPECT_THAT(output.array.values(), testing::Each(testing::DoubleNear(1. / 3, 1e-5)));
+  --options.workspace_bytes;
+  EXPECT_EQ(twice(Borrowed(x), output, &options), WARPFOLD_BAD_INPUT);
+}
+
+TEST_F(Exported, ResNet18RunsWithTheCompilerAbsent) {
+  const graph::Shrink shrink = test::is_full_run() ? graph::Shrink{} : graph::Shrink{32, 16};
+  const ModelBuilder network = graph::build_network(graph::network_layers("resnet-18", shrink), 1);
+  export_library(folder.path("resnet.so"), {{"run", network}}, {"cpu"});
+
+  const Model model = compile(network, "cpu");
+  const Array image = test::array(model.inputs()[0].shape, f32, [](auto i) { return std::sin(i); });
+  const Array expected = model({image})[0];
+  const auto [least, most] = std::ranges::minmax(expected.values());
+  ASSERT_GT(most, 2 * least);
+  const auto bytes = [](const Array& a) { return std::string(a.data<char>(), 4 * a.size()); };
+
+  const std::string mapped =
+      folder.run({HOST, folder.path("resnet.so"), std::to_string(image.shape()[2]),
+                  std::to_string(expected.size()), folder.write("image", bytes(image)),
+                  folder.path("answer")});
+  EXPECT_THAT(mapped,
+              AllOf(HasSubstr("resnet.so"), Not(HasSubstr("libwarpfold")), Not(HasSubstr("LLVM"))));
+  EXPECT_TRUE(folder.read("answer") == bytes(expected));
+}
+
 TEST_F(Exported, RefusesAnUnknownVersion) {
   export_library(folder.path("demo.so"), {{"sums", row_sums}}, {"cpu"});
   std::string bytes = folder.read("demo.so");
@@ -165,6 +210,11 @@ TEST_F(Exported, AFailureIsExplainedAndLeavesTheOldFiles) {
   fails(path, {{"load", row_sums}}, "two functions demo_load");
   fails(path, {{"a_workspace", row_sums}, {"a", row_sums}}, "two functions");
   fails(path, {}, "needs an export");
+  for (const Target& target : representative_targets()) {
+    if (target.device_kind() != Device::Kind::opencl) continue;
+    EXPECT_THAT([&] { export_library(path, {{"a", row_sums}}, {target}); },
+                ThrowsMessage<InputError>(HasSubstr("cannot carry OpenCL memory")));
+  }
   fails(folder.path("demo.dll"), {{"a", row_sums}}, "ends in .so or .a");
   fails(folder.path("absent/demo.a"), {{"a", row_sums}}, "cannot write");
   std::filesystem::create_directory(folder.path("demo.h"));
@@ -194,7 +244,7 @@ TEST(ExportFormat, Version1IsFixed) {
   EXPECT_EQ(manifest_version, "1");
   EXPECT_EQ(codegen::strong_hash({to_wire(Build{{plan}, network, 11, 12}), to_wire(manifest)})
                 .substr(0, 16),
-            "e54dbf63da6f3152");
+            "8ff3b8e47c02333f");
 }
 
 }  // namespace

@@ -26,3 +26,8 @@ add_library(standin_hip6 SHARED gpu/hip6.cpp)
 target_link_libraries(standin_hip6 PRIVATE standin warpfold_internal)
 add_dependencies(standin_tests standin_hip6)
 target_compile_definitions(standin_tests PRIVATE STANDIN_HIP6="$<TARGET_FILE:standin_hip6>")
+
+# The same library, on which the kernels of the manual's engine really run.
+add_library(standin_emulating MODULE emulating/emulating.cpp)
+target_link_libraries(standin_emulating PRIVATE standin warpfold warpfold_internal)
+target_compile_options(standin_emulating PRIVATE -O0)

@@ -1,5 +1,6 @@
 // The warpfold program's commands on operators and IR text.
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -177,6 +178,39 @@ TEST_F(Program, CompilesToEveryFormat) {
   EXPECT_EQ(output_of(command + "--emit binary -o kernel"), "");
   EXPECT_THAT(read("kernel"), StartsWith("\177ELF"));
   EXPECT_THAT(output_of(command + "--json"), ContainsRegex(R"(^\{.*"threads":1\}.$)"));
+}
+
+TEST_F(Program, ExportsALibraryForSeveralTargets) {
+  std::string targets = " --target cpu";
+  for (const Target& target : gpu_targets()) {
+    if (target.name() == "rocm:gfx942") targets += " --target rocm:gfx942";
+  }
+  const std::string command = "compile softmax --shape rows,3 --emit library";
+  EXPECT_EQ(output_of(command + targets + " -o librows.so"), "");
+  EXPECT_THAT(read("librows.h"), AllOf(HasSubstr("rows_softmax("), HasSubstr("x: f32[rows, 3]"),
+                                       HasSubstr(targets.substr(targets.rfind(' ')))));
+  void* library = dlopen(path("librows.so").c_str(), RTLD_NOW);
+  ASSERT_NE(library, nullptr) << dlerror();
+  std::vector<float> in{0, 0, 0, 0, std::log(3.F), std::log(7.F)};
+  std::vector<float> out(6);
+  std::vector<std::int64_t> shape{2, 3};
+  const DLTensor x{in.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape.data()};
+  const DLTensor y{out.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape.data()};
+  using Function = int (*)(const DLTensor*, const DLTensor*, const void*);
+  ASSERT_EQ(reinterpret_cast<Function>(dlsym(library, "rows_softmax"))(&x, &y, nullptr), 0);
+  EXPECT_THAT(out, Pointwise(FloatNear(1e-5), row_softmax));
+
+  write("copy.ir", copy_ir("f32", "a", "a"));
+  output_of("compile copy.ir --emit library -o copy.a");
+  EXPECT_THAT(read("copy.a"), StartsWith("!<arch>"));
+  EXPECT_THAT(read("copy.h"), HasSubstr("copy_run("));
+
+  expect_error(command, "a library needs a file");
+  expect_error(command + " -o rows.txt", "ends in .so or .a");
+  expect_error(command + " -o rows.so --variant 1", "holds every variant");
+  expect_error(command + " -o rows.so --set colour=1", "there is no key 'colour'");
+  expect_error("compile softmax --shape 3 --target cpu --target cpu", "only --emit library");
+  EXPECT_FALSE(fs::exists(path("rows.so")));
 }
 
 TEST_F(Program, EmittedIrRunsAndPrintsBack) {

@@ -156,6 +156,33 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
   return call([&] { wait(nvidia, stream, event); });
 }
 
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) {
+  begin_capture(stream);
+  return CUDA_SUCCESS;
+}
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  const Graph captured = end_capture(stream);
+  if (!captured) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  *graph = reinterpret_cast<CUgraph>(new Graph(captured));
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* runnable, CUgraph graph,
+                                     unsigned long long /*flags*/) {
+  return call([&] {
+    *runnable = reinterpret_cast<CUgraphExec>(new Graph(*reinterpret_cast<Graph*>(graph)));
+  });
+}
+CUresult cuGraphLaunch(CUgraphExec runnable, CUstream /*stream*/) {
+  (*reinterpret_cast<Graph*>(runnable))();
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphExecDestroy(CUgraphExec runnable) {
+  return release([&] { delete reinterpret_cast<Graph*>(runnable); });
+}
+CUresult cuGraphDestroy(CUgraph graph) {
+  return release([&] { delete reinterpret_cast<Graph*>(graph); });
+}
+
 CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
   return call([&] { *event = static_cast<CUevent>(create_event(nvidia)); });
 }

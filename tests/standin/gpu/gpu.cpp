@@ -32,6 +32,7 @@ struct Event {
 struct Module {
   int context;
   Binary binary;
+  const char* image;
 };
 
 struct Function {
@@ -312,7 +313,7 @@ void* load_module(Vendor vendor, const void* image) {
   require(binary.arch == arch || (binary.portable && vendor == Vendor::nvidia &&
                                   !binary.arch.empty() && number(binary.arch) <= number(arch)),
           Status::wrong_chip);
-  return state.modules.add({current(vendor), std::move(binary)});
+  return state.modules.add({current(vendor), std::move(binary), static_cast<const char*>(image)});
 }
 
 void unload_module(Vendor vendor, void* module) {
@@ -332,7 +333,7 @@ const KernelInfo& function_info(Vendor vendor, void* function) {
 
 void launch(Vendor vendor, const LaunchRequest& request) {
   const Function& function = state.functions.at(request.function, current(vendor));
-  state.modules.at(function.module, current(vendor));
+  const Module& loaded = state.modules.at(function.module, current(vendor));
   const auto [blocks, grid_y, grid_z] = request.grid;
   const auto [threads, block_y, block_z] = request.block;
   require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1);
@@ -341,9 +342,18 @@ void launch(Vendor vendor, const LaunchRequest& request) {
   require(function.info.exact_threads ? threads == function.info.max_threads
                                       : threads <= function.info.max_threads);
 
-  const Launch queued{function.symbol,  blocks,
-                      threads,          read_arguments(function.info, request),
-                      function.context, request.stream};
+  Launch queued{.symbol = function.symbol,
+                .blocks = blocks,
+                .threads = threads,
+                .arguments = read_arguments(function.info, request),
+                .context = function.context,
+                .stream = request.stream,
+                .captured = capturing(vendor, request.stream),
+                .arch = chip(vendor, device_of(function.context)).arch,
+                .image = loaded.image};
+  for (const std::int64_t value : queued.arguments) {
+    queued.bytes_from.push_back(allocation_at(reinterpret_cast<void*>(value)).second);
+  }
   enqueue(stream_of(vendor, request.stream), [queued, module = function.module] {
     ++state.clock;
     const auto freed = [](std::int64_t value) { return is_freed(reinterpret_cast<void*>(value)); };

@@ -59,6 +59,9 @@ void unload_module(Vendor vendor, void* module);
 void* get_function(Vendor vendor, void* module, const char* symbol);
 const KernelInfo& function_info(Vendor vendor, void* function);
 
+/// What end_capture returns. A graph runs only on the stream that it was captured from.
+using Graph = std::function<void()>;
+
 struct LaunchRequest {
   void* function;
   std::array<unsigned, 3> grid;

@@ -118,6 +118,33 @@ hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned /*f
   return call([&] { wait(amd, stream, event); });
 }
 
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode /*mode*/) {
+  begin_capture(stream);
+  return hipSuccess;
+}
+hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t* graph) {
+  const Graph captured = end_capture(stream);
+  if (!captured) return hipErrorStreamCaptureInvalidated;
+  *graph = reinterpret_cast<hipGraph_t>(new Graph(captured));
+  return hipSuccess;
+}
+hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* runnable, hipGraph_t graph,
+                                        unsigned long long /*flags*/) {
+  return call([&] {
+    *runnable = reinterpret_cast<hipGraphExec_t>(new Graph(*reinterpret_cast<Graph*>(graph)));
+  });
+}
+hipError_t hipGraphLaunch(hipGraphExec_t runnable, hipStream_t /*stream*/) {
+  (*reinterpret_cast<Graph*>(runnable))();
+  return hipSuccess;
+}
+hipError_t hipGraphExecDestroy(hipGraphExec_t runnable) {
+  return release([&] { delete reinterpret_cast<Graph*>(runnable); });
+}
+hipError_t hipGraphDestroy(hipGraph_t graph) {
+  return release([&] { delete reinterpret_cast<Graph*>(graph); });
+}
+
 hipError_t hipEventCreate(hipEvent_t* event) {
   return call([&] { *event = static_cast<hipEvent_t>(create_event(amd)); });
 }

@@ -38,6 +38,11 @@ struct Launch {
   std::vector<std::int64_t> arguments;  ///< As the binary's metadata lays them out.
   int context = 0;
   void* stream = nullptr;
+  bool captured = false;
+  std::string arch;
+  const char* image = nullptr;  ///< Where the binary was when it was loaded.
+  /// For each argument that points into an allocation, the bytes from there to its end.
+  std::vector<std::int64_t> bytes_from;
 };
 
 /// Stands for the code of every kernel. Device memory is open to it, and it calls no driver.
