@@ -50,7 +50,7 @@ bool multiplies(const Operator& op) {
   if (op.variants().empty()) return false;
   return std::ranges::any_of(op.variants()[0].schedule.graph().stages, [](const auto& node) {
     const auto& reduction = node.definition.reduction;
-    return reduction && !reduction->results[0]->type.is_integer() &&
+    return reduction && !node.definition.is_fold() && !reduction->results[0]->type.is_integer() &&
            reduction->combiner->single_op(0) == ir::Op::mul;
   });
 }

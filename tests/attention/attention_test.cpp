@@ -96,6 +96,11 @@ TEST_P(Attention, TakesScoresTooLargeToExponentiateInF32) {
   if (is_full_run()) attends({.queries = 3, .keys = 70, .width = 4}, f64, {.scale = 32});
 }
 
+TEST_P(Attention, IsCheckedOnGeneratedInputs) {
+  const Shape shape{1, 1, 3, 4};
+  EXPECT_EQ(checked(ops::attention(shape, shape, shape, f32, {}, target)).kernels, 1);
+}
+
 TEST_P(Attention, DoesNotSpill) {
   const int width = is_full_run() ? 128 : 64;
   const CheckReport report =
