@@ -58,7 +58,16 @@ std::optional<Line> parse_record(const std::string& text) {
   return line;
 }
 
-// None if the file is absent, or holds only comments.
+// Ends a line at LF, CRLF or CR.
+bool read_line(std::istream& in, std::string& text) {
+  text.clear();
+  char c = 0;
+  while (in.get(c) && c != '\n' && c != '\r') text += c;
+  if (in && c == '\r' && in.peek() == '\n') in.ignore();
+  return !in.fail() || !text.empty();
+}
+
+// None if the file is absent.
 std::vector<Line> read_lines(const fs::path& file) {
   std::ifstream in(file);
   std::error_code error;
@@ -72,7 +81,7 @@ std::vector<Line> read_lines(const fs::path& file) {
     return InputError(fmt::format("{}:{}: {}", file.native(), lines.size() + 1, problem));
   };
   bool titled = false;
-  for (std::string text; std::getline(in, text);) {
+  for (std::string text; read_line(in, text);) {
     if (lines.empty() && text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
     const std::string content = tidied(text.substr(0, text.find('#')));
     std::optional<Line> line = titled && !content.empty() ? parse_record(content) : Line();

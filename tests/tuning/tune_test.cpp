@@ -97,7 +97,8 @@ TEST_F(Tuning, EndsWithItsTimeOrWhenAsked) {
 
 TEST_F(Tuning, KeepsOtherLinesAndReadsThemAsEditorsSaveThem) {
   write(
-      "\xEF\xBB\xBF# mine\r\nwarpfold  tuning 1\r\n\r\ncuda:sm_90|other   f32[1]|\ta=-1 b=2 # why");
+      "\xEF\xBB\xBF# mine\r\nwarpfold  tuning 1\r\n\r\n# yours\rcuda:sm_90|other   f32[1]|\ta=-1 "
+      "b=2 # why");
   tuned();
   EXPECT_THAT(read(), HasSubstr("b=2 # why\n"));
   EXPECT_EQ(tuning::read_records(file)->at("cuda:sm_90 | other f32[1]"),
@@ -116,7 +117,7 @@ TEST_F(Tuning, ADamagedFileIsNamedAndLeftAlone) {
   for (const auto& [text, problem] :
        {std::pair("warpfold tuning 2\n", ":1: this Warpfold reads version 1"),
         {"notes\n", ":1: a tuning file"},
-        {"warpfold tuning 1\ncpu | x | a=b\n", ":2: expected"}}) {
+        {"warpfold tuning 1\r\ncpu | x | a=b\n", ":2: expected"}}) {
     write(text);
     EXPECT_THAT([&] { tuned(); }, ThrowsMessage<InputError>(HasSubstr(file.native() + problem)));
     EXPECT_EQ(read(), text);
