@@ -38,6 +38,7 @@ struct CpuProductTile {
   std::int64_t task_depth = 0;   // 0 unless threads share the depth.
   std::int64_t unroll = 1;
   bool packs = false;
+  bool looks_ahead = false;  // To the next tile's rows.
 };
 
 // The least multiple of `unit` that cuts a count into as few parts as `limit` would.
@@ -56,14 +57,17 @@ std::int64_t lanes_of(DType type, const Target& target) {
 }
 
 // As many accumulators as fit beside one step's operands.
-CpuProductTile register_tile(const Product& product, const Side& across, const Side& along,
+CpuProductTile register_tile(const ProductNest& nest, const Side& across, const Side& along,
                              const Target& target) {
+  const Product& product = nest.product;
   const DType type = along.stage.type();
   CpuProductTile tile{.width = panel_width(along.stage.shape()[along.outer_axis], type, target)};
   const std::int64_t vectors = tile.width / lanes_of(type, target);
   const std::int64_t spare = target.vector_registers() - vectors - 1 - product.temporaries;
   const std::int64_t room = std::max<std::int64_t>(spare / (vectors * product.accumulators), 1);
-  tile.rows = even_part(across.count, std::min(room, most_tile_rows), 1);
+  const auto most = static_cast<int>(std::min(room, most_tile_rows));
+  const int rows = nest.knobs.choose("tile_rows", most, {std::max(most - 1, 1)});
+  tile.rows = even_part(across.count, rows, 1);
   const std::int64_t wanted = std::min(divide_up(chains, tile.rows * vectors), room / tile.rows);
   tile.panels = power_of_two_in(std::min(wanted, divide_up(along.count.most, tile.width)));
   return tile;
@@ -73,7 +77,9 @@ CpuProductTile register_tile(const Product& product, const Side& across, const S
 // Threads share the depth rather than cut those runs.
 CpuProductTile streaming_tile(const ProductNest& nest, const Side& narrow, const Side& wide,
                               const Target& target) {
-  CpuProductTile tile = register_tile(nest.product, narrow, wide, target);
+  CpuProductTile tile = register_tile(nest, narrow, wide, target);
+  // Memory is read fastest a line from each stream in turn.
+  tile.panels = std::min<std::int64_t>(tile.panels, nest.knobs.choose("panels", 1, {2, 4}));
   const std::int64_t bytes = wide.stage.type().bytes();
   tile.block_rows = round_up(narrow.count.most, tile.rows);
   tile.block_columns =
@@ -95,13 +101,15 @@ CpuProductTile blocked_tile(const ProductNest& nest, const Target& target) {
   const Count& rows = nest.left.count;
   const Count& columns = nest.right.count;
   const Knobs& knobs = nest.knobs;
-  CpuProductTile tile = register_tile(nest.product, nest.left, nest.right, target);
+  CpuProductTile tile = register_tile(nest, nest.left, nest.right, target);
   tile.packs = !nest.product.in_panels;
-  tile.unroll = knobs.choose("unroll", 4, {1, 2});
+  // Steps of several instructions are bound by the rate of issue, so the loop's own count.
+  const bool busy = nest.product.temporaries > 0 && nest.product.accumulators == 1;
+  tile.unroll = knobs.choose("unroll", busy ? 8 : 4, {1, 2, 4, 8});
   const std::int64_t depth = even_part(
       nest.depth_count, knobs.choose("block_depth", most_block_depth, {256, 512}), tile.unroll);
   if (depth < nest.depth_count.most) tile.block_depth = depth;
-  if (!nest.depth_count.is_multiple_of(tile.unroll)) tile.unroll = 1;
+  while (tile.unroll > 1 && !nest.depth_count.is_multiple_of(tile.unroll)) tile.unroll /= 2;
 
   const std::int64_t fits = target.cache_bytes() / 2 / nest.right.stage.type().bytes();
   const auto widest = static_cast<int>(std::min(power_of_two_in(fits / depth), most_block_columns));
@@ -115,6 +123,11 @@ CpuProductTile blocked_tile(const ProductNest& nest, const Target& target) {
   const auto tallest = static_cast<int>(std::clamp(share, fewest, most_block_rows));
   const std::int64_t limit = knobs.choose("block_rows", tallest, {tallest / 4, 4 * tallest});
   tile.block_rows = even_part(rows, round_up(limit, tile.rows), tile.rows);
+
+  const std::int64_t left_bytes = tile.block_rows * depth * nest.left.stage.type().bytes();
+  const bool leaves_cache = left_bytes > target.cache_bytes() / 2 && tile.unroll > 1;
+  tile.looks_ahead =
+      nest.batch.empty() && knobs.choose("look_ahead", busy && leaves_cache ? 1 : 0, {0, 1}) != 0;
   return tile;
 }
 
@@ -164,6 +177,20 @@ void pack_panels(Stage stage, const Side& side, const CpuProductTile& tile) {
   stage.prefetch(side.stage(ahead));
 }
 
+// While a tile works on one panel, it asks for one row of the tile below.
+Expr element_below(const ProductNest& nest, const CpuProductTile& tile) {
+  Expr row = 0;
+  for (const int d : nest.product.row_axes) {
+    row = row * nest.product.result.shape()[d] + nest.result.axis(d);
+  }
+  const std::int64_t turns = std::min(tile.rows, tile.block_columns / tile.columns());
+  const Expr turn =
+      nest.right.axes.empty() ? Expr(0) : nest.right.axes.back() / tile.columns() % turns;
+  std::vector<Expr> at(nest.left.outer_axis, 0);
+  at.insert(at.end(), {row + tile.rows + turn, nest.depth});
+  return nest.left.stage(at);
+}
+
 // Each step multiplies single elements of `across` by vectors of `along`.
 void apply(const CpuProductTile& tile, ProductNest& nest, const Side& across, const Side& along) {
   Stage c = nest.result;
@@ -203,6 +230,7 @@ void apply(const CpuProductTile& tile, ProductNest& nest, const Side& across, co
       c.prefetch(nest.product.result(element), jo);
     }
   }
+  if (tile.looks_ahead) c.prefetch(element_below(nest, tile), ko);
   Stage operand = nest.schedule[along.stage];
   if (tile.packs) {
     pack_panels(operand.compute_at(c, slab), along, tile);

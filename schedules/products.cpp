@@ -209,7 +209,7 @@ class Matmul {
                     .in_panels = is_packed() && !target_.is_gpu()};
     if (f_.b.outer.node() == rows_.node()) product.right.most = bounds.rows;
     if (!f_.b.is_vector) product.column_axes = {static_cast<int>(f_.shape.size()) - 1};
-    product.temporaries = multiplies_and_adds_ ? 0 : 2;
+    product.temporaries = multiplies_and_adds_ ? 0 : 4;
     return product;
   }
 
