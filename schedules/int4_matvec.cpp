@@ -1,6 +1,7 @@
 // A matrix of 4-bit weights, with a scale for each group of them, times a vector.
 #include <algorithm>
 
+#include "warpfold/knobs.h"
 #include "warpfold/ops/inference.h"
 
 namespace warpfold::ops {
@@ -14,12 +15,7 @@ constexpr int zero_point = 8;
 constexpr int ones_exponent = 0x4b000000;
 constexpr double ones_value = 0x1p23;
 
-// Rows that share one rearranged copy of x.
-constexpr int rows_per_task = 256;
-// The register tile.
-constexpr int cpu_rows = 2;
-constexpr int cpu_vectors = 2;
-constexpr int rows_per_block = 8;
+constexpr std::int64_t prefetch_words = 1024;
 constexpr int most_warps = 4;
 
 // A weight is masked where it lies in its word, and so comes out times `unit`.
@@ -81,15 +77,17 @@ struct Product {
 // A task rearranges x once, and then streams its rows past it.
 void on_cpu(Schedule& s, const Product& p, const Target& target) {
   const int lanes = target.vector_bytes() / f32.bytes();
+  const Knobs knobs("int4_matvec", {p.y}, target);
   Stage y = s[p.y];
-  const auto [task, group, row] = y.split(y.axis(0), rows_per_task / cpu_rows, cpu_rows);
-  const auto [step, word] = y.split(p.k, cpu_vectors * lanes);
-  y.reorder({step, row, word}).parallel(task).unroll(row).vectorize(word);
-  y.prefetch(p.weights(y.axis(0) + cpu_rows, p.k));
+  const auto [task, row] = y.split(y.axis(0), knobs.choose("task_rows", 256, {64, 1024}));
+  // A word's multiply-adds form one chain, so several vectors of words go side by side.
+  const auto [step, word] = y.split(p.k, knobs.choose("vectors", 4, {1, 2}) * lanes);
+  y.parallel(task).vectorize(word);
+  y.prefetch(p.weights(y.axis(0) + prefetch_words / (p.words + 1) + 1, p.k));
   Stage planes = s[p.planes[0]].compute_at(y, task);
   planes.vectorize(planes.split(planes.axis(0), lanes)[1]);
   // Written out, a vector's few scales are loaded once each rather than gathered.
-  Stage scales = s[p.word_scales].compute_at(y, row);
+  Stage scales = s[p.word_scales].compute_at(y, step);
   scales.unroll(scales.axis(1));
 }
 
@@ -99,8 +97,9 @@ void on_gpu(Schedule& s, const Product& p, const Target& target) {
   while (p.words % vector != 0) vector /= 2;
   const std::int64_t per_warp = std::int64_t{target.warp_size()} * vector;
   const auto warps = std::clamp<std::int64_t>((p.words + per_warp - 1) / per_warp, 1, most_warps);
+  const Knobs knobs("int4_matvec", {p.y}, target);
   Stage y = s[p.y];
-  const auto [block, row] = y.split(y.axis(0), rows_per_block);
+  const auto [block, row] = y.split(y.axis(0), knobs.choose("block_rows", 8, {2, 4, 16}));
   const auto [step, lane, word] = y.split(p.k, warps * target.warp_size(), vector);
   y.reorder({block, step, lane, row, word}).bind(block, block_x).bind(lane, thread_x);
   y.unroll(row).unroll(word);

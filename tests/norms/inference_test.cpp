@@ -76,6 +76,7 @@ TEST_P(Inference, SoftmaxStopsAtEachLength) {
 
 TEST_P(Inference, Int4Product) {
   test_product(Var("rows"), 11, 120, 24, f32);
+  test_product(3, 3, 576, 32, f32);
   if (!is_full_run()) return;
   test_product(259, 259, 64, 32, f16);
   test_product(3, 3, 4352, 128, bf16);

@@ -101,7 +101,7 @@ def run(report: Report, cases: list[GpuCase], targets: list[str] | None, rounds:
         case = wanted.case
         if device == "cpu":
             rows = min(REHEARSAL_ROWS, case.shapes[0][0])
-            row = measure(report, case.with_rows(rows), targets, device, 1)
+            row = measure(report, wanted.rehearsal or case.with_rows(rows), targets, device, 1)
             cells = dict.fromkeys(row["gb_per_s"], "ran")
             row = {"error_over_tolerance": row["error_over_tolerance"]}
         else:

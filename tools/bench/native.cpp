@@ -27,6 +27,8 @@ struct CallDescription {
 struct BoundKernel {
   Kernel kernel;
   std::vector<Array> arrays;
+  std::vector<std::pair<std::ptrdiff_t, double>>
+      scalars;  ///< With their places among the arguments.
   std::vector<Argument> arguments;
   RunOptions options;
 };
@@ -55,7 +57,16 @@ std::unique_ptr<BoundKernel> bind(const CallDescription& call) {
     }
   }
   by_name::Settings settings({call.settings, call.settings + call.setting_count});
-  bound->kernel = compile(named({shapes, bound->arrays[0].type(), settings, target}), target);
+  const Operator op = named({shapes, bound->arrays[0].type(), settings, target});
+  const std::vector<Parameter>& parameters = op.variants()[0].parameters;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (!parameters[i].scalar.defined()) continue;
+    const std::string& name = parameters[i].scalar.name();
+    const std::optional<double> value = settings.real(name);
+    if (!value) throw InputError("the case's settings lack the scalar " + name);
+    bound->scalars.emplace_back(i, *value);
+  }
+  bound->kernel = compile(op, target);
   settings.refuse_unknown_keys();
   bound->options.threads = call.threads;
   return bound;
@@ -72,6 +83,9 @@ extern "C" const char* warpfold_bench_call(BoundKernel* bound, int calls) {
   return guarded([&] {
     for (int call = 0; call < calls; ++call) {
       bound->arguments.assign(bound->arrays.begin(), bound->arrays.end());
+      for (const auto& [place, value] : bound->scalars) {
+        bound->arguments.insert(bound->arguments.begin() + place, value);
+      }
       bound->kernel.run(bound->arguments, bound->options);
     }
   });

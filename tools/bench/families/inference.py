@@ -1,4 +1,4 @@
-"""The product with 4-bit weights, beside f32 products."""
+"""The masked softmax, expert gating, and the product with 4-bit weights beside f32 products."""
 
 import ctypes
 from pathlib import Path
@@ -10,10 +10,31 @@ from ..cases import Case, SpeedBar
 from ..native import Kernel
 from ..problem import Binder, Operator, Problem, buffer_of, normal_inputs
 from ..timing import Call
-from . import Family, GpuCase
+from . import Family, GpuCase, gpu_rows
 
 Tensor = torch.Tensor
 PER_WORD, BITS, ZERO_POINT = 8, 4, 8
+
+
+def masked_softmax(x: Tensor, lengths: Tensor, scale: int) -> Tensor:
+    past = torch.arange(x.shape[-1], device=x.device) >= lengths[..., None]
+    return (x * scale).masked_fill(past, -torch.inf).softmax(-1).masked_fill(past, 0)
+
+
+def rows_and_lengths(case: Case, device: str) -> list[Tensor]:
+    x, lengths = normal_inputs(case, device)
+    return [x, torch.randint_like(lengths, x.shape[-1] + 1, dtype=torch.int32)]
+
+
+def gate_experts(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    best, experts = logits.topk(k)
+    return best.softmax(-1), experts
+
+
+def distinct_logits(case: Case, device: str) -> list[Tensor]:
+    """With no ties in a row, as the peers break them in different ways."""
+    (noise,) = normal_inputs(case, device)
+    return [noise.argsort().to(noise.dtype) / 8]
 
 
 def unpacked(weights: Tensor, scales: Tensor, group: int) -> Tensor:
@@ -86,13 +107,29 @@ CASES = [product(4096, 4096, group) for group in (32, 128)]
 
 FAMILY = Family(
     operators={
+        "masked_softmax": Operator(
+            masked_softmax,
+            peers.pytorch(masked_softmax, out=False),
+            inputs=rows_and_lengths,
+            cancellation=0,
+        ),
+        "gate_experts": Operator(
+            gate_experts, peers.pytorch(gate_experts, out=False), inputs=distinct_logits
+        ),
         "int4_matvec": Operator(
             int4_matvec,
             {name: on_dense(bind) for name, bind in DENSE_PEERS.items()},
             inputs=packed_inputs,
             smallest=None,
-        )
+        ),
     },
     cpu=[SpeedBar("int4 product over f32 ones", CASES, mean=3, each=3)],
-    gpu=[GpuCase(product(16384, 16384, 128))],
+    gpu=[
+        *(
+            GpuCase(Case("masked_softmax", (shape, shape[:1]), settings={"scale": 2}))
+            for shape, _ in gpu_rows((1024, 4096))
+        ),
+        *(GpuCase(Case("gate_experts", ((2**18, n),), settings={"k": 8})) for n in (64, 256)),
+        GpuCase(product(16384, 16384, 128), rehearsal=product(32, 16384, 128)),
+    ],
 )
