@@ -19,8 +19,7 @@ foreach(script IN LISTS scripts)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/warpfold/${script} ${package}/${script} SYMBOLIC)
 endforeach()
 nanobind_add_stub(warpfold_stub MODULE warpfold._core OUTPUT ${package}/_core.pyi INCLUDE_PRIVATE
-                  PYTHON_PATH ${PROJECT_BINARY_DIR}/python DEPENDS warpfold_python
-                  PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt)
+                  PYTHON_PATH ${PROJECT_BINARY_DIR}/python DEPENDS warpfold_python)
 
 if(SKBUILD)
   install(TARGETS warpfold_python DESTINATION warpfold)

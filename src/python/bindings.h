@@ -6,22 +6,22 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "warpfold/compile.h"
 
 // A class that, as an argument, may also be given as the Python types in OTHERS.
-#define WARPFOLD_ALSO_TAKES(Class, OTHERS)                                                  \
-  template <>                                                                               \
-  struct nanobind::detail::type_caster<Class> : nanobind::detail::type_caster_base<Class> { \
-    static constexpr auto Name = const_name("@") + const_name<Class>() +                    \
-                                 const_name(" | " OTHERS "@") + const_name<Class>() +       \
-                                 const_name("@");                                           \
+#define WARPFOLD_ALSO_TAKES(Class, OTHERS)                                        \
+  template <>                                                                     \
+  struct nanobind::detail::type_caster<warpfold::Class>                           \
+      : nanobind::detail::type_caster_base<warpfold::Class> {                     \
+    static constexpr auto Name =                                                  \
+        io_name("warpfold._core." #Class " | " OTHERS, "warpfold._core." #Class); \
   }
 
-WARPFOLD_ALSO_TAKES(warpfold::Expr, "float");
-WARPFOLD_ALSO_TAKES(warpfold::Target, "str");
-WARPFOLD_ALSO_TAKES(warpfold::Parameter, "warpfold._core.Tensor | warpfold._core.Var");
+WARPFOLD_ALSO_TAKES(Expr, "float");
+WARPFOLD_ALSO_TAKES(Parameter, "warpfold._core.Tensor | warpfold._core.Var");
 
 namespace warpfold::python {
 
@@ -29,6 +29,20 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// nanobind's own conversions would hide what is wrong with a name.
+using TargetOrName = std::variant<Target, std::string>;
+inline Target target_of(const TargetOrName& given) {
+  return std::visit([](const auto& target) { return Target(target); }, given);
+}
+
+/// Lets a class of WARPFOLD_ALSO_TAKES be made from these types, and be given as them. nanobind
+/// would not recognise its `__init__`.
+template <class... From, class Class>
+void convert_from(nb::class_<Class>& type) {
+  (type.def(nb::new_([](From value) { return Class(value); })), ...);
+  (nb::implicitly_convertible<From, Class>(), ...);
+}
 
 void bind_expressions(nb::module_& m);
 void bind_definitions(nb::module_& m);

@@ -1,6 +1,5 @@
 // Tensors, reducers and the stages that compute them.
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/variant.h>
 
 #include "python/bindings.h"
 
@@ -44,9 +43,8 @@ void bind_tensor(nb::module_& m) {
       .attr("__iter__") = nb::none();
   m.def("placeholder", &placeholder, "name"_a, "shape"_a, "dtype"_a.sig("f32") = f32);
   m.def("_define", &detail::define, "name"_a, "shape"_a, "arity"_a, "body"_a);
-  nb::class_<Parameter>(m, "Parameter")
-      .def(nb::init_implicit<Tensor>())
-      .def(nb::init_implicit<Var>());
+  nb::class_<Parameter> parameter(m, "Parameter");
+  convert_from<Tensor, Var>(parameter);
   m.def("in_place", &in_place, "output"_a, "input"_a,
         "Lists an output that may overwrite an input.");
 }
@@ -118,12 +116,28 @@ void bind_reductions(nb::module_& m) {
       "value"_a, "axes"_a, "to"_a);
 }
 
+void bind_folds(nb::module_& m) {
+  using Tensors = std::vector<Tensor>;
+  m.def(
+      "fold",
+      [](const Tuple& state, const Expr& steps, const std::function<Tuple(Var, Tuple)>& next) {
+        return fold(state, steps, next);
+      },
+      "state"_a, "steps"_a, "next"_a);
+  m.def(
+      "fold",
+      [](const Tensors& state, const Expr& steps, const std::function<Tensors(Var)>& next,
+         const Tuple& result) { return fold(state, steps, next, result); },
+      "state"_a, "steps"_a, "next"_a, "result"_a);
+}
+
 }  // namespace
 
 void bind_definitions(nb::module_& m) {
   bind_tensor(m);
   bind_reducer(m);
   bind_reductions(m);
+  bind_folds(m);
 }
 
 }  // namespace warpfold::python

@@ -7,6 +7,11 @@ namespace {
 using Unary = Expr (*)(const Expr&);
 using Binary = Expr (*)(const Expr&, const Expr&);
 
+template <class Operation>
+Expr apply(const Expr& a, const Expr& b) {
+  return Operation()(a, b);
+}
+
 bool are_bools(const Expr& a, const Expr& b) { return a.type().is_bool() && b.type().is_bool(); }
 
 Expr true_divide(const Expr& a, const Expr& b) {
@@ -26,25 +31,27 @@ struct Named {
 
 void bind_operators(nb::class_<Expr>& expr) {
   const Named<Binary> arithmetic[] = {
-      {"add", operator+ },
-       {"sub", operator- },
-        {"mul", operator* }, {"truediv", true_divide}, {"floordiv", floor_divide},
-         {"mod", operator% }, {"pow", pow},
-          {"lshift", operator<< },
-           {"rshift", operator>> },
-            {"and", [](const Expr& a, const Expr& b) { return are_bools(a, b) ? a && b : a & b; }},
-            {"or", [](const Expr& a, const Expr& b) { return are_bools(a, b) ? a || b : a | b; }},
-            {"xor", [](const Expr& a, const Expr& b) { return are_bools(a, b) ? a != b : a ^ b; }}};
+      {"add", apply<std::plus<>>},
+      {"sub", apply<std::minus<>>},
+      {"mul", apply<std::multiplies<>>},
+      {"truediv", true_divide},
+      {"floordiv", floor_divide},
+      {"mod", apply<std::modulus<>>},
+      {"pow", pow},
+      {"lshift", [](const Expr& a, const Expr& b) { return a << b; }},
+      {"rshift", [](const Expr& a, const Expr& b) { return a >> b; }},
+      {"and", [](const Expr& a, const Expr& b) { return are_bools(a, b) ? a && b : a & b; }},
+      {"or", [](const Expr& a, const Expr& b) { return are_bools(a, b) ? a || b : a | b; }},
+      {"xor", [](const Expr& a, const Expr& b) { return are_bools(a, b) ? a != b : a ^ b; }}};
   for (const auto [name, function] : arithmetic) {
     const auto reflected = [function](const Expr& b, const Expr& a) { return function(a, b); };
     expr.def(("__" + std::string(name) + "__").c_str(), function, nb::is_operator());
     expr.def(("__r" + std::string(name) + "__").c_str(), reflected, nb::is_operator());
   }
   const Named<Binary> comparisons[] = {
-      {"__eq__", operator== },
-       {"__ne__", operator!= },
-        {"__lt__", operator<},
-         {"__le__", operator<= }, {"__gt__", operator> }, {"__ge__", operator>= } };
+      {"__eq__", apply<std::equal_to<>>}, {"__ne__", apply<std::not_equal_to<>>},
+      {"__lt__", apply<std::less<>>},     {"__le__", apply<std::less_equal<>>},
+      {"__gt__", apply<std::greater<>>},  {"__ge__", apply<std::greater_equal<>>}};
   for (const auto [name, function] : comparisons) expr.def(name, function, nb::is_operator());
   expr.def("__neg__", [](const Expr& x) { return -x; })
       .def("__abs__", [](const Expr& x) { return abs(x); })
@@ -100,17 +107,15 @@ void bind_functions(nb::module_& m) {
 void bind_expressions(nb::module_& m) {
   nb::class_<Expr> expr(m, "Expr",
                         "A scalar expression. A number takes the type of the operand beside it.");
-  expr.def(nb::init_implicit<bool>())
-      .def(nb::init_implicit<std::int64_t>())
-      .def(nb::init_implicit<double>())
-      .def_prop_ro("dtype", &Expr::type)
+  convert_from<bool, std::int64_t, double>(expr);
+  expr.def_prop_ro("dtype", &Expr::type)
       .def_prop_ro("constant", &Expr::constant, "The value of an integer constant, or None.")
       .def("__repr__", &Expr::to_string);
   // NumPy's scalars then leave the arithmetic to us.
   expr.attr("__array_ufunc__") = nb::none();
   bind_operators(expr);
   nb::class_<Var, Expr>(m, "Var", "A loop axis, a run-time size or a scalar argument.")
-      .def(nb::init<const std::string&, DType>(), "name"_a,
+      .def(nb::new_([](const std::string& name, DType type) { return Var(name, type); }), "name"_a,
            "dtype"_a.sig("index_type") = index_type)
       .def_prop_ro("name", &Var::name);
   bind_functions(m);

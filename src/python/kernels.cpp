@@ -46,7 +46,8 @@ nb::object call(const Compiled& self, const nb::args& values, int threads,
   return result;
 }
 
-Compiled compile_kernel(const Operator& op, const Target& target, bool emulate) {
+Compiled compile_kernel(const Operator& op, const TargetOrName& given, bool emulate) {
+  const Target target = target_of(given);
   const auto store = [op, target, emulate] {
     if (emulate && target.is_gpu()) throw InputError("an emulated kernel cannot be pickled");
     return driver::store_kernel(op, target);

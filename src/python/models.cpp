@@ -40,9 +40,9 @@ void bind_models(nb::module_& m) {
   nb::class_<Loaded>(m, "_Onnx")
       .def(
           "__init__",
-          [](Loaded* self, const std::string& path, const Target& target, bool emulate) {
+          [](Loaded* self, const std::string& path, const TargetOrName& target, bool emulate) {
             const OnnxFile file(path);
-            new (self) Loaded{file, OnnxModel(file, target, {.emulate = emulate})};
+            new (self) Loaded{file, OnnxModel(file, target_of(target), {.emulate = emulate})};
           },
           "path"_a, "target"_a, "emulate"_a, WithoutGil())
       .def("inputs", [](const Loaded& self) { return std::vector(self.file.inputs()); })

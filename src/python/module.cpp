@@ -37,8 +37,8 @@ void bind_types(nb::module_& m) {
 }
 
 void bind_targets(nb::module_& m) {
-  nb::class_<Target>(m, "Target", "What to compile for, such as 'cpu' or 'rocm:gfx1100,warp=64'.")
-      .def(nb::init_implicit<std::string>())
+  nb::class_<Target>(m, "Target", "What to compile for, such as 'rocm:gfx1100,warp=64'.")
+      .def(nb::init<std::string>(), "name"_a)
       .def_prop_ro("name", &Target::name)
       .def_prop_ro("is_gpu", &Target::is_gpu)
       .def_prop_ro("warp_size", &Target::warp_size)
@@ -64,7 +64,7 @@ NB_MODULE(_core, m) {
   using namespace warpfold::python;
   // A program may still hold tensors and kernels when it exits.
   nb::set_leak_warnings(false);
-  m.attr("__version__") = WARPFOLD_VERSION;
+  m.attr("_version") = WARPFOLD_VERSION;
   bind_errors(m);
   bind_types(m);
   bind_targets(m);

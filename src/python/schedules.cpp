@@ -84,8 +84,11 @@ void bind_schedule(nb::module_& m) {
       .def("assume_strides", &Schedule::assume_strides, "parameter"_a, "strides"_a)
       .def("__str__", &Schedule::to_string);
   nb::class_<Knobs>(m, "Knobs", "The numbers in a schedule that tune() may change.")
-      .def(nb::init<const std::string&, const std::vector<Tensor>&, const Target&>(), "name"_a,
-           "tensors"_a, "target"_a)
+      .def(
+          "__init__",
+          [](Knobs* self, const std::string& name, const std::vector<Tensor>& tensors,
+             const TargetOrName& target) { new (self) Knobs(name, tensors, target_of(target)); },
+          "name"_a, "tensors"_a, "target"_a)
       .def("choose", &Knobs::choose, "knob"_a, "usual"_a, "others"_a);
 }
 
@@ -99,9 +102,19 @@ void bind_operator(nb::module_& m) {
       .def(nb::init<std::vector<Variant>>(), "variants"_a)
       .def_static("from_ir", &Operator::from_ir, "text"_a)
       .def_prop_ro("variants", [](const Operator& op) { return std::vector(op.variants()); });
-  m.def("auto_schedule", &auto_schedule, "parameters"_a, "target"_a = "cpu", WithoutGil());
-  m.def("_named", &ops::named, "name"_a, "shapes"_a, "dtype"_a, "settings"_a, "target"_a,
-        WithoutGil());
+  m.def(
+      "auto_schedule",
+      [](const std::vector<Parameter>& parameters, const TargetOrName& target) {
+        return auto_schedule(parameters, target_of(target));
+      },
+      "parameters"_a, "target"_a = "cpu", WithoutGil());
+  m.def(
+      "_named",
+      [](const std::string& name, const std::vector<Shape>& shapes, DType type,
+         const std::vector<std::string>& settings, const TargetOrName& target) {
+        return ops::named(name, shapes, type, settings, target_of(target));
+      },
+      "name"_a, "shapes"_a, "dtype"_a, "settings"_a, "target"_a, WithoutGil());
   m.def("operator_names", &ops::names);
 }
 

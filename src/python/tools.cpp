@@ -54,13 +54,13 @@ void bind_check(nb::module_& m) {
       .def("__repr__", &CheckReport::to_string);
   m.def(
       "check",
-      [](const Operator& op, const Target& target, const std::vector<nb::object>& inputs,
+      [](const Operator& op, const TargetOrName& target, const std::vector<nb::object>& inputs,
          const Sizes& sizes, std::uint64_t seed, bool emulate, std::optional<double> relative,
          std::optional<double> absolute) {
         Exchange exchange;
         const std::vector<Argument> arguments = exchange.arguments(nb::cast(inputs));
         const nb::gil_scoped_release released;
-        return check(op, target, arguments,
+        return check(op, target_of(target), arguments,
                      {.sizes = sizes,
                       .seed = seed,
                       .emulate = emulate,
@@ -84,14 +84,15 @@ void bind_tune(nb::module_& m) {
       .def_ro("file", &TuneReport::file);
   m.def(
       "tune",
-      [](const Make& make, const Target& target, double seconds, int threads, const Sizes& sizes) {
+      [](const Make& make, const TargetOrName& target, double seconds, int threads,
+         const Sizes& sizes) {
         const auto heed_interrupts = [](const TuneReport&) {
           const nb::gil_scoped_acquire held;
           if (PyErr_CheckSignals() != 0) throw nb::python_error();
           return true;
         };
         return tune(
-            make, target,
+            make, target_of(target),
             {.seconds = seconds, .threads = threads, .sizes = sizes, .progress = heed_interrupts});
       },
       "make"_a, "target"_a = "cpu", nb::kw_only(), "seconds"_a = 60.0, "threads"_a = 0,
@@ -108,15 +109,18 @@ void bind_code(nb::module_& m) {
       .value("binary", Format::binary);
   m.def(
       "emit",
-      [](const Operator& op, const Target& target, Format format, int variant) {
-        const std::string code = (nb::gil_scoped_release(), emit(op, target, format, variant));
+      [](const Operator& op, const TargetOrName& target, Format format, int variant) {
+        const std::string code =
+            (nb::gil_scoped_release(), emit(op, target_of(target), format, variant));
         return nb::bytes(code.data(), code.size());
       },
       "op"_a, "target"_a, "format"_a, "variant"_a = 0, "The code of one variant.");
   m.def(
       "export_library",
       [](const std::string& path, const std::map<std::string, Make>& operators,
-         const std::vector<Target>& targets) {
+         const std::vector<TargetOrName>& given) {
+        std::vector<Target> targets;
+        for (const TargetOrName& target : given) targets.push_back(target_of(target));
         std::vector<Export> exports;
         for (const auto& [name, make] : operators) exports.push_back({name, make});
         export_library(path, exports, targets);

@@ -57,6 +57,16 @@ def test_scans_and_scatters():
         kernel(np.float32([1, 2, 3, 4]), np.int64([0, 1, 2, 0]))
 
 
+def test_a_fold_need_not_be_associative():
+    digits = wf.placeholder("digits", [2, 3], wf.i32)
+
+    def number(i):
+        return wf.fold([wf.cast(wf.i32, 0)], 3, lambda k, s: [10 * s[0] + digits[i, k]])[0]
+
+    kernel = wf.compile([digits, wf.compute("numbers", [2], number)])
+    assert kernel(np.int32([[1, 2, 3], [9, 0, 7]])).tolist() == [123, 907]
+
+
 @pytest.mark.parametrize("target", wf.representative_targets(), ids=lambda target: target.name)
 def test_the_checker_runs_on_every_target(target):
     x = np.arange(15, dtype=np.float32).reshape(3, 5)
@@ -99,7 +109,7 @@ def examples():
                 yield pytest.param(code, id=f"{page.stem}-{number}")
 
 
-@pytest.mark.parametrize("code", examples())
+@pytest.mark.parametrize("code", list(examples()))
 def test_the_manual_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "assert" in code

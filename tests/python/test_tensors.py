@@ -86,6 +86,11 @@ CASES = {
         lambda: ops.masked_softmax(M[:1], np.int32([3]), 2)[:, :3],
         softmax(2 * M[:1, :3]),
     ),
+    "attention": (
+        lambda: ops.attention(X[None], X[None], X[None], np.tri(4, dtype=bool), scale=0.5)[0],
+        softmax(np.where(np.tri(4), X @ X.transpose(0, 2, 1) / 2, -np.inf)) @ X,
+    ),
+    "gate_experts": (lambda: ops.gate_experts(M, 2)[0], softmax(-np.sort(-M)[:, :2])),
     "int4_matvec": (
         lambda: ops.int4_matvec(ROW[:8], np.int32([[0x79999999]]), np.float32([[2]]), 8),
         [2 * (ROW[:7].sum() - ROW[7])],

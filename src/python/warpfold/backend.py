@@ -26,7 +26,9 @@ class WarpfoldRep(BackendRep):
             inputs = dict(zip(names, given, strict=True))
         tensors = {name: np.asarray(x) if np.isscalar(x) else x for name, x in inputs.items()}
         outputs = self.model.run(tensors)
-        return tuple.__new__(self._results, outputs if tensors else map(np.from_dlpack, outputs))
+        values = outputs if tensors else map(np.from_dlpack, outputs)
+        results: tuple[Any, ...] = tuple.__new__(self._results, values)
+        return results
 
 
 class WarpfoldBackend(Backend):
