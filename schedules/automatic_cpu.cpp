@@ -35,6 +35,10 @@ constexpr int elements_per_visit = 4;
 constexpr int most_cost_unrolled = 16;
 constexpr int64_t largest_window = 16;
 constexpr int bytes_ahead = 4096;
+constexpr int page_bytes = 4096;
+constexpr int streams = 4;
+// Enough to leave each thread several rows to interleave.
+constexpr int many_rows = 32;
 // An output this much larger than a core's cache would not stay in the shared one either.
 constexpr int64_t caches_before_streaming = 32;
 // Each step of an f32 sum may lose 6e-8 of it.
@@ -82,6 +86,7 @@ class Tiler {
         fusion_(fusion),
         target_(target),
         choices_(choices),
+        knobs_(row_knobs("automatic", {fusion.root().tensor}, target)),
         order_(fusion, target),
         alone_(fusion.members.size() == 1) {
     int bytes = lane_bytes(order_.type);
@@ -90,7 +95,7 @@ class Tiler {
       if (reduction) bytes = std::max(bytes, lane_bytes(reduction->results[0]->type));
     }
     native_ = std::max(target.vector_bytes() / bytes, 1);
-    lanes_ = vectors_at_once * native_;
+    lanes_ = knobs_.choose("vectors", vectors_at_once, {1, 2, 8}) * native_;
   }
 
   void map_elements() {
@@ -205,7 +210,7 @@ class Tiler {
       const Node& node = *members[earlier].node;
       sums += node.definition.reduction->results.size();
       if (node.is_scan() ||
-          std::cmp_greater_equal(sums * vectors_at_once, target_.vector_registers()) ||
+          std::cmp_greater_equal(sums * lanes_ / native_, target_.vector_registers()) ||
           !scheduling::reads_of(members[m].node->definition, node.key).empty()) {
         return false;
       }
@@ -261,6 +266,8 @@ class Tiler {
     if (!length && !alone_ && order_.contiguous &&
         choices_.holds(order_.length <= elements_in_flight)) {
       bound = elements_in_flight / 2;
+      // Tails would be much of such a row's code, even where they never run.
+      choices_.choose({{order_.length % lanes_ == 0, order_.length >= lanes_}, {}});
     } else if (in_runs && choices_.holds(order_.length <= std::min(unbroken, longest))) {
       bound = std::min(bound, unbroken);
     } else if (!alone_ && !choices_.holds(order_.length <= longest)) {
@@ -277,8 +284,11 @@ class Tiler {
     if (!order_.contiguous) {
       const int64_t kept =
           std::max(target_.cache_bytes() / 2 / f32.bytes() / bound, fewest_side_by_side);
-      rows_ = even_part(order_.width,
-                        alone_ ? most_side_by_side : std::min(kept, most_side_by_side), lanes_);
+      const auto usual =
+          static_cast<int>(alone_ ? most_side_by_side : std::min(kept, most_side_by_side));
+      rows_ = even_part(
+          order_.width,
+          knobs_.choose("columns", usual, {usual / 4, usual / 2, 2 * usual, 4 * usual}), lanes_);
       unrolls_ = alone_ && !root.is_scan() && cost_of(root) <= most_cost_unrolled;
       is_window_ = unrolls_ && length && *length <= largest_window;
       return true;
@@ -288,8 +298,31 @@ class Tiler {
         !order_.has_major() && order_.type.bits == f32.bits &&
         (target_.is_batch_invariant() || order_.width.constant().value_or(native_) >= native_) &&
         !any_member([](const Node& node) { return node.is_scan(); });
-    rows_ = transposes_ ? native_ : std::clamp<int64_t>(elements_in_flight / bound, 1, most_rows);
+    const auto usual =
+        static_cast<int>(std::clamp<int64_t>(elements_in_flight / bound, 1, most_rows));
+    rows_ = transposes_ ? native_ : knobs_.choose("rows", usual, {1, 2, 4, 8, 16});
+    if (!transposes_) interleave_long_rows();
     return true;
+  }
+
+  // A core reads several streams faster than one, so rows that are each a stream share a loop.
+  void interleave_long_rows() {
+    const Node& root = *fusion_.root().node;
+    interleaves_ = alone_ && role_of(root) == Along::reduces && !root.is_ordered() &&
+                   root.definition.reduction->results.size() == 1 &&
+                   cost_of(root) <= most_cost_unrolled && order_.lone_axis_across() &&
+                   !target_.is_batch_invariant() &&
+                   choices_.choose({{order_.length * order_.type.bytes() >= page_bytes,
+                                     order_.width >= many_rows,
+                                     arith::simplify(total_bytes() >= target_.cache_bytes())},
+                                    {}}) == 0;
+    if (!interleaves_) return;
+    rows_ = knobs_.choose("streams", streams, {1, 2, 8});
+    lanes_ = std::max(lanes_ / 2, native_);
+  }
+
+  Expr total_bytes() const {
+    return arith::simplify(order_.rows * order_.length * order_.type.bytes());
   }
 
   Var cut_into_runs(Nest& nest) const {
@@ -351,6 +384,12 @@ class Tiler {
       return {along, row};
     }
     std::vector<Var> loops = nest.serial;
+    if (interleaves_) {
+      const auto [step, lane] = stage.split(along, lanes_);
+      stage.unroll(row).vectorize(lane);
+      loops.insert(loops.end(), {step, row, lane});
+      return loops;
+    }
     // Then one test for each tile stands for every stage's guard on its rows.
     if (row.defined() && !order_.length.constant()) stage.unroll(row);
     if (row.defined()) loops.insert(loops.begin(), row);
@@ -383,10 +422,12 @@ class Tiler {
 
   // The hardware's prefetcher alone leaves a core waiting, and stops at each page.
   void prefetch(const std::vector<Member>& first_readers) const {
-    const Expr bytes = arith::simplify(order_.rows * order_.length * order_.type.bytes());
-    if (bytes.constant().value_or(target_.cache_bytes()) < target_.cache_bytes()) return;
-    const int64_t distance = std::max(bytes_ahead / order_.type.bytes(), 1);
+    if (total_bytes().constant().value_or(target_.cache_bytes()) < target_.cache_bytes()) return;
+    if (interleaves_ && run_ == 0) return prefetch_next_rows();
     if (order_.contiguous && passes() > 1 && !transposes_) return prefetch_next_rows();
+    const int64_t distance =
+        knobs_.choose("prefetch_bytes", bytes_ahead, {0, 1024, 2048, 8192}) / order_.type.bytes();
+    if (distance == 0) return;
     const bool along = fusion_.combines();
     const auto axis = order_.last_axis(along);
     if (!axis) return;
@@ -436,6 +477,7 @@ class Tiler {
   const Fusion& fusion_;
   const Target& target_;
   Choices& choices_;
+  const Knobs knobs_;
   const Traversal order_;
   bool alone_;
   int native_ = 1;  // The lanes of a register.
@@ -445,6 +487,7 @@ class Tiler {
   // If not 0, rows are cut into runs of this many elements: for threads to share, or for accuracy.
   int64_t run_ = 0;
   bool transposes_ = false;
+  bool interleaves_ = false;
   bool unrolls_ = false;
   bool is_window_ = false;
 };

@@ -74,7 +74,8 @@ class Tiler {
 
   bool tile_rows() {
     const Rows rows = summary();
-    const std::vector<GpuTile> tiles = gpu_tiles(rows, order_.type, target_);
+    const std::vector<GpuTile> tiles = gpu_tiles(
+        rows, order_.type, target_, row_knobs("automatic", {fusion_.root().tensor}, target_));
     std::vector<Choices::Conditions> options;
     for (const GpuTile& tile : tiles) options.push_back(tile.assumptions);
     GpuTile tile = tiles[choices_.choose(options)];

@@ -30,7 +30,7 @@ int widest_vector(DType type, const Target& target) {
 
 // For rows of up to `length` elements. If no block can hold one, a tile of part of a row.
 GpuTile tile_for(const Rows& rows, std::int64_t length, int vector, DType type,
-                 const Target& target) {
+                 const Target& target, const Knobs& knobs) {
   const int warp = target.warp_size();
   const int kept = std::max({rows.kept_bytes, type.bytes(), f32.bytes()});
   const int per_thread = std::max<int>(std::bit_floor<unsigned>(bytes_per_thread / kept), 1);
@@ -41,11 +41,12 @@ GpuTile tile_for(const Rows& rows, std::int64_t length, int vector, DType type,
   const int most_steps = std::max(per_thread / nominal, 1);
   GpuTile tile{.vector = vector};
   if (!rows.are_contiguous()) {
-    const int most_lanes = threads_across_rows / side_by_side;
+    const int threads = knobs.choose("threads", threads_across_rows, {128, 512});
+    const int most_lanes = threads / side_by_side;
     tile.holds_row = length <= std::int64_t{most_lanes} * most_steps;
     tile.lanes = tile.holds_row ? power_of_two(ceil_div(length, most_steps)) : most_lanes;
     tile.steps = tile.holds_row ? ceil_div(length, tile.lanes) : most_steps;
-    tile.rows = threads_across_rows / tile.lanes;
+    tile.rows = threads / tile.lanes;
     return tile;
   }
   tile.holds_row = length <= std::int64_t{target.max_threads()} * most_steps * vector;
@@ -58,12 +59,16 @@ GpuTile tile_for(const Rows& rows, std::int64_t length, int vector, DType type,
   if (length <= std::min(longest_in_a_warp, 2 * warp * per_thread)) {
     const int fewest =
         lone ? warp : std::min(power_of_two(ceil_div(vectors, fewest_steps)), side_by_side);
-    tile.lanes = std::clamp(power_of_two(ceil_div(vectors, preferred_steps)), fewest, warp);
+    const int steps = knobs.choose("steps", preferred_steps, {1, 2, 8});
+    tile.lanes = std::clamp(power_of_two(ceil_div(vectors, steps)), fewest, warp);
   } else {
-    tile.lanes = ceil_div(vectors, warp * most_steps) * warp;
+    const int steps = std::max(most_steps / knobs.choose("spread", 1, {2, 4}), 1);
+    tile.lanes = std::min(ceil_div(vectors, warp * steps) * warp, target.max_threads());
   }
   tile.steps = ceil_div(vectors, tile.lanes);
-  tile.rows = tile.lanes <= warp && !lone ? warp * warps_per_block / tile.lanes : 1;
+  if (tile.lanes <= warp && !lone) {
+    tile.rows = warp * knobs.choose("warps", warps_per_block, {1, 2, 8}) / tile.lanes;
+  }
   return tile;
 }
 
@@ -131,7 +136,8 @@ void GpuTile::apply_inside(Stage stage, const RowLoops& loops, bool contiguous) 
   tile_threads(one_round, stage, loops, contiguous);
 }
 
-std::vector<GpuTile> gpu_tiles(const Rows& rows, DType type, const Target& target) {
+std::vector<GpuTile> gpu_tiles(const Rows& rows, DType type, const Target& target,
+                               const Knobs& knobs) {
   const bool scalar = rows.are_contiguous() && !rows.in_vectors;
   const int widest = scalar ? 1 : widest_vector(type, target);
   const Expr& fastest = rows.shape[rows.fastest];
@@ -145,7 +151,7 @@ std::vector<GpuTile> gpu_tiles(const Rows& rows, DType type, const Target& targe
     const auto known = rows.length().constant();
     for (std::int64_t bound = known.value_or(16);; bound *= vector > 1 && bound >= 256 ? 2 : 4) {
       GpuTile& tile = tiles.emplace_back(
-          tile_for(rows, std::max<std::int64_t>(bound, 1), vector, type, target));
+          tile_for(rows, std::max<std::int64_t>(bound, 1), vector, type, target, knobs));
       if (!fastest.constant() && vector > 1) tile.assumptions.push_back(fastest % vector == 0);
       if (known || !tile.holds_row) break;
       tile.assumptions.push_back(rows.length() <= bound);

@@ -200,6 +200,9 @@ Operator segment_reduce(const Shape& shape, const Expr& offsets, DType type, int
     const std::int64_t count = std::max<std::int64_t>(segments.constant().value_or(1), 1);
     spread_on_gpu(s[y[0]], reduced, rows.length().constant().value_or(0) / count, target);
   } else {
+    Index element;
+    for (int d = 0; d < x.rank(); ++d) element.push_back(s[y[0]].axis(d));
+    prefetch_past(s[y[0]], x(with(element, rows.axis, s[y[0]].reduce_axis())), target);
     segments_on_cpu(s[y[0]], reduced, rows.axis, reducer, target);
   }
   return {s, parameters({x, starts}, y)};

@@ -200,7 +200,7 @@ Operator linear_recurrence(const Shape& shape, DType type, int axis, const Targe
   const Tensor state = placeholder("state", rows.row_shape(), type);
   // Each step is the map h -> a * h + b, and maps compose.
   const Reducer compose({cast(wide, 1), cast(wide, 0)}, [](const Tuple& f, const Tuple& g) {
-    return Tuple{g[0] * f[0], g[0] * f[1] + g[1]};
+    return Tuple{f[0] * g[0], g[0] * f[1] + g[1]};
   });
   const Tensor h = compute("linear_recurrence", shape, [&](const Index& i) {
     const Var t(i[rows.axis]);

@@ -56,7 +56,9 @@ class RowScheduler {
       }
     }
     if (sums == 1) prefetch_in_result(tile);
-    if (streaming) s_[kernel_.result].stream_stores();
+    for (const Tensor& output : outputs_of(kernel_)) {
+      if (streaming && is_map(output) && output != kernel_.column_sums) s_[output].stream_stores();
+    }
     for (const Tensor& tensor : kernel_.per_row) {
       Stage stage = s_[tensor].compute_at(host, loop);
       if (tile.rows > 1 && !sums_columns()) stage.vectorize(stage.axis(-1));
@@ -292,11 +294,7 @@ class RowScheduler {
 std::optional<std::vector<Expr>> conditions_to_stream(const RowSpace& space,
                                                       const RowKernel& kernel,
                                                       const Target& target) {
-  const auto in_place = [](const Parameter& p) { return p.overwritten.definition() != nullptr; };
-  if (kernel.result.rank() != std::ssize(space.shape()) ||
-      std::ranges::any_of(kernel.parameters, in_place)) {
-    return std::nullopt;
-  }
+  if (kernel.result.rank() != std::ssize(space.shape())) return std::nullopt;
   const int bytes = space.type().bytes();
   const std::int64_t fewest = caches_worth_streaming * target.cache_bytes() / bytes;
   const int vector = target.vector_bytes() / bytes;
@@ -327,7 +325,8 @@ std::vector<Variant> cpu_variants(const RowSpace& space, const RowKernel& kernel
 std::vector<Variant> gpu_variants(const RowSpace& space, const RowKernel& kernel, const Rows& rows,
                                   const Target& target) {
   std::vector<Variant> variants;
-  for (const GpuTile& tile : gpu_tiles(rows, space.type(), target)) {
+  const Knobs knobs = row_knobs(kernel.result.name(), {kernel.result}, target);
+  for (const GpuTile& tile : gpu_tiles(rows, space.type(), target, knobs)) {
     if (tile.holds_row) variants.push_back(RowScheduler(space, kernel, target).on_gpu(tile));
   }
   return variants;

@@ -36,4 +36,8 @@ std::vector<Var> Rows::loops_of(const Stage& stage, Along along) const {
   return loops;
 }
 
+Knobs row_knobs(const std::string& name, const std::vector<Tensor>& tensors, const Target& target) {
+  return target.is_batch_invariant() ? Knobs() : Knobs(name, tensors, target);
+}
+
 }  // namespace warpfold::ops

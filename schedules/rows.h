@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "warpfold/knobs.h"
 #include "warpfold/schedule.h"
 #include "warpfold/target.h"
 
@@ -38,6 +39,9 @@ struct Rows {
   int kept_bytes = 0;      ///< What a GPU thread keeps for each element, if more than one value.
 };
 
+/// None for a batch-invariant target: a tuned tile would hold for one batch size alone.
+Knobs row_knobs(const std::string& name, const std::vector<Tensor>& tensors, const Target& target);
+
 /// A stage's loops in their order, by the part that each plays. Those that it lacks are undefined.
 struct RowLoops {
   std::vector<Var> outer;
@@ -67,7 +71,8 @@ struct GpuTile {
 };
 
 /// One tile if the sizes that matter are constants. Otherwise several, to be tried in order.
-std::vector<GpuTile> gpu_tiles(const Rows& rows, DType type, const Target& target);
+std::vector<GpuTile> gpu_tiles(const Rows& rows, DType type, const Target& target,
+                               const Knobs& knobs = {});
 
 /// A CPU thread's share of the work at one time: `rows` rows, in vectors of `vector` elements.
 struct CpuTile {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "arith/simplify.h"
+#include "scheduling/reads.h"
 #include "scheduling/scatter.h"
 
 namespace warpfold::ops {
@@ -22,6 +23,7 @@ constexpr std::int64_t fewest_cpu_updates = 1 << 14;
 // Columns that each have their own indices are taken this many at a time.
 constexpr int columns_per_task = 128;
 constexpr int most_vectors = 4;
+constexpr int bytes_ahead = 2048;
 
 // What the schedules need to know of a scatter.
 struct Scatter {
@@ -98,16 +100,33 @@ void scatter_on_gpu(Schedule& schedule, const Tensor& tensor, const Scatter& sca
                 known ? *scatter.count / std::max<std::int64_t>(*scatter.places, 1) : 1, target);
 }
 
+// Stores to unknown places keep a processor from running far ahead in the inputs by itself.
+void prefetch_inputs(Stage stage, const Node& node, const Target& target) {
+  const auto is_axis = [](const Expr& index) { return index->op == ir::Op::variable; };
+  ir::ExprSet seen;
+  for (const Expr& read : scheduling::reads_of(node.definition)) {
+    if (tensor::tensor_of(read).definition()->is_input() && !read->args.empty() &&
+        std::ranges::all_of(read->args, is_axis) && seen.insert(read).second) {
+      prefetch_past(stage, read, target);
+    }
+  }
+}
+
 void scatter_on_cpu(Schedule& schedule, const Tensor& tensor, Scatter scatter,
                     const Target& target) {
   Stage stage = schedule[tensor];
+  const Expr& width = tensor.shape().back();
+  // The hardware follows a long slice well enough.
+  const int long_slice = bytes_ahead / scatter.type.bytes();
+  if (!scatter.whole_slices || width.constant().value_or(long_slice) < long_slice) {
+    prefetch_inputs(stage, *schedule.graph().find(tensor.definition()), target);
+  }
   std::vector<Var> tasks = scatter.rows;
   Shape task_shape = scatter.row_shape;
   if (scatter.has_columns) {
     tasks.pop_back();
     task_shape.pop_back();
   }
-  const Expr& width = tensor.shape().back();
   const bool slabs = scatter.has_columns && !scatter.whole_slices;
   const bool alone =
       constant_size(task_shape) == 1 &&
@@ -187,6 +206,16 @@ std::array<Var, 2> vectorize_on_cpu(Stage stage, const Var& loop, const Expr& ex
   const auto loops = stage.split(loop, vectors * lanes);
   stage.vectorize(loops[1]);
   return loops;
+}
+
+void prefetch_past(Stage stage, const Expr& element, const Target& target) {
+  const Tensor source = tensor::tensor_of(element);
+  const int bytes = source.type().bytes();
+  const std::int64_t cached = target.cache_bytes() / bytes;
+  if (constant_size(source.shape()).value_or(cached) < cached) return;
+  std::vector<Expr> later(element->args.begin(), element->args.end());
+  later.back() = later.back() + bytes_ahead / bytes;
+  stage.prefetch(source(later));
 }
 
 void absorb_scatters(Schedule& schedule) {

@@ -29,4 +29,7 @@ void spread_on_gpu(Stage stage, const Shape& shape, std::int64_t length, const T
 std::array<Var, 2> vectorize_on_cpu(Stage stage, const Var& loop, const Expr& extent, DType type,
                                     const Target& target);
 
+/// On a CPU, asks for what lies some way past an element, unless its tensor is known to be small.
+void prefetch_past(Stage stage, const Expr& element, const Target& target);
+
 }  // namespace warpfold::ops

@@ -105,7 +105,8 @@ Operator build(const Shape& shape, DType type, int axis, const Target& target, b
   const Softmax op(Rows(name, shape, axis, target), type, logarithm);
   if (!target.is_gpu()) return auto_schedule({op.x, ThreePass(op).y}, target);
   std::vector<Variant> variants;
-  for (const GpuTile& tile : gpu_tiles(op.rows, type, target)) {
+  const Knobs knobs = row_knobs(name, {op.x, ThreePass(op).y}, target);
+  for (const GpuTile& tile : gpu_tiles(op.rows, type, target, knobs)) {
     variants.push_back(tile.holds_row ? on_chip(op, tile) : online(op, tile));
     for (const Expr& condition : tile.assumptions) variants.back().schedule.assume(condition);
   }

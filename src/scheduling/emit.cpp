@@ -20,7 +20,7 @@ using ir::Block;
 using Positions = std::vector<std::size_t>;
 
 // A thread's values up to this size cross threads in one collective, and so share its barrier.
-constexpr std::int64_t most_bytes_at_once = 32;
+constexpr std::int64_t most_bytes_at_once = 48;
 
 Block guarded(const Expr& condition, Block body) {
   return ir::is_true(condition) ? std::move(body) : Block{ir::If{condition, std::move(body)}};

@@ -21,7 +21,7 @@ using Positions = std::vector<std::size_t>;
 constexpr int workspace_alignment = 256;
 // How many updates a CPU thread looks through for its own before it applies those.
 constexpr int batch = 256;
-constexpr int updates_at_once = 4;
+constexpr int updates_at_once = 8;
 
 Block guarded(const Expr& condition, Block body) { return {ir::If{condition, std::move(body)}}; }
 
@@ -89,11 +89,18 @@ struct Update {
     return ir::instantiate(std::move(out), {});
   }
 
+  Block alone() const {
+    Block out = test;
+    ir::append(out, guarded(taken, applied(indices)));
+    return out;
+  }
+
   Block test;  // Reports any index out of range.
   Expr taken;
   Tuple indices;
   std::vector<Var> names;  // For the indices, in `step`.
   Block step;
+  Block hints;  // Prefetches, which a few updates share.
   int at_once = 1;
 };
 
@@ -127,6 +134,7 @@ class ScatterEmitter {
         outer.push_back(i);
         continue;
       }
+      if (is_scattered.contains(loop.var)) of_destinations_.push_back(i);
       if (!loop.combines) of_elements.push_back(i);
       if (!is_scattered.contains(loop.var)) of_updates.push_back(i);
     }
@@ -185,6 +193,19 @@ class ScatterEmitter {
       out.emplace_back(
           ir::Store{globals_.find(sums_[i])->buffer, place(sums_[i], element), values[i]});
     }
+  }
+
+  // The prefetches that move with any of these loops, and with none of `inner`.
+  Block prefetches(const Positions& loops, const Positions& inner = {}) const {
+    Block out;
+    memory_.prefetch(nest_, {}, out);
+    std::erase_if(out, [&](const ir::Stmt& hint) {
+      const auto moves = [&](std::size_t i) {
+        return ir::uses(hint.as<ir::Prefetch>()->index, variable(i));
+      };
+      return std::ranges::none_of(loops, moves) || std::ranges::any_of(inner, moves);
+    });
+    return out;
   }
 
   Block start(const Expr& live) {
@@ -246,7 +267,10 @@ class ScatterEmitter {
       element[axis] = update.names.emplace_back("index");
       destination[axis] = update.indices[i];
     }
-    Block combine;
+    Positions unavailable = of_destinations_;
+    Block combine = prefetches(inner, unavailable);
+    std::ranges::copy(inner, std::back_inserter(unavailable));
+    update.hints = prefetches(outer, unavailable);
     const Tuple values = lower(reduction_.values, true, combine);
     store(element, (*reduction_.combiner)(load(element), values), combine);
     update.step = over(inner, guarded(live, std::move(combine)));
@@ -269,22 +293,16 @@ class ScatterEmitter {
   // If `sifts`, which updates are taken cannot be predicted, so they are first listed with no
   // branch.
   Block each_taken(Positions loops, const Update& update, bool sifts) {
-    if (loops.empty() || !node_.loops[loops.back()].is_plain()) {
-      Block body = update.test;
-      ir::append(body, guarded(update.taken, update.applied(update.indices)));
+    if (loops.empty() || !node_.loops[loops.back()].is_plain() || (!sifts && update.at_once == 1)) {
+      Block body = update.hints;
+      ir::append(body, update.alone());
       return over(loops, std::move(body));
     }
     const Var own = variable(loops.back());
     const Expr trips = nest_.trip_counts[loops.back()];
     loops.pop_back();
+    if (!sifts) return over(loops, in_rounds(own, trips, update));
     Tuple found = update.indices;
-    if (!sifts) {
-      found.push_back(update.taken);
-      return over(loops,
-                  ahead(own, 0, trips, update.at_once, update.test, found, [&](const Tuple& held) {
-                    return guarded(held.back(), update.applied(held));
-                  }));
-    }
     const Var group("group");
     const Var entry("entry");
     const Var listed("listed");
@@ -296,29 +314,60 @@ class ScatterEmitter {
     tested.push_back(update.taken);
     Block body = count.store({ir::constant(i64, 0)});
     ir::append(body, ahead(own, group * batch, min((group + 1) * batch, trips), updates_at_once,
-                           update.test, tested, [&](Tuple held) {
+                           update.hints, update.test, tested, [&](Tuple held) {
                              const Expr more = count.load()[0] + cast(i64, held.back());
                              held.pop_back();
                              return count.store({more}, list.store(as_data(held)));
                            }));
     body.emplace_back(ir::Let{listed, end});
-    ir::append(
-        body,
-        ahead(entry, 0, listed, update.at_once, {}, list.at(entry).load(), [&](const Tuple& held) {
-          return ir::substitute(update.applied(held), {{own, cast(index_type, held.back())}});
-        }));
+    ir::append(body, ahead(entry, 0, listed, update.at_once, {}, {}, list.at(entry).load(),
+                           [&](const Tuple& held) {
+                             return ir::substitute(update.applied(held),
+                                                   {{own, cast(index_type, held.back())}});
+                           }));
     return over(loops, {ir::For{group, 0, ceil_div(trips, batch), {}, std::move(body)}});
   }
 
-  // A loop that works out `values` for a few iterations before it lets `use` have any. A processor
-  // may hold a load back until it knows the address of every earlier store.
-  Block ahead(const Var& counter, const Expr& begin, const Expr& end, int count, Block test,
-              const Tuple& values, const std::function<Block(Tuple)>& use) {
+  // Reads several updates' indices before it applies any, as a processor may hold a load back until
+  // it knows the address of every earlier store. One branch serves a round that drops no update.
+  static Block in_rounds(const Var& own, const Expr& trips, const Update& update) {
+    const Var round("round");
+    const Expr first = round * update.at_once;
+    const auto one_by_one = [&](const Expr& begin, const Expr& end) {
+      return ir::instantiate({ir::For{own, begin, end, {}, update.alone()}}, {});
+    };
+    Expr is_usual = update.taken;
+    for (const ir::Stmt& report : update.test)
+      is_usual = is_usual && !report.as<ir::Store>()->predicate;
+
+    Block body = ir::substitute(update.hints, {{own, first}});
+    Expr all_usual = true;
+    Block together;
+    Block steps;
+    for (int lane = 0; lane < update.at_once; ++lane) {
+      const ir::ExprMap<Expr> here{{own, first + lane}};
+      Tuple indices;
+      for (const Expr& index : update.indices) indices.push_back(ir::substitute(index, here));
+      all_usual = both(all_usual, ir::substitute(is_usual, here));
+      ir::append(steps, ir::substitute(update.applied(held(as_data(indices), together)), here));
+    }
+    ir::append(together, std::move(steps));
+    body.emplace_back(
+        ir::If{all_usual, std::move(together), one_by_one(first, first + update.at_once)});
+    const Expr rounds = trips / update.at_once;
+    Block out{ir::For{round, 0, rounds, {}, std::move(body)}};
+    ir::append(out, one_by_one(rounds * update.at_once, trips));
+    return out;
+  }
+
+  // A loop that works out `values` for a few iterations before it lets `use` have any.
+  Block ahead(const Var& counter, const Expr& begin, const Expr& end, int count, Block hints,
+              Block test, const Tuple& values, const std::function<Block(Tuple)>& use) {
     const Var round("round");
     const Var lane("lane");
     const Expr iteration = begin + round * count + lane;
     const Cells waiting = cells("_ahead", values, count, lane);
-    Block body;
+    Block body = ir::substitute(std::move(hints), {{counter, begin + round * count}});
     for (Block pass : {waiting.store(as_data(values), std::move(test)), use(waiting.load())}) {
       pass = guarded(iteration < end, ir::substitute(std::move(pass), {{counter, iteration}}));
       ir::append(body,
@@ -343,6 +392,7 @@ class ScatterEmitter {
   Expr part_;
   bool gpu_;
   AxisMap elements_;
+  Positions of_destinations_;  // The loops of the scattered axes.
 };
 
 }  // namespace

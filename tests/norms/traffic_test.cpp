@@ -53,7 +53,7 @@ class EmulatorTraffic : public OnTarget {
 WARPFOLD_ON_TARGETS(EmulatorTraffic, false);
 
 TEST_P(EmulatorTraffic, RowsThatAWarpHoldsShareTheirFactors) {
-  test_norms(41, 1000, f32, 1);
+  test_norms(41, std::min(1000, 31 * warp), f32, 1);
   if (is_full_run()) test_norms(200, 64, bf16, 1);
 }
 

@@ -210,7 +210,7 @@ TEST_P(GpuSoftmax, TheEmulatorSeesEachByteMovedOnceInWideAccessesWithoutSpills) 
       EXPECT_EQ(counters.global_read_bytes, x.size() * type.bytes());
       EXPECT_EQ(counters.global_written_bytes, x.size() * type.bytes());
       EXPECT_EQ(counters.narrowest_access, 16);
-      EXPECT_LE(counters.barriers, n <= 1024 ? 0 : 2);
+      EXPECT_LE(counters.barriers, n <= std::min(1024, 64 * warp) ? 0 : 2);
       // SPIR-V has no assembler until a chip is named.
       if (target.device_kind() != Device::Kind::opencl) EXPECT_EQ(report.spill_bytes, 0);
     }

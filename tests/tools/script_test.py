@@ -82,6 +82,12 @@ class TimingTest(unittest.TestCase):
         times = timing.interleave(calls, 2, lambda call: float(call() is None) * len(order))
         self.assertEqual(times, {"a": [1, 4], "b": [2, 3]})
 
+    def test_a_peer_far_behind_another_leaves_but_we_never_do(self) -> None:
+        costs = {"ours": 9.0, "best": 1.0, "close": 1.4, "slow": 2.0, "hopeless": 4.0}
+        calls = {name: (lambda cost=cost: cost) for name, cost in costs.items()}
+        times = timing.interleave(calls, 5, lambda call: call(), list(costs)[1:])
+        self.assertEqual([len(turns) for turns in times.values()], [5, 5, 5, 2, 1])
+
     def test_speedup_is_over_the_fastest_peer_and_ignores_drift(self) -> None:
         times = {"ours": [1.0, 2.0, 4.0], "fast": [2.0, 4.0, 2.0], "slow": [9.0, 9.0, 90.0]}
         self.assertEqual(timing.speedup(times, "ours", ["slow", "fast"]), 2)

@@ -50,7 +50,8 @@ def checked_errors(
     errors = {name: problem.error(call) for name, call in calls.items()}
     for name, error in errors.items():
         if error > (1 if name in ours else PEER_TOLERANCE):
-            report.fail(f"{name} is {error:.3g} times the tolerance off on {problem.case}")
+            complain = report.fail if name in ours else report.leave_out
+            complain(f"{name} is {error:.3g} times the tolerance off on {problem.case}")
     return errors
 
 
@@ -59,25 +60,38 @@ def measure(
 ) -> Row:
     calls = candidates(problem, threads)
     errors = checked_errors(report, problem, calls, [OURS])
-    times = {
-        name: [1e6 * (value - overheads.get(name, 0)) for value in values]
-        for name, values in timing.interleave(calls, rounds, timing.cpu_seconds).items()
-    }
+    calls = {name: c for name, c in calls.items() if name == OURS or errors[name] <= PEER_TOLERANCE}
+    names = {call: name for name, call in calls.items()}
+    peers = [name for name in calls if name != OURS]
+
+    if not peers:
+        raise RuntimeError(f"no peer agrees with the reference on {problem.case}")
+
+    def microseconds(call: Call) -> float:
+        return 1e6 * (timing.cpu_seconds(call) - overheads.get(names[call], 0))
+
+    times = timing.interleave(calls, rounds, microseconds, peers)
     return {
         "median_us": {name: statistics.median(values) for name, values in times.items()},
         "rounds_us": times,
         "overhead_us": {name: 1e6 * value for name, value in overheads.items()},
         "error_over_tolerance": errors,
-        "speedup": timing.speedup(times, OURS, [name for name in calls if name != OURS]),
+        "speedup": timing.speedup(times, OURS, peers),
     }
 
 
 def judge(report: Report, bar: SpeedBar, name: str, rows: list[Row]) -> None:
     speedups = [row["speedup"] for row in rows]
     if bar.summed:
+        # A peer is given its best time for the rounds that it was spared.
+        turns = [row["rounds_us"] for row in rows]
         totals = {
-            who: [sum(turn) for turn in zip(*(row["rounds_us"][who] for row in rows), strict=True)]
-            for who in rows[0]["rounds_us"]
+            who: [
+                sum(times[who][i] if i < len(times[who]) else min(times[who]) for times in turns)
+                for i in range(len(turns[0][OURS]))
+            ]
+            for who in turns[0]
+            if all(who in times for times in turns)
         }
         ratio = timing.speedup(totals, OURS, [who for who in totals if who != OURS])
         report.bar(f"{name}, summed", ratio, bar.mean)

@@ -26,7 +26,8 @@ TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
 # Relative, and absolute for results that are subnormal in their type.
 TOLERANCES = {"f16": (2e-3, 2e-7), "bf16": (1.6e-2, 1e-37), "f32": (2e-5, 1e-37)}
 HUGE_PAGE = 2 << 20
-CHECKED_AT_ONCE = 1 << 22
+# Few enough to stay in a CPU's cache, and enough to outweigh a GPU's launches.
+CHECKED_AT_ONCE = {"cpu": 1 << 16, "cuda": 1 << 22}
 
 # Makes a candidate's call for a number of threads, or None if it has no such operator. The call
 # writes to the problem's outputs, or returns tensors or arrays of its own.
@@ -112,7 +113,10 @@ class Problem:
     def error(self, call: Call) -> float:
         """The call's worst error as a multiple of the tolerance; infinite for a NaN."""
         for output, expected in zip(self.outputs, self.expected, strict=True):
-            output.copy_(expected * math.nan if expected.is_floating_point() else ~expected)
+            if expected.is_floating_point():
+                output.fill_(math.nan)
+            else:
+                output.copy_(~expected)
         results = as_tensors(call()) or self.outputs
         return max(self._error(*pair) for pair in zip(results, self.expected, strict=True))
 
@@ -123,7 +127,9 @@ class Problem:
             )
         relative, absolute = TOLERANCES[self.case.dtype]
         floor = self.operator.cancellation * max(map(abs, map(float, expected.aminmax())))
-        pieces = (t.reshape(-1).split(CHECKED_AT_ONCE) for t in (got, expected))
+        pieces = (
+            t.reshape(-1).split(CHECKED_AT_ONCE[expected.device.type]) for t in (got, expected)
+        )
         errors = [
             (piece - right)
             .abs_()

@@ -3,14 +3,15 @@
 import statistics
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 Call = Callable[[], object]
 
 WARM_UP_SECONDS = 0.005
 TURN_SECONDS = 0.015
-LEAST_CALLS = 2
+# A peer leaves once its best turn is this many times another's median: after one round, and later.
+HOPELESS_AT_FIRST, HOPELESS = 3, 1.5
 
 
 def other_threads_running() -> bool:
@@ -33,7 +34,7 @@ def wait_for_pools_to_sleep() -> None:
         time.sleep(0.001)
 
 
-def call_times(call: Call, seconds: float, least: int) -> list[float]:
+def call_times(call: Call, seconds: float, least: int = 1) -> list[float]:
     times: list[float] = []
     start = last = time.perf_counter()
     while len(times) < least or last - start < seconds:
@@ -47,26 +48,35 @@ def call_times(call: Call, seconds: float, least: int) -> list[float]:
 def cpu_seconds(call: Call) -> float:
     """The median of one warmed-up turn."""
     wait_for_pools_to_sleep()
-    call_times(call, WARM_UP_SECONDS, 1)
-    return statistics.median(call_times(call, TURN_SECONDS, LEAST_CALLS))
+    call_times(call, WARM_UP_SECONDS)
+    return statistics.median(call_times(call, TURN_SECONDS))
 
 
 def interleave(
-    calls: Mapping[str, Call], rounds: int, turn: Callable[[Call], float]
+    calls: Mapping[str, Call],
+    rounds: int,
+    turn: Callable[[Call], float],
+    peers: Collection[str] = (),
 ) -> dict[str, list[float]]:
-    """Each candidate's time in each round. Every round starts with another candidate."""
+    """Each candidate's time in each round. Every round starts with another candidate.
+
+    Any of `peers` that is far behind another of them gets no more turns.
+    """
     names = list(calls)
     times: dict[str, list[float]] = {name: [] for name in names}
     for first in range(rounds):
         for position in range(len(names)):
             name = names[(first + position) % len(names)]
             times[name].append(turn(calls[name]))
+        best = min((statistics.median(times[name]) for name in peers), default=0)
+        limit = best * (HOPELESS if first else HOPELESS_AT_FIRST)
+        names = [name for name in names if name not in peers or min(times[name]) <= limit]
     return times
 
 
 def speedup(times: Mapping[str, list[float]], ours: str, peers: list[str]) -> float:
     """The least, over the peers, of the median ratio within a round, in which drift cancels."""
     return min(
-        statistics.median(peer / own for peer, own in zip(times[name], times[ours], strict=True))
+        statistics.median(peer / own for peer, own in zip(times[name], times[ours], strict=False))
         for name in peers
     )
