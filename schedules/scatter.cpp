@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "arith/simplify.h"
+#include "schedules/fusion.h"
 #include "scheduling/reads.h"
 #include "scheduling/scatter.h"
 
@@ -23,6 +24,7 @@ constexpr std::int64_t fewest_cpu_updates = 1 << 14;
 // Columns that each have their own indices are taken this many at a time.
 constexpr int columns_per_task = 128;
 constexpr int most_vectors = 4;
+constexpr int cost_of_sifting = 8;
 constexpr int bytes_ahead = 2048;
 
 // What the schedules need to know of a scatter.
@@ -31,7 +33,8 @@ struct Scatter {
       : scattered(scheduling::scattered_axes(node)),
         rows(scheduling::unscattered_axes(node)),
         updates(scheduling::combined_axes(node)),
-        ordered(node.is_ordered()) {
+        ordered(node.is_ordered()),
+        is_costly(cost_of(node) > cost_of_sifting) {
     const tensor::Definition& definition = node.definition;
     const tensor::Reduction& reduction = *definition.reduction;
     const ir::ExprSet is_row(rows.begin(), rows.end());
@@ -65,6 +68,7 @@ struct Scatter {
   std::optional<std::int64_t> places;  // Along the scattered axes.
   std::optional<std::int64_t> count;   // Of the updates to one row.
   bool ordered;
+  bool is_costly;
   bool has_columns;   // Whether the last axis is not scattered.
   bool whole_slices;  // Whether its elements also share their indices.
   DType type;
@@ -164,7 +168,8 @@ void scatter_on_cpu(Schedule& schedule, const Tensor& tensor, Scatter scatter,
   stage.reorder(joined({tasks, scatter.updates, scatter.scattered, columns}));
   if (!tasks.empty()) stage.parallel(stage.fuse(tasks));
   if (!slabs) vectorize_on_cpu(stage, stage.loops().back(), width, scatter.type, target);
-  if (alone && !copied)
+  // Picking its own updates out costs a thread as much as applying plain single values does.
+  if (alone && !copied && (scatter.has_columns || scatter.is_costly))
     stage.parallel(stage.loops()[(tasks.empty() ? 0 : 1) + scatter.updates.size()]);
 }
 

@@ -393,15 +393,9 @@ Value* Memory::load(const ir::Node& load) {
 
 void Memory::store(const ir::Store& store) {
   Value* value = evaluate_(store.value);
-  Access access{store.buffer, store.index, evaluate_(unbroadcast(store.predicate)), store.alignment,
-                store.streaming};
+  const Access access{store.buffer, store.index, evaluate_(unbroadcast(store.predicate)),
+                      store.alignment, store.streaming};
   if (registers_.contains(store.buffer)) return write_registers(access, value);
-  // A constant for a fixed place, such as the error word, is a flag. It is kept off the usual path.
-  if (!gpu_ && access.predicate != b_.getTrue() && store.index->op == Op::constant &&
-      store.value->op == Op::constant) {
-    access.predicate = b_.CreateIntrinsic(llvm::Intrinsic::expect, {b_.getInt1Ty()},
-                                          {access.predicate, b_.getFalse()});
-  }
   if (store.buffer->type.is_bool()) {
     value = b_.CreateZExt(value, memory_type(b_, boolean, store.value->lanes));
   }

@@ -21,7 +21,9 @@ using Positions = std::vector<std::size_t>;
 constexpr int workspace_alignment = 256;
 // How many updates a CPU thread looks through for its own before it applies those.
 constexpr int batch = 256;
+// How many indices wait in registers: to be applied, and to be listed.
 constexpr int updates_at_once = 8;
+constexpr int sifted_at_once = 4;
 
 Block guarded(const Expr& condition, Block body) { return {ir::If{condition, std::move(body)}}; }
 
@@ -313,15 +315,15 @@ class ScatterEmitter {
     Tuple tested = found;
     tested.push_back(update.taken);
     Block body = count.store({ir::constant(i64, 0)});
-    ir::append(body, ahead(own, group * batch, min((group + 1) * batch, trips), updates_at_once,
+    ir::append(body, ahead(own, group * batch, min((group + 1) * batch, trips), sifted_at_once,
                            update.hints, update.test, tested, [&](Tuple held) {
                              const Expr more = count.load()[0] + cast(i64, held.back());
                              held.pop_back();
                              return count.store({more}, list.store(as_data(held)));
                            }));
     body.emplace_back(ir::Let{listed, end});
-    ir::append(body, ahead(entry, 0, listed, update.at_once, {}, {}, list.at(entry).load(),
-                           [&](const Tuple& held) {
+    ir::append(body, ahead(entry, 0, listed, std::min(update.at_once, sifted_at_once), {}, {},
+                           list.at(entry).load(), [&](const Tuple& held) {
                              return ir::substitute(update.applied(held),
                                                    {{own, cast(index_type, held.back())}});
                            }));

@@ -181,7 +181,9 @@ TEST(ScatterOnThreads, GivesTheSameBitsForAnyNumberOfThem) {
   const Tensor to = placeholder("to", {count}, i64);
   const Var e = reduce_axis("e", count);
   const Tensor y = compute("y", {101}, [&](Var n) { return scatter_sum(x(e), e, {{n, to(e)}}); });
-  const Kernel kernel = compile({x, to, y}, "cpu");
+  const Schedule s({y});
+  s[y].parallel(s[y].axis(0));
+  const Kernel kernel = compile(s, {x, to, y}, "cpu");
   const auto term = [](std::int64_t i) { return 1.0F / static_cast<float>(i + 1); };
   std::vector<float> sums(101);
   for (int i = 0; i < 3000; ++i) sums[hashed(i, 101)] += term(i);
@@ -192,6 +194,30 @@ TEST(ScatterOnThreads, GivesTheSameBitsForAnyNumberOfThem) {
     kernel.run(std::vector<Argument>{terms, places, result}, {.threads = threads});
     EXPECT_EQ(result.values(), Values(sums.begin(), sums.end())) << threads;
   }
+}
+
+TEST(ScatterOnCpu, FetchesLongInputsAheadAndDropsUpdatesInAnyRound) {
+  const Var count("count");
+  const Tensor x = placeholder("x", {count}, i32);
+  const Tensor to = placeholder("to", {count}, i64);
+  const Var e = reduce_axis("e", count);
+  const Tensor y = compute("y", {7}, [&](Var n) {
+    return scatter(affine(), {3, x(e)}, e, {{n, to(e)}}, {.where = x(e) % 19 != 0})[1];
+  });
+  const Operator op = auto_schedule({x, to, y}, "cpu");
+  const std::string text = emit(op, "cpu", Format::ir);
+  EXPECT_THAT(text, testing::AllOf(HasSubstr("prefetch x["), HasSubstr("prefetch to[")));
+
+  std::vector<std::uint32_t> sums(7);
+  for (int i = 0; i < 101; ++i) {
+    if (i % 19 != 0) sums[hashed(i, 7)] = sums[hashed(i, 7)] * 3 + i;
+  }
+  // The index of a dropped update may be anything.
+  const Array places = array({101}, i64, [](auto i) { return i % 19 == 0 ? -5 : hashed(i, 7); });
+  const Array result({7}, i32);
+  compile(op, "cpu")(array({101}, i32, std::identity()), places, result);
+  EXPECT_EQ(result.values(),
+            tabulate(7, [&](auto i) { return static_cast<std::int32_t>(sums[i]); }));
 }
 
 TEST(ScatterDefinition, RefusesWhatHasNoMeaning) {

@@ -360,6 +360,19 @@ TEST(NormsOnCpu, ALargeResultIsWrittenPastTheCache) {
   EXPECT_THAT(emit(fixed, "cpu", Format::ir), HasSubstr("streaming"));
 }
 
+TEST(NormsOnCpu, LargeBuffersAreStillUpdatedInPlace) {
+  const Sizes sizes{Target("cpu").cache_bytes() / 64 + 3, 256};
+  const Operator op = ops::add_rms_norm({sizes[0], 256}, f32, {1}, 0, "cpu");
+  EXPECT_THAT(emit(op, "cpu", Format::ir), HasSubstr("streaming"));
+  const Array x(sizes, f32);
+  const Array residual(sizes, f32);
+  std::fill_n(x.data<float>(), x.size(), 3.0F);
+  std::fill_n(residual.data<float>(), x.size(), 5.0F);
+  compile(op, "cpu")(x, residual, Array::from_values({256}, f32, Values(256, 2)), x, residual);
+  EXPECT_EQ(std::count(x.data<float>(), x.data<float>() + x.size(), 2.0F), x.size());
+  EXPECT_EQ(std::count(residual.data<float>(), residual.data<float>() + x.size(), 8.0F), x.size());
+}
+
 TEST(NormsOnCpu, GradientsHaveTheSameBitsOnAnyNumberOfThreads) {
   const Problem p{{700, 70}, 1};
   const Kernel kernel =

@@ -316,6 +316,20 @@ TEST_P(Reductions, AnInvariantTargetGivesARowTheSameBitsInAnyBatch) {
   }
 }
 
+// Short enough for one sum, and long enough to be cut into runs.
+TEST(ReductionsOnCpu, LongRowsShareALoopWhateverTheirNumber) {
+  const Kernel any_size = compile(ops::sum({Var("m"), Var("n")}, f32, {1}, "cpu"), "cpu");
+  for (const Sizes& shape : {Sizes{67, 4099}, {33, 9001}}) {
+    const Array x = array(shape, f32, [](auto i) { return i % 103; });
+    for (const Kernel& kernel :
+         {any_size, compile(ops::sum({shape[0], shape[1]}, f32, {1}, "cpu"), "cpu")}) {
+      const Array y({shape[0]}, f32);
+      kernel(x, y);
+      EXPECT_EQ(y.values(), each_row(x, 1, sum_of));
+    }
+  }
+}
+
 class GpuReductions : public Reductions {
  protected:
   // Holds the traffic to 1.05 times the tensors' bytes.

@@ -150,6 +150,7 @@ def case(operator: str, *shapes: Shape, **settings: int | str) -> Case:
 
 SHAPES = (WIDE, TALL, SQUARE)
 LINE = (2**22,)
+TABLE = (2**18, 1024)
 
 CASES = [
     *(case("gather", shape, shape[:1], axis=0) for shape in SHAPES),
@@ -208,7 +209,13 @@ FAMILY = Family(
         ),
     },
     cpu=[library_bar(CASES)],
-    gpu=[GpuCase(case("topk", shape, k=8), share) for shape, share in gpu_rows()],
+    gpu=[
+        *(GpuCase(case("topk", shape, k=8), share) for shape, share in gpu_rows()),
+        GpuCase(case("gather", TABLE, TABLE[:1], axis=0), 0.85),
+        GpuCase(case("scatter", TABLE, TABLE[:1], TABLE, axis=0)),
+        GpuCase(case("segment_reduce", (2**16, 64, 64), (9,), axis=1), 0.85),
+        GpuCase(case("segment_reduce_by_ids", TABLE, TABLE[:1], axis=0, segments=4096)),
+    ],
     run_time_sizes=[case("topk", (2**20 // n, n), k=8) for n in (256, 1000, 4096)],
     scaling=[
         # These start past the caches, which random rows would otherwise leave on the way.

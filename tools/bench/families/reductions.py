@@ -136,7 +136,13 @@ FAMILY = Family(
             ]
         )
     ],
-    gpu=[GpuCase(case(name, shape), share) for name in OPERATORS for shape, share in gpu_rows()],
+    gpu=[
+        *(GpuCase(case(name, shape), share) for name in OPERATORS for shape, share in gpu_rows()),
+        *(
+            GpuCase(case(name, (4096, 65536), 0), 0.85)
+            for name in ("sum", "var", "argmax", "cumsum")
+        ),
+    ],
     run_time_sizes=[
         case(name, (2**20 // columns, columns))
         for name in ("sum", "var", "max", "argmax", "logsumexp", "cumsum")
