@@ -17,10 +17,7 @@ using Sizes = std::vector<std::int64_t>;
 
 std::string text(const Sizes& sizes) { return fmt::format("[{}]", fmt::join(sizes, ", ")); }
 
-runtime::Layout layout_of(const Array& array) {
-  return {reinterpret_cast<std::int64_t>(array.data()), array.type().bytes(), array.shape(),
-          array.strides().data()};
-}
+using runtime::layout_of;
 
 bool overlap(const Array& a, const Array& b) {
   return a.size() != 0 && b.size() != 0 && runtime::overlap(layout_of(a), layout_of(b));

@@ -74,21 +74,11 @@ Expr lower(const Expr& e, const nvidia::Chip& chip) {
   return e;
 }
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public nvidia::ChipBackend {
  public:
-  Device::Kind device_kind() const override { return Device::Kind::cuda; }
+  CudaBackend() : ChipBackend("cuda") {}
+
   std::vector<std::string> representative_targets() const override { return {"cuda:sm_90"}; }
-
-  ir::TargetInfo describe(const std::string& arch, std::optional<int> warp_size) const override {
-    return nvidia::describe("cuda", arch, warp_size);
-  }
-
-  bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const override {
-    return nvidia::runs_on(chip_named(target.arch), device);
-  }
-  std::vector<std::string> device_archs(const ir::TargetInfo& target) const override {
-    return nvidia::device_archs(chip_named(target.arch));
-  }
 
   std::string toolchain() const override {
     const nvidia::Toolkit toolkit = find_toolkit();

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "codegen/llvm/external_tool.h"
+#include "runtime/settings.h"
 
 namespace warpfold::codegen::cuda {
 namespace {
@@ -76,9 +77,9 @@ LIBRARY(2, pow)
 )";
 
 std::string find_clang() {
-  const char* const chosen = std::getenv("WARPFOLD_CLANG");
+  const std::string chosen = runtime::environment("WARPFOLD_CLANG");
   const std::vector<std::string> candidates =
-      chosen != nullptr && *chosen != '\0'
+      !chosen.empty()
           ? std::vector<std::string>{chosen}
           : std::vector<std::string>{WARPFOLD_LLVM_TOOLS "/clang", find_on_path("clang-22")};
   for (const std::string& path : candidates) {

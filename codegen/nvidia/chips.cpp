@@ -32,13 +32,23 @@ constexpr auto table = std::to_array<Chip>({
     {"sm_121", 121, 88},
 });
 
+bool runs_cubin(const DeviceInfo& device, const Chip& chip) {
+  const std::string_view prefix = "sm_";
+  const std::string_view arch = device.arch;
+  if (!arch.starts_with(prefix)) return false;
+  int capability = 0;
+  std::from_chars(arch.data() + prefix.size(), arch.data() + arch.size(), capability);
+  if (chip.arch.ends_with('a')) return capability == chip.capability;
+  return capability >= chip.capability && capability / 10 == chip.capability / 10;
+}
+
 // The last chip in the table whose cubins the device runs.
 const Chip& present_chip() {
   const DeviceInfo device = devices(Device::Kind::cuda).front();
   const Chip* best = nullptr;
   for (const Chip& chip : table) {
     const bool special = chip.arch.ends_with('a') || chip.arch.ends_with('f');
-    if (runs_on(chip, device) && (!special || chip.reduces_floats)) best = &chip;
+    if (runs_cubin(device, chip) && (!special || chip.reduces_floats)) best = &chip;
   }
   return best != nullptr ? *best : chip_named(device.arch);
 }
@@ -56,15 +66,15 @@ const Chip& chip_named(std::string_view arch) {
       fmt::format("'{}' is not a supported NVIDIA chip. Choose from {}", arch, choices));
 }
 
-ir::TargetInfo describe(const std::string& kind, const std::string& arch, std::optional<int> warp) {
+ir::TargetInfo ChipBackend::describe(const std::string& arch, std::optional<int> warp) const {
   if (warp.value_or(warp_size) != warp_size) {
     throw InputError(fmt::format(
         "NVIDIA chips have no warps of {} lanes. Use warp={} or leave it out", *warp, warp_size));
   }
   const Chip& chip = arch.empty() ? present_chip() : chip_named(arch);
-  ir::TargetInfo target{.kind = kind,
+  ir::TargetInfo target{.kind = kind_,
                         .arch = std::string(chip.arch),
-                        .name = fmt::format("{}:{}", kind, chip.arch),
+                        .name = fmt::format("{}:{}", kind_, chip.arch),
                         .device = Device::Kind::cuda,
                         .gpu = true,
                         .warp_size = warp_size,
@@ -86,21 +96,16 @@ ir::TargetInfo describe(const std::string& kind, const std::string& arch, std::o
   return target;
 }
 
-bool runs_on(const Chip& chip, const DeviceInfo& device) {
-  const std::string_view prefix = "sm_";
-  const std::string_view arch = device.arch;
-  if (!arch.starts_with(prefix)) return false;
-  int capability = 0;
-  std::from_chars(arch.data() + prefix.size(), arch.data() + arch.size(), capability);
-  if (chip.arch.ends_with('a')) return capability == chip.capability;
-  return capability >= chip.capability && capability / 10 == chip.capability / 10;
+bool ChipBackend::runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const {
+  return runs_cubin(device, chip_named(target.arch));
 }
 
-std::vector<std::string> device_archs(const Chip& chip) {
+std::vector<std::string> ChipBackend::device_archs(const ir::TargetInfo& target) const {
+  const Chip& chip = chip_named(target.arch);
   std::vector<std::string> archs;
   for (int capability = chip.capability;; ++capability) {
     const DeviceInfo device{.arch = "sm_" + std::to_string(capability)};
-    if (!runs_on(chip, device)) return archs;
+    if (!runs_cubin(device, chip)) return archs;
     archs.push_back(device.arch);
   }
 }

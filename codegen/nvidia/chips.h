@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "ir/target_info.h"
+#include "codegen/backend.h"
 
 namespace warpfold::codegen::nvidia {
 
@@ -26,12 +26,19 @@ std::span<const Chip> chips();
 /// Throws InputError, listing the choices.
 const Chip& chip_named(std::string_view arch);
 
-/// Backend::describe for the back end `kind`.
-ir::TargetInfo describe(const std::string& kind, const std::string& arch, std::optional<int> warp);
+/// The part of a back end that depends only on the chip.
+class ChipBackend : public Backend {
+ public:
+  explicit ChipBackend(std::string kind) : kind_(std::move(kind)) {}
 
-/// Whether `device` runs a cubin for `chip`.
-bool runs_on(const Chip& chip, const DeviceInfo& device);
-std::vector<std::string> device_archs(const Chip& chip);
+  Device::Kind device_kind() const final { return Device::Kind::cuda; }
+  ir::TargetInfo describe(const std::string& arch, std::optional<int> warp) const final;
+  bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const final;
+  std::vector<std::string> device_archs(const ir::TargetInfo& target) const final;
+
+ private:
+  std::string kind_;
+};
 
 /// The member mask of every exchange. The passes leave no lane out of one.
 inline Expr full_mask() { return ir::constant(u32, -1); }

@@ -7,16 +7,13 @@
 #include <optional>
 
 #include "codegen/llvm/external_tool.h"
+#include "runtime/settings.h"
 
 namespace warpfold::codegen::nvidia {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string environment(const char* name) {
-  const char* const value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
+using runtime::environment;
 
 // Empty if there is no such file.
 fs::path resolved(const fs::path& path) {

@@ -152,21 +152,11 @@ std::string ptxas_version(const nvidia::Toolkit& toolkit) {
   return banner.substr(mark + 3, banner.find('\n', mark) - mark - 3);
 }
 
-class NvptxBackend final : public Backend {
+class NvptxBackend final : public nvidia::ChipBackend {
  public:
-  Device::Kind device_kind() const override { return Device::Kind::cuda; }
+  NvptxBackend() : ChipBackend("nvptx") {}
+
   std::vector<std::string> representative_targets() const override { return {"nvptx:sm_80"}; }
-
-  ir::TargetInfo describe(const std::string& arch, std::optional<int> warp_size) const override {
-    return nvidia::describe("nvptx", arch, warp_size);
-  }
-
-  bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const override {
-    return nvidia::runs_on(chip_named(target.arch), device);
-  }
-  std::vector<std::string> device_archs(const ir::TargetInfo& target) const override {
-    return nvidia::device_archs(chip_named(target.arch));
-  }
 
   std::string toolchain() const override {
     const nvidia::Toolkit toolkit = find_toolkit();

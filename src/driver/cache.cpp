@@ -8,19 +8,19 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdio>
-#include <cstdlib>
 #include <fstream>
 #include <vector>
 
 #include "codegen/llvm/hash.h"
 #include "ir/text.h"
+#include "runtime/settings.h"
 
 namespace warpfold::driver {
 namespace {
 
 namespace fs = std::filesystem;
+using runtime::environment;
 
 constexpr int format_version = 1;
 constexpr std::uint32_t default_megabytes = 256;
@@ -28,11 +28,6 @@ constexpr std::uint32_t default_megabytes = 256;
 constexpr int shards = 16;
 /// Only files with this in their name are ever removed, whatever else the folder holds.
 constexpr std::string_view marker = ".warpfold-kernel";
-
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 /// An entry's first line. The key is in the checksum, so that a misplaced entry is a damaged one.
 std::string header(const std::string& key, std::string_view binary) {
@@ -102,21 +97,19 @@ KernelCache::KernelCache(fs::path folder, std::uint64_t max_bytes)
     : folder_(std::move(folder)), shard_bytes_(folder_.empty() ? 0 : max_bytes / shards) {}
 
 KernelCache KernelCache::from_environment() {
-  std::uint32_t megabytes = default_megabytes;
-  if (const std::string_view text = environment("WARPFOLD_CACHE_MB"); !text.empty()) {
-    const char* last = std::to_address(text.end());
-    const auto [end, error] = std::from_chars(std::to_address(text.begin()), last, megabytes);
-    if (error != std::errc() || end != last) {
-      throw InputError(fmt::format(
-          "WARPFOLD_CACHE_MB is '{}'. Set it to a whole number of MiB, or 0 for no cache", text));
-    }
+  const std::string text = environment("WARPFOLD_CACHE_MB");
+  const auto megabytes =
+      text.empty() ? default_megabytes : runtime::parse_number<std::uint32_t>(text);
+  if (!megabytes) {
+    throw InputError(fmt::format(
+        "WARPFOLD_CACHE_MB is '{}'. Set it to a whole number of MiB, or 0 for no cache", text));
   }
   fs::path folder = environment("WARPFOLD_CACHE_DIR");
   const fs::path xdg = environment("XDG_CACHE_HOME");
   const fs::path home = environment("HOME");
   if (folder.empty() && xdg.is_absolute()) folder = xdg / "warpfold";
   if (folder.empty() && home.is_absolute()) folder = home / ".cache" / "warpfold";
-  return {folder, std::uint64_t{megabytes} << 20};
+  return {folder, std::uint64_t{*megabytes} << 20};
 }
 
 fs::path KernelCache::path_of(const std::string& key) const {

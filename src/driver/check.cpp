@@ -10,6 +10,7 @@
 #include "driver/jit.h"
 #include "driver/samples.h"
 #include "ir/text.h"
+#include "runtime/arguments.h"
 #include "tensor/reference.h"
 
 namespace warpfold {
@@ -17,6 +18,7 @@ namespace driver {
 namespace {
 
 using codegen::emulator::Findings;
+using runtime::view_of;
 using RanOn = CheckReport::RanOn;
 using Role = runtime::PlanParameter::Role;
 
@@ -25,12 +27,6 @@ class CannotEmulate : public Error {
  public:
   using Error::Error;
 };
-
-Array view_of(const Argument& tensor) {
-  const std::size_t strides = tensor.strides ? tensor.shape.size() : 0;
-  return Array::view(tensor.data, {tensor.shape.begin(), tensor.shape.end()}, tensor.type,
-                     tensor.device, {tensor.strides, tensor.strides + strides});
-}
 
 class Check {
  public:
@@ -116,11 +112,7 @@ class Check {
       host_.arguments = inputs;
     } else {
       host_.arrays = on_host.allocate_outputs(inputs);
-      auto input = inputs.begin();
-      auto output = host_.arrays.begin();
-      for (const runtime::PlanParameter& parameter : parameters()) {
-        host_.arguments.push_back(parameter.role == Role::output ? *output++ : *input++);
-      }
+      host_.arguments = runtime::with_outputs(runtime::plan_of(on_host), inputs, host_.arrays);
     }
     on_host.workspace_bytes(host_.arguments);  // Refuses bad outputs before they are written.
     // Each run overwrites these afresh, and the reference needs them as they were.

@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 
 #include "codegen/llvm/hash.h"
 #include "driver/jit.h"
 #include "runtime/library.h"
+#include "runtime/settings.h"
 #include "runtime/wire.h"
 
 namespace warpfold::driver {
@@ -19,8 +19,8 @@ namespace fs = std::filesystem;
 using Choice = runtime::Manifest::Choice;
 
 std::string tool(const char* variable, const char* usual, const char* package) {
-  const char* chosen = std::getenv(variable);
-  const std::string name = chosen != nullptr && *chosen != '\0' ? chosen : usual;
+  const std::string chosen = runtime::environment(variable);
+  const std::string name = chosen.empty() ? usual : chosen;
   const std::string path = codegen::find_on_path(name);
   if (!path.empty()) return path;
   throw Error(fmt::format("exporting needs the program {}. Install {}, or set {}", name, package,

@@ -8,6 +8,7 @@
 
 #include "arith/simplify.h"
 #include "arith/statements.h"
+#include "runtime/driver.h"
 
 namespace warpfold::driver {
 namespace {
@@ -16,7 +17,7 @@ using ir::Op;
 using runtime::Formula;
 using Role = ir::ProgramParameter::Role;
 
-constexpr int workspace_alignment = 256;
+constexpr int workspace_alignment = runtime::max_alignment;
 constexpr std::size_t most_steps = 4096;
 
 // The same value in the few operations that formulas have, or `e` itself.

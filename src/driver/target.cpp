@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "driver/jit.h"
+#include "runtime/settings.h"
 
 namespace warpfold {
 namespace {
@@ -29,11 +29,9 @@ const codegen::Backend& backend_named(std::string_view kind) {
 
 int parse_warp(std::string_view option, const std::string& text) {
   constexpr std::string_view key = "warp=";
-  int warp = 0;
   if (option.starts_with(key)) {
-    const char* const last = option.data() + option.size();
-    const auto [end, error] = std::from_chars(&option.front() + key.size(), last, warp);
-    if (error == std::errc() && end == last && warp > 0) return warp;
+    const int warp = runtime::parse_number<int>(option.substr(key.size())).value_or(0);
+    if (warp > 0) return warp;
   }
   throw InputError(fmt::format("bad option '{}' in the target '{}'. {}", option, text, usage));
 }

@@ -1,10 +1,10 @@
 #include "runtime/arguments.h"
-#include "runtime/containers.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
+#include "runtime/containers.h"
 #include "runtime/driver.h"
 #include "runtime/half.h"
 #include "runtime/layout.h"
@@ -240,14 +240,9 @@ Binding bind_arguments(const Plan& plan, std::span<const Argument> arguments, st
   return Binder(plan, slots, true).bind(arguments);
 }
 
-Binding bind_inputs(const Plan& plan, std::span<const Argument> inputs, std::int64_t* slots) {
-  return Binder(plan, slots, false).bind(inputs);
-}
-
 OutputShapes output_shapes(const Plan& plan, std::span<const Argument> inputs) {
   StackArray<std::int64_t> slots(plan.slots);
-  std::fill_n(slots.data(), plan.slots, 0);
-  OutputShapes outputs{bind_inputs(plan, inputs, slots.data()).device};
+  OutputShapes outputs{Binder(plan, slots.data(), false).bind(inputs).device};
   for (const PlanParameter& parameter : plan.parameters) {
     if (parameter.role != PlanParameter::Role::output) continue;
     std::vector<std::int64_t>& shape = outputs.shapes.emplace_back();

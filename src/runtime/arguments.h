@@ -16,9 +16,6 @@ struct Binding {
 /// Fills all of `slots`, or throws InputError.
 Binding bind_arguments(const Plan& plan, std::span<const Argument> arguments, std::int64_t* slots);
 
-/// The same for every argument but the outputs, whose sizes can then be evaluated.
-Binding bind_inputs(const Plan& plan, std::span<const Argument> inputs, std::int64_t* slots);
-
 struct OutputShapes {
   Device device;
   std::vector<std::vector<std::int64_t>> shapes;

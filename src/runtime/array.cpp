@@ -12,14 +12,10 @@ namespace warpfold {
 namespace {
 
 using runtime::context_of;
+using runtime::layout_of;
 
 std::string describe(DType type, std::span<const std::int64_t> shape) {
   return fmt::format("{} [{}]", type.name(), fmt::join(shape, ", "));
-}
-
-runtime::Layout layout_of(const Array& array) {
-  return {reinterpret_cast<std::int64_t>(array.data()), array.type().bytes(), array.shape(),
-          array.strides().data()};
 }
 
 std::size_t bytes_of(const Array& array) { return array.size() * array.type().bytes(); }

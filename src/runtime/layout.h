@@ -5,6 +5,8 @@
 #include <optional>
 #include <span>
 
+#include "warpfold/runtime.h"
+
 namespace warpfold::runtime {
 
 /// None if a size is negative or the tensor has 2^63 bytes or more.
@@ -29,6 +31,12 @@ struct Layout {
   /// None if the strides reach further than any address space does.
   std::optional<Reach> reach() const;
 };
+
+/// It borrows the array's shape and strides.
+inline Layout layout_of(const Array& array) {
+  return {reinterpret_cast<std::int64_t>(array.data()), array.type().bytes(), array.shape(),
+          array.strides().data()};
+}
 
 /// Whether two elements share a byte. The layouts must have a reach. The answer is exact, except
 /// that it is true for strides so tangled that a search of about a millisecond cannot tell.

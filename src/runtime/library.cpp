@@ -3,10 +3,10 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <utility>
 
+#include "runtime/settings.h"
 #include "warpfold/error.h"
 
 namespace warpfold::runtime {
@@ -14,7 +14,7 @@ namespace warpfold::runtime {
 Library::Library(std::string title, const char* variable, std::vector<std::string> files,
                  std::string remedy)
     : title_(std::move(title)), remedy_(std::move(remedy)) {
-  if (const char* chosen = std::getenv(variable); chosen != nullptr && *chosen != '\0') {
+  if (const std::string chosen = environment(variable); !chosen.empty()) {
     files = {chosen};
     remedy_ += fmt::format(", or correct {}", variable);
   }

@@ -28,10 +28,6 @@ std::optional<std::int64_t> lone(const Formula& formula, Formula::Op op) {
 
 std::int64_t address_of(const Array& array) { return reinterpret_cast<std::int64_t>(array.data()); }
 
-Layout layout_of(const Array& array) {
-  return {address_of(array), array.type().bytes(), array.shape(), array.strides().data()};
-}
-
 }  // namespace
 
 // What one run needs on the host. It is worked out again only when the sizes change.

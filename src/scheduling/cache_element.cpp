@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "scheduling/axes.h"
+#include "scheduling/placement.h"
 #include "scheduling/reads.h"
 
 namespace warpfold {
@@ -12,19 +12,11 @@ using scheduling::Node;
 using tensor::Definition;
 
 // The definition of `node`, with the stages that are inlined so far written out in it.
-Definition with_inlined_stages(const Node& node, const scheduling::Graph& graph) {
-  Definition definition = node.definition;
+Definition with_inlined_stages(Node node, const scheduling::Graph& graph) {
   for (const Node& other : std::views::reverse(graph.stages)) {
-    if (!other.inlined) continue;
-    scheduling::replace_reads(definition, other.key, [&](const Expr& read) {
-      scheduling::AxisMap indices;
-      for (std::size_t d = 0; d < read->args.size(); ++d) {
-        indices[other.definition.axes[d]] = read->args[d];
-      }
-      return ir::substitute(other.definition.body[read->integer], indices);
-    });
+    if (other.inlined) scheduling::inline_into(node, other);
   }
-  return definition;
+  return std::move(node.definition);
 }
 
 // Where the read is out of range the copy holds 0. The reader keeps its own guards.

@@ -124,4 +124,19 @@ void Schedule::assume_unit_stride(const Tensor& tensor) {
   graph_->unit_strides.push_back(tensor);
 }
 
+// It keeps `stride == value` for each axis, so that all of a kernel's forms name the same strides.
+void Schedule::assume_strides(const Tensor& parameter, const Shape& strides) {
+  if (std::ssize(strides) != parameter.rank()) {
+    throw InputError(fmt::format("{} has {} axes, but {} strides are given", parameter.name(),
+                                 parameter.rank(), strides.size()));
+  }
+  Shape conditions;
+  for (const Expr& stride : strides) {
+    const Var name(fmt::format("{}_stride{}", parameter.name(), conditions.size()));
+    conditions.push_back(name == cast(index_type, stride));
+  }
+  std::erase_if(graph_->strides, [&](const auto& other) { return other.first == parameter; });
+  graph_->strides.emplace_back(parameter, std::move(conditions));
+}
+
 }  // namespace warpfold

@@ -253,21 +253,6 @@ ir::Program lower_parameters(const Graph& graph, const std::vector<Parameter>& p
 
 }  // namespace scheduling
 
-// It keeps `stride == value` for each axis, so that all of a kernel's forms name the same strides.
-void Schedule::assume_strides(const Tensor& parameter, const Shape& strides) {
-  if (std::ssize(strides) != parameter.rank()) {
-    throw InputError(fmt::format("{} has {} axes, but {} strides are given", parameter.name(),
-                                 parameter.rank(), strides.size()));
-  }
-  Shape conditions;
-  for (const Expr& stride : strides) {
-    const Var name(fmt::format("{}_stride{}", parameter.name(), conditions.size()));
-    conditions.push_back(name == cast(index_type, stride));
-  }
-  std::erase_if(graph_->strides, [&](const auto& other) { return other.first == parameter; });
-  graph_->strides.emplace_back(parameter, std::move(conditions));
-}
-
 std::string Schedule::to_string() const {
   return ir::to_text(scheduling::lower(*graph_, scheduling::natural_parameters(*graph_), nullptr));
 }

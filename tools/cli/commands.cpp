@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "driver/jit.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "passes/pipeline.h"
+#include "tools/cli/json.h"
 #include "tools/cli/npy.h"
 #include "tools/cli/onnx.h"
 #include "tools/cli/timing.h"
@@ -17,16 +17,6 @@
 
 namespace warpfold::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-void print_json(const Json& object) {
-  fmt::print("{}\n", object.dump(-1, ' ', false, Json::error_handler_t::replace));
-}
-
-Target target_of(const Options& options) {
-  return options.targets.empty() ? "cpu" : options.targets[0];
-}
 
 Device device_of(const Target& target, std::string_view remedy) {
   if (target.has_device()) return {target.device_kind()};
@@ -252,7 +242,7 @@ std::vector<passes::Pass> passes_named(const std::vector<std::string>& names) {
 }  // namespace
 
 ExitStatus targets_command(const Options& options) {
-  const std::string only = options.targets.empty() ? "" : target_of(options).info().kind;
+  const std::string only = options.targets.empty() ? "" : options.target().info().kind;
   for (const BackendStatus& status : backend_status()) {
     if (!only.empty() && status.kind != only) continue;
     if (options.json) {
@@ -272,7 +262,7 @@ ExitStatus targets_command(const Options& options) {
 }
 
 ExitStatus run_command(const Options& options) {
-  const Target target = target_of(options);
+  const Target target = options.target();
   const std::vector<Array> outputs =
       is_onnx(options) ? run_model(target, options) : run_operator(target, options);
   OutputFiles files;
@@ -322,7 +312,7 @@ ExitStatus check_command(const Options& options) {
 }
 
 ExitStatus bench_command(const Options& options) {
-  const Target target = target_of(options);
+  const Target target = options.target();
   const RunOptions run_options{.threads = options.threads};
   if (is_onnx(options)) {
     const OnnxWorkload workload(options, true);
@@ -347,7 +337,7 @@ ExitStatus compile_command(const Options& options) {
   if (options.outputs.empty() && !options.json && options.format == Format::binary) {
     throw InputError("a binary needs a file. Add -o FILE, or -o - for standard output");
   }
-  const Target target = target_of(options);
+  const Target target = options.target();
   const std::vector<Operator> ops = is_onnx(options) ? OnnxWorkload(options, false).kernels(target)
                                                      : std::vector{Workload(options).make(target)};
   if (!options.outputs.empty() || !options.json) {
@@ -368,7 +358,7 @@ ExitStatus compile_command(const Options& options) {
 }
 
 ExitStatus opt_command(const Options& options) {
-  const Target target = target_of(options);
+  const Target target = options.target();
   const std::vector<passes::Pass> chosen = passes_named(options.passes);
   const ir::IntrinsicRules rules = driver::backend_of(target).rules(target.info());
   ir::Program program = read_ir_file(options.what).program;

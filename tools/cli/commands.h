@@ -24,6 +24,8 @@ struct Options : WorkloadOptions {
   bool json = false;
   bool print_after_all = false;
   ImagenetOptions imagenet;
+
+  Target target() const { return targets.empty() ? "cpu" : targets[0]; }
 };
 
 ExitStatus targets_command(const Options& options);

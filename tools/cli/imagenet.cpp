@@ -6,7 +6,6 @@
 #include <cmath>
 #include <filesystem>
 #include <future>
-#include <nlohmann/json.hpp>
 #include <numeric>
 #include <sstream>
 
@@ -14,13 +13,13 @@
 #include "runtime/threads.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/files.h"
+#include "tools/cli/json.h"
 #include "tools/cli/photo.h"
 #include "warpfold/onnx.h"
 
 namespace warpfold::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Clock = std::chrono::steady_clock;
 
 constexpr std::int64_t usual_side = 224;
@@ -329,7 +328,7 @@ ExitStatus imagenet_command(const Options& options) {
     const Json result = measure(subject, target, options);
     if (!result.value("ok", true)) status = failure;
     if (options.json) {
-      fmt::print("{}\n", result.dump(-1, ' ', false, Json::error_handler_t::replace));
+      print_json(result);
     } else {
       if (std::exchange(first, false)) print_heading(options.imagenet, result.contains("error"));
       print_row(result, options.imagenet);

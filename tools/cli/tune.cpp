@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/json.h"
 
 namespace warpfold::cli {
 namespace {
@@ -22,7 +22,7 @@ void draw_bar(const TuneReport& report, double seconds) {
 }  // namespace
 
 ExitStatus tune_command(const Options& options) {
-  const Target target(options.targets.empty() ? "cpu" : options.targets[0]);
+  const Target target = options.target();
   const Workload workload(options);
   const Instance instance = workload.instantiate(target);
   TuneOptions asked{
@@ -38,13 +38,12 @@ ExitStatus tune_command(const Options& options) {
   if (watched) fmt::print(stderr, "\n");
 
   if (options.json) {
-    const nlohmann::ordered_json object{
-        {"what", options.what},          {"target", target.name()},
-        {"seconds", report.seconds},     {"candidates", report.candidates},
-        {"refused", report.refused},     {"wrong", report.wrong},
-        {"before_ms", report.before_ms}, {"speedup", report.speedup},
-        {"knobs", report.knobs},         {"file", report.file}};
-    fmt::print("{}\n", object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    const Json object{{"what", options.what},          {"target", target.name()},
+                      {"seconds", report.seconds},     {"candidates", report.candidates},
+                      {"refused", report.refused},     {"wrong", report.wrong},
+                      {"before_ms", report.before_ms}, {"speedup", report.speedup},
+                      {"knobs", report.knobs},         {"file", report.file}};
+    print_json(object);
     return success;
   }
   fmt::print(

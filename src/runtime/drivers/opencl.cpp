@@ -13,6 +13,7 @@
 
 #include "runtime/driver.h"
 #include "runtime/library.h"
+#include "runtime/settings.h"
 
 namespace warpfold::runtime {
 namespace {
@@ -93,8 +94,7 @@ struct Hardware {
       if (extensions.find(needed + " ") == std::string::npos) return "lacks " + needed;
     }
     // A CPU must not pass for a GPU unasked.
-    const char* const wanted = std::getenv("WARPFOLD_OPENCL_CPU");
-    return is_cpu() && (wanted == nullptr || std::string_view(wanted) != "1") ? "is a CPU" : "";
+    return is_cpu() && environment("WARPFOLD_OPENCL_CPU") != "1" ? "is a CPU" : "";
   }
 
   std::string arch() const {
