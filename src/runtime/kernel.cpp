@@ -95,6 +95,8 @@ class Executable {
   std::size_t workspace_bytes(std::span<const Argument> arguments) {
     StackArray<std::int64_t> slots(plan_.slots);
     if (bind_arguments(plan_, arguments, slots.data()).empty) return 0;
+    // The most that a run takes unless it is asked for more.
+    slots.data()[threads_slot] = plan_.device == Device::Kind::cpu ? usable_cores() : 1;
     return workspace_bytes(build(choose(slots.data())).code, slots.data());
   }
 

@@ -70,6 +70,8 @@ TEST_F(OnnxProgram, CompilesWithoutSizes) {
   EXPECT_THAT(run("compile model.onnx --emit binary -o a.o", 2), HasSubstr("--set kernel=N"));
   run("compile model.onnx --emit binary -o a.o --set kernel=0");
   EXPECT_THAT(read_file(folder / "a.o"), testing::StartsWith("\177ELF"));
+  run("compile model.onnx --emit library -o net.a");
+  EXPECT_THAT(read_file(folder / "net.h"), AllOf(HasSubstr("net_run("), HasSubstr("[batch, 2]")));
 }
 
 }  // namespace

@@ -215,6 +215,13 @@ TEST_F(Call, UsesTheCallersWorkspace) {
   }
 }
 
+TEST_F(Call, AWorkspaceForEachThreadIsCounted) {
+  Plan plan = scale_plan();
+  plan.variants[0].code.workspace_bytes =
+      apply(Formula::Op::mul, {slot(threads_slot), constant(8)});
+  EXPECT_EQ(make_kernel(plan).workspace_bytes({{x, 2, y}}), 8 * usable_cores());
+}
+
 TEST_F(Call, SharesOutEveryBlock) {
   for (const int threads : {0, 1, 2, 3, 1 << 30}) {
     for (const int rows : {1, 2, 15, 17, 1000})

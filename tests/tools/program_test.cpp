@@ -205,6 +205,7 @@ TEST_F(Program, ExportsALibraryForSeveralTargets) {
   EXPECT_THAT(read("copy.a"), StartsWith("!<arch>"));
   EXPECT_THAT(read("copy.h"), HasSubstr("copy_run("));
 
+  expect_error("compile model.onnx --emit library -o rows.so --set kernel=0", "a whole model");
   expect_error(command, "a library needs a file");
   expect_error(command + " -o rows.txt", "ends in .so or .a");
   expect_error(command + " -o rows.so --variant 1", "holds every variant");
@@ -256,6 +257,9 @@ TEST_F(Program, ListsEveryBackEnd) {
     EXPECT_THAT(text, AllOf(HasSubstr(status.kind), HasSubstr(status.toolchain)));
     EXPECT_THAT(json,
                 HasSubstr(fmt::format(R"({{"kind":"{}","built":{})", status.kind, status.built)));
+    const std::string one = output_of("targets --json --target " + status.kind);
+    EXPECT_THAT(one, StartsWith(fmt::format(R"({{"kind":"{}")", status.kind)));
+    EXPECT_EQ(std::ranges::count(one, '\n'), 1);
   }
 }
 

@@ -242,8 +242,13 @@ std::vector<passes::Pass> passes_named(const std::vector<std::string>& names) {
 }  // namespace
 
 ExitStatus targets_command(const Options& options) {
-  const std::string only = options.targets.empty() ? "" : options.target().info().kind;
-  for (const BackendStatus& status : backend_status()) {
+  // A kind alone must serve even where it has no device, or is not built.
+  const std::vector<BackendStatus> all = backend_status();
+  std::string only = options.targets.empty() ? "" : options.targets[0];
+  if (!only.empty() && std::ranges::count(all, only, &BackendStatus::kind) == 0) {
+    only = options.target().info().kind;
+  }
+  for (const BackendStatus& status : all) {
     if (!only.empty() && status.kind != only) continue;
     if (options.json) {
       print_json(to_json(status));

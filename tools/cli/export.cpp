@@ -13,6 +13,8 @@ ExitStatus export_command(const Options& options) {
   std::vector<Target> targets(options.targets.begin(), options.targets.end());
   if (targets.empty()) targets.emplace_back("cpu");
   if (is_onnx(options)) {
+    if (!options.settings.empty())
+      throw InputError("a library holds a whole model. Leave out --set");
     export_library(options.outputs[0], {{"run", OnnxWorkload(options, false).builder()}}, targets);
     return success;
   }
