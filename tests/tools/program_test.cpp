@@ -269,7 +269,7 @@ TEST_F(Program, EachMistakeGetsOneError) {
   const std::vector<std::pair<std::string, std::string>> mistakes{
       {"polish", "warpfold --help"},
       {"run", "WHAT is required"},
-      {"check sofmax --shape 4", "The operators are: softmax"},
+      {"check sofmax --shape 4", ", softmax, "},
       {"check softmax", "Add --shape"},
       {"check softmax --shape 4,,5", "is not a shape"},
       {"check softmax --shape 4,-5", "is not a shape"},
