@@ -65,7 +65,7 @@ class Accumulator {
   std::vector<Field> fields_;
 };
 
-/// Which values of a scan's carry the later values of `body` depend on. `results` names them there.
+/// Which of the combined values `body` depends on, now or after later steps. `results` names them.
 std::vector<bool> carried_values(const ir::Combiner& combiner, const std::vector<Var>& results,
                                  const Tuple& body);
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "arith/simplify.h"
+#include "scheduling/accumulation.h"
 #include "scheduling/cells.h"
 #include "scheduling/reads.h"
 #include "scheduling/scatter.h"
@@ -18,7 +19,6 @@ using arith::both;
 using ir::Block;
 using Positions = std::vector<std::size_t>;
 
-constexpr int workspace_alignment = 256;
 // How many updates a CPU thread looks through for its own before it applies those.
 constexpr int batch = 256;
 // How many indices wait in registers: to be applied, and to be listed.
@@ -26,24 +26,6 @@ constexpr int updates_at_once = 8;
 constexpr int sifted_at_once = 4;
 
 Block guarded(const Expr& condition, Block body) { return {ir::If{condition, std::move(body)}}; }
-
-// The results that the body needs, and those that they are combined from.
-std::vector<bool> needed_results(const tensor::Definition& definition) {
-  const ir::Combiner& combiner = *definition.reduction->combiner;
-  std::vector<bool> needed;
-  for (const Var& result : definition.reduction->results) {
-    needed.push_back(
-        std::ranges::any_of(definition.body, [&](const Expr& e) { return ir::uses(e, result); }));
-  }
-  for (std::size_t round = 1; round < needed.size(); ++round) {
-    for (std::size_t i = 0; i < needed.size(); ++i) {
-      for (std::size_t j = 0; j < needed.size() && needed[i]; ++j) {
-        needed[j] = needed[j] || ir::uses(combiner.result[i], combiner.earlier[j]);
-      }
-    }
-  }
-  return needed;
-}
 
 // For each result, the tensor that it accumulates in: one of the stage's own where the types allow,
 // or else a temporary. None for a result that is not needed.
@@ -55,7 +37,8 @@ std::vector<Tensor> accumulators(const Node& node, Globals& globals,
   for (const Expr& read : reads_of({.body = definition.body})) {
     std::erase(unused, globals.find(tensor::tensor_of(read))->overwriter);
   }
-  const std::vector<bool> needed = needed_results(definition);
+  const std::vector<bool> needed = carried_values(*definition.reduction->combiner,
+                                                  definition.reduction->results, definition.body);
   std::vector<Tensor> sums(needed.size());
   for (std::size_t i = 0; i < sums.size(); ++i) {
     if (!needed[i]) continue;

@@ -23,8 +23,6 @@ namespace {
 
 using Role = ir::ProgramParameter::Role;
 
-constexpr int workspace_alignment = 256;
-
 // Returns the buffer of the input that `parameter` may overwrite.
 ir::Buffer add_overwrite(const Parameter& parameter, Globals& globals) {
   const Tensor& output = parameter.tensor;

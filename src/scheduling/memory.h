@@ -8,6 +8,9 @@
 
 namespace warpfold::scheduling {
 
+/// Of each temporary, in bytes.
+inline constexpr int workspace_alignment = 256;
+
 /// The parameters and temporaries of a program.
 struct Globals {
   struct Entry {
