@@ -1,3 +1,6 @@
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_test(NAME links_tests COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/links_test.py)
+
 # The manual's C++ blocks are built and run. They name rocm targets.
 if(NOT WARPFOLD_WITH_ROCM)
   message(STATUS "Leaving out the manual's examples: they need the rocm back end")
