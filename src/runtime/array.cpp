@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -7,6 +8,7 @@
 #include "runtime/driver.h"
 #include "runtime/half.h"
 #include "runtime/layout.h"
+#include "runtime/types.h"
 
 namespace warpfold {
 namespace {
@@ -21,7 +23,8 @@ std::string describe(DType type, std::span<const std::int64_t> shape) {
 std::size_t bytes_of(const Array& array) { return array.size() * array.type().bytes(); }
 
 std::int64_t checked_count(const std::vector<std::int64_t>& shape, DType type) {
-  DType::parse(type.name());
+  if (std::ranges::count(runtime::data_types, type) == 0)
+    DType::parse(type.name());  // It explains.
   if (const auto count = runtime::element_count(shape, type.bytes())) return *count;
   throw InputError(
       fmt::format("an array cannot be {}: a size is negative or too large", describe(type, shape)));

@@ -9,6 +9,7 @@
 #include "runtime/arguments.h"
 #include "runtime/dlpack_codes.h"
 #include "runtime/driver.h"
+#include "runtime/types.h"
 
 namespace warpfold {
 namespace {
@@ -29,8 +30,7 @@ std::uint8_t code_of(DType type) {
 }
 
 DType type_from(DLDataType given) {
-  for (const DType type :
-       {f32, f16, bf16, f64, i8, i16, i32, i64, u8, u16, u32, u64, boolean, c64, c128}) {
+  for (const DType type : runtime::data_types) {
     if (given.code == code_of(type) && given.bits == type.bits && given.lanes == 1) return type;
   }
   throw InputError(fmt::format(

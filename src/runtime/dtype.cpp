@@ -1,5 +1,6 @@
 #include "warpfold/dtype.h"
 
+#include "runtime/types.h"
 #include "warpfold/error.h"
 
 namespace warpfold {
@@ -20,8 +21,7 @@ std::string DType::name() const {
 
 DType DType::parse(std::string_view name) {
   std::string known;
-  for (const DType type :
-       {boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, c64, c128}) {
+  for (const DType type : runtime::data_types) {
     if (type.name() == name) return type;
     known += (known.empty() ? "" : ", ") + type.name();
   }
