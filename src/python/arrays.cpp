@@ -152,13 +152,21 @@ nb::object lend(const Result& self, std::optional<std::int64_t> stream,
              : self.array.device();
   const bool moves = wanted != self.array.device();
   if (moves && copy == false) throw nb::buffer_error("the array is on another device");
-  const Array array = moves || copy == true ? self.array.to(wanted) : self.array;
+  std::optional<Array> copied;
+  const Array& array = moves || copy == true ? copied.emplace(self.array.to(wanted)) : self.array;
   const Handover handover{moves ? Stream() : self.stream, stream};
   return max_version && max_version->first >= 1 ? capsule_of(to_dlpack_versioned(array, handover))
                                                 : capsule_of(to_dlpack(array, handover));
 }
 
+bool is_aligned(const Argument& tensor) {
+  return tensor.device != Device() ||
+         reinterpret_cast<std::uintptr_t>(tensor.data) % tensor.type.part().bytes() == 0;
+}
+
 }  // namespace
+
+Array aligned(const Array& array) { return is_aligned(array) ? array : array.to({}); }
 
 void Exchange::begin(nb::handle object, Device device, const ExchangeApi* api) {
   if (first_.is_valid()) return;
@@ -178,16 +186,16 @@ Array Exchange::borrow(nb::handle object) {
     DLManagedTensorVersioned* tensor = nullptr;
     check(api->from_object(object.ptr(), &tensor));
     const std::shared_ptr<void> owner(tensor, release<DLManagedTensorVersioned>);
-    const Array array = runtime::view_of(tensor->dl_tensor, owner);
+    Array array = runtime::view_of(tensor->dl_tensor, owner);
     refuse_lazy_view(object, array.type());
     begin(object, array.device(), api);
     // On a stream that is not the library's own, the library has to order the work.
     if (!chosen_ || array.device().kind == Device::Kind::cpu)
-      return (tensor->flags & 1) != 0 ? array.read_only() : array;
+      return (tensor->flags & 1) != 0 ? array.read_only() : std::move(array);
   }
   const Device device = is_numpy(object) ? Device() : device_of(object);
   begin(object, device, nullptr);
-  const Array array = consume(
+  Array array = consume(
       request_capsule(object, dlpack_stream_code(device, device == device_ ? stream_ : Stream())));
   if (api != nullptr) refuse_lazy_view(object, array.type());
   return array;
@@ -214,10 +222,17 @@ std::vector<Argument> Exchange::arguments(nb::handle values) {
   return result;
 }
 
+void Exchange::realign(Argument& input) {
+  if (input.kind != Argument::Kind::tensor || is_aligned(input)) return;
+  const Array view = Array::view(input.data, {input.shape.begin(), input.shape.end()}, input.type,
+                                 input.device, {input.strides, input.strides + input.shape.size()});
+  input = copies_.emplace_back(aligned(view));
+}
+
 std::pair<nb::object, Array> Exchange::allocate(std::vector<std::int64_t> shape, DType type) const {
   if (api_ == nullptr || chosen_) {
-    const Array array(std::move(shape), type, device_);
-    return {give(array), array};
+    Array array(std::move(shape), type, device_);
+    return {give(array), std::move(array)};
   }
   DLTensor like{.device = runtime::dlpack_device(device_),
                 .ndim = static_cast<int>(shape.size()),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <optional>
 #include <vector>
 
@@ -10,6 +11,9 @@
 namespace warpfold::python {
 
 struct ExchangeApi;
+
+/// The array, or a copy if it is on the CPU and its elements are not aligned.
+Array aligned(const Array& array);
 
 /// The tensors of one call. The first decides the call's stream, and the library of its results.
 class Exchange {
@@ -21,6 +25,9 @@ class Exchange {
   Array borrow(nb::handle object);
   /// Numbers stay numbers. A tensor is borrowed for as long as this lives.
   std::vector<Argument> arguments(nb::handle values);
+
+  /// Applies `aligned` to one of those. An array that has crossed a network may lie anywhere.
+  void realign(Argument& input);
 
   const Stream& stream() const { return stream_; }
 
@@ -37,6 +44,7 @@ class Exchange {
   Device device_;
   Stream stream_;
   std::vector<Array> borrowed_;
+  std::list<Array> copies_;
 };
 
 }  // namespace warpfold::python

@@ -30,20 +30,53 @@ nb::object allocate_outputs(const runtime::Plan& plan, const Exchange& exchange,
   return shapes.size() == 1 ? nb::object(tensors[0]) : nb::tuple(tensors);
 }
 
-nb::object call(const Compiled& self, const nb::args& values, int threads,
-                std::optional<std::uintptr_t> stream) {
+nb::object run(const Compiled& self, Exchange& exchange, std::vector<Argument> arguments,
+               int threads) {
   const runtime::Plan& plan = runtime::plan_of(self.kernel);
-  Exchange exchange(stream);
-  std::vector<Argument> arguments = exchange.arguments(values);
+  const bool inputs_alone = arguments.size() < plan.parameters.size();
+  for (std::size_t i = 0; i < std::min(arguments.size(), plan.parameters.size()); ++i) {
+    if (inputs_alone || plan.parameters[i].role == Role::input) exchange.realign(arguments[i]);
+  }
   std::vector<Array> outputs;
   nb::object result = nb::none();
-  if (arguments.size() < plan.parameters.size()) {
+  if (inputs_alone) {
     result = allocate_outputs(plan, exchange, arguments, outputs);
     arguments = runtime::with_outputs(plan, arguments, outputs);
   }
   const nb::gil_scoped_release released;
   self.kernel.run(arguments, {.stream = exchange.stream(), .threads = threads});
   return result;
+}
+
+nb::object call(const Compiled& self, const nb::args& values, int threads,
+                std::optional<std::uintptr_t> stream) {
+  Exchange exchange(stream);
+  return run(self, exchange, exchange.arguments(values), threads);
+}
+
+// Calls the kernel that `known` has for this operator, these settings, and the tensors' types,
+// devices and shapes. If it has none, `make` is asked for one.
+nb::object call_by_name(const nb::dict& known, nb::handle make, nb::handle name, nb::handle inputs,
+                        const nb::dict& settings, nb::handle values, int threads) {
+  Exchange exchange;
+  std::vector<Argument> arguments = exchange.arguments(values);
+  std::string tensors;
+  const auto add = [&](auto value) {
+    tensors.append(reinterpret_cast<const char*>(&value), sizeof value);
+  };
+  tensors.reserve(64 * arguments.size());
+  for (const Argument& x : arguments) {
+    if (x.kind != Argument::Kind::tensor) continue;
+    add(std::array<int, 5>{static_cast<int>(x.type.kind), x.type.bits,
+                           static_cast<int>(x.device.kind), x.device.index,
+                           static_cast<int>(x.shape.size())});
+    for (const std::int64_t size : x.shape) add(size);
+  }
+  const nb::tuple key =
+      nb::make_tuple(name, nb::tuple(settings.values()), nb::bytes(tensors.data(), tensors.size()));
+  nb::object kernel = known.get(key, nb::none());
+  if (kernel.is_none()) known[key] = kernel = make(name, inputs, settings);
+  return run(nb::cast<const Compiled&>(kernel), exchange, std::move(arguments), threads);
 }
 
 Compiled compile_kernel(const Operator& op, const TargetOrName& given, bool emulate) {
@@ -74,6 +107,8 @@ void bind_kernels(nb::module_& m) {
         Kernel kernel = driver::restore_kernel(bytes);
         new (self) Compiled{std::move(kernel), [bytes = std::move(bytes)] { return bytes; }};
       });
+  m.def("_call_by_name", call_by_name,
+        nb::sig("def _call_by_name(*arguments: object) -> typing.Any"));
   m.def("_compile", compile_kernel, "op"_a, "target"_a, "emulate"_a, WithoutGil());
   m.def(
       "synchronize", [] { Stream().synchronize(); }, WithoutGil(),

@@ -17,7 +17,7 @@ std::vector<nb::object> run(const Loaded& self, const nb::list& tensors, int thr
                             std::optional<std::uintptr_t> stream) {
   Exchange exchange(stream);
   std::vector<Array> inputs;
-  for (const nb::handle tensor : tensors) inputs.push_back(exchange.borrow(tensor));
+  for (const nb::handle tensor : tensors) inputs.push_back(aligned(exchange.borrow(tensor)));
   std::vector<Array> outputs;
   {
     const nb::gil_scoped_release released;

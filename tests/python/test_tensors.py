@@ -150,6 +150,13 @@ def test_calls_and_unused_capsules_leak_no_reference():
     assert sys.getrefcount(x) == before
 
 
+def test_an_input_may_lie_at_any_address_but_an_output_may_not():
+    odd = np.frombuffer(bytearray(b"." + M.tobytes()), np.float32, offset=1).reshape(M.shape)
+    np.testing.assert_allclose(ops.softmax(odd[:, ::-2]), softmax(M[:, ::-2]), rtol=1e-5)
+    with pytest.raises(wf.InputError, match="not aligned"):
+        wf.compile(wf.operator("softmax", [M.shape]))(M, odd)
+
+
 def test_takes_an_old_producer():
     class Legacy:
         def __dlpack__(self, stream=None):

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from ._compiling import Setting, compile, operator
-from ._core import Array, Expr, InputError, Kernel, Var
+from ._core import Array, Expr, InputError, Kernel, Var, _call_by_name
 
 MOST_REMEMBERED = 4096
 
@@ -24,6 +24,8 @@ def set_threads(threads: int) -> None:
 
 def _kernel_for(name: str, inputs: tuple[Any, ...], settings: dict[str, Setting]) -> Kernel:
     """A size starts as a constant, and becomes a run-time size once a call changes it."""
+    if len(_by_call) >= MOST_REMEMBERED:
+        _by_call.clear()
     arrays = [Array(x) for x in inputs]
     dtype, target = arrays[0].dtype, arrays[0].target
     sizes = list(dict.fromkeys([1, *(size for array in arrays for size in array.shape)]))
@@ -54,15 +56,4 @@ def call(
     name: str, inputs: tuple[Any, ...], rest: tuple[Any, ...] = (), **settings: Setting
 ) -> Any:
     """The first input decides the type and the device. `rest` are scalars or outputs."""
-    first = inputs[0]
-    try:
-        shapes = first.shape if len(inputs) == 1 else tuple([x.shape for x in inputs])
-        key = (name, shapes, first.dtype, getattr(first, "device", None), *settings.values())
-    except AttributeError:
-        return call(name, tuple(map(Array, inputs)), rest, **settings)
-    kernel = _by_call.get(key)
-    if kernel is None:
-        if len(_by_call) >= MOST_REMEMBERED:
-            _by_call.clear()
-        kernel = _by_call[key] = _kernel_for(name, inputs, settings)
-    return kernel(*inputs, *rest, threads=_threads)
+    return _call_by_name(_by_call, _kernel_for, name, inputs, settings, inputs + rest, _threads)
