@@ -31,7 +31,7 @@ bool tile(Schedule& schedule, const Fusion& fusion, const Target& target, Choice
   const Tensor& root = fusion.root().tensor;
   if (fusion.sizes.empty()) return true;
   if (fusion.members.size() == 1 && !fusion.combines() &&
-      try_tile_transpose(schedule, root, target)) {
+      try_tile_transpose(schedule, root, target, choices)) {
     return true;
   }
   return (target.is_gpu() ? tile_for_gpu : tile_for_cpu)(schedule, fusion, target, choices);

@@ -8,7 +8,8 @@ namespace {
 // Independent chains of arithmetic, to cover its latency.
 constexpr int vectors_at_once = 4;
 // Short rows are taken a few at a time, so that one's reduction overlaps the next one's.
-constexpr std::int64_t elements_in_flight = 512;
+constexpr std::int64_t elements_in_flight = 1024;
+constexpr std::int64_t longest_short_row = 512;
 constexpr std::int64_t most_short_rows = 8;
 // What a thread can keep in its share of the cache.
 constexpr std::int64_t elements_in_cache = 1 << 18;
@@ -54,6 +55,11 @@ std::vector<CpuTile> cpu_tiles(const Rows& rows, DType type, const Target& targe
   }
   const std::int64_t lanes = rows.are_contiguous() ? vector : 1;
   std::vector<CpuTile> tiles;
+  // Tails would be much of a short row's code, even where they never run.
+  if (rows.are_contiguous()) {
+    tiles.emplace_back(tile_for(rows, longest_short_row / 2, vector)).assumptions = {
+        rows.length() <= longest_short_row, rows.length() >= vector, rows.length() % vector == 0};
+  }
   for (const std::int64_t bound : {most_f32_steps * lanes, elements_in_cache * lanes / vector}) {
     const CpuTile tile = tile_for(rows, bound, vector);
     if (tile.holds_row) tiles.emplace_back(tile).assumptions = {rows.length() <= bound};

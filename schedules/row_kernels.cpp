@@ -42,6 +42,10 @@ class RowScheduler {
       Var along = row_loop(stage);
       Expr start = 0;
       Var runs;
+      // Then one test for each tile stands for every stage's guard on its rows.
+      if (tile.rows > 1 && !space_.length().constant() && !sums_columns()) {
+        stage.unroll(stage.split(stage.axis(row_rank() - 1), tile.rows)[1]);
+      }
       if (tile.run > 0) {
         std::tie(runs, along) = std::tuple_cat(stage.split(along, tile.run));
         start = runs * tile.run;

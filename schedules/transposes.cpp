@@ -96,7 +96,7 @@ class Tiler {
     choose_sides(output);
   }
 
-  void run() {
+  void run(Choices& choices) {
     Stage root = schedule_[tensor_];
     std::vector<Var> outer;
     std::vector<Var> inner;
@@ -114,7 +114,7 @@ class Tiler {
       return;
     }
     root.parallel(tile);
-    along_rows(root, inner);
+    along_rows(root, inner, choices);
     for (const Crossing& crossing : crossings_) through_cache(crossing, tile);
   }
 
@@ -168,31 +168,36 @@ class Tiler {
   // Narrow elements get no more lanes than f32 does: few CPUs can mask them at a tile's edge.
   int lanes_for(int bytes) const { return target_.vector_bytes() / std::max(bytes, f32.bytes()); }
 
-  // Whether the output may be larger than this many of a core's own caches.
-  bool may_exceed(int caches) const {
+  // Whether the output may be larger than a core's own cache.
+  bool may_exceed_cache() const {
     double bytes = stage_.types[0].bytes();
     for (const Expr& size : stage_.shape)
       bytes *= static_cast<double>(size.constant().value_or(1 << 30));
-    return bytes > static_cast<double>(caches * target_.cache_bytes());
+    return bytes > static_cast<double>(target_.cache_bytes());
   }
 
   // A tile's rows are too short and too many for the hardware to see where they lead.
   void prefetch_along_written(Stage stage, const Expr& element, int distance) const {
     const Var& axis = stage_.axes[written_];
-    if (spans(written_) || !may_exceed(1)) return;
+    if (spans(written_) || !may_exceed_cache()) return;
     stage.prefetch(ir::substitute(element, {{axis, axis + distance}}));
   }
 
-  void along_rows(Stage root, std::vector<Var> loops) const {
+  void along_rows(Stage root, std::vector<Var> loops, Choices& choices) const {
     const int bytes = widest_output();
     std::swap(loops[written_], loops.back());
     const int lanes = std::min(sides_[written_], vectors_at_once * lanes_for(bytes));
     root.vectorize(root.reorder(loops).split(loops.back(), lanes)[1]);
 
-    const auto length = stage_.shape[written_].constant();
-    const bool streams = length && !stage_.types[0].is_complex() &&
-                         *length * bytes % target_.info().cache_line_bytes == 0 &&
-                         may_exceed(caches_before_streaming);
+    Expr size = bytes;
+    for (const Expr& extent : stage_.shape) size = size * extent;
+    const Expr whole_lines =
+        stage_.shape[written_] % (target_.info().cache_line_bytes / bytes) == 0;
+    const bool streams =
+        !stage_.types[0].is_complex() &&
+        choices.choose({{arith::simplify(size > caches_before_streaming * target_.cache_bytes()),
+                         arith::simplify(whole_lines)},
+                        {}}) == 0;
     if (streams) root.stream_stores();
     if (!streams) prefetch_along_written(root, own_element(tensor_), sides_[written_]);
     for (const Expr& read : scheduling::reads_of(stage_)) {
@@ -298,7 +303,8 @@ class Tiler {
 
 }  // namespace
 
-bool try_tile_transpose(Schedule& schedule, const Tensor& tensor, const Target& target) {
+bool try_tile_transpose(Schedule& schedule, const Tensor& tensor, const Target& target,
+                        Choices& choices) {
   if (tensor.definition()->reduction) return false;
   scheduling::Graph graph = schedule.graph();
   scheduling::inline_stages(graph);
@@ -307,7 +313,7 @@ bool try_tile_transpose(Schedule& schedule, const Tensor& tensor, const Target& 
   if (output.size() < 2) return false;
   std::vector<Crossing> crossings = find_crossings(stage, stage.axes[output[0]]);
   if (crossings.empty()) return false;
-  Tiler(schedule, tensor, stage, output, std::move(crossings), target).run();
+  Tiler(schedule, tensor, stage, output, std::move(crossings), target).run(choices);
   return true;
 }
 

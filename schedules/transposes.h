@@ -1,8 +1,7 @@
 // Tiles for an elementwise stage whose reads run through memory along other axes than its write.
 #pragma once
 
-#include "warpfold/schedule.h"
-#include "warpfold/target.h"
+#include "schedules/automatic.h"
 
 namespace warpfold::ops {
 
@@ -12,6 +11,7 @@ namespace warpfold::ops {
 /// Each crossing read is copied a tile at a time along its own fastest axis, and the stage reads
 /// the copy along the output's. On a CPU the tile stays in cache and is turned in registers. On a
 /// GPU it is in shared memory, padded so that neither direction has bank conflicts.
-bool try_tile_transpose(Schedule& schedule, const Tensor& tensor, const Target& target);
+bool try_tile_transpose(Schedule& schedule, const Tensor& tensor, const Target& target,
+                        Choices& choices);
 
 }  // namespace warpfold::ops
