@@ -15,8 +15,10 @@
 namespace warpfold::ops {
 namespace {
 
-// A CPU's tile of sums is this many rows of vectors.
+// A CPU's tile of sums is this many rows of vectors, or twice as many if a row is one vector.
 constexpr int cpu_rows = 4;
+constexpr int cpu_unroll = 4;
+constexpr int line_bytes = 64;
 // A GPU thread has this many queries, and this many threads share out their keys.
 constexpr int gpu_queries = 4;
 constexpr int gpu_lanes = 16;
@@ -190,13 +192,22 @@ void schedule_on_cpu(const Schedule& s, const Attention& a, const Tile& tile, in
   for (const Tensor& t : {a.next_peak, a.next_total}) {
     s[t].reorder({s[t].reduce_axis(), in_vectors(s[t], vectors * lanes)[1]});
   }
-  for (const Tensor& t : {a.scores, a.next_sum}) {
+  const int height = vectors > 1 ? cpu_rows : 2 * cpu_rows;
+  for (const auto& [t, operand] : {std::pair(a.scores, a.k), {a.next_sum, a.v}}) {
     Stage product = s[t];
-    const auto [rows, row] = product.split(product.axis(0), cpu_rows);
+    const auto [rows, row] = product.split(product.axis(0), height);
     const auto [columns, vector, lane] = product.split(product.axis(1), vectors, lanes);
-    const auto [depths, depth] = product.split(product.reduce_axis(), 4);
+    const auto [depths, depth] = product.split(product.reduce_axis(), cpu_unroll);
     product.reorder({rows, columns, depths, depth, row, vector, lane});
     product.unroll(depth).unroll(row).unroll(vector).vectorize(lane);
+    if (vectors > 1 || converts) continue;
+    // So little is done with each key that memory sets the pace. Ask for the next tile, in order.
+    const std::int64_t width = *operand.shape()[1].constant();
+    const std::int64_t steps = operand.definition() == a.k.definition() ? width : tile.keys;
+    for (int at = 0; at < height * cpu_unroll; at += line_bytes / operand.type().bytes()) {
+      const Expr flat = product.axis(0) * steps + product.reduce_axis() * height + at;
+      product.prefetch(operand(tile.keys + flat / width, flat % width), depths);
+    }
   }
 }
 
@@ -249,26 +260,29 @@ Tile gpu_tile(const Inputs& in, const Target& target) {
   return tile;
 }
 
-}  // namespace
-
-Operator attention(const Shape& q, const Shape& k, const Shape& v, DType type,
-                   const AttentionOptions& options, const Target& target) {
-  const Inputs in(q, k, v, type, options);
+// `most_queries` is a bound on their number, or 0 for none.
+Variant variant(const Inputs& in, const AttentionOptions& options, std::int64_t most_queries,
+                const Target& target) {
+  const DType type = in.q.type();
   const DType wide = type == f64 ? f64 : f32;
   const int lanes = target.vector_bytes() / wide.bytes();
   // Each vector takes a register for each row of sums, and one to be loaded in.
-  const int vectors = std::clamp((target.vector_registers() - 1) / (cpu_rows + 1), 1, 4);
+  int vectors = std::clamp((target.vector_registers() - 1) / (cpu_rows + 1), 1, 4);
   Tile tile{};
   if (target.is_gpu()) {
     tile = gpu_tile(in, target);
   } else {
-    Knobs knobs("attention", {in.q, in.k, in.v}, target);
-    tile = {knobs.choose("groups", 2, {1, 3, 4}) * vectors * lanes,
+    const Knobs knobs("attention", {in.q, in.k, in.v}, target);
+    const bool few = most_queries > 0 && most_queries <= vectors * lanes;
+    if (few) vectors = static_cast<int>((most_queries + lanes - 1) / lanes);
+    tile = {(few ? 1 : knobs.choose("groups", 2, {1, 3, 4})) * vectors * lanes,
             knobs.choose("keys", 64, {32, 128, 256})};
   }
   const Attention a(in, options, tile, target.is_gpu() ? type : wide);
   Schedule s({a.y});
   for (const Expr& condition : in.assumptions) s.assume(condition);
+  const Expr& queries = in.q.shape()[2];
+  if (most_queries > 0 && !queries.constant()) s.assume(queries <= most_queries);
   if (target.is_gpu()) {
     schedule_on_gpu(s, a, tile);
   } else {
@@ -277,6 +291,21 @@ Operator attention(const Shape& q, const Shape& k, const Shape& v, DType type,
   std::vector<Parameter> parameters{in.q, in.k, in.v, a.y};
   if (options.mask) parameters.insert(parameters.end() - 1, in.mask);
   return {s, parameters};
+}
+
+}  // namespace
+
+Operator attention(const Shape& q, const Shape& k, const Shape& v, DType type,
+                   const AttentionOptions& options, const Target& target) {
+  const Inputs in(q, k, v, type, options);
+  std::vector<Variant> variants;
+  // Decoding has a few queries and many keys.
+  if (!target.is_gpu() && !q[2].constant() && q[2].node() != k[2].node()) {
+    const int lanes = target.vector_bytes() / std::max(type.bytes(), f32.bytes());
+    variants.push_back(variant(in, options, lanes, target));
+  }
+  variants.push_back(variant(in, options, q[2].constant().value_or(0), target));
+  return Operator(std::move(variants));
 }
 
 }  // namespace warpfold::ops

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "arith/simplify.h"
+#include "scheduling/fold.h"
 #include "scheduling/overwrite.h"
 #include "scheduling/placement.h"
 #include "scheduling/reads.h"
@@ -226,7 +227,7 @@ void KernelMemory::prefetch(const Nest& nest, const Var& loop, ir::Block& out) c
     wanted.push_back(ir::substitute(element, nest.elements(nest.offsets)));
   }
   for (std::size_t i = 0; i < wanted.size(); ++i) {
-    const Expr element = wanted[i];
+    const Expr element = ir::substitute(wanted[i], captured_values(nest));
     const Tensor tensor = tensor::tensor_of(element);
     const tensor::Definition& source = *tensor.definition();
     if (globals_.find(tensor) != nullptr) {

@@ -119,6 +119,19 @@ TEST(AttentionOnCpu, NeedsNoWorkspace) {
   EXPECT_EQ(kernel.workspace_bytes(std::vector<Argument>{x, x, x, y}), 0);
 }
 
+using AttentionSizes = Attention;
+INSTANTIATE_TEST_SUITE_P(On, AttentionSizes, testing::Values("cpu"), test_name);
+
+TEST_P(AttentionSizes, FewQueriesGetANarrowTile) {
+  attends({1, 4, 2, 1, 150, 12, 9}, f32, {}, /*run_time=*/true);
+  attends({1, 2, 2, 11, 70, 5, 5}, f32, {.causal = true});
+}
+
+TEST_P(AttentionSizes, NoQueriesLaunchNothing) {
+  const Shape keys{1, 2, 5, 4};
+  EXPECT_EQ(checked(ops::attention({1, 2, 0, 4}, keys, keys, f32, {}, target)).kernels, 0);
+}
+
 TEST(AttentionArguments, AreChecked) {
   const auto make = [](const Shape& q, const Shape& k, const ops::AttentionOptions& options = {}) {
     return [=] { ops::attention(q, k, k, f32, options, "cpu"); };

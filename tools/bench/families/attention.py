@@ -23,6 +23,7 @@ def attention(q: Shape, shared_heads: int = 0, dtype: str = "f32", **settings: i
     return Case("attention", (q, k, k), dtype, settings)
 
 
+DECODING = Case("attention", ((1, 16, 1, 64), (1, 16, 2048, 64), (1, 16, 2048, 64)))
 CASES = [
     attention((1, 4, 2048, 64)),
     attention((1, 4, 2048, 64), causal=1),
@@ -31,7 +32,10 @@ CASES = [
 
 FAMILY = Family(
     operators={"attention": Operator(in_torch, peers.pytorch(in_torch, out=False), unit_inputs)},
-    cpu=[SpeedBar("attention", CASES, mean=1, each=1)],
+    cpu=[
+        SpeedBar("attention", CASES, mean=1, each=1),
+        SpeedBar("attention, one query", [DECODING], mean=1),
+    ],
     # Timed and checked, with no bar: the peers use matrix units.
     gpu=[GpuCase(attention((4, 16, 2048, 64), causal=1), share_of_peer=0)],
 )
