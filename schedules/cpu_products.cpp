@@ -16,7 +16,6 @@ constexpr std::int64_t chains = 8;
 constexpr std::int64_t enough_blocks = 8;
 // Packing a block costs about as much as two rows of its product.
 constexpr std::int64_t fewest_rows_per_packing = 128;
-constexpr std::int64_t most_shallow_depth = 256;
 constexpr std::int64_t most_block_rows = 1024;
 constexpr std::int64_t most_block_columns = 256;
 constexpr std::int64_t streamed_sum_bytes = 64 << 10;

@@ -28,6 +28,7 @@ ProductNest::ProductNest(Schedule& owner, const Product& whole, const Target& ta
       depth_count(count_of({left.stage.shape().back()}, whole.most_depth)),
       in_one_order(target.is_batch_invariant()),
       knobs("product", {whole.result}, target) {
+  depth_count.factor = product.depth_factor;
   const Shape& shape = product.result.shape();
   for (int d = 0; d < std::ssize(shape); ++d) {
     if (std::ranges::count(product.row_axes, d) + std::ranges::count(product.column_axes, d) > 0)

@@ -17,10 +17,11 @@ inline std::int64_t round_up(std::int64_t a, std::int64_t b) { return divide_up(
 struct Count {
   static constexpr std::int64_t unbounded = 1 << 20;
 
-  bool is_multiple_of(std::int64_t unit) const { return is_exact && most % unit == 0; }
+  bool is_multiple_of(std::int64_t unit) const { return (is_exact ? most : factor) % unit == 0; }
 
   std::int64_t most = 1;  ///< At least 1.
   bool is_exact = true;
+  std::int64_t factor = 1;  ///< Of a count that is not exact.
 };
 
 /// An operand, with the result's axes that run along it. Tilings treat the two sides alike.

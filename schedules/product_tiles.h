@@ -36,7 +36,8 @@ struct Product {
   /// Whether a GPU may store along the columns in vectors.
   bool stores_vectors = false;
 
-  std::int64_t most_depth = 0;  ///< Like ProductOperand::most.
+  std::int64_t most_depth = 0;    ///< Like ProductOperand::most.
+  std::int64_t depth_factor = 1;  ///< What the schedule assumes to divide a run-time depth.
   bool in_panels = false;  ///< Whether `right` reads [columns / panel_width, depth, panel_width].
   bool ordered = false;    ///< Whether the reducer must meet its operands in order.
   int accumulators = 1;    ///< The reducer's values.
@@ -45,6 +46,8 @@ struct Product {
 
 /// With up to this many rows or columns, a product is bound by reading its other operand once.
 inline constexpr std::int64_t most_skinny = 4;
+/// Up to this depth, storing a CPU's tile is a large part of its work.
+inline constexpr std::int64_t most_shallow_depth = 256;
 /// A CPU takes up to this much depth without blocking it.
 inline constexpr std::int64_t most_block_depth = 1024;
 

@@ -12,6 +12,7 @@ namespace warpfold::ops {
 namespace {
 
 constexpr int gpu_vector = 4;
+constexpr int cpu_steps = 4;  // Of the depth, in an unrolled loop.
 // Too few to fill a device with its largest tiles.
 constexpr std::int64_t few_gpu_rows = 256;
 
@@ -20,6 +21,7 @@ struct Bounds {
   std::int64_t rows = 0;
   std::int64_t depth = 0;
   bool whole_vectors = false;
+  std::int64_t depth_factor = 1;
 };
 
 // Over (value, k). In order of k, a later term wins only if it changes the value.
@@ -188,7 +190,11 @@ class Matmul {
     }
     if (!is_fixed(rows_) && target_.is_gpu()) all.push_back({few_gpu_rows, 0, vectors});
     if (vectors) all.push_back({.whole_vectors = true});
-    if (!target_.is_gpu() && !is_fixed(f_.a.depth)) all.push_back({.depth = most_block_depth});
+    if (!target_.is_gpu() && !is_fixed(f_.a.depth)) {
+      all.push_back({.depth = most_shallow_depth, .depth_factor = cpu_steps});
+      all.push_back({.depth = most_block_depth, .depth_factor = cpu_steps});
+      all.push_back({.depth = most_block_depth});
+    }
     all.emplace_back();
     return all;
   }
@@ -206,6 +212,7 @@ class Matmul {
                     .row_axes = row_axes_,
                     .stores_vectors = whole(f_.b.outer),
                     .most_depth = bounds.depth,
+                    .depth_factor = bounds.depth_factor,
                     .in_panels = is_packed() && !target_.is_gpu()};
     if (f_.b.outer.node() == rows_.node()) product.right.most = bounds.rows;
     if (!f_.b.is_vector) product.column_axes = {static_cast<int>(f_.shape.size()) - 1};
@@ -255,6 +262,7 @@ class Matmul {
     if (argmax && position == i32) s.assume(f_.a.depth <= std::numeric_limits<std::int32_t>::max());
     if (bounds.rows > 0) s.assume(rows_ <= bounds.rows);
     if (bounds.depth > 0) s.assume(f_.a.depth <= bounds.depth);
+    if (bounds.depth_factor > 1) s.assume(f_.a.depth % bounds.depth_factor == 0);
     for (const Expr& size : bounds.whole_vectors ? vector_sizes() : Shape()) {
       if (!size.constant()) s.assume(size % gpu_vector == 0);
     }

@@ -34,6 +34,24 @@ TEST_P(ProductsInEmulator, MainLoopIsCoalescedAndFreeOfConflictsAndSpills) {
   }
 }
 
+TEST_P(ProductsInEmulator, MaxPlusIsCoalescedAndFreeOfConflictsAndSpills) {
+  const Problem problem{{32, 24}, {24, 64}, f32, false, false, {32, 64}};
+  const ops::Semiring semiring = ops::Semiring::max_plus(f32);
+  const std::vector<Array> inputs{whole_numbers(problem.a, f32, 1),
+                                  whole_numbers(problem.b, f32, 2)};
+  for (const bool argmax : {false, true}) {
+    if (!argmax && !is_full_run()) continue;
+    const Operator op = argmax ? ops::matmul_with_argmax(problem.factors(), semiring, target)
+                               : ops::matmul(problem.factors(), semiring, target);
+    const CheckReport report = checked(op, inputs, {.emulate = true});
+    const Counters counters = report.counters.value();
+    EXPECT_EQ(report.spill_bytes.value_or(0), 0);
+    EXPECT_EQ(counters.bank_conflicts, 0);
+    // A thread stores its four positions in two halves, each of which touches the same sector.
+    EXPECT_LE(counters.sectors, counters.min_sectors + (argmax ? 32 * 64 / 4 : 0));
+  }
+}
+
 TEST_P(ProductsInEmulator, MatrixVectorProductsAreCoalesced) {
   for (const bool transposed : {false, true}) {
     const Problem problem{{1, 256}, {256, 256}, f32, false, transposed};

@@ -88,8 +88,14 @@ TEST_P(MatmulSweep, RunTimeSizesMeetEveryVariant) {
   const Var k("k");
   const Var n("n");
   const Operator op = ops::matmul({{m, k}, {k, n}}, target);
-  for (const Sizes& s : std::vector<Sizes>{
-           {1, 8, 36}, {3, 12, 20}, {13, 12, 20}, {7, 1030, 5}, {5, 0, 3}, {0, 4, 4}}) {
+  for (const Sizes& s : std::vector<Sizes>{{1, 8, 36},
+                                           {3, 12, 20},
+                                           {13, 12, 20},
+                                           {7, 260, 5},
+                                           {6, 7, 5},
+                                           {7, 1030, 5},
+                                           {5, 0, 3},
+                                           {0, 4, 4}}) {
     const Problem problem{{s[0], s[1]}, {s[1], s[2]}};
     const Array a = whole_numbers(problem.a, f32, 1);
     const Array b = whole_numbers(problem.b, f32, 2);

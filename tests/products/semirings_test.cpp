@@ -159,6 +159,14 @@ TEST_P(SemiringSweep, ArgmaxOfSkinnyDeepAndBatchedProducts) {
   verify(max_mul, {{2, 9, 6}, {7, 9}, f64, true, true, {6}}, true);
 }
 
+TEST_P(SemiringSweep, RowsBeyondTheCacheAreAskedForAhead) {
+  const Problem problem{{2, 65, 1024}, {1024, 33}};
+  const Operator op = ops::matmul(problem.factors(), Semiring::max_plus(f32), target);
+  const std::string loops = op.variants()[0].schedule.to_string();
+  EXPECT_EQ(loops.find("prefetch a[") != std::string::npos, !target.is_gpu());
+  if (!target.is_gpu()) verify(max_plus, problem, false);
+}
+
 TEST_P(SemiringSweep, GradientsOfBroadcastAndTransposedOperands) {
   verify_backward(max_plus, {{2, 1, 5, 6}, {3, 6, 7}});
   verify_backward(max_mul, {{6, 5}, {7, 6}, f64, true, true});
