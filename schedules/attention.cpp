@@ -17,8 +17,8 @@ namespace {
 
 // A CPU's tile of sums is this many rows of vectors, or twice as many if a row is one vector.
 constexpr int cpu_rows = 4;
-constexpr int cpu_unroll = 4;
-constexpr int line_bytes = 64;
+// Up to this many queries go one at a time on a CPU.
+constexpr int most_single_queries = 4;
 // A GPU thread has this many queries, and this many threads share out their keys.
 constexpr int gpu_queries = 4;
 constexpr int gpu_lanes = 16;
@@ -193,22 +193,38 @@ void schedule_on_cpu(const Schedule& s, const Attention& a, const Tile& tile, in
     s[t].reorder({s[t].reduce_axis(), in_vectors(s[t], vectors * lanes)[1]});
   }
   const int height = vectors > 1 ? cpu_rows : 2 * cpu_rows;
-  for (const auto& [t, operand] : {std::pair(a.scores, a.k), {a.next_sum, a.v}}) {
+  for (const Tensor& t : {a.scores, a.next_sum}) {
     Stage product = s[t];
     const auto [rows, row] = product.split(product.axis(0), height);
     const auto [columns, vector, lane] = product.split(product.axis(1), vectors, lanes);
-    const auto [depths, depth] = product.split(product.reduce_axis(), cpu_unroll);
+    const auto [depths, depth] = product.split(product.reduce_axis(), 4);
     product.reorder({rows, columns, depths, depth, row, vector, lane});
     product.unroll(depth).unroll(row).unroll(vector).vectorize(lane);
-    if (vectors > 1 || converts) continue;
-    // So little is done with each key that memory sets the pace. Ask for the next tile, in order.
-    const std::int64_t width = *operand.shape()[1].constant();
-    const std::int64_t steps = operand.definition() == a.k.definition() ? width : tile.keys;
-    for (int at = 0; at < height * cpu_unroll; at += line_bytes / operand.type().bytes()) {
-      const Expr flat = product.axis(0) * steps + product.reduce_axis() * height + at;
-      product.prefetch(operand(tile.keys + flat / width, flat % width), depths);
-    }
   }
+}
+
+// With one query in a tile, vectors lie along the keys and their width, and memory sets the pace.
+void schedule_one_query(const Schedule& s, const Attention& a, const Tile& tile, int lanes) {
+  Stage y = s[a.y].parallel(by_tiles(s, a, tile)[0]);
+  y.vectorize(y.split(y.axis(3), lanes)[1]);
+  for (const Tensor& t : {a.k, a.v}) s[t].compute_inline();
+  const auto in_vectors = [](Stage stage, const Var& axis, int width) {
+    const Var lane = stage.split(axis, width)[1];
+    std::vector<Var> order = stage.loops();
+    std::erase_if(order, [&lane](const Var& loop) { return loop.node() == lane.node(); });
+    order.push_back(lane);
+    stage.reorder(order).vectorize(lane);
+  };
+  for (const Tensor& t : {a.sum, a.shares}) in_vectors(s[t], s[t].axis(0), 2 * lanes);
+  for (const Tensor& t : {a.next_peak, a.next_total}) in_vectors(s[t], s[t].reduce_axis(), lanes);
+
+  Stage scores = s[a.scores];
+  in_vectors(scores, scores.reduce_axis(), 2 * lanes);
+  scores.prefetch(a.k(scores.axis(0) + tile.keys, scores.reduce_axis()));
+  Stage sums = s[a.next_sum];
+  const auto width = std::min<std::int64_t>(*a.v.shape()[1].constant(), 2 * cpu_rows * lanes);
+  in_vectors(sums, sums.axis(0), static_cast<int>(width));
+  sums.prefetch(a.v(sums.reduce_axis() + tile.keys, sums.axis(0)));
 }
 
 void schedule_on_gpu(const Schedule& s, const Attention& a, const Tile& tile) {
@@ -277,6 +293,7 @@ Variant variant(const Inputs& in, const AttentionOptions& options, std::int64_t 
     if (few) vectors = static_cast<int>((most_queries + lanes - 1) / lanes);
     tile = {(few ? 1 : knobs.choose("groups", 2, {1, 3, 4})) * vectors * lanes,
             knobs.choose("keys", 64, {32, 128, 256})};
+    if (few && most_queries <= most_single_queries) tile.queries = 1;
   }
   const Attention a(in, options, tile, target.is_gpu() ? type : wide);
   Schedule s({a.y});
@@ -285,6 +302,8 @@ Variant variant(const Inputs& in, const AttentionOptions& options, std::int64_t 
   if (most_queries > 0 && !queries.constant()) s.assume(queries <= most_queries);
   if (target.is_gpu()) {
     schedule_on_gpu(s, a, tile);
+  } else if (tile.queries == 1) {
+    schedule_one_query(s, a, tile, lanes);
   } else {
     schedule_on_cpu(s, a, tile, lanes, vectors, type != wide);
   }
@@ -301,8 +320,7 @@ Operator attention(const Shape& q, const Shape& k, const Shape& v, DType type,
   std::vector<Variant> variants;
   // Decoding has a few queries and many keys.
   if (!target.is_gpu() && !q[2].constant() && q[2].node() != k[2].node()) {
-    const int lanes = target.vector_bytes() / std::max(type.bytes(), f32.bytes());
-    variants.push_back(variant(in, options, lanes, target));
+    variants.push_back(variant(in, options, most_single_queries, target));
   }
   variants.push_back(variant(in, options, q[2].constant().value_or(0), target));
   return Operator(std::move(variants));

@@ -122,9 +122,14 @@ TEST(AttentionOnCpu, NeedsNoWorkspace) {
 using AttentionSizes = Attention;
 INSTANTIATE_TEST_SUITE_P(On, AttentionSizes, testing::Values("cpu"), test_name);
 
-TEST_P(AttentionSizes, FewQueriesGetANarrowTile) {
+TEST_P(AttentionSizes, FewQueriesGoSinglyOrInANarrowTile) {
   attends({1, 4, 2, 1, 150, 12, 9}, f32, {}, /*run_time=*/true);
+  attends({1, 2, 2, 4, 70, 40, 72}, f16, {.mask = Shape{1, 4, 70}});
   attends({1, 2, 2, 11, 70, 5, 5}, f32, {.causal = true});
+}
+
+TEST_P(AttentionSizes, ManyQueriesOfHalvesAreMasked) {
+  attends({1, 1, 1, 50, 70, 6, 18}, bf16, {.mask = Shape{1, 50, 70}});
 }
 
 TEST_P(AttentionSizes, NoQueriesLaunchNothing) {
