@@ -36,7 +36,9 @@ constexpr int most_cost_unrolled = 16;
 constexpr int64_t largest_window = 16;
 constexpr int bytes_ahead = 4096;
 constexpr int page_bytes = 4096;
-constexpr int streams = 4;
+constexpr int streams = 2;
+// A tile that is fetched whole must leave room in the first cache for the one before it.
+constexpr int most_bytes_fetched = 20 << 10;
 // Enough to leave each thread several rows to interleave.
 constexpr int many_rows = 32;
 // An output this much larger than a core's cache would not stay in the shared one either.
@@ -316,9 +318,7 @@ class Tiler {
                                      order_.width >= many_rows,
                                      arith::simplify(total_bytes() >= target_.cache_bytes())},
                                     {}}) == 0;
-    if (!interleaves_) return;
-    rows_ = knobs_.choose("streams", streams, {1, 2, 8});
-    lanes_ = std::max(lanes_ / 2, native_);
+    if (interleaves_) rows_ = knobs_.choose("streams", streams, {1, 4});
   }
 
   Expr total_bytes() const {
@@ -423,7 +423,10 @@ class Tiler {
   // The hardware's prefetcher alone leaves a core waiting, and stops at each page.
   void prefetch(const std::vector<Member>& first_readers) const {
     if (total_bytes().constant().value_or(target_.cache_bytes()) < target_.cache_bytes()) return;
-    if (interleaves_ && run_ == 0) return prefetch_next_rows();
+    if (interleaves_ &&
+        choices_.holds(order_.length <= most_bytes_fetched / rows_ / order_.type.bytes())) {
+      return prefetch_next_rows();
+    }
     if (order_.contiguous && passes() > 1 && !transposes_) return prefetch_next_rows();
     const int64_t distance =
         knobs_.choose("prefetch_bytes", bytes_ahead, {0, 1024, 2048, 8192}) / order_.type.bytes();

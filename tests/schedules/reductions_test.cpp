@@ -316,10 +316,10 @@ TEST_P(Reductions, AnInvariantTargetGivesARowTheSameBitsInAnyBatch) {
   }
 }
 
-// Short enough for one sum, and long enough to be cut into runs.
+// Short enough to be fetched whole, too long for that, and long enough to be cut into runs.
 TEST(ReductionsOnCpu, LongRowsShareALoopWhateverTheirNumber) {
   const Kernel any_size = compile(ops::sum({Var("m"), Var("n")}, f32, {1}, "cpu"), "cpu");
-  for (const Sizes& shape : {Sizes{67, 4099}, {33, 9001}}) {
+  for (const Sizes& shape : {Sizes{131, 1027}, {67, 4099}, {33, 9001}}) {
     const Array x = array(shape, f32, [](auto i) { return i % 103; });
     for (const Kernel& kernel :
          {any_size, compile(ops::sum({shape[0], shape[1]}, f32, {1}, "cpu"), "cpu")}) {

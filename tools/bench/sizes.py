@@ -2,6 +2,8 @@
 
 import statistics
 
+import torch
+
 from . import timing
 from .cases import RUN_TIME_SIZES_BAR, Case
 from .cpu import checked_errors
@@ -11,8 +13,9 @@ from .report import Report, Table
 from .timing import Call
 
 GROWTH = 10
-# Small data finds more of itself in cache.
+# Even from cold, small data finds more of itself in cache.
 MOST_GROWTH = 15
+LARGER_THAN_CACHES = 256 << 20
 
 
 def run_time_sizes(report: Report, cases: list[Case], rounds: int) -> None:
@@ -39,6 +42,13 @@ def run_time_sizes(report: Report, cases: list[Case], rounds: int) -> None:
 def scaling(report: Report, cases: list[Case], rounds: int) -> None:
     table = Table(f"{GROWTH} times the rows", ["time ratio", "data bytes", "workspace"])
     ratios = []
+    ballast = torch.ones(LARGER_THAN_CACHES // 4)
+
+    def cold_seconds(call: Call) -> float:
+        ballast.sum()
+        timing.wait_for_pools_to_sleep()
+        return timing.call_times(call, 0)[0]
+
     for case in cases:
         small, large = problem_for(case), problem_for(case.with_rows(GROWTH * case.shapes[0][0]))
         kernels = {
@@ -47,7 +57,7 @@ def scaling(report: Report, cases: list[Case], rounds: int) -> None:
         for each in (small, large):
             name = str(each.case)
             checked_errors(report, each, {name: kernels[name]}, [name])
-        times = timing.interleave(kernels, min(rounds, 3), timing.cpu_seconds)
+        times = timing.interleave(kernels, rounds, cold_seconds)
         ratios.append(timing.speedup(times, str(small.case), [str(large.case)]))
         data = sum(tensor.nbytes for tensor in large.tensors)
         workspace = kernels[str(large.case)].workspace_bytes()

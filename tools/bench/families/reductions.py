@@ -148,5 +148,5 @@ FAMILY = Family(
         for name in ("sum", "var", "max", "argmax", "logsumexp", "cumsum")
         for columns in (256, 1000, 10000)
     ],
-    scaling=[case(name, (16384, 1000), axis) for name in ("sum", "cumsum") for axis in (-1, 0)],
+    scaling=[case(name, (4096, 1000), axis) for name in ("sum", "cumsum") for axis in (-1, 0)],
 )

@@ -58,5 +58,5 @@ FAMILY = Family(
         for shape, share in gpu_rows((32, 256, 1024, 4096, 8192, 16384, 32768, 131072), dtype)
     ],
     run_time_sizes=[softmax(2**20 // columns, columns) for columns in (256, 1000, 4096)],
-    scaling=[softmax(16384, 1000)],
+    scaling=[softmax(4096, 1000)],
 )
