@@ -64,6 +64,12 @@ struct PanelTiling {
   /// Lets the tuner change the blocks, which the packed weights do not depend on.
   PanelTiling tuned(const Knobs& knobs) const;
 
+  /// How many steps of a sum go in one iteration. If it `prefetches`, an iteration asks for one
+  /// line.
+  std::int64_t unrolled_steps(std::int64_t depth, bool prefetches) const;
+  /// For a loop over the filters of one panel.
+  void vectorize(Stage stage, const Var& lane) const;
+
   std::int64_t block() const { return tiles * rows; }
   /// The tiles in whole blocks that cover so many pixels.
   Expr tiles_for(const Expr& pixels) const { return ceil_div(pixels, block()) * tiles; }
@@ -74,6 +80,11 @@ struct PanelTiling {
   std::int64_t tiles = 1;
   std::int64_t blocks = 1;
   double cycles = 0;  ///< An estimate, for one step of the sum over all of the product.
+
+ private:
+  std::int64_t vector_;
+  std::int64_t registers_;
+  std::int64_t line_elements_;
 };
 
 }  // namespace warpfold::ops

@@ -1,6 +1,7 @@
 // Direct convolution on a CPU.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <limits>
 
 #include "schedules/convolution.h"
@@ -11,10 +12,13 @@ namespace {
 // Each row of a tile may need an address register.
 constexpr std::int64_t most_rows = 8;
 constexpr std::int64_t most_vectors = 4;
+constexpr std::int64_t most_unrolled_steps = 4;
+constexpr std::int64_t line_bytes = 64;
 constexpr std::int64_t block_pixels = 56;
-constexpr std::int64_t light_block_pixels = 8;
+constexpr std::int64_t light_block_pixels = 24;
 constexpr std::int64_t plenty_of_blocks = 128;
 constexpr std::int64_t short_depth = 64;
+constexpr std::int64_t least_gathering_filters = 128;
 constexpr std::int64_t spare_blocks = 16;  // How many more than the fewest are tried.
 
 // For a core that starts two multiply-adds and two loads a cycle, and finishes one in four.
@@ -85,15 +89,16 @@ class Direct {
     const Layout layout = planar_ ? Layout::channels_first : Layout::channels_last;
     const bool converted =
         conv_.prologue.apply || conv_.x.type() != conv_.wide || layout != conv_.input_layout;
-    // One tap reads each pixel once, so a block can convert just its own.
-    const bool gathered =
-        converted && taps_ == 1 && !is_padded(conv_) && tiling_.blocks >= enough_pixel_blocks;
+    const bool gathered = (converted || is_padded(conv_)) && can_gather();
     const bool staged = !gathered && (converted || is_padded(conv_));
     Tiled image = staged ? padded_image(conv_, layout, target_) : Tiled{conv_.x};
     if (gathered) {
-      const Shape shape{conv_.shape[0], tiles_ * tiling_.rows, conv_.shape[1]};
+      const Shape shape{conv_.shape[0], tiles_ * tiling_.rows, conv_.taps(0), conv_.taps(1),
+                        conv_.shape[1]};
       image.tensor = compute("image", shape, [&](const Index& i) {
-        return conv_.read(under(i[0], i[2], i[1], 0, 0));
+        Index index = under(i[0], i[4], i[1], i[2], i[3]);
+        for (int d = 0; d < 2; ++d) index[d + 2] = index[d + 2] - conv_.slides[d].before;
+        return is_padded(conv_) ? conv_.read_padded(index, 0) : conv_.read(index);
       });
     }
 
@@ -105,7 +110,7 @@ class Direct {
       const Var c = reduce_axis("c", conv_.channels());
       const Expr pixel = i[3] * tiling_.rows + i[4];
       const Expr channel = i[1] * conv_.channels() + c;
-      const Index index = gathered ? Index{i[0], pixel, channel}
+      const Index index = gathered ? Index{i[0], pixel, r, s, channel}
                                    : in_layout(under(i[0], channel, pixel, r, s), layout);
       return reduce_sum(image.tensor(index) * weights(i[1], i[2], r, s, c, i[5]), {r, s, c});
     });
@@ -123,13 +128,23 @@ class Direct {
               if (staged) image.tile(s);
               if (!gathered) return;
               Stage copy = s[image.tensor].compute_at(s[y], block);
-              copy.vectorize(copy.split(copy.axis(2), vector_)[1]);
+              copy.vectorize(copy.split(copy.axis(4), vector_)[1]);
             }};
   }
 
  private:
   // Whether all the weights stay close by. Then short blocks keep the output's stores in order.
   bool is_light() const { return weight_bytes_ <= target_.cache_bytes() / 16; }
+
+  // Whether each block may copy its own windows, in place of a copy of the whole image. Windows
+  // that overlap are copied again, which takes many filters to repay.
+  bool can_gather() const {
+    const std::int64_t bytes = tiling_.block() * taps_ * conv_.channels() * conv_.wide.bytes();
+    const bool repaid = conv_.input_layout == Layout::channels_last && conv_.groups == 1 &&
+                        conv_.filters() >= least_gathering_filters &&
+                        bytes <= target_.cache_bytes() / 2;
+    return tiling_.blocks >= enough_pixel_blocks && (taps_ == 1 || repaid);
+  }
 
   // An index in the padded image. Rows past the end repeat the last pixel, so the sums need no
   // guard.
@@ -152,14 +167,16 @@ class Direct {
         out.split(planar_ ? axes[3] : out.fuse({axes[2], axes[3]}), tiling_.rows);
     const auto [block, tile] = out.split(planar_ ? out.fuse({axes[2], runs}) : runs, tiling_.tiles);
     const auto [panel, lane] = out.split(axes[1], tiling_.lanes);
-    out.reorder({block, panel, tile, row, lane}).vectorize(lane).parallel(axes[0]).parallel(block);
+    out.reorder({block, panel, tile, row, lane}).parallel(axes[0]).parallel(block);
+    tiling_.vectorize(out, lane);
     if (share_blocks && tiling_.blocks < plenty_of_blocks) out.parallel(panel);
     // After a short sum, it matters that the results never leave their registers.
     const bool is_short = taps_ * conv_.channels() <= short_depth;
     if (conv_.knobs.choose("unroll_stores", is_short ? 1 : 0, {0, 1}) != 0) out.unroll(row);
     // The stores jump between pixels, which the processor does not foresee.
-    if (is_light() && conv_.output_layout == Layout::channels_last) {
-      out.prefetch(y(axes[0], axes[2], axes[3] + tiling_.block(), axes[1]));
+    if (conv_.output_layout == Layout::channels_last) {
+      out.prefetch(is_light() ? y(axes[0], axes[2], axes[3] + tiling_.block(), axes[1])
+                              : y(axes[0], axes[2], axes[3], axes[1] + tiling_.lanes));
     }
     return {block, tile};
   }
@@ -168,15 +185,21 @@ class Direct {
     const Var r = sum.reduce_axis(0);
     const Var s = sum.reduce_axis(1);
     const Var c = sum.reduce_axis(2);
-    sum.reorder({r, s, c, sum.axis(4), sum.axis(5)}).unroll(sum.axis(4)).vectorize(sum.axis(5));
-    if (conv_.channels() < vector_) sum.unroll(c);
-    if (is_light() || planar_) return;
+    sum.reorder({r, s, c, sum.axis(4), sum.axis(5)}).unroll(sum.axis(4));
+    tiling_.vectorize(sum, sum.axis(5));
+    if (conv_.channels() < vector_) {
+      sum.unroll(c);
+      return;
+    }
+    const auto [steps, step] = sum.split(c, tiling_.unrolled_steps(conv_.channels(), !is_light()));
+    sum.unroll(step);
+    if (is_light()) return;
     // Between them, a block's tiles fetch the next panel.
     const Expr done =
         (sum.axis(3) % tiling_.tiles * taps_ + r * conv_.taps(1) + s) * conv_.channels() + c;
     sum.prefetch(weights(sum.axis(1), sum.axis(2) + 1, 0, 0, 0,
                          done * divide_up(tiling_.lanes, tiling_.tiles)),
-                 c);
+                 steps);
   }
 
   Conv conv_;
@@ -196,13 +219,15 @@ class Direct {
 
 PanelTiling::PanelTiling(std::int64_t runs, std::int64_t pixels, std::int64_t filters,
                          std::int64_t most_pixels, bool exact, DType type, const Target& target)
-    : cycles(std::numeric_limits<double>::infinity()) {
-  const std::int64_t vector = target.vector_bytes() / type.bytes();
+    : cycles(std::numeric_limits<double>::infinity()),
+      vector_(target.vector_bytes() / type.bytes()),
+      registers_(target.vector_registers()),
+      line_elements_(line_bytes / type.bytes()) {
   double least = cycles;
-  for (std::int64_t width = 1; width <= most_vectors * vector; ++width) {
-    if (exact ? filters % width != 0 : width % vector != 0) continue;
-    const std::int64_t vectors = divide_up(width, vector);
-    const std::int64_t room = (target.vector_registers() - 1) / vectors - 1;
+  for (std::int64_t width = 1; width <= most_vectors * vector_; ++width) {
+    if (exact ? filters % width != 0 : width % vector_ != 0) continue;
+    const std::int64_t vectors = divide_up(width, vector_);
+    const std::int64_t room = (registers_ - 1) / vectors - 1;
     for (std::int64_t height = 1; height <= std::min({room, most_rows, pixels}); ++height) {
       const std::int64_t all = runs * divide_up(pixels, height);
       const std::int64_t fewest = divide_up(all, std::max<std::int64_t>(most_pixels / height, 1));
@@ -226,6 +251,25 @@ PanelTiling::PanelTiling(std::int64_t runs, std::int64_t pixels, std::int64_t fi
       }
     }
   }
+}
+
+std::int64_t PanelTiling::unrolled_steps(std::int64_t depth, bool prefetches) const {
+  // With no register to spare, the steps of a longer iteration push each other's sums to the stack.
+  if ((rows + 1) * divide_up(lanes, vector_) + 1 >= registers_) return 1;
+  std::int64_t steps = most_unrolled_steps;
+  const auto outruns = [&] { return prefetches && steps * lanes > line_elements_ * tiles; };
+  while (steps > 1 && (depth % steps != 0 || outruns())) steps /= 2;
+  return steps;
+}
+
+// LLVM stores a vector of three registers to the stack an element at a time.
+void PanelTiling::vectorize(Stage stage, const Var& lane) const {
+  if (lanes % vector_ != 0 || std::has_single_bit(static_cast<std::uint64_t>(lanes / vector_))) {
+    stage.vectorize(lane);
+    return;
+  }
+  const auto [vector, element] = stage.split(lane, vector_);
+  stage.unroll(vector).vectorize(element);
 }
 
 PanelTiling PanelTiling::tuned(const Knobs& knobs) const {

@@ -317,20 +317,28 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
     const auto [panel, lane] = out.split(axes[1], lanes);
     out.reorder({patch_row, patch_column, panel, row, column, lane});
     const auto [block, patch] = out.split(out.fuse({patch_row, patch_column}), tiling.block());
-    out.reorder({panel, patch}).unroll(column).vectorize(lane).parallel(axes[0]).parallel(block);
+    out.reorder({panel, patch}).unroll(column).parallel(axes[0]).parallel(block);
+    tiling.vectorize(out, lane);
+    if (conv.output_layout == Layout::channels_last)
+      out.prefetch(y(axes[0], axes[2], axes[3], axes[1] + lanes));
 
     Stage half = s[columns].compute_at(out, patch);
-    half.reorder({half.axis(3), half.axis(2)}).unroll(half.axis(2)).vectorize(half.axis(6));
+    half.reorder({half.axis(3), half.axis(2)}).unroll(half.axis(2));
+    tiling.vectorize(half, half.axis(6));
 
     Stage sum = s[products].compute_at(out, panel);
     const Var c = sum.reduce_axis();
-    sum.reorder({c, sum.axis(5), sum.axis(6)}).unroll(sum.axis(5)).vectorize(sum.axis(6));
+    sum.reorder({c, sum.axis(5), sum.axis(6)}).unroll(sum.axis(5));
+    tiling.vectorize(sum, sum.axis(6));
+    const auto [steps, step] =
+        sum.split(c, tiling.unrolled_steps(plan.phases.channels, !plan.is_light));
+    sum.unroll(step);
     // Between them, a block's tiles fetch the weights for the next point.
     const Expr done = sum.axis(4) % tiling.tiles * plan.phases.channels + c;
     if (!plan.is_light)
       sum.prefetch(weights(sum.axis(1), sum.axis(2), sum.axis(3) + 1, 0,
                            done * divide_up(lanes, tiling.tiles)),
-                   c);
+                   steps);
 
     image.tile(s);
     Stage points = s[image.tensor];

@@ -119,6 +119,19 @@ TEST_P(Convolution, MatchesPlainLoopsAtRaggedSizes) {
   });
 }
 
+// With many filters, each block of pixels copies its own padded windows.
+TEST(CpuConvolution, GathersWindowsInPlaceOfAPaddedImage) {
+  const Layer layer{{2, 12, 27, 29},
+                    {136, 12, 3, 2},
+                    {.window = {{2, 2}, {1, 2}, {1, 0}, {2, 1}}, .input = nhwc, .output = nhwc}};
+  const Operator op = layer.on("cpu");
+  EXPECT_THAT(emit(op, "cpu", Format::ir), testing::Not(HasSubstr("kernel image")));
+  const std::vector<Array> inputs = layer.inputs();
+  const Array y({2, 14, 14, 136}, f32);
+  compile(op, "cpu")(inputs[0], inputs[1], y);
+  EXPECT_THAT(y.values(), same_values(layer.expected()));
+}
+
 TEST_P(Convolution, TakesGroups) {
   const auto grouped = [](std::int64_t groups, std::int64_t stride, ops::Layout layout) {
     return ConvOptions{
