@@ -2,6 +2,7 @@
 #include "graph/blueprint.h"
 
 #include <map>
+#include <ranges>
 
 #include "graph/listing.h"
 #include "runtime/driver.h"
@@ -24,6 +25,7 @@ ValueMap<Place> optimise(Graph& graph, const Target& target) {
   inline_formulas(graph);
   fuse_prologues(graph);
   choose_layouts(graph, target);
+  cut_into_bands(graph, target);
   ValueMap<Place> places = place_values(graph, target);
   group_formulas(graph, places);
   return places;
@@ -47,6 +49,15 @@ void map_pages(const Array& bytes) {
   });
 }
 
+Operator overwriting(const Operator& op, std::size_t output, std::size_t input) {
+  std::vector<Variant> variants = op.variants();
+  for (Variant& variant : variants) {
+    std::vector<Parameter>& parameters = variant.parameters;
+    parameters.at(output) = in_place(parameters.at(output).tensor, parameters.at(input).tensor);
+  }
+  return Operator(std::move(variants));
+}
+
 class Compiler {
  public:
   Compiler(Graph graph, const Target& target)
@@ -57,6 +68,7 @@ class Compiler {
       }
     }
     make_steps();
+    overwrite_residuals();
   }
 
   Blueprint run(const CompileOptions& options) {
@@ -171,6 +183,51 @@ class Compiler {
     weights = packed;
   }
 
+  // Stores a result over a value that only its epilogue still reads, wherever that is proved safe.
+  void overwrite_residuals() {
+    ValueSet ports;
+    for (const auto* list : {&graph_.inputs, &graph_.outputs}) {
+      for (const Graph::Port& port : *list) ports.insert(port.value);
+    }
+    const auto root = [&](const Tensor& value) { return root_of(value, places_); };
+    const auto is_own_buffer = [&](const Tensor& value) {
+      return root(value) == value && !ports.contains(value) && !is_constant(value);
+    };
+    ValueMap<const Step*> first_uses;
+    ValueMap<const Step*> last_uses;
+    for (const Step& step : steps_) {
+      for (const Tensor& value : step.call.tensors) {
+        first_uses.emplace(root(value), &step);
+        last_uses[root(value)] = &step;
+      }
+    }
+    // Last first, so that a run of residuals ends up in the buffer of the first.
+    for (Step& step : std::views::reverse(steps_)) {
+      if (!step.node->epilogue.body.defined()) continue;
+      const std::vector<Tensor>& tensors = step.call.tensors;
+      const Tensor& result = tensors.back();
+      if (!is_own_buffer(result) || first_uses[result] != &step) continue;
+      for (std::size_t i = step.node->operands.size(); i + 1 < tensors.size(); ++i) {
+        const Tensor& input = tensors[i];
+        if (!is_own_buffer(input) || last_uses[input] != &step || input.type() != result.type() ||
+            !std::ranges::equal(input.shape(), result.shape(), same_size) ||
+            std::ranges::count(tensors, input, root) != 1) {
+          continue;
+        }
+        const KernelSource source{step.node->name, step.call.key + " over " + std::to_string(i),
+                                  overwriting(*step.op, tensors.size() - 1, i)};
+        if (!is_legal(source, target_)) continue;
+        step.call.key = source.key;
+        step.op = source.op;
+        places_[result] = {{0, row_major(result.shape())}, result};
+        for (auto& [value, place] : places_) {
+          if (place.root == result) place.root = input;
+        }
+        break;
+      }
+    }
+  }
+
   std::vector<Tensor> constants_read_by(const std::vector<Step>& steps) const {
     std::vector<Tensor> roots;
     ValueSet seen;
@@ -211,7 +268,7 @@ class Compiler {
   Graph graph_;
   const Target& target_;
   const Target host_{"cpu"};
-  const ValueMap<Place> places_;
+  ValueMap<Place> places_;
   ValueSet computed_once_;  // Roots.
   ValueMap<std::map<std::string, Tensor>> packed_;
   std::vector<Step> setup_;

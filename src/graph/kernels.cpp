@@ -82,6 +82,22 @@ runtime::Plan plan_of(const Operator& op, const Target& target, bool verify) {
   return plan;
 }
 
+bool is_legal(const KernelSource& source, const Target& target) {
+  const auto verdict = [&]() -> std::string {
+    try {
+      for (const Variant& variant : source.op.variants()) {
+        scheduling::lower(variant.schedule.graph(), variant.parameters, &target.info(),
+                          {.alignment = alignment_for(target)});
+      }
+    } catch (const ScheduleError&) {
+      return "illegal";
+    }
+    return "legal";
+  };
+  return driver::cached("legality of " + setting_of(target) + source.key, target.info(),
+                        driver::backend_of(target), verdict) == "legal";
+}
+
 std::vector<Kernel> build_kernels(const std::vector<KernelSource>& sources, const Target& target,
                                   const CompileOptions& options) {
   std::vector<Kernel> kernels(sources.size());

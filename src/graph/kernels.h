@@ -23,6 +23,9 @@ int alignment_for(const Target& target);
 /// Each variant with its code, for the one layout of arguments that a model calls it with.
 runtime::Plan plan_of(const Operator& op, const Target& target, bool verify = false);
 
+/// Whether every variant's schedule can be lowered. The cache keeps the answer.
+bool is_legal(const KernelSource& source, const Target& target);
+
 /// Loaded and ready to run. One that the cache holds is not even lowered.
 std::vector<Kernel> build_kernels(const std::vector<KernelSource>& sources, const Target& target,
                                   const CompileOptions& options);

@@ -33,6 +33,10 @@ void fuse_prologues(Graph& graph);
 /// take transposed operands as they lie.
 void choose_layouts(Graph& graph, const Target& target);
 
+/// On a CPU, has the convolutions and pools that lead up to a stride take large images a band of
+/// rows at a time.
+void cut_into_bands(Graph& graph, const Target& target);
+
 /// A value that has no memory of its own.
 struct Place : Strided {
   Tensor root;

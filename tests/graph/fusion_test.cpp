@@ -37,6 +37,27 @@ TEST_P(Fusion, AResidualBlockIsItsConvolutions) {
             "conv conv max_pool fused matmul softmax");
 }
 
+// The first sum must not overwrite x, which the second still reads.
+TEST_P(Fusion, AResultOverwritesAResidualThatIsDead) {
+  const auto blocks = [](Net& net) {
+    const Tensor narrow = net.conv(net.input({2, 3, 7, 5}), 4, 1);
+    const Tensor x = net.conv(narrow, 64, 1);
+    const Tensor y = relu(add(net.conv(net.conv(x, 4, 1), 64), x));
+    const Tensor z = relu(add(net.conv(net.conv(y, 4, 1), 64, 1), x));
+    net.output(net.conv(relu(add(net.conv(net.conv(z, 4, 1), 64), z)), 2, 1));
+  };
+  checked_calls(blocks, target, {{noise({2, 3, 7, 5})}});
+
+  const auto block = [](Net& net) {
+    const Tensor x = net.conv(net.input({1, 3, 16, 16}), 64, 1);
+    net.output(net.conv(relu(add(net.conv(net.conv(x, 4, 1), 64, 1), x)), 2, 1));
+  };
+  const Model model = compile_for(Net(block, false).builder, target);
+  const std::size_t image_bytes = std::size_t{16} * 16 * 64 * f32.bytes();
+  const std::size_t arena = model.memory(on_device({noise({1, 3, 16, 16})}, model)).arena_bytes;
+  if (!target.is_gpu()) EXPECT_LT(arena, image_bytes * 5 / 4);
+}
+
 TEST_P(Fusion, ConcatenationsCopyNothing) {
   const auto dense = [](Net& net) {
     std::vector<Tensor> parts{net.conv(net.input({Var("batch"), 3, 4, 4}), 8, 1)};
