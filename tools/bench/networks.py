@@ -3,12 +3,13 @@
 import ctypes
 import functools
 import json
-import multiprocessing
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ TYPES = {
     "tensor(bool)": ("bool", "bool"),
 }
 USUAL_SIDE, USUAL_LENGTH = 224, 128
-M_MMAP_THRESHOLD = -3
+SAMPLE_SECONDS = 1e-4
 
 
 def standard_files(folder: Path, only: str) -> list[Path]:
@@ -87,35 +88,53 @@ def model_for(path: Path, inputs: dict[str, Any]) -> Model:
     )
 
 
-def resident(field: str) -> int:
-    ctypes.CDLL(None).malloc_trim(0)
-    found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
-    return int(found[1]) * 1024 if found else 0
+class HeapUse(ctypes.Structure):
+    """The C library's mallinfo2."""
+
+    _fields_ = (
+        ("before_mapped", ctypes.c_size_t * 4),
+        ("mapped", ctypes.c_size_t),
+        ("before_used", ctypes.c_size_t * 2),
+        ("used", ctypes.c_size_t),
+        ("after_used", ctypes.c_size_t * 2),
+    )
 
 
-def memory_of(engine: str, path: Path, inputs: dict[str, Any], threads: int) -> dict[str, int]:
-    """What a process of its own holds for the weights, and beyond them at the height of a run.
+def allocated() -> int:
+    measure_heap = ctypes.CDLL(None).mallinfo2
+    measure_heap.restype = HeapUse
+    heap = measure_heap()
+    return int(heap.mapped + heap.used)
 
-    ONNX Runtime's arena is off, so that it holds only what it uses, and frees it after each run.
-    """
-    import onnxruntime  # noqa: F401 (Its code is no part of the weights.)
 
-    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 16)
-    start = resident("RssAnon")
-    if engine == OURS:
-        model = model_for(path, inputs)
-        loaded = resident("RssAnon")
-        model(threads)
-        return {"weights": model.memory()[0], "activations": resident("RssAnon") - loaded}
+def our_bytes(model: Model, threads: int) -> dict[str, int]:
+    """The arena, and for each thread the scratch memory that a new thread takes for a run."""
+
+    def scratch() -> int:
+        before = allocated()
+        model(1)
+        return allocated() - before
+
+    weights, arena = model.memory()
+    with ThreadPoolExecutor(1) as thread:
+        return {
+            "weights": weights,
+            "activations": arena + threads * thread.submit(scratch).result(),
+        }
+
+
+def their_bytes(path: Path, inputs: dict[str, Any], threads: int) -> dict[str, int]:
+    """At the height of a repeated run. The arena is off, so that it holds only what it asks for."""
+    start = allocated()
     session = session_for(path, threads, arena=False)
-    weights = resident("RssAnon") - start
-    peaks = []
-    for _ in range(3):
-        before = resident("VmRSS")
-        Path("/proc/self/clear_refs").write_text("5")
-        session.run(None, inputs)
-        peaks.append(resident("VmHWM") - before)
-    return {"weights": weights, "activations": min(peaks)}
+    outputs = sum(output.nbytes for output in session.run(None, inputs))
+    loaded = peak = allocated()
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(session.run, None, inputs)
+        while not running.done():
+            peak = max(peak, allocated())
+            time.sleep(SAMPLE_SECONDS)
+    return {"weights": loaded - start, "activations": max(peak - loaded - outputs, 0)}
 
 
 def measure(path: Path, thread_counts: list[int], rounds: int) -> Row:
@@ -137,11 +156,9 @@ def measure(path: Path, thread_counts: list[int], rounds: int) -> Row:
         times = timing.interleave(calls, rounds, timing.cpu_seconds)
         row["median_ms"][threads] = {name: 1e3 * statistics.median(t) for name, t in times.items()}
         row["speedup"][threads] = timing.speedup(times, OURS, [THEIRS])
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        row["bytes"] = {
-            engine: pool.apply(memory_of, (engine, path, inputs, max(thread_counts)))
-            for engine in (OURS, THEIRS)
-        }
+    assert model is not None
+    most = max(thread_counts)
+    row["bytes"] = {OURS: our_bytes(model, most), THEIRS: their_bytes(path, inputs, most)}
     return row
 
 
