@@ -143,7 +143,7 @@ class Direct {
     const bool repaid = conv_.input_layout == Layout::channels_last && conv_.groups == 1 &&
                         conv_.filters() >= least_gathering_filters &&
                         bytes <= target_.cache_bytes() / 2;
-    return tiling_.blocks >= enough_pixel_blocks && (taps_ == 1 || repaid);
+    return (is_light() || tiling_.blocks >= enough_pixel_blocks) && (taps_ == 1 || repaid);
   }
 
   // An index in the padded image. Rows past the end repeat the last pixel, so the sums need no
