@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <string>
 
+#include "ir/expr.h"
 #include "warpfold/error.h"
 
 namespace warpfold::ops {
 namespace {
 
-bool same(const Expr& a, const Expr& b) { return a.to_string() == b.to_string(); }
+bool same(const Expr& a, const Expr& b) {
+  return a.constant() ? a.constant() == b.constant() : ir::equal(a, b);
+}
 
 std::string text_of(const Shape& shape) {
   std::string text;
@@ -51,7 +54,7 @@ FactorPair::FactorPair(const Factors& factors)
   };
   if (!same(a.depth, b.depth)) {
     refuse("the sizes to sum over are " + a.depth.to_string() + " and " + b.depth.to_string() +
-           ". Make them equal, or transpose an operand");
+           ". Give both the same number or the same Var, or transpose an operand");
   }
   for (std::size_t back = batch_rank; back > 0; --back) {
     const auto size = [&](const Shape& of) { return back <= of.size() ? of[of.size() - back] : 1; };
@@ -59,7 +62,7 @@ FactorPair::FactorPair(const Factors& factors)
     const Expr n = size(b.batch);
     if (m.constant() != 1 && n.constant() != 1 && !same(m, n)) {
       refuse("the batch sizes " + m.to_string() + " and " + n.to_string() +
-             " differ. Make them equal, or one of them 1");
+             " differ. Give both the same number or the same Var, or make one of them 1");
     }
     shape.push_back(m.constant() == 1 ? n : m);
   }

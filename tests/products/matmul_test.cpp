@@ -181,6 +181,7 @@ TEST(Products, BadShapesAreNamed) {
   refuses({{2, 3}, {4, 5}}, "[2, 3] by [4, 5]: the sizes to sum over are 3 and 4");
   refuses({{2, 3, 4}, {5, 4, 3}}, "the batch sizes 2 and 5 differ");
   refuses({{}, {4}}, "a has no axes");
+  refuses({{2, Var("k")}, {Var("k"), 2}}, "the same Var");
 }
 
 WARPFOLD_ON_TARGETS(Matmul, true);
