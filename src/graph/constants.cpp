@@ -63,6 +63,12 @@ bool uses_sizes(const Node& node, const ir::ExprSet& sizes) {
   return found;
 }
 
+// Whether an error in the operand's last bit could move the result by a whole unit.
+bool makes_whole(const Expr& e) {
+  return e->op == Op::floor || e->op == Op::ceil || e->op == Op::round ||
+         (e->op == Op::cast && e->type.is_integer());
+}
+
 // Rewrites one formula's chains. A factor is an expression of constants along one axis.
 class AffineFolder {
  public:
@@ -70,7 +76,7 @@ class AffineFolder {
 
   Expr operator()(const Expr& e) {
     if (const auto found = done_.find(e); found != done_.end()) return found->second;
-    Expr result = fold(e);
+    Expr result = makes_whole(e) ? e : fold(e);
     if (!result.defined()) {
       std::vector<Expr> args;
       for (const Expr& arg : e->args) args.push_back((*this)(arg));
@@ -155,7 +161,9 @@ class AffineFolder {
     if (e->type != f32 && e->type != f64) return {};
     Chain chain{e};
     while (peel(chain)) ++chain.steps;
-    if (chain.is_simplest || !chain.axis.defined()) return {};
+    // A lone quotient stays exact: what rounds it may be in another formula.
+    const bool only_divides = chain.steps == 1 && e->op == Op::div;
+    if (chain.is_simplest || only_divides || !chain.axis.defined()) return {};
     const Expr scale = chain.scales ? tabulate(chain.scale, chain.axis, e->type) : e;
     const Expr shift = chain.shifts ? tabulate(chain.shift, chain.axis, e->type) : e;
     if (!scale.defined() || !shift.defined()) return {};

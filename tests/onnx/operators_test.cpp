@@ -187,12 +187,38 @@ TEST(OnnxAttention, SharesHeadsAndHonoursMasks) {
               holds({1, 2, 2, 1}, {6, 0, 6, 0}, 1e-4));
 }
 
+TEST(OnnxAttention, HalfScoresMayComeFromProductsThatAreTooLarge) {
+  // The products are 102,400 and 102,528, so the scores are 12,800 and 12,816.
+  const Array q = array({1, 1, 1, 64}, f16, [](auto) { return 32; });
+  const Array k = array({1, 1, 2, 64}, f16, [](auto i) { return i == 64 ? 54 : 50; });
+  const Array v = Array::from_values({1, 1, 2, 1}, f16, {2, 6});
+  EXPECT_THAT(on_cpu(23, "Attention", {q, k, v}), holds({1, 1, 1, 1}, {6}));
+  EXPECT_THAT(on_cpu(23, "Attention", {q, k, v}, {{"scale", -0.2}}), holds({1, 1, 1, 1}, {2}));
+}
+
 TEST(OnnxAttention, RotatesPairs) {
   const std::vector inputs{floats({1, 1, 1, 4}, {1, 2, 3, 4}), floats({2, 2}, {1, 1, 0, -1}),
                            floats({2, 2}, {0, 0, 1, 0}), ints({1, 1}, {1})};
   EXPECT_THAT(on_cpu(23, "RotaryEmbedding", inputs), holds({1, 1, 1, 4}, {-3, -2, 1, -4}));
   EXPECT_THAT(on_cpu(23, "RotaryEmbedding", inputs, {{"interleaved", 1}}),
               holds({1, 1, 1, 4}, {-2, 1, -3, -4}));
+}
+
+TEST(OnnxDivision, ByConstantsOfEachChannelIsExactWhereItIsRounded) {
+  // In f32, each of these times its reciprocal is less than 1.
+  const Values sizes{41, 47, 55, 61};
+  Net net;
+  const std::string x = net.input("x", "1,4");
+  const std::string by = net.constant(floats({4}, sizes));
+  const std::string quotient = net.add("Div", {x, by});
+  net.output(quotient).output(net.add("Floor", {quotient}));
+  net.output(net.add("Floor", {net.add("Div", {net.add("Add", {x, by}), by})}));
+  net.output(net.add("QuantizeLinear", {net.input("halves", "1,4"), by}));
+  const std::vector<Array> y = OnnxModel(
+      net.file(), "cpu")({floats({1, 4}, sizes), floats({1, 4}, {61.5, 70.5, 82.5, 91.5})});
+  EXPECT_THAT(y[1], holds({1, 4}, {1, 1, 1, 1}));
+  EXPECT_THAT(y[2], holds({1, 4}, {2, 2, 2, 2}));
+  EXPECT_THAT(y[3], holds({1, 4}, {2, 2, 2, 2}));
 }
 
 TEST(OnnxEinsum, ContractsSeveralOperands) {

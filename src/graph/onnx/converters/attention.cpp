@@ -1,4 +1,7 @@
 // Attention and rotary embeddings.
+#include <algorithm>
+#include <cmath>
+
 #include "graph/onnx/converters.h"
 #include "graph/onnx/converters/over.h"
 #include "graph/onnx/converters/products.h"
@@ -34,6 +37,14 @@ Tensor by_heads(const Call& c, const Tensor& a, const Tensor& b) {
   return c.reshape(y, replaced(old, 3, b.shape()[3]));
 }
 
+/// The power of two to take out of the scale and apply to the queries. It is exact, and keeps a
+/// product of f16 from overflowing where its score would not.
+double early_scale(const Call& c, const Tensor& q) {
+  const auto width = static_cast<double>(q.shape()[3].constant().value_or(64));
+  const double scale = std::abs(c.find<double>("scale").value_or(1 / std::sqrt(width)));
+  return q.type() == f16 && scale < 1 ? std::exp2(std::max(std::logb(scale), -8.0)) : 1;
+}
+
 Values attention(const Call& c) {
   const Tensor q = split_heads(c, c.floats(0), "q_num_heads");
   expect(c.has(4) == c.has(5), "it needs both past keys and past values, or neither");
@@ -45,7 +56,9 @@ Values attention(const Call& c) {
   };
   const Tensor keys = with_past(1);
   const Tensor values = with_past(2);
-  const Tensor products = by_heads(c, q, c.transpose(keys, {0, 1, 3, 2}));
+  const double early = early_scale(c, q);
+  const Tensor queries = early == 1 ? q : c.map(q, [&](const Expr& x) { return x * early; });
+  const Tensor products = by_heads(c, queries, c.transpose(keys, {0, 1, 3, 2}));
   const Shape& shape = products.shape();
   if (c.has(3)) {
     c.stretch(c[3], shape);
@@ -62,7 +75,8 @@ Values attention(const Call& c) {
   };
   const Tensor scores = c.compute(shape, [&](const Index& i) {
     const std::optional<double> scale = c.find<double>("scale");
-    Expr score = widen(products(i)) * (scale ? *scale : 1 / sqrt(cast(real, q.shape()[3])));
+    Expr score =
+        widen(products(i)) * (scale ? *scale / early : 1 / early / sqrt(cast(real, q.shape()[3])));
     if (const double cap = c.real("softcap", 0); cap != 0) score = cap * tanh(score / cap);
     return cast(q.type(), score + bias(i));
   });
