@@ -18,11 +18,20 @@ namespace {
 
 using Role = ir::ProgramParameter::Role;
 
-double size_named(const std::string& name, const CheckOptions& options) {
+double value_named(const std::string& name, const CheckOptions& options) {
   const auto found = options.sizes.find(name);
-  if (found != options.sizes.end() && std::abs(found->second) < 0x1p63) return found->second;
+  if (found != options.sizes.end()) return found->second;
   throw InputError(fmt::format(
-      "cannot generate inputs without a value for {}. Give one, or give the inputs", name));
+      "cannot generate inputs without a value for {}. Give it in the option sizes, which takes "
+      "scalars too, or give the inputs",
+      name));
+}
+
+std::int64_t integer_named(const std::string& name, const CheckOptions& options) {
+  const double value = value_named(name, options);
+  if (std::abs(value) < 0x1p63 && value == std::floor(value))
+    return static_cast<std::int64_t>(value);
+  throw InputError(fmt::format("{} must be an integer of at most 64 bits, not {}", name, value));
 }
 
 std::vector<std::int64_t> sizes_of(const std::vector<Expr>& shape, const CheckOptions& options) {
@@ -30,7 +39,7 @@ std::vector<std::int64_t> sizes_of(const std::vector<Expr>& shape, const CheckOp
   for (const Expr& size : shape) {
     const Expr known = ir::rewrite(size, [&](const Expr& e) {
       if (e->op != ir::Op::variable) return e;
-      return ir::constant(e.type(), static_cast<std::int64_t>(size_named(e->name, options)));
+      return ir::constant(e.type(), integer_named(e->name, options));
     });
     sizes.push_back(ir::as_integer(arith::simplify(known)).value());
   }
@@ -157,10 +166,10 @@ Samples generate_samples(const Operator& op, const ir::Program& program,
   auto array = samples.arrays.begin();
   for (const ir::ProgramParameter& parameter : program.parameters) {
     if (parameter.role == Role::scalar) {
-      const double value = size_named(parameter.scalar.name(), options);
+      const std::string name = parameter.scalar.name();
       samples.arguments.push_back(parameter.scalar.type().is_float()
-                                      ? Argument(value)
-                                      : Argument(static_cast<std::int64_t>(value)));
+                                      ? Argument(value_named(name, options))
+                                      : Argument(integer_named(name, options)));
       continue;
     }
     if (parameter.role == Role::input) {

@@ -163,6 +163,17 @@ TEST(Check, InfinityAndNanAgreeWithThemselves) {
   EXPECT_EQ(report.error, 0);
 }
 
+TEST(Check, AFloatScalarTakesAnyValueAndASizeOnlyAWholeOne) {
+  const Var n("n");
+  const Var least("least", f32);
+  const Tensor x = placeholder("x", {n}, f32);
+  const Tensor y = compute("y", {n}, [&](const Var& i) { return max(x(i), least); });
+  const Operator op{Schedule({y}), {x, least, y}};
+  EXPECT_TRUE(check(op, "cpu", {}, {.sizes = {{"n", 3}, {"least", -HUGE_VAL}}}).ok);
+  const auto with_a_fraction = [&] { check(op, "cpu", {}, {.sizes = {{"n", 2.5}, {"least", 0}}}); };
+  EXPECT_THAT(with_a_fraction, ThrowsMessage<InputError>(HasSubstr("n must be an integer")));
+}
+
 TEST(Check, IntegersMustBeExactBeyondWhatADoubleHolds) {
   const Array x = Array::from_values({1, 1}, i64, {0x1p60});
   EXPECT_THAT(driver::check_edited(row_sums("cpu", 1, 1, i64), "cpu", {x}, {},
