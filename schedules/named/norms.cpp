@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "schedules/named/along_axis.h"
 #include "schedules/named/table.h"
 #include "warpfold/ops/gradients.h"
 
@@ -26,12 +27,6 @@ ops::Axes axes_of(const Request& request) {
 template <auto Function>
 Operator normalising(const Request& request) {
   return Function(request.shapes[0], request.type, axes_of(request), epsilon_of(request),
-                  request.target);
-}
-
-template <auto Function>
-Operator along_axis(const Request& request) {
-  return Function(request.shapes[0], request.type, request.settings.small("axis", -1),
                   request.target);
 }
 

@@ -1,20 +1,10 @@
 #include "warpfold/ops/reductions.h"
+#include "schedules/named/along_axis.h"
 #include "schedules/named/table.h"
 #include "warpfold/ops/softmax.h"
 
 namespace warpfold::by_name {
 namespace {
-
-template <auto Function>
-Operator along_axis(const Request& request) {
-  if constexpr (std::is_invocable_v<decltype(Function), Shape, DType, int, Target>) {
-    return Function(request.shapes[0], request.type, request.settings.small("axis", -1),
-                    request.target);
-  } else {
-    return Function(request.shapes[0], request.type,
-                    request.settings.list("axis").value_or(ops::Axes{-1}), request.target);
-  }
-}
 
 Operator linear_recurrence(const Request& request) {
   return ops::linear_recurrence(request.shapes[0], request.type, request.settings.small("axis", -1),

@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -15,6 +14,7 @@
 #include <sstream>
 #include <vector>
 
+#include "runtime/settings.h"
 #include "warpfold/error.h"
 
 namespace warpfold::tuning {
@@ -50,10 +50,9 @@ std::optional<Line> parse_record(const std::string& text) {
   for (std::string pair; pairs >> pair;) {
     const std::size_t equals = pair.find('=');
     if (equals == std::string::npos) return std::nullopt;
-    const char* last = pair.data() + pair.size();
-    int& value = line.values[pair.substr(0, equals)];
-    const auto [end, error] = std::from_chars(pair.data() + equals + 1, last, value);
-    if (error != std::errc() || end != last) return std::nullopt;
+    const auto value = runtime::parse_number<int>(pair.substr(equals + 1));
+    if (!value) return std::nullopt;
+    line.values[pair.substr(0, equals)] = *value;
   }
   return line;
 }

@@ -8,8 +8,9 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <system_error>
+
+#include "runtime/settings.h"
 
 namespace warpfold::graph::onnx {
 namespace {
@@ -25,12 +26,8 @@ std::uint64_t number(const std::map<std::string, std::string>& entries, const st
   const auto found = entries.find(key);
   if (found == entries.end()) return otherwise;
   const std::string& text = found->second;
-  std::uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    throw InputError(fmt::format("its {} is {}, which is not a count of bytes", key, quote(text)));
-  }
-  return value;
+  if (const auto value = runtime::parse_number<std::uint64_t>(text)) return *value;
+  throw InputError(fmt::format("its {} is {}, which is not a count of bytes", key, quote(text)));
 }
 
 }  // namespace
