@@ -43,7 +43,8 @@ Var pick(const Node& node, const std::vector<Var>& axes, int position, const std
   const auto count = static_cast<int>(axes.size());
   if (position < -count || position >= count) {
     refuse(fmt::format("find {} {} of", kind, position), node, {}, fmt::format("it has {}", count),
-           "Count from 0, or back from -1");
+           "Count from 0, or back from -1. axis counts those of the result, and reduce_axis those "
+           "that are reduced");
   }
   return axes[position < 0 ? position + count : position];
 }
