@@ -38,7 +38,8 @@ Record = dict[str, Any]
 class Runner:
     """Runs steps within their time limits, and saves the results after each."""
 
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, shares_time: bool) -> None:
+        self._shares_time = shares_time
         self.results: Record = {"ok": False, "finished": False, "steps": []}
         self._out = out
         self._deadline = time.monotonic() + TOTAL_SECONDS
@@ -52,7 +53,8 @@ class Runner:
     def step(self, name: str, jobs: list[Job], seconds: float, width: int = WIDTH) -> list[Record]:
         start = time.monotonic()
         records = []
-        for job, status, output in run_jobs(jobs, width, min(start + seconds, self._deadline)):
+        deadline = min(start + seconds, self._deadline) if self._shares_time else self._deadline
+        for job, status, output in run_jobs(jobs, width, deadline):
             command = shlex.join(job.words())
             with (self._out / "logs.txt").open("a") as log:
                 log.write(f"\n== {name}: {command}: status {status}\n{output[-200_000:]}")
@@ -118,7 +120,9 @@ def run_tests(runner: Runner, targets: list[str], scratch: Path, only: str) -> N
         runner.note("pass any test", "failed", 0, [])
 
 
-def run_benchmarks(runner: Runner, targets: list[str], scratch: Path, only: str) -> None:
+def run_benchmarks(
+    runner: Runner, targets: list[str], scratch: Path, only: str, families: list[str]
+) -> None:
     # First the program's own timing, which needs no peer.
     shape = "--shape=64,4096" if targets == ["cpu"] else "--shape=65536,4096"
     jobs = [Job([PROGRAM, "bench", "softmax", shape, f"--target={t}", "--json"]) for t in targets]
@@ -126,6 +130,7 @@ def run_benchmarks(runner: Runner, targets: list[str], scratch: Path, only: str)
 
     result = scratch / "benchmarks.json"
     options = [f"--json={result}", f"--only={only}", *(f"--target={t}" for t in targets)]
+    options += [f"--family={family}" for family in families if family != "all"]
     job = Job([sys.executable, "-m", "bench", "gpu", *options], {"PYTHONPATH": str(KIT)}, result)
     record = runner.step("benchmarks", [job], 220)[0]
     runner.results["benchmarks"] = record.pop("result", None)
@@ -168,8 +173,9 @@ def run_steps(runner: Runner, options: argparse.Namespace, scratch: Path) -> Non
     if "tests" in options.steps:
         run_tests(runner, targets, scratch, options.tests)
     if "benchmarks" in options.steps:
-        only = options.only or (REHEARSED_CASES if options.rehearse else "")
-        run_benchmarks(runner, ["cpu"] if options.rehearse else targets, scratch, only)
+        only = options.only or (REHEARSED_CASES if options.rehearse and not options.family else "")
+        families = options.family or ["softmax"]
+        run_benchmarks(runner, ["cpu"] if options.rehearse else targets, scratch, only, families)
     if "networks" in options.steps:
         only = options.only or (REHEARSED_NETWORKS if options.rehearse else "")
         run_networks(runner, ["cpu"] if options.rehearse else targets, scratch, only)
@@ -185,10 +191,13 @@ def main() -> int:
     # Tests named for the emulator learn nothing from a GPU, and for `cuda` they need clang.
     parser.add_argument("--tests", default="-*Emulator*", metavar="FILTER", help="GoogleTest's")
     parser.add_argument("--only", default="", metavar="REGEX", help="the benchmark's cases")
+    parser.add_argument(
+        "--family", nargs="+", help="modules of bench/families, or all; else softmax"
+    )
     parser.add_argument("--rehearse", action="store_true", help="use the emulator and the CPU")
     options = parser.parse_args()
 
-    runner = Runner(options.out)
+    runner = Runner(options.out, shares_time=len(options.steps) > 1)
     with tempfile.TemporaryDirectory() as scratch:
         libraries = filter(None, [str(KIT / "lib"), os.environ.get("LD_LIBRARY_PATH")])
         os.environ.update(
