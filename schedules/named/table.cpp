@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <utility>
 
+#include "runtime/settings.h"
 #include "warpfold/ops/named.h"
 
 namespace warpfold::by_name {
@@ -15,14 +15,6 @@ namespace {
 std::map<std::string_view, MakeOperator>& named_operators() {
   static std::map<std::string_view, MakeOperator> operators;
   return operators;
-}
-
-template <class T>
-std::optional<T> parse_number(const std::string& text) {
-  T value{};
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, value);
-  return error == std::errc() && end == last ? std::optional(value) : std::nullopt;
 }
 
 bool is_name(const std::string& text) {
@@ -40,7 +32,7 @@ Shape parse_shape(const std::string& text, std::map<std::string, Var>& names) {
       shape.push_back(names.try_emplace(item, item).first->second);
       continue;
     }
-    const std::int64_t size = parse_number<std::int64_t>(item).value_or(-1);
+    const std::int64_t size = runtime::parse_number<std::int64_t>(item).value_or(-1);
     if (size < 0) {
       throw InputError(fmt::format(
           "'{}' is not a shape. Join sizes or names with commas, as in 64,1000 or rows,1000",
@@ -76,7 +68,7 @@ template <class T>
 std::optional<T> Settings::number(const std::string& key, std::string_view kind) {
   const std::optional<std::string> given = text(key);
   if (!given) return std::nullopt;
-  const std::optional<T> value = parse_number<T>(*given);
+  const std::optional<T> value = runtime::parse_number<T>(*given);
   if (!value) throw InputError(fmt::format("{} must be {}, not '{}'", key, kind, *given));
   return value;
 }
@@ -103,7 +95,7 @@ std::optional<std::vector<int>> Settings::list(const std::string& key) {
   for (std::size_t begin = 0; !given->empty() && begin <= given->size();) {
     const std::string item = given->substr(begin, given->find(',', begin) - begin);
     begin += item.size() + 1;
-    const std::optional<int> value = parse_number<int>(item);
+    const std::optional<int> value = runtime::parse_number<int>(item);
     if (!value)
       throw InputError(fmt::format("{} must be integers joined by commas, not '{}'", key, *given));
     values.push_back(*value);
