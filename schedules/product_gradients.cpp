@@ -45,7 +45,7 @@ Operator matmul_backward(const Factors& factors, const Semiring& semiring, const
                           cast(wide, b(f.b.index(f.b.broadcast(batch), column, k))));
       if (slopes.size() != 2) throw InputError("a semiring's slopes are two: by a and by b");
       const Expr update = cast(wide, gradient(at)) * slopes[left ? 0 : 1];
-      const Expr depth = i[i.size() - (own.depth_last ? 1 : 2)];
+      const Expr& depth = i[i.size() - (own.depth_last ? 1 : 2)];
       return cast(factors.type,
                   scatter(Reducer::sum(wide), {update}, axes, {{depth, k}}, {.where = k != -1})[0]);
     });

@@ -60,9 +60,7 @@ class RowScheduler {
       }
     }
     if (sums == 1) prefetch_in_result(tile);
-    for (const Tensor& output : outputs_of(kernel_)) {
-      if (streaming && is_map(output) && output != kernel_.column_sums) s_[output].stream_stores();
-    }
+    if (streaming) s_[kernel_.result].stream_stores();
     for (const Tensor& tensor : kernel_.per_row) {
       Stage stage = s_[tensor].compute_at(host, loop);
       if (tile.rows > 1 && !sums_columns()) stage.vectorize(stage.axis(-1));
@@ -298,7 +296,12 @@ class RowScheduler {
 std::optional<std::vector<Expr>> conditions_to_stream(const RowSpace& space,
                                                       const RowKernel& kernel,
                                                       const Target& target) {
-  if (kernel.result.rank() != std::ssize(space.shape())) return std::nullopt;
+  // What is updated in place has just been read into the cache.
+  const auto in_place = [](const Parameter& p) { return p.overwritten.definition() != nullptr; };
+  if (kernel.result.rank() != std::ssize(space.shape()) ||
+      std::ranges::any_of(kernel.parameters, in_place)) {
+    return std::nullopt;
+  }
   const int bytes = space.type().bytes();
   const std::int64_t fewest = caches_worth_streaming * target.cache_bytes() / bytes;
   const int vector = target.vector_bytes() / bytes;

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import onednn
+from . import onednn, page
 from .cases import CODE_CASES, Case
 from .native import BUILD
 from .report import Report
@@ -145,7 +145,10 @@ def main() -> int:
     add("--onnx", type=Path, nargs="+", metavar="FILE", help="for networks, in place of its own")
     add("--models", type=Path, default=BUILD / "models", metavar="FOLDER", help="of its own files")
     add("--json", type=Path, default=BUILD / "benchmarks.json", metavar="FILE")
+    add("--page", action="store_true", help="rewrite the figures and plots of docs/benchmarks.md")
     options = parser.parse_args()
+    if options.page and (options.only or options.family or options.onnx or options.target):
+        parser.error("--page takes whole benchmarks")
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()}")
     if options.rounds < 1 or min(options.threads) < 1:
@@ -155,11 +158,15 @@ def main() -> int:
     for name, benchmark in BENCHMARKS.items():
         if name in options.names or (not options.names and not name.startswith("gpu")):
             print(f"\n== {name}", flush=True)
+            report.benchmark = name
             try:
                 benchmark(report, options)
             except (RuntimeError, ImportError, OSError) as error:
                 report.fail(f"{name}: {error}")
     print(f"\nWrote {options.json}")
+    if options.page and not report.failed:
+        page.write(report.data)
+        print(f"Wrote {page.PAGE}")
     return 1 if report.failed else 0
 
 

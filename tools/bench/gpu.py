@@ -15,7 +15,7 @@ from .cases import Case
 from .cpu import PEER_TOLERANCE
 from .families import GpuCase, problem_for
 from .peers import GPU_PEERS as PEERS
-from .report import Report, Row, Table
+from .report import Report, Row
 from .timing import Call
 
 COPY = "copy"
@@ -95,7 +95,7 @@ def run(report: Report, cases: list[GpuCase], targets: list[str] | None, rounds:
     report.describe("versions", {"PyTorch": torch.__version__})
 
     names = [*targets, *PEERS, COPY]
-    table = Table("rehearsal" if device == "cpu" else "GB/s", names, width=15)
+    table = report.table("rehearsal" if device == "cpu" else "GB/s", names, width=15)
     measured = []
     for wanted in cases:
         case = wanted.case

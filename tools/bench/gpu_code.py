@@ -12,7 +12,7 @@ import triton
 from .assembly import CHIPS, Code, read_amd, read_sass
 from .cases import TYPE_BYTES, Case
 from .native import program
-from .report import Report, Row, Table
+from .report import Report, Row
 from .triton_kernels import LAUNCHES, TARGETS, compile_for
 
 DEFAULT_TARGETS = ["cuda:sm_90", "nvptx:sm_90", "rocm:gfx942"]
@@ -93,7 +93,7 @@ def worse_figures(ours: Row, theirs: Row) -> list[str]:
 def compare(report: Report, cases: list[Case], target: str) -> None:
     arch = target.partition(":")[2]
     headings = [heading for heading, _ in FIGURES.values()]
-    table = Table(f"{target}: ours/Triton's", [*headings, "threads", "registers"], width=15)
+    table = report.table(f"{target}: ours/Triton's", [*headings, "threads", "registers"], width=15)
     behind = 0
     for case in cases:
         ours, theirs = our_figures(case, target, arch), triton_figures(case, arch)

@@ -16,7 +16,7 @@ from .gpu import gpu_seconds
 from .native import Buffer
 from .native_models import Model, layers
 from .peers import PYTORCH
-from .report import Report, Table
+from .report import Report
 from .timing import Call
 
 NETWORKS = (
@@ -105,7 +105,7 @@ def run(report: Report, only: str, targets: list[str] | None, rounds: int) -> No
     report.describe("versions", {PYTORCH: torch.__version__})
 
     names = [*targets, PYTORCH]
-    table = Table("rehearsal" if device == "cpu" else "ms at batch 1", names, width=15)
+    table = report.table("rehearsal" if device == "cpu" else "ms at batch 1", names, width=15)
     for name in (name for name in NETWORKS if re.search(only, name)):
         calls = candidates(report, name, targets, device)
         if device == "cpu":

@@ -16,7 +16,7 @@ from typing import Any
 from . import timing
 from .native import Buffer, program
 from .native_models import Model
-from .report import Report, Row, Table
+from .report import Report, Row
 
 OURS, THEIRS = "Warpfold", "ONNX Runtime"
 NETWORKS = (
@@ -178,7 +178,7 @@ def run(report: Report, files: list[Path], thread_counts: list[int], rounds: int
     import onnxruntime
 
     report.describe("versions", {THEIRS: onnxruntime.__version__})
-    table = Table("ms", ["threads", OURS, THEIRS, "speedup"])
+    table = report.table("ms", ["threads", OURS, THEIRS, "speedup"])
     rows = []
     for path in files:
         try:
@@ -194,7 +194,7 @@ def run(report: Report, files: list[Path], thread_counts: list[int], rounds: int
     if not rows:
         return
 
-    table = Table("MiB", ["activations", THEIRS, "weights", THEIRS])
+    table = report.table("MiB", ["activations", THEIRS, "weights", THEIRS])
     for row in rows:
         sizes = [
             row["bytes"][e][part] for part in ("activations", "weights") for e in (OURS, THEIRS)

@@ -9,7 +9,7 @@ from .cases import RUN_TIME_SIZES_BAR, Case
 from .cpu import checked_errors
 from .families import problem_for
 from .native import Kernel
-from .report import Report, Table
+from .report import Report
 from .timing import Call
 
 GROWTH = 10
@@ -19,7 +19,7 @@ LARGER_THAN_CACHES = 256 << 20
 
 
 def run_time_sizes(report: Report, cases: list[Case], rounds: int) -> None:
-    table = Table("microseconds", ["static", "run-time", "ratio"])
+    table = report.table("microseconds", ["static", "run-time", "ratio"])
     ratios = []
     for case in cases:
         problem = problem_for(case)
@@ -40,7 +40,7 @@ def run_time_sizes(report: Report, cases: list[Case], rounds: int) -> None:
 
 
 def scaling(report: Report, cases: list[Case], rounds: int) -> None:
-    table = Table(f"{GROWTH} times the rows", ["time ratio", "data bytes", "workspace"])
+    table = report.table(f"{GROWTH} times the rows", ["time ratio", "data bytes", "workspace"])
     ratios = []
     ballast = torch.ones(LARGER_THAN_CACHES // 4)
 

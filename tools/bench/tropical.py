@@ -5,13 +5,14 @@ import functools
 import os
 import statistics
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
 from . import timing
 from .cases import Case
 from .native import Buffer, Kernel, library
-from .report import Report, Table
+from .report import Report
 from .timing import Call
 
 SIZE = 1024
@@ -38,7 +39,8 @@ def run(report: Report, rounds: int) -> None:
     report.describe("versions", {PEER: version(PEER)})
     shape = (SIZE, SIZE)
     a, b = np.random.default_rng(0).standard_normal((2, *shape), dtype=np.float32)
-    c, where = np.empty(shape, np.float32), np.empty(shape, np.int64)
+    c: Any = np.empty(shape, np.float32)
+    where: Any = np.empty(shape, np.int64)
     buffers = [Buffer(x.ctypes.data, "f32", shape) for x in (a, b, c)]
     buffers.append(Buffer(where.ctypes.data, "i64", shape))
     terms = a[:CHECKED_ROWS, :, None] + b
@@ -68,7 +70,7 @@ def run(report: Report, rounds: int) -> None:
     each = {name: [seconds / work[name] for seconds in times[name]] for name in calls}
     speeds = {name: 1e-9 / statistics.median(values) for name, values in each.items()}
     report.add("tropical", {"gop_per_s": speeds})
-    table = Table(f"max-plus f32 {SIZE},{SIZE}", ["Gop/s"])
+    table = report.table(f"max-plus f32 {SIZE},{SIZE}", ["Gop/s"])
     for name, speed in speeds.items():
         table.row(name, [f"{speed:.1f}"])
 

@@ -11,7 +11,7 @@ from .cases import Case, softmax
 from .cpu import checked_errors
 from .families import problem_for
 from .native import Kernel, program
-from .report import Report, Table
+from .report import Report
 from .timing import Call
 
 CASES = [
@@ -24,7 +24,7 @@ NOISE = 0.98
 
 
 def run(report: Report, cases: list[Case], rounds: int, seconds: float) -> None:
-    table = Table(
+    table = report.table(
         "microseconds on one thread", ["default", "tuned", "speedup", "candidates", "seconds"]
     )
     speedups = []

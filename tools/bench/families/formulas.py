@@ -1,13 +1,11 @@
 """Fused formulas that are not in the library. formulas.cpp has their definitions."""
 
-import torch
+from torch import Tensor
 
 from .. import peers
 from ..cases import SQUARE, TALL, WIDE, Case, SpeedBar
 from ..problem import Operator
 from . import Family, GpuCase
-
-Tensor = torch.Tensor
 
 
 def cosine_similarity(a: Tensor, b: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .. import peers
 from ..cases import SQUARE, TALL, WIDE, Case, Shape, library_bar
@@ -12,7 +13,6 @@ from ..problem import TYPES, Operator, normal_inputs
 from . import Family, GpuCase, gpu_rows
 
 Array = np.ndarray[Any, Any]
-Tensor = torch.Tensor
 
 
 def normal(case: Case, shape: Shape, device: str) -> Tensor:

@@ -4,6 +4,7 @@ import ctypes
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from .. import peers
 from ..cases import Case, SpeedBar
@@ -12,7 +13,6 @@ from ..problem import Binder, Operator, Problem, buffer_of, normal_inputs
 from ..timing import Call
 from . import Family, GpuCase, gpu_rows
 
-Tensor = torch.Tensor
 PER_WORD, BITS, ZERO_POINT = 8, 4, 8
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from .. import peers
@@ -14,7 +15,6 @@ from ..problem import Binder, Operator, Problem, normal_inputs
 from ..timing import Call
 from . import Family, GpuCase, gpu_rows
 
-Tensor = torch.Tensor
 EPSILON = 1e-5
 
 
