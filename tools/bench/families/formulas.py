@@ -24,7 +24,7 @@ def scaled_swiglu(gate: Tensor, up: Tensor) -> Tensor:
     return h * (127 / h.abs().amax(-1, keepdim=True))
 
 
-INPUTS = {cosine_similarity: 2, softmax_entropy: 1, scaled_swiglu: 2}
+INPUTS: dict[Callable[..., Tensor], int] = {cosine_similarity: 2, softmax_entropy: 1, scaled_swiglu: 2}
 
 
 def cases(*shapes: tuple[int, int]) -> list[Case]:
