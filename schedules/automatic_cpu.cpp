@@ -8,6 +8,7 @@
 #include "arith/simplify.h"
 #include "ir/target_info.h"
 #include "schedules/automatic.h"
+#include "schedules/counts.h"
 #include "schedules/traversal.h"
 #include "scheduling/reads.h"
 
@@ -46,13 +47,8 @@ constexpr int64_t caches_before_streaming = 32;
 // Each step of an f32 sum may lose 6e-8 of it.
 constexpr int64_t steps_per_run = 256;
 
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-// The multiple of `unit` that cuts `extent` into the fewest and most even parts of up to `most`.
-int64_t even_part(const Expr& extent, int64_t most, int64_t unit) {
-  const int64_t most_units = std::max<int64_t>(most / unit, 1);
-  const int64_t units = ceil_div(std::max<int64_t>(extent.constant().value_or(most), 1), unit);
-  return ceil_div(units, ceil_div(units, most_units)) * unit;
+int64_t even_part_of(const Expr& extent, int64_t limit, int64_t unit) {
+  return even_part(extent.constant().value_or(limit), limit, unit);
 }
 
 // Narrow floats are computed as f32, and complex numbers as two vectors.
@@ -108,13 +104,13 @@ class Tiler {
     }
     prefetch(first_readers);
     Nest root = nest_of(fusion_.root());
-    const int64_t width = even_part(order_.width, elements_per_task, lanes_);
+    const int64_t width = even_part_of(order_.width, elements_per_task, lanes_);
     const int64_t known = std::clamp<int64_t>(order_.width.constant().value_or(width), 1, width);
     std::vector<Var>& tasks = root.loops.outer;
     const auto [part, step, lane] = root.stage.split(root.loops.across, width / lanes_, lanes_);
     if (!tasks.empty() && 2 * known <= elements_per_task) {
       const auto [group, row] =
-          root.stage.split(tasks.back(), even_part(order_.height, elements_per_task / known, 1));
+          root.stage.split(tasks.back(), even_part_of(order_.height, elements_per_task / known, 1));
       tasks.back() = group;
       root.stage.reorder({part, row});
     }
@@ -277,8 +273,8 @@ class Tiler {
     } else if (in_runs) {
       // The runs' results are combined one after another too, so neither count may be great.
       const auto balanced = static_cast<int64_t>(std::sqrt(length.value_or(0) / per_step));
-      run_ = even_part(order_.length, std::max(steps_per_run, balanced) * per_step,
-                       order_.contiguous ? lanes_ : elements_per_visit);
+      run_ = even_part_of(order_.length, std::max(steps_per_run, balanced) * per_step,
+                          order_.contiguous ? lanes_ : elements_per_visit);
       if (!length) run_ = steps_per_run * per_step;
     }
 
@@ -288,7 +284,7 @@ class Tiler {
           std::max(target_.cache_bytes() / 2 / f32.bytes() / bound, fewest_side_by_side);
       const auto usual =
           static_cast<int>(alone_ ? most_side_by_side : std::min(kept, most_side_by_side));
-      rows_ = even_part(
+      rows_ = even_part_of(
           order_.width,
           knobs_.choose("columns", usual, {usual / 4, usual / 2, 2 * usual, 4 * usual}), lanes_);
       unrolls_ = alone_ && !root.is_scan() && cost_of(root) <= most_cost_unrolled;

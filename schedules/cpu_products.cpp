@@ -40,12 +40,6 @@ struct CpuProductTile {
   bool looks_ahead = false;  // To the next tile's rows.
 };
 
-// The least multiple of `unit` that cuts a count into as few parts as `limit` would.
-std::int64_t even_part(const Count& count, std::int64_t limit, std::int64_t unit) {
-  const std::int64_t units = divide_up(count.most, unit);
-  return divide_up(units, divide_up(units, std::max<std::int64_t>(limit / unit, 1))) * unit;
-}
-
 // The greatest up to `n`, or 1.
 std::int64_t power_of_two_in(std::int64_t n) {
   return static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::max<std::int64_t>(n, 1)));
@@ -66,7 +60,7 @@ CpuProductTile register_tile(const ProductNest& nest, const Side& across, const 
   const std::int64_t room = std::max<std::int64_t>(spare / (vectors * product.accumulators), 1);
   const auto most = static_cast<int>(std::min(room, most_tile_rows));
   const int rows = nest.knobs.choose("tile_rows", most, {std::max(most - 1, 1)});
-  tile.rows = even_part(across.count, rows, 1);
+  tile.rows = even_part(across.count.most, rows, 1);
   const std::int64_t wanted = std::min(divide_up(chains, tile.rows * vectors), room / tile.rows);
   tile.panels = power_of_two_in(std::min(wanted, divide_up(along.count.most, tile.width)));
   return tile;
@@ -82,7 +76,7 @@ CpuProductTile streaming_tile(const ProductNest& nest, const Side& narrow, const
   const std::int64_t bytes = wide.stage.type().bytes();
   tile.block_rows = round_up(narrow.count.most, tile.rows);
   tile.block_columns =
-      even_part(wide.count, streamed_sum_bytes / (bytes * tile.block_rows), tile.columns());
+      even_part(wide.count.most, streamed_sum_bytes / (bytes * tile.block_rows), tile.columns());
   tile.block_depth = nest.knobs.choose("streams", 8, {4, 16});
   if (nest.depth_count.is_multiple_of(tile.block_depth)) tile.unroll = tile.block_depth;
   const std::int64_t blocks = nest.batch_count * divide_up(wide.count.most, tile.block_columns);
@@ -105,15 +99,17 @@ CpuProductTile blocked_tile(const ProductNest& nest, const Target& target) {
   // Steps of several instructions are bound by the rate of issue, so the loop's own count.
   const bool busy = nest.product.temporaries > 0 && nest.product.accumulators == 1;
   tile.unroll = knobs.choose("unroll", busy ? 8 : 4, {1, 2, 4, 8});
-  const std::int64_t depth = even_part(
-      nest.depth_count, knobs.choose("block_depth", most_block_depth, {256, 512}), tile.unroll);
+  const std::int64_t depth =
+      even_part(nest.depth_count.most, knobs.choose("block_depth", most_block_depth, {256, 512}),
+                tile.unroll);
   if (depth < nest.depth_count.most) tile.block_depth = depth;
   while (tile.unroll > 1 && !nest.depth_count.is_multiple_of(tile.unroll)) tile.unroll /= 2;
 
   const std::int64_t fits = target.cache_bytes() / 2 / nest.right.stage.type().bytes();
   const auto widest = static_cast<int>(std::min(power_of_two_in(fits / depth), most_block_columns));
-  tile.block_columns = even_part(
-      columns, knobs.choose("block_columns", widest, {widest / 2, 2 * widest}), tile.columns());
+  tile.block_columns =
+      even_part(columns.most, knobs.choose("block_columns", widest, {widest / 2, 2 * widest}),
+                tile.columns());
 
   const std::int64_t blocks = nest.batch_count * divide_up(columns.most, tile.block_columns);
   const std::int64_t fewest = tile.packs ? fewest_rows_per_packing : fewest_rows_per_packing / 4;
@@ -121,7 +117,7 @@ CpuProductTile blocked_tile(const ProductNest& nest, const Target& target) {
                                        divide_up(enough_blocks, blocks));
   const auto tallest = static_cast<int>(std::clamp(share, fewest, most_block_rows));
   const std::int64_t limit = knobs.choose("block_rows", tallest, {tallest / 4, 4 * tallest});
-  tile.block_rows = even_part(rows, round_up(limit, tile.rows), tile.rows);
+  tile.block_rows = even_part(rows.most, round_up(limit, tile.rows), tile.rows);
 
   const std::int64_t left_bytes = tile.block_rows * depth * nest.left.stage.type().bytes();
   const bool leaves_cache = left_bytes > target.cache_bytes() / 2 && tile.unroll > 1;

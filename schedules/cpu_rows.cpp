@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "schedules/counts.h"
 #include "schedules/rows.h"
 
 namespace warpfold::ops {
@@ -24,14 +25,13 @@ constexpr int steps_per_task = 1024;
 CpuTile tile_for(const Rows& rows, std::int64_t length, int vector) {
   CpuTile tile{.vector = vector};
   const int per_step = rows.are_contiguous() ? vector : 1;
-  const std::int64_t steps = (length + per_step - 1) / per_step;
+  const std::int64_t steps = divide_up(length, per_step);
   tile.holds_row =
       steps * vector <= elements_in_cache && (rows.fastest > 0 || rows.length().constant());
   if (!tile.holds_row) {
     tile.run = steps_per_task * per_step;
   } else if (steps > most_f32_steps) {
-    const std::int64_t runs = (steps + steps_per_run - 1) / steps_per_run;
-    tile.run = static_cast<int>((steps + runs - 1) / runs) * per_step;
+    tile.run = static_cast<int>(even_part(steps, steps_per_run, 1)) * per_step;
   }
   if (rows.are_contiguous()) {
     tile.rows =

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "schedules/counts.h"
+
 namespace warpfold::ops {
 namespace {
 
@@ -21,7 +23,6 @@ constexpr int threads_across_rows = 256;
 // Threads that read side by side cover at least this much.
 constexpr int contiguous_bytes = 64;
 
-int ceil_div(std::int64_t a, std::int64_t b) { return static_cast<int>((a + b - 1) / b); }
 int power_of_two(int at_least) { return static_cast<int>(std::bit_ceil<unsigned>(at_least)); }
 
 int widest_vector(DType type, const Target& target) {
@@ -37,35 +38,35 @@ GpuTile tile_for(const Rows& rows, std::int64_t length, int vector, DType type,
   // The number of strided rows decides the vector, which then must not decide the order.
   const bool invariant = target.is_batch_invariant();
   const int nominal = invariant && !rows.are_contiguous() ? widest_vector(type, target) : vector;
-  const int side_by_side = std::min(warp, ceil_div(contiguous_bytes, nominal * type.bytes()));
+  const int side_by_side = std::min(warp, few_parts(contiguous_bytes, nominal * type.bytes()));
   const int most_steps = std::max(per_thread / nominal, 1);
   GpuTile tile{.vector = vector};
   if (!rows.are_contiguous()) {
     const int threads = knobs.choose("threads", threads_across_rows, {128, 512});
     const int most_lanes = threads / side_by_side;
     tile.holds_row = length <= std::int64_t{most_lanes} * most_steps;
-    tile.lanes = tile.holds_row ? power_of_two(ceil_div(length, most_steps)) : most_lanes;
-    tile.steps = tile.holds_row ? ceil_div(length, tile.lanes) : most_steps;
+    tile.lanes = tile.holds_row ? power_of_two(few_parts(length, most_steps)) : most_lanes;
+    tile.steps = tile.holds_row ? few_parts(length, tile.lanes) : most_steps;
     tile.rows = threads / tile.lanes;
     return tile;
   }
   tile.holds_row = length <= std::int64_t{target.max_threads()} * most_steps * vector;
   const int vectors =
-      ceil_div(tile.holds_row ? length : warp * warps_per_block * most_steps * vector, vector);
+      few_parts(tile.holds_row ? length : warp * warps_per_block * most_steps * vector, vector);
   // Threads meant for other rows would read a lone row again.
   const bool lone = !invariant && std::ranges::all_of(rows.row_shape(), [](const Expr& size) {
     return size.constant() == 1;
   });
   if (length <= std::min(longest_in_a_warp, 2 * warp * per_thread)) {
     const int fewest =
-        lone ? warp : std::min(power_of_two(ceil_div(vectors, fewest_steps)), side_by_side);
+        lone ? warp : std::min(power_of_two(few_parts(vectors, fewest_steps)), side_by_side);
     const int steps = knobs.choose("steps", preferred_steps, {1, 2, 8});
-    tile.lanes = std::clamp(power_of_two(ceil_div(vectors, steps)), fewest, warp);
+    tile.lanes = std::clamp(power_of_two(few_parts(vectors, steps)), fewest, warp);
   } else {
     const int steps = std::max(most_steps / knobs.choose("spread", 1, {2, 4}), 1);
-    tile.lanes = std::min(ceil_div(vectors, warp * steps) * warp, target.max_threads());
+    tile.lanes = std::min(few_parts(vectors, warp * steps) * warp, target.max_threads());
   }
-  tile.steps = ceil_div(vectors, tile.lanes);
+  tile.steps = few_parts(vectors, tile.lanes);
   if (tile.lanes <= warp && !lone) {
     tile.rows = warp * knobs.choose("warps", warps_per_block, {1, 2, 8}) / tile.lanes;
   }

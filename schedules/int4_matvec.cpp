@@ -1,6 +1,7 @@
 // A matrix of 4-bit weights, with a scale for each group of them, times a vector.
 #include <algorithm>
 
+#include "schedules/counts.h"
 #include "warpfold/knobs.h"
 #include "warpfold/ops/inference.h"
 
@@ -96,7 +97,7 @@ void on_gpu(Schedule& s, const Product& p, const Target& target) {
   int vector = target.vector_bytes() / i32.bytes();
   while (p.words % vector != 0) vector /= 2;
   const std::int64_t per_warp = std::int64_t{target.warp_size()} * vector;
-  const auto warps = std::clamp<std::int64_t>((p.words + per_warp - 1) / per_warp, 1, most_warps);
+  const auto warps = std::clamp<std::int64_t>(divide_up(p.words, per_warp), 1, most_warps);
   const Knobs knobs("int4_matvec", {p.y}, target);
   Stage y = s[p.y];
   const auto [block, row] = y.split(y.axis(0), knobs.choose("block_rows", 8, {2, 4, 16}));

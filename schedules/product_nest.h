@@ -5,13 +5,11 @@
 #include <utility>
 #include <vector>
 
+#include "schedules/counts.h"
 #include "schedules/product_tiles.h"
 #include "warpfold/knobs.h"
 
 namespace warpfold::ops {
-
-inline std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-inline std::int64_t round_up(std::int64_t a, std::int64_t b) { return divide_up(a, b) * b; }
 
 /// A number of rows, columns or steps, as far as a schedule can know it.
 struct Count {

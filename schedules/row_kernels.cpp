@@ -4,6 +4,7 @@
 #include <numeric>
 #include <span>
 
+#include "schedules/counts.h"
 #include "schedules/rows.h"
 
 namespace warpfold::ops {
@@ -23,8 +24,6 @@ constexpr std::int64_t most_summed_rows = 256;
 constexpr std::int64_t cpu_partial_sums = 32;
 // A result this many times the size of a core's cache will not be in any cache for its reader.
 constexpr std::int64_t caches_worth_streaming = 16;
-
-int ceil_div(std::int64_t a, std::int64_t b) { return static_cast<int>((a + b - 1) / b); }
 
 // Writes one variant.
 class RowScheduler {
@@ -179,7 +178,7 @@ class RowScheduler {
   }
 
   Place cpu_column_sums(const CpuTile& tile) {
-    const std::int64_t share = ceil_div(row_count().value_or(many_rows), cpu_partial_sums);
+    const std::int64_t share = divide_up(row_count().value_or(many_rows), cpu_partial_sums);
     auto [partial, loops] = partial_sums(std::clamp(share, fewest_summed_rows, most_summed_rows));
     const auto [part, row, along] = loops;
     const auto [step, lane] = partial.split(along, tile.vector);
@@ -223,9 +222,9 @@ class RowScheduler {
   // How many rows a block takes at once, and in how many turns, so that it has at least `rows`.
   std::pair<int, int> rows_and_turns(const GpuTile& tile, int rows) const {
     const int most = std::max(std::min(threads_per_block, target_.max_threads()) / tile.lanes, 1);
-    const int turns = ceil_div(rows, most);
+    const int turns = few_parts(rows, most);
     const int per_warp = std::max(target_.warp_size() / tile.lanes, 1);
-    return {std::max(ceil_div(ceil_div(rows, turns), per_warp) * per_warp, tile.rows), turns};
+    return {std::max(few_parts(few_parts(rows, turns), per_warp) * per_warp, tile.rows), turns};
   }
 
   Place gpu_result(const GpuTile& tile) {
@@ -240,7 +239,7 @@ class RowScheduler {
     } else if (shares && (tile.lanes <= target_.warp_size() || row_count() >= many_rows)) {
       const auto moved = std::ssize(kernel_.parameters) - std::ssize(kernel_.factors);
       std::tie(rows, turns) =
-          rows_and_turns(tile, ceil_div(overhead_share * std::ssize(kernel_.factors), moved));
+          rows_and_turns(tile, few_parts(overhead_share * std::ssize(kernel_.factors), moved));
     } else {
       shares = false;
     }
@@ -258,12 +257,12 @@ class RowScheduler {
     const int sums = kernel_.arrays - static_cast<int>(kernel_.streams.size());
     const int bytes = space_.type().bytes();
     const int own = 2 * sums * space_.wide().bytes() + bytes;
-    const int fewest = ceil_div(overhead_share * own, (std::ssize(kernel_.streams) + 1) * bytes);
+    const int fewest = few_parts(overhead_share * own, (std::ssize(kernel_.streams) + 1) * bytes);
     const std::int64_t count = row_count().value_or(0);
     const std::int64_t parts = std::clamp<std::int64_t>(count / fewest, 1, most_gpu_partial_sums);
-    const int wanted = std::max(fewest, ceil_div(count, parts));
+    const int wanted = std::max(fewest, few_parts(count, parts));
     const int rows = std::max(2 * target_.warp_size() / tile.lanes, 1);
-    auto [partial, loops] = partial_sums(std::int64_t{ceil_div(wanted, rows)} * rows);
+    auto [partial, loops] = partial_sums(round_up(wanted, rows));
     const auto [part, all, along] = loops;
     const auto [turn, row] = partial.split(all, rows);
     partial.bind(part, block_x);

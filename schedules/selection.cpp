@@ -6,6 +6,8 @@
 #include <limits>
 #include <string>
 
+#include "schedules/counts.h"
+
 namespace warpfold::ops {
 namespace {
 
@@ -25,8 +27,7 @@ constexpr std::int64_t multiple = 8;
 constexpr std::int64_t usual_length = std::int64_t{1} << 20;
 constexpr std::int64_t longest_merged = std::int64_t{1} << 36;
 
-std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-std::int64_t rounded_up(std::int64_t count) { return divide_up(count, multiple) * multiple; }
+std::int64_t rounded_up(std::int64_t count) { return round_up(count, multiple); }
 
 // At least `wanted`, and a divisor of the length if one is near, which spares the tail its guard.
 std::int64_t even_groups(std::int64_t length, std::int64_t wanted) {
