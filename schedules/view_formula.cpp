@@ -51,18 +51,6 @@ std::vector<Reducer> known_reducers(DType type) {
   return reducers;
 }
 
-Target target_of(Device device) {
-  if (device.kind == Device::Kind::cpu) return "cpu";
-  std::string problems;
-  for (const BackendStatus& backend : backend_status()) {
-    const auto found = std::ranges::find(backend.devices, device, &DeviceInfo::device);
-    if (found == backend.devices.end()) continue;
-    if (backend.can_compile) return backend.kind + (found->arch.empty() ? "" : ":") + found->arch;
-    problems += ". " + backend.toolchain;
-  }
-  throw Error("no back end can compile for " + device.name() + problems);
-}
-
 // A formula as tensors.
 class Definer {
  public:
@@ -202,7 +190,7 @@ Kernel kernel_for(const ViewFormula& formula, Device device) {
   std::unique_lock lock(mutex);
   if (find()) return entries->front().kernel;
   lock.unlock();
-  const Target target = target_of(device);
+  const Target target = target_for(device);
   const Kernel kernel = compile(formula.schedule(target), target);
   lock.lock();
   if (!find()) entries->push_front({formula, device, kernel});

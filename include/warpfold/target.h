@@ -51,6 +51,9 @@ class Target {
 /// The CPU, and a chip for each warp size and instruction family of each back end in this build.
 std::vector<Target> representative_targets();
 
+/// What to compile for, to run on `device`. Throws Error if no back end can.
+Target target_for(Device device);
+
 struct BackendStatus {
   std::string kind;
   bool built = false;

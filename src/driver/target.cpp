@@ -109,4 +109,16 @@ std::vector<BackendStatus> backend_status() {
   return report;
 }
 
+Target target_for(Device device) {
+  if (device.kind == Device::Kind::cpu) return "cpu";
+  std::string problems;
+  for (const BackendStatus& backend : backend_status()) {
+    const auto found = std::ranges::find(backend.devices, device, &DeviceInfo::device);
+    if (found == backend.devices.end()) continue;
+    if (backend.can_compile) return backend.kind + (found->arch.empty() ? "" : ":") + found->arch;
+    problems += ". " + backend.toolchain;
+  }
+  throw Error("no back end can compile for " + device.name() + problems);
+}
+
 }  // namespace warpfold

@@ -138,12 +138,6 @@ bool is_numpy(nb::handle object) {
   return false;
 }
 
-Target target_for(Device device) {
-  if (device.kind == Device::Kind::cpu) return "cpu";
-  const std::string name = device.name();
-  return name.substr(0, name.find(':') + 1) + devices(device.kind).at(device.index).arch;
-}
-
 nb::object lend(const Result& self, std::optional<std::int64_t> stream,
                 std::optional<std::pair<int, int>> max_version,
                 std::optional<std::pair<int, int>> device, std::optional<bool> copy) {
