@@ -133,15 +133,26 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
 
 struct Assembled {
   std::string cubin;
-  std::string report;
+  std::vector<Resources> resources;
 };
 
-Assembled assemble(const nvidia::Toolkit& toolkit, const std::string& ptx,
-                   const std::string& arch) {
+Assembled assemble(const nvidia::Toolkit& toolkit, const ir::Program& program,
+                   const std::string& ptx, const std::string& arch) {
   const ToolFolder folder;
-  std::string report = folder.run({toolkit.ptxas, "--verbose", "--fmad=false", "--gpu-name=" + arch,
-                                   folder.write("kernel.ptx", ptx), "-o", folder.path("cubin")});
-  return {folder.read("cubin"), std::move(report)};
+  std::vector<std::string> command{toolkit.ptxas,
+                                   "--verbose",
+                                   "--fmad=false",
+                                   "--gpu-name=" + arch,
+                                   folder.write("kernel.ptx", ptx),
+                                   "-o",
+                                   folder.path("cubin")};
+  auto resources = nvidia::parse_resources(folder.run(command), program);
+  // ptxas may spill a register or two to fit one more block, unless told that one is enough.
+  if (std::ranges::any_of(resources, [](const Resources& r) { return r.spill_bytes > 0; })) {
+    command.emplace_back("--minnctapersm=1");
+    resources = nvidia::parse_resources(folder.run(command), program);
+  }
+  return {folder.read("cubin"), std::move(resources)};
 }
 
 // From a line such as "Cuda compilation tools, release 13.0, V13.0.88".
@@ -188,7 +199,7 @@ class NvptxBackend final : public nvidia::ChipBackend {
     if (format != Format::binary) return build(program, target).emit(format);
     const nvidia::Toolkit toolkit = find_toolkit();
     std::string ptx = build(program, target).emit(Format::assembly);
-    return toolkit.ptxas.empty() ? ptx : assemble(toolkit, ptx, target.arch).cubin;
+    return toolkit.ptxas.empty() ? ptx : assemble(toolkit, program, ptx, target.arch).cubin;
   }
 
   std::vector<Resources> resources(const ir::Program& program,
@@ -196,7 +207,7 @@ class NvptxBackend final : public nvidia::ChipBackend {
     const nvidia::Toolkit toolkit = find_toolkit();
     if (toolkit.ptxas.empty()) return {};
     const std::string ptx = build(program, target).emit(Format::assembly);
-    return nvidia::parse_resources(assemble(toolkit, ptx, target.arch).report, program);
+    return assemble(toolkit, program, ptx, target.arch).resources;
   }
 
   std::string device_bitcode(const ir::Program& program,
