@@ -1,6 +1,7 @@
 // Compiles a model: the passes, then one plan that makes the weights and one for each run.
 #include "graph/blueprint.h"
 
+#include <algorithm>
 #include <map>
 #include <ranges>
 
