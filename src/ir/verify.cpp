@@ -357,7 +357,7 @@ class Verifier {
 
 std::string node_problem(const Node& n) {
   const auto name = op_name(n.op);
-  if (n.op == Op::read || n.op == Op::reduced) return fmt::format("{} is for definitions", name);
+  if (n.op >= Op::read && n.op <= Op::imag) return fmt::format("{} is for definitions", name);
   if (n.lanes < 1) return fmt::format("{} has no lanes", name);
   if (n.op != Op::call && n.args.size() != arity(n.op)) {
     return fmt::format("{} takes {} operands, not {}", name, arity(n.op), n.args.size());

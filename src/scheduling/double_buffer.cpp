@@ -59,9 +59,12 @@ class LoadExtractor {
 void check_double_buffer(const Graph& graph, const Node& node) {
   const std::string action = "double-buffer";
   const Node* host = node.host ? graph.find(node.host) : nullptr;
-  if (host == nullptr || host->loops[*host->position_of(node.host_axis)].is_spread()) {
-    refuse(action, node, {}, "it is not computed at a loop that runs in turn",
-           "Compute it at a serial or unrolled loop of its reader");
+  const std::string remedy = "Compute it at a serial or unrolled loop of its reader";
+  if (host == nullptr) refuse(action, node, {}, "it is not computed at a loop", remedy);
+  if (host->loops[*host->position_of(node.host_axis)].is_spread()) {
+    refuse(action, node, {},
+           "it is computed at " + node.host_axis->name + ", whose iterations do not run in turn",
+           remedy);
   }
   const auto is_inside = [&](const Expr& read) {
     const Node* source = graph.find(tensor::tensor_of(read).definition());

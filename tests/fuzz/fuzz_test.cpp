@@ -55,7 +55,7 @@ void require_good_refusal(const std::string& message) {
   static const std::regex form(R"(cannot (.+?)( axis \S+ of)? stage [sx]\d\w*: .+\.\n[A-Z].+\.)");
   // These apply to a whole stage.
   static const std::regex no_axis(
-      "inline|.* the storage of|prefetch in|copy the tiling .*|share the loops .*");
+      "inline|double-buffer|.* the storage of|prefetch in|copy the tiling .*|share the loops .*");
   std::smatch parts;
   require(std::regex_match(message, parts, form) &&
               (parts[2].matched || std::regex_match(parts[1].str(), no_axis)),

@@ -166,8 +166,8 @@ TEST(Text, RandomExpressionsOfEveryOperationSurvive) {
     seen.insert(node.op);
     program.functions[0].body.emplace_back(let(pool.emplace_back(make(node))));
   }
-  // All but constant, variable, read and reduced.
-  EXPECT_EQ(seen.size(), static_cast<std::size_t>(Op::call) + 1 - 4);
+  // All but constant, variable and the five that are for definitions.
+  EXPECT_EQ(seen.size(), static_cast<std::size_t>(Op::call) + 1 - 7);
   expect_round_trip(program);
 }
 
