@@ -35,7 +35,9 @@ class CpuKernel {
   template <class... Args>
   void operator()(std::int64_t blocks, Args&&... args) const {
     const std::array<std::int64_t, sizeof...(Args)> arguments{word(args)...};
-    module_->launch({{}, code_, nullptr, 0, blocks, arguments, {.threads = 1}});
+    std::array<std::int64_t, runtime::first_parameter_slot> slots{};
+    slots[runtime::threads_slot] = 1;
+    module_->launch({{}, code_, slots.data(), 0, blocks, arguments, {}});
   }
 
  private:

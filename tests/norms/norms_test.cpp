@@ -360,10 +360,10 @@ TEST(NormsOnCpu, ALargeResultIsWrittenPastTheCache) {
   EXPECT_THAT(emit(fixed, "cpu", Format::ir), HasSubstr("streaming"));
 }
 
-TEST(NormsOnCpu, LargeBuffersAreStillUpdatedInPlace) {
+TEST(NormsOnCpu, LargeBuffersAreUpdatedInPlaceThroughTheCache) {
   const Sizes sizes{Target("cpu").cache_bytes() / 64 + 3, 256};
   const Operator op = ops::add_rms_norm({sizes[0], 256}, f32, {1}, 0, "cpu");
-  EXPECT_THAT(emit(op, "cpu", Format::ir), HasSubstr("streaming"));
+  EXPECT_THAT(emit(op, "cpu", Format::ir), ::testing::Not(HasSubstr("streaming")));
   const Array x(sizes, f32);
   const Array residual(sizes, f32);
   std::fill_n(x.data<float>(), x.size(), 3.0F);

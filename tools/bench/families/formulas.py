@@ -1,5 +1,7 @@
 """Fused formulas that are not in the library. formulas.cpp has their definitions."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from .. import peers
@@ -24,7 +26,11 @@ def scaled_swiglu(gate: Tensor, up: Tensor) -> Tensor:
     return h * (127 / h.abs().amax(-1, keepdim=True))
 
 
-INPUTS: dict[Callable[..., Tensor], int] = {cosine_similarity: 2, softmax_entropy: 1, scaled_swiglu: 2}
+INPUTS: dict[Callable[..., Tensor], int] = {
+    cosine_similarity: 2,
+    softmax_entropy: 1,
+    scaled_swiglu: 2,
+}
 
 
 def cases(*shapes: tuple[int, int]) -> list[Case]:
