@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "arith/simplify.h"
 #include "graph/indexing.h"
@@ -73,8 +74,8 @@ class Draft {
           throw InputError(name + " is a fold over tensors. Schedule it, and add it with call");
         }
         const std::vector<Expr> reads = scheduling::reads_of(*stage.definition());
-        for (auto read = reads.rbegin(); read != reads.rend(); ++read) {
-          if (!knows(tensor::tensor_of(*read))) pending.push_back(tensor::tensor_of(*read));
+        for (const Expr& read : std::views::reverse(reads)) {
+          if (!knows(tensor::tensor_of(read))) pending.push_back(tensor::tensor_of(read));
         }
         if (pending.size() > waiting) continue;
         add_formula(stage.definition());

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <ranges>
 
 #include "arith/simplify.h"
 #include "graph/passes.h"
@@ -182,11 +183,11 @@ void remove_dead_nodes(Graph& graph) {
   ValueSet live;
   for (const Graph::Port& output : graph.outputs) live.insert(output.value);
   std::vector<Node> kept;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+  for (Node& node : std::views::reverse(graph.nodes)) {
     const auto is_live = [&](const Tensor& result) { return live.contains(result); };
-    if (node->kind != Kind::size && std::ranges::none_of(node->results, is_live)) continue;
-    for (const Tensor& input : inputs_of(*node)) live.insert(input);
-    kept.push_back(std::move(*node));
+    if (node.kind != Kind::size && std::ranges::none_of(node.results, is_live)) continue;
+    for (const Tensor& input : inputs_of(node)) live.insert(input);
+    kept.push_back(std::move(node));
   }
   graph.nodes = {std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend())};
   std::erase_if(graph.constants, [&](const auto& entry) { return !live.contains(entry.first); });

@@ -1,5 +1,6 @@
 // Which formulas are computed together.
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "arith/simplify.h"
@@ -216,23 +217,23 @@ void group_formulas(Graph& graph, const ValueMap<Place>& places) {
     return node.kind == Kind::formula && !node.definition.is_scatter();
   };
   std::vector<Node> calls;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+  for (Node& node : std::views::reverse(graph.nodes)) {
     std::set<std::size_t> readers;
-    for (const Tensor& result : node->results) {
+    for (const Tensor& result : node.results) {
       if (hosts.contains(result)) readers.insert(hosts[result]);
     }
     std::size_t host = readers.size() == 1 ? *readers.begin() : several;
-    if (host == several || !can_share(*node) || !can_share(calls[host]) ||
-        calls[host].constant != node->constant || calls[host].guests.size() == most_guests ||
-        weight_of(calls[host]) + weight_of(*node) > heaviest_group) {
+    if (host == several || !can_share(node) || !can_share(calls[host]) ||
+        calls[host].constant != node.constant || calls[host].guests.size() == most_guests ||
+        weight_of(calls[host]) + weight_of(node) > heaviest_group) {
       host = calls.size();
     }
-    for (const Tensor& input : inputs_of(*node)) {
+    for (const Tensor& input : inputs_of(node)) {
       const auto [entry, first] = hosts.emplace(input, host);
       if (entry->second != host) entry->second = several;
     }
     std::vector<Node>& list = host == calls.size() ? calls : calls[host].guests;
-    list.insert(host == calls.size() ? list.end() : list.begin(), std::move(*node));
+    list.insert(host == calls.size() ? list.end() : list.begin(), std::move(node));
   }
   graph.nodes = {std::make_move_iterator(calls.rbegin()), std::make_move_iterator(calls.rend())};
 }

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <ranges>
 
 namespace warpfold::graph {
 namespace {
@@ -21,10 +22,10 @@ Tensor concat(const std::string& name, const Shape& shape, const Tensors& parts)
     const Expr channel = i[1];
     Expr value;
     std::int64_t end = *shape[1].constant();
-    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-      const std::int64_t begin = end - *part->shape()[1].constant();
+    for (const Tensor& part : std::views::reverse(parts)) {
+      const std::int64_t begin = end - *part.shape()[1].constant();
       i[1] = channel - begin;
-      value = value.defined() ? select(channel < end, (*part)(i), value) : (*part)(i);
+      value = value.defined() ? select(channel < end, part(i), value) : part(i);
       end = begin;
     }
     return value;

@@ -1,5 +1,6 @@
 // Puts values inside each other, so that views and concatenations copy nothing.
 #include <algorithm>
+#include <ranges>
 
 #include "arith/simplify.h"
 #include "graph/passes.h"
@@ -29,12 +30,12 @@ class Placer {
     }
     // What a node reads goes inside its result, so a result must find its place first.
     std::vector<Node> nodes;
-    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
-      if (!join_parts(*node, nodes) && !hold_source(*node)) nodes.push_back(std::move(*node));
+    for (Node& node : std::views::reverse(graph_.nodes)) {
+      if (!join_parts(node, nodes) && !hold_source(node)) nodes.push_back(std::move(node));
     }
     graph_.nodes.clear();
-    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-      if (!view_source(*node)) graph_.nodes.push_back(std::move(*node));
+    for (Node& node : std::views::reverse(nodes)) {
+      if (!view_source(node)) graph_.nodes.push_back(std::move(node));
     }
     return std::move(places_);
   }

@@ -40,7 +40,7 @@ inline Target target_of(const TargetOrName& given) {
 /// would not recognise its `__init__`.
 template <class... From, class Class>
 void convert_from(nb::class_<Class>& type) {
-  (type.def(nb::new_([](From value) { return Class(value); })), ...);
+  (type.def(nb::new_([](const From& value) { return Class(value); })), ...);
   (nb::implicitly_convertible<From, Class>(), ...);
 }
 

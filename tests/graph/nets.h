@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <map>
+#include <ranges>
 
 #include "tensor/reference.h"
 #include "tests/on_targets.h"
@@ -71,10 +72,10 @@ inline Tensor concat(const std::vector<Tensor>& parts, int axis) {
   return compute("concat", shape, [&](Index i) {
     const Expr position = i[axis];
     Expr value;
-    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-      const std::int64_t begin = end - *part->shape()[axis].constant();
+    for (const Tensor& part : std::views::reverse(parts)) {
+      const std::int64_t begin = end - *part.shape()[axis].constant();
       i[axis] = position - begin;
-      value = value.defined() ? select(position < end, (*part)(i), value) : (*part)(i);
+      value = value.defined() ? select(position < end, part(i), value) : part(i);
       end = begin;
     }
     return value;

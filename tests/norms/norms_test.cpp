@@ -116,7 +116,7 @@ class Norms : public OnTarget {
  protected:
   // A default run gives each operator a few of these, in turn.
   static std::vector<Problem> problems(int turn) {
-    const std::vector<Problem> all{
+    std::vector<Problem> all{
         {{45, 37}, 1},
         {{2, 3, 1032}, 2, 1, bf16},
         {{3, 5, 6}, 1, 2, f64},

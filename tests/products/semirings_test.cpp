@@ -104,7 +104,7 @@ class SemiringSweep : public TropicalTest {};
 
 TEST_P(Semirings, PaddingNeverWinsAndIntegerZerosDoNotWrap) {
   for (const DType type : {f32, i32}) {
-    const auto product = [&](const Tropical& kind, Values a) {
+    const auto product = [&](const Tropical& kind, const Values& a) {
       Values b{-7, -1, -2, -8, -3, -9};
       for (double& value : b) value *= kind.sign;
       return ran(ops::matmul({{2, 3}, {3, 2}, type}, kind.make(type), target),

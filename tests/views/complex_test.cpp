@@ -161,7 +161,7 @@ TEST(ComplexTypes, RefuseWhatNeedsARealNumber) {
                                                 [&] { return make_complex(z, 1); }};
   for (const auto& use : uses) EXPECT_THAT(use, refused("z is c64. Take its real, imag or abs"));
   EXPECT_THAT([] { ops::max({4}, c64, {0}, "cpu"); }, refused("c64 has no least or greatest"));
-  const Tensor y = compute("y", {2}, [&](Var) { return z; });
+  const Tensor y = compute("y", {2}, [&](Var) { return Expr(z); });
   EXPECT_THAT([&] { compile({z, y}, "cpu"); }, refused("the scalar z is complex"));
 }
 

@@ -43,7 +43,8 @@ TEST_P(Transposes, Symmetrize) {
   const CheckReport report =
       checked(ops::symmetrize({2, 70, 70}, f32, target), {counting({2, 70, 70})});
   EXPECT_EQ(report.outputs.at(0).values(), tabulate(2 * 4900, [](std::int64_t i) {
-              return static_cast<double>(i / 4900 * 9800 + 71 * (i % 4900 / 70 + i % 70)) / 2;
+              const std::int64_t twice = i / 4900 * 9800 + 71 * (i % 4900 / 70 + i % 70);
+              return static_cast<double>(twice) / 2;
             }));
 }
 

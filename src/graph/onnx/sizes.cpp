@@ -15,8 +15,8 @@ constexpr int most_formula_nodes = 1000;
 
 /// Counts a shared node each time that it is met, as printing and running the formula will.
 bool fits(const Expr& e, int& nodes) {
-  return ++nodes <= most_formula_nodes &&
-         std::ranges::all_of(e->args, [&](const Expr& arg) { return fits(arg, nodes); });
+  if (++nodes > most_formula_nodes) return false;
+  return std::ranges::all_of(e->args, [&](const Expr& arg) { return fits(arg, nodes); });
 }
 
 }  // namespace

@@ -49,7 +49,7 @@ Values attention(const Call& c) {
   const Tensor q = split_heads(c, c.floats(0), "q_num_heads");
   expect(c.has(4) == c.has(5), "it needs both past keys and past values, or neither");
   const auto with_past = [&](int input) {
-    const Tensor x = split_heads(c, c.like(input, q), "kv_num_heads");
+    Tensor x = split_heads(c, c.like(input, q), "kv_num_heads");
     if (!c.has(4)) return x;
     expect(c[input + 3].rank() == 4, "its past must have four axes");
     return c.concat({c[input + 3], x}, 2);

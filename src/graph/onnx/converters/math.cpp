@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <ranges>
 #include <vector>
 
 namespace warpfold::graph::onnx {
@@ -82,9 +83,9 @@ Expr fmod(const Expr& x, const Expr& y) {
     divisors.push_back(divisors.back() * std::ldexp(1.0, digit_bits));
   }
   Expr rest = abs(x);
-  for (auto by = divisors.rbegin(); by != divisors.rend(); ++by) {
-    const Expr left = fma(-floor(rest / *by), *by, rest);
-    rest = select(rest < *by, rest, select(left < 0, left + *by, left));
+  for (const Expr& divisor : std::views::reverse(divisors)) {
+    const Expr left = fma(-floor(rest / divisor), divisor, rest);
+    rest = select(rest < divisor, rest, select(left < 0, left + divisor, left));
   }
   return select(x < 0, -rest, rest);
 }

@@ -53,7 +53,7 @@ Tensor gemm(const Call& c) {
   };
   expect((c[0].rank() == 2 || c.opset >= 29) && c[1].rank() == 2, "its operands must be matrices");
   const Tensor a = operand(c[0], c.flag("transA"));
-  const Tensor y = matmul(c, a, operand(c.like(1, a), c.flag("transB")));
+  Tensor y = matmul(c, a, operand(c.like(1, a), c.flag("transB")));
   const double alpha = c.real("alpha", 1);
   const double beta = c.has(2) ? c.real("beta", 1) : 0;
   if (alpha == 1 && beta == 0) return y;

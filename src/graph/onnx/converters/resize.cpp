@@ -33,7 +33,7 @@ Expr coordinate(const Call& c, const Stretch& s, const Expr& at) {
   const Expr x = cast(f32, at);
   const Expr from = cast(f32, s.from);
   const Expr to = cast(f32, s.to);
-  const Expr centred = (x + 0.5) / s.scale - 0.5;
+  Expr centred = (x + 0.5) / s.scale - 0.5;
   if (mode == "asymmetric") return x / s.scale;
   if (mode == "tf_half_pixel_for_nn") return (x + 0.5) / s.scale;
   if (mode == "pytorch_half_pixel") return select(s.to > 1, centred, 0);
