@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/pair.h>
 
+#include <array>
+
 #include "runtime/arguments.h"
 #include "runtime/dlpack_codes.h"
 #include "warpfold/dlpack.h"
@@ -38,7 +40,7 @@ void check(int status) {
 }
 
 const ExchangeApi* exchange_api_of(nb::handle object) {
-  static const nb::handle name = nb::str("__dlpack_c_exchange_api__").release();
+  static const nb::handle name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
   static nb::handle last_without;  // A failed look-up is slow. This keeps its type alive.
   if (object.type().is(last_without)) return nullptr;
   const nb::object capsule = nb::getattr(object.type(), name, nb::none());
@@ -54,8 +56,8 @@ const ExchangeApi* exchange_api_of(nb::handle object) {
 
 // DLPack has no way to say that a view is negated or conjugated, as one of PyTorch's may be.
 void refuse_lazy_view(nb::handle object, DType type) {
-  static const nb::handle negated = nb::str("is_neg").release();
-  static const nb::handle conjugated = nb::str("is_conj").release();
+  static const nb::handle negated = PyUnicode_InternFromString("is_neg");
+  static const nb::handle conjugated = PyUnicode_InternFromString("is_conj");
   const auto holds = [&](nb::handle test) {
     const nb::object method = nb::getattr(object, test, nb::none());
     return !method.is_none() && nb::cast<bool>(method());
@@ -72,15 +74,20 @@ void release(Managed* tensor) {
 }
 
 nb::object request_capsule(nb::handle object, const std::optional<std::int64_t>& stream) {
-  static const nb::handle method = nb::str("__dlpack__").release();
+  static const nb::handle method = PyUnicode_InternFromString("__dlpack__");
   static const nb::handle version = nb::make_tuple(1, 0).release();
-  try {
-    if (!stream) return object.attr(method)("max_version"_a = version);
-    return object.attr(method)("stream"_a = stream, "max_version"_a = version);
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_TypeError)) throw;
-  }
-  return object.attr(method)("stream"_a = stream);
+  // Interned, so that the callee finds them by address.
+  static const nb::handle keywords =
+      nb::make_tuple(nb::steal(PyUnicode_InternFromString("stream")),
+                     nb::steal(PyUnicode_InternFromString("max_version")))
+          .release();
+  const nb::object code = nb::cast(stream);
+  const std::array arguments{object.ptr(), code.ptr(), version.ptr()};
+  PyObject* capsule = PyObject_VectorcallMethod(method.ptr(), arguments.data(), 1, keywords.ptr());
+  if (capsule != nullptr) return nb::steal(capsule);
+  check(PyErr_ExceptionMatches(PyExc_TypeError) == 0);
+  PyErr_Clear();
+  return object.attr(method)("stream"_a = code);
 }
 
 Array consume(nb::handle capsule) {
@@ -108,7 +115,7 @@ nb::object capsule_of(Managed* tensor) {
 }
 
 Device device_of(nb::handle object) {
-  static const nb::handle name = nb::str("__dlpack_device__").release();
+  static const nb::handle name = PyUnicode_InternFromString("__dlpack_device__");
   const nb::object method = nb::getattr(object, name, nb::none());
   if (method.is_none()) {
     const std::string type = nb::inst_name(object).c_str();
