@@ -38,6 +38,7 @@ struct GpuProductTile {
   int row_groups = 2;
   int column_groups = 4;
   std::int64_t depth = run_elements;
+  std::int64_t unroll = run_elements;
 };
 
 std::int64_t vector_of(const Side& side, const Target& target) {
@@ -73,6 +74,8 @@ GpuProductTile choose_tile(const ProductNest& nest, const Target& target) {
   // A small tile has less work to put between two barriers.
   const bool small = 4 * tile.per_thread() <= room;
   tile.depth = nest.knobs.choose("depth", small ? 2 * run_elements : run_elements, {8, 16});
+  // A code generator may form all the terms of an unrolled run before it combines any.
+  tile.unroll = nest.product.fused ? tile.depth : run_elements / 2;
   return tile;
 }
 
@@ -141,19 +144,20 @@ void through_shared_memory(ProductNest& nest, const Target& target) {
   const auto [jb, columns] = c.split(nest.right.loop, tile.columns());
   const auto [ig, ii] = spread_rows(c, rows, tile);
   const auto [jg, jj] = spread_columns(c, columns, tile);
-  const auto [ko, ki] =
-      c.split(share_depth(nest, depth_per_block(nest, tile.blocks(nest), tile.depth)), tile.depth);
+  const auto [ko, run, ki] =
+      c.split(share_depth(nest, depth_per_block(nest, tile.blocks(nest), tile.depth)),
+              tile.depth / tile.unroll, tile.unroll);
 
   std::vector<Var> order = nest.batch;
   order.push_back(ib);
   for (const Var& loop : c.loops()) {
     const auto is_loop = [&](const Var& other) { return other.node() == loop.node(); };
     if (std::ranges::none_of(order, is_loop) &&
-        std::ranges::none_of(std::array{ko, ki, ig, ii, jg, jj}, is_loop)) {
+        std::ranges::none_of(std::array{ko, run, ki, ig, ii, jg, jj}, is_loop)) {
       order.push_back(loop);
     }
   }
-  order.insert(order.end(), {ko, ki, ig, ii, jg, jj});
+  order.insert(order.end(), {ko, run, ki, ig, ii, jg, jj});
   c.reorder(order).bind(nest.fuse_batch({ib}), block_y).bind(jb, block_x).unroll(ki).unroll(ii);
   nest.product.stores_vectors ? c.vectorize(jj) : c.unroll(jj);
 

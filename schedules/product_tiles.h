@@ -42,6 +42,7 @@ struct Product {
   bool ordered = false;    ///< Whether the reducer must meet its operands in order.
   int accumulators = 1;    ///< The reducer's values.
   int temporaries = 0;     ///< The registers that one step needs, beyond its operands.
+  bool fused = true;       ///< Whether one instruction forms a term and adds it.
 };
 
 /// With up to this many rows or columns, a product is bound by reading its other operand once.

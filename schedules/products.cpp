@@ -217,6 +217,7 @@ class Matmul {
     if (f_.b.outer.node() == rows_.node()) product.right.most = bounds.rows;
     if (!f_.b.is_vector) product.column_axes = {static_cast<int>(f_.shape.size()) - 1};
     product.temporaries = multiplies_and_adds_ ? 0 : 4;
+    product.fused = multiplies_and_adds_;
     return product;
   }
 

@@ -52,6 +52,14 @@ TEST_P(ProductsInEmulator, MaxPlusIsCoalescedAndFreeOfConflictsAndSpills) {
   }
 }
 
+TEST_P(ProductsInEmulator, BatchedMaxPlusOfRaggedSizesDoesNotSpill) {
+  const Problem problem{{2, 33, 24}, {2, 24, 35}, f32, false, false, {2, 33, 35}};
+  const CheckReport report = checked(
+      ops::matmul(problem.factors(), ops::Semiring::max_plus(f32), target),
+      {whole_numbers(problem.a, f32, 1), whole_numbers(problem.b, f32, 2)}, {.emulate = true});
+  EXPECT_EQ(report.spill_bytes.value_or(0), 0);
+}
+
 TEST_P(ProductsInEmulator, MatrixVectorProductsAreCoalesced) {
   for (const bool transposed : {false, true}) {
     const Problem problem{{1, 256}, {256, 256}, f32, false, transposed};
