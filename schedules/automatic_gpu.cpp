@@ -169,8 +169,10 @@ class Tiler {
         scheduling::reads_outside_accumulation(root, stream.tensor.definition())) {
       return false;
     }
-    // A thread's elements must form a box.
-    if (!tile.holds_row && !order_.lone_axis_along()) return false;
+    // A thread's elements must form a box. Without a loop over rows, only a constant length shows
+    // that they are the whole row.
+    const bool whole = tile.holds_row && (order_.has_across() || order_.length.constant());
+    if (!whole && !order_.lone_axis_along()) return false;
     if (alone_) return order_.contiguous || order_.lone_axis_across();
     // The larger a block is, the fewer registers each of its threads may have.
     return stream.readers.size() > 1 || tile.lanes * tile.rows <= target_.max_threads() / 4;

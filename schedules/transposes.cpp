@@ -263,7 +263,9 @@ class Tiler {
     const int lanes = elements_per_word();
     const int shift = (banks * lanes + sides_[shorter] - 1) / sides_[shorter] * bank_bytes;
     stage.reorder_storage(dimensions_ending(copy, shorter, longer));
-    stage.pad_storage(copy.rank() - 1, std::max(shift / lanes / copy.type().part().bytes(), 1));
+    // Where both sides are short, more would fill the memory with padding.
+    stage.pad_storage(copy.rank() - 1,
+                      std::clamp(shift / lanes / copy.type().part().bytes(), 1, sides_[longer]));
   }
 
   // Each square of the copy is loaded as rows and stored as columns.

@@ -109,6 +109,10 @@ AxisMap values_of(const Node& node, AxisMap values, const AxisMap& extents) {
     if (!extents.contains(r.whole) || !values.contains(r.is_split() ? r.outer : r.whole)) continue;
     if (r.is_split()) {
       values.emplace(r.whole, values.at(r.outer) * r.factor + values.at(r.inner));
+    } else if (ir::is_constant(extents.at(r.outer), 1)) {
+      // A remainder would hide that a part of the loop covers only a part of the inner axis.
+      values.emplace(r.outer, 0);
+      values.emplace(r.inner, values.at(r.whole));
     } else {
       values.emplace(r.outer, values.at(r.whole) / extents.at(r.inner));
       values.emplace(r.inner, values.at(r.whole) % extents.at(r.inner));

@@ -3,6 +3,7 @@
 
 #include "driver/jit.h"
 #include "warpfold/check.h"
+#include "warpfold/compile.h"
 
 namespace warpfold {
 namespace {
@@ -24,6 +25,37 @@ void expect_right(On where, const Operator& op, const std::map<std::string, doub
 
 Tensor copy_of(const char* name, const Tensor& x) {
   return compute(name, x.shape(), [&](const std::vector<Expr>& i) { return x(i) + 1; });
+}
+
+void expect_automatic_is_right(const std::vector<Parameter>& parameters) {
+  for (const Target& target : representative_targets()) {
+    const CheckReport report = check(auto_schedule(parameters, target), target, {},
+                                     {.sizes = {{"n", 1500}}, .assemble = false});
+    EXPECT_TRUE(report.ok || report.ran_on == CheckReport::RanOn::nothing) << report.to_string();
+  }
+}
+
+TEST(Regression, AnAxisOfOneElementFusedWithAnotherLeavesTilesSmall) {
+  const Tensor x = placeholder("x", {1, Var("n")}, i32);
+  const Tensor first = copy_of("first", x);
+  expect_automatic_is_right({x, first, copy_of("second", first)});
+}
+
+TEST(Regression, ALoneRowMayHaveSeveralAxesAndARunTimeLength) {
+  const Var n("n");
+  const Var i = reduce_axis("i", 2);
+  const Var j = reduce_axis("j", n);
+  const Tensor x = placeholder("x", {2, n}, i32);
+  expect_automatic_is_right(
+      {x, compute("y", {}, [&](const std::vector<Expr>&) { return reduce_sum(x(i, j), {i, j}); })});
+}
+
+TEST(Regression, TwoShortAxesAreTransposedWithLittlePadding) {
+  const Var n("n");
+  const Tensor x = placeholder("x", {n, 5, 6}, i8);
+  expect_automatic_is_right(
+      {x, compute("y", {6, n, 5},
+                  [&](const Var& i, const Var& j, const Var& k) { return x(j, k, i); })});
 }
 
 TEST(Regression, AReversedScanMayHaveOneElementABlock) {
