@@ -1,9 +1,11 @@
 // PoCL against the emulator, over random definitions and schedules. WARPFOLD_FUZZ_SEEDS=FIRST..END
 // picks them, and a seed is the same case in tests/fuzz with the same target.
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
 
 #include "tests/codegen/lowered_programs.h"
 #include "tests/codegen/spirv_val.h"
@@ -17,6 +19,7 @@ namespace {
 // A few schedules repeat so much work that the emulator would take minutes.
 constexpr std::int64_t loop_limit = 1 << 18;
 struct TooSlow {};
+constexpr unsigned seconds_per_seed = 60;
 
 // Every bit of the outputs, but for the signs of zeros and NaNs; or else the error.
 std::string outcome(const Operator& op, const Target& target, const Problem& problem,
@@ -70,6 +73,26 @@ bool compare(std::uint64_t seed) {
   return true;
 }
 
+// PoCL's own compiler never finishes a few kernels, so a seed gets a process with a time limit.
+bool compare_apart(std::uint64_t seed) {
+  enum Status : std::uint8_t { same, passed_over, different };
+  const auto child = [&] {
+    alarm(seconds_per_seed);
+    const bool compared = compare(seed);
+    _exit(testing::Test::HasFailure() ? different : (compared ? same : passed_over));
+  };
+  bool compared = false;
+  const auto is_fine = [&](int status) {
+    compared = testing::ExitedWithCode(same)(status);
+    const bool late = testing::KilledBySignal(SIGALRM)(status);
+    if (late) fmt::print("seed {} ran out of time\n", seed);
+    return compared || late || testing::ExitedWithCode(passed_over)(status);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(child(), is_fine, "") << "To repeat it, set WARPFOLD_FUZZ_SEEDS=" << seed;
+  return compared;
+}
+
 TEST_F(Pocl, WorkgroupsThatRunAtOnceHaveTheirOwnSharedMemory) {
   const Operator op = Operator::from_ir(R"(warpfold ir 1
     output y: i32[20000, 16]
@@ -86,13 +109,16 @@ TEST_F(Pocl, WorkgroupsThatRunAtOnceHaveTheirOwnSharedMemory) {
 TEST_F(Pocl, RandomSchedulesGiveWhatTheyDoInTheEmulator) {
   int first = 0;
   int end = codegen::lowered::full_tests() ? 400 : 4;
-  if (const char* const seeds = std::getenv("WARPFOLD_FUZZ_SEEDS")) {
+  const char* const seeds = std::getenv("WARPFOLD_FUZZ_SEEDS");
+  if (seeds != nullptr) {
     char* rest = nullptr;
     first = static_cast<int>(std::strtol(seeds, &rest, 10));
     end = std::string_view(rest).starts_with("..") ? std::stoi(rest + 2) : first + 1;
   }
   int compared = 0;
-  for (int seed = first; seed < end; ++seed) compared += compare(seed) ? 1 : 0;
+  for (int seed = first; seed < end; ++seed) {
+    compared += (seeds != nullptr ? compare : compare_apart)(seed) ? 1 : 0;
+  }
   fmt::print("compared {} of {} schedules\n", compared, end - first);
   EXPECT_GE(compared, (end - first) * 3 / 4);
 }
