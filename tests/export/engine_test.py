@@ -76,7 +76,9 @@ class Engine(unittest.TestCase):
         settings = {
             "CMAKE_PREFIX_PATH": installed,
             "CMAKE_CXX_COMPILER": given.compiler,
-            "CMAKE_CXX_FLAGS": given.sanitize and f"-fsanitize={given.sanitize}",
+            # The example has no vendor's header, so it passes the driver's handles as void*.
+            "CMAKE_CXX_FLAGS": given.sanitize
+            and f"-fsanitize={given.sanitize} -fno-sanitize=function",
             "ENGINE_TARGETS": ";".join([*given.gpus, "cpu"]),
         }
         for arguments in (
