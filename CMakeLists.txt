@@ -36,6 +36,11 @@ target_include_directories(warpfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DI
 target_compile_features(warpfold INTERFACE cxx_std_20)
 target_link_options(warpfold PRIVATE
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/tools/cmake/exports.map)
+if(WARPFOLD_SANITIZE)
+  # Instrumented and unoptimised, rewriting expressions would take most of each test's time.
+  file(GLOB hot_sources src/ir/*.cpp src/arith/*.cpp)
+  set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O1)
+endif()
 add_subdirectory(codegen)
 add_subdirectory(src/graph/onnx)
 
