@@ -65,6 +65,7 @@ ConvMethod implicit_product(const Conv& conv, const Target& target) {
         writes_last
             ? Product{image, filter, y, {0, 1, 2}, {3}, filters % vector == 0}
             : Product{filter, image, y, {1}, {0, 2, 3}, area.constant().value_or(1) % vector == 0};
+    product.source_bytes = conv.x.type().bytes();
     product.temporaries = gather_registers;
     return Tiled{y, [=](Schedule& s) { tile_product(s, product, target); }};
   };

@@ -14,8 +14,9 @@ constexpr std::int64_t row_threads = 16;
 constexpr std::int64_t paired_rows = 2;
 // With more, half as many threads hold twice the columns each, and read shared memory less.
 constexpr int ordinary_registers = 128;
-// Lanes that load along the depth take this many elements of a row, which fill a sector.
-constexpr std::int64_t run_elements = 8;
+// The depth between two barriers.
+constexpr std::int64_t least_depth = 8;
+constexpr std::int64_t sector_bytes = 32;
 // A skinny product's block.
 constexpr std::int64_t block_threads = 256;
 constexpr std::int64_t loads_in_flight = 4;
@@ -37,8 +38,9 @@ struct GpuProductTile {
   std::int64_t vector = 1;
   int row_groups = 2;
   int column_groups = 4;
-  std::int64_t depth = run_elements;
-  std::int64_t unroll = run_elements;
+  std::int64_t run = least_depth;  // What neighbouring lanes load of a row that is along the depth.
+  std::int64_t depth = least_depth;
+  std::int64_t unroll = least_depth;
 };
 
 std::int64_t vector_of(const Side& side, const Target& target) {
@@ -54,7 +56,7 @@ GpuProductTile choose_tile(const ProductNest& nest, const Target& target) {
       divide_up(nest.right.stage.type().bytes(), 4) * nest.product.accumulators;
   // A step that takes several instructions needs fewer results to cover its loads, and more
   // registers for each. With no loop at all, every operand would be loaded at once.
-  const bool crowded = nest.product.temporaries > 0 || nest.depth_count.most <= 2 * run_elements;
+  const bool crowded = nest.product.temporaries > 0 || nest.depth_count.most <= 2 * least_depth;
   const std::int64_t room = divide_up(target.vector_registers(), crowded ? 4 : 2) / words;
   const auto shrink = [&] {
     (tile.column_groups > tile.row_groups ? tile.column_groups : tile.row_groups) /= 2;
@@ -73,9 +75,15 @@ GpuProductTile choose_tile(const ProductNest& nest, const Target& target) {
   tile.column_groups = nest.knobs.choose("column_groups", tile.column_groups, {1, 2, 4});
   // A small tile has less work to put between two barriers.
   const bool small = 4 * tile.per_thread() <= room;
-  tile.depth = nest.knobs.choose("depth", small ? 2 * run_elements : run_elements, {8, 16});
+  // Narrow elements fill a sector only in a deeper tile. That costs resident blocks, unless it is
+  // the smallest tile or registers are what limits them.
+  const std::int64_t per_sector = sector_bytes / nest.product.source_bytes;
+  const bool narrow = per_sector > least_depth && (nest.left.along_depth || nest.right.along_depth);
+  const bool deep = small || (narrow && (roomy || tile.row_groups * tile.column_groups == 1));
+  tile.depth = nest.knobs.choose("depth", deep ? 2 * least_depth : least_depth, {8, 16});
+  tile.run = std::clamp(per_sector, least_depth, tile.depth);
   // A code generator may form all the terms of an unrolled run before it combines any.
-  tile.unroll = nest.product.fused ? tile.depth : run_elements / 2;
+  tile.unroll = nest.product.fused ? tile.depth : least_depth / 2;
   return tile;
 }
 
@@ -108,8 +116,11 @@ void load_together(Stage stage, const Side& side, const GpuProductTile& tile) {
   std::vector<Var> loops;
   if (side.along_depth) {
     // The stores transpose. Padding moves each step of the depth to other banks.
-    stage.pad_storage(side.stage.rank() - 1, tile.vector);
-    const auto [run, part, lane] = stage.split(k, run_elements / width, width);
+    const int last = side.stage.rank() - 1;
+    stage.pad_storage(last, tile.vector);
+    // The banks repeat after eight steps, so the next eight start two steps further on.
+    if (tile.run > least_depth) stage.split_storage(last - 1, least_depth).pad_storage(last, 2);
+    const auto [run, part, lane] = stage.split(k, tile.run / width, width);
     loops = {run, outer, part, lane};
   } else {
     const auto [part, lane] = stage.split(outer, width);

@@ -213,7 +213,8 @@ class Matmul {
                     .stores_vectors = whole(f_.b.outer),
                     .most_depth = bounds.depth,
                     .depth_factor = bounds.depth_factor,
-                    .in_panels = is_packed() && !target_.is_gpu()};
+                    .in_panels = is_packed() && !target_.is_gpu(),
+                    .source_bytes = type_.bytes()};
     if (f_.b.outer.node() == rows_.node()) product.right.most = bounds.rows;
     if (!f_.b.is_vector) product.column_axes = {static_cast<int>(f_.shape.size()) - 1};
     product.temporaries = multiplies_and_adds_ ? 0 : 4;

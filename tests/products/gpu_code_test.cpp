@@ -34,6 +34,15 @@ TEST_P(ProductsInEmulator, MainLoopIsCoalescedAndFreeOfConflictsAndSpills) {
   }
 }
 
+TEST_P(ProductsInEmulator, HalvesAlongTheDepthAreReadInWholeSectors) {
+  const Problem problem{{64, 32}, {64, 32}, f16, false, true};
+  const CheckReport report = checked(ops::matmul(problem.factors(), target), {}, {.emulate = true});
+  const Counters counters = report.counters.value();
+  EXPECT_EQ(counters.sectors, counters.min_sectors);
+  EXPECT_EQ(counters.bank_conflicts, 0);
+  EXPECT_EQ(report.spill_bytes.value_or(0), 0);
+}
+
 TEST_P(ProductsInEmulator, MaxPlusIsCoalescedAndFreeOfConflictsAndSpills) {
   const Problem problem{{32, 24}, {24, 64}, f32, false, false, {32, 64}};
   const ops::Semiring semiring = ops::Semiring::max_plus(f32);
