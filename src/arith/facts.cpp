@@ -249,7 +249,8 @@ std::vector<Polynomial> Facts::limits_of(const Expr& atom) const {
   if (atom->op == Op::max) return {self - arg(0), self - arg(1)};
   if ((atom->op == Op::div || atom->op == Op::mod) && range(atom->args[1]).low > 0) {
     const Polynomial remainder = atom->op == Op::mod ? self : arg(0) - self * arg(1);
-    return {remainder, arg(1) - 1 - remainder};
+    // What divides both operands divides the remainder.
+    return {remainder, arg(1) - std::gcd(divisor(arg(0)), divisor(arg(1))) - remainder};
   }
   const Known* known = find(atom);
   return known != nullptr ? known->limits : std::vector<Polynomial>{};

@@ -128,7 +128,20 @@ class Simplifier {
     if (facts_.proves_nonnegative(rest) && facts_.proves_nonnegative(by - 1 - rest)) {
       return {whole, rest};
     }
-    return {whole + atom(Op::div, rest, by), atom(Op::mod, rest, by)};
+    // (4x + r) / n is 4x / n where 4 divides n and 0 <= r < 4. This frees it of a vector's lane.
+    const std::int64_t step = facts_.divisor(by);
+    const Polynomial fine = step > 1 ? finer_than(rest, step) : 0;
+    const Polynomial lane = step > 1 && bucket(fine, step) == 0 ? fine : 0;
+    return {whole + atom(Op::div, rest - lane, by), atom(Op::mod, rest - lane, by) + lane};
+  }
+
+  // `p` without its multiples of `step`.
+  Polynomial finer_than(const Polynomial& p, std::int64_t step) const {
+    Polynomial fine = floor_mod(p.constant, step);
+    for (const Term& term : p.terms) {
+      if (facts_.divisor(term) % step != 0) fine = fine + term;
+    }
+    return fine;
   }
 
   // The k for which k * size <= p < (k + 1) * size.
@@ -150,6 +163,10 @@ class Simplifier {
         const Division d = divide_by_constant(high + *k, by / factor);
         return {whole + d.quotient, (d.remainder - *k) * factor + low};
       }
+    }
+    // (x + 3) / 4 is x / 4 where 4 divides x.
+    if (rest.constant != 0 && facts_.divisor(rest - rest.constant) % by == 0) {
+      return {whole + divide_by_constant(rest - rest.constant, by).quotient, rest.constant};
     }
     Division d{whole + atom(Op::div, rest, by), atom(Op::mod, rest, by)};
     if (facts_.divisor(rest) % by == 0) d.remainder = 0;
@@ -205,10 +222,7 @@ class Simplifier {
     for (std::size_t i = 0; i < slack.terms.size(); ++i) {
       const std::int64_t step = facts_.divisor(slack.terms[i]);
       if (step < 2) continue;
-      Polynomial fine = slack.constant;
-      for (const Term& term : slack.terms) {
-        if (facts_.divisor(term) % step != 0) fine = fine + term;
-      }
+      const Polynomial fine = finer_than(slack, step);
       if (const auto k = fine.terms.empty() ? std::nullopt : bucket(fine, step)) {
         return at_least_zero(slack - fine + Polynomial(*k) * step);
       }

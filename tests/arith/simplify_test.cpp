@@ -73,6 +73,15 @@ TEST(Simplify, EachRuleApplies) {
   }
 }
 
+TEST(Simplify, AMultipleNeedsNoRoundingUp) {
+  const Var n("n");
+  Facts facts;
+  facts.assume(n % 8 == 0);
+  EXPECT_EQ(simplify(ceil_div(n, 4), facts).to_string(), "n / 4");
+  EXPECT_EQ(simplify((n + 11) % 8, facts).to_string(), "3");
+  EXPECT_EQ(simplify(ceil_div(n, 16), facts).to_string(), "(n + 15) / 16");
+}
+
 TEST(Simplify, AnUntakenLoadIsZeroButOthersAreNeverAssumedEqual) {
   const ir::Buffer buffer = ir::make_buffer({.name = "b", .type = index_type});
   EXPECT_EQ(simplify(ir::load(buffer, 0, Expr(1) < 0) + 1).to_string(), "1");
@@ -139,6 +148,22 @@ TEST(Simplify, RulesForRunTimeDivisorsHoldForAllSmallConstants) {
   });
 }
 
+TEST(Simplify, ALaneLeavesADivisionByAMultipleOfItsVector) {
+  for_constants([&](int a, int b, int c) {
+    Space space;
+    const Var n = space.add("n", 1, 13);
+    const Var x = space.add("x", -3, 4, true);
+    const Var lane = space.add("lane", 0, 3);
+    space.assume(n % c == 0);
+    for (const Expr& e : {(x * a + lane + b) / n, (x * a + lane + b) % n, x * a % n + b < n}) {
+      space.expect(claims_about(e, space.facts));
+    }
+  });
+  const auto [space, n, x, lane, i] = Variables();
+  EXPECT_EQ(simplify((x * 4 + lane) / (n * 4), space.facts).to_string(), "x * 4 / (n * 4)");
+  EXPECT_TRUE(proves((x * 4 + lane) % (n * 4) < n * 4, space.facts));
+}
+
 TEST(Facts, WhatIsLearntFromAnAssumptionHoldsForAllSmallConstants) {
   for_constants([&](int a, int b, int c) {
     for (int kind = 0; kind < 6; ++kind) {
@@ -148,7 +173,8 @@ TEST(Facts, WhatIsLearntFromAnAssumptionHoldsForAllSmallConstants) {
       space.assume(std::array{x * a <= b, !(x * a + y < c), x / a >= b, x % c == 0,
                               !(x * a != y + b || x < c - 9), abs(x) * y * a > b}
                        .at(kind));
-      for (const Expr& e : Tuple{x, y, x * a + y - c, x % a, x + y<b, x * y> c}) {
+      for (const Expr& e :
+           Tuple{x, y, x * a + y - c, x % a, (x + b) / c, (x * y + b) % c, x + y<b, x * y> c}) {
         space.expect(claims_about(e, space.facts));
       }
     }
