@@ -38,6 +38,8 @@ class Stage {
     split_into(axis, {static_cast<std::int64_t>(factors)...}, result.data());
     return result;
   }
+  /// Splits a loop by the extent of its new outer loop. The inner one's may be a run-time size.
+  std::array<Var, 2> divide(const Var& axis, std::int64_t parts);
   /// Joins adjacent loops, given outermost first, into one.
   Var fuse(const std::vector<Var>& axes);
   /// Puts these loops in this order, in the places that they hold now.

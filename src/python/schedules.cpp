@@ -1,4 +1,5 @@
 // The scheduling language, and operators.
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 
 #include "python/bindings.h"
@@ -45,6 +46,7 @@ void bind_stage(nb::module_& m) {
             return split(stage, axis, numbers);
           },
           "axis"_a, "factors"_a, nb::sig("def split(self, axis: Var, *factors: int) -> list[Var]"))
+      .def("divide", &Stage::divide, "axis"_a, "parts"_a)
       .def("fuse", &Stage::fuse, "axes"_a)
       .def("reorder", &Stage::reorder, "axes"_a)
       .def("bind", &Stage::bind, "axis"_a, "index"_a)

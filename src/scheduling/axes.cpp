@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <tuple>
 
 #include "arith/simplify.h"
 
@@ -19,7 +20,8 @@ bool reaches_threads(const Node& node, const Var& axis) {
 }
 
 Expr inner_size(const Relation& relation, const AxisMap& extents) {
-  return relation.is_split() ? relation.factor : extents.at(relation.inner);
+  const bool is_given = relation.is_split() && !relation.counts_parts;
+  return is_given ? relation.factor : extents.at(relation.inner);
 }
 
 }  // namespace
@@ -96,10 +98,12 @@ AxisMap extents_of(const Node& node, AxisMap extents) {
       continue;
     }
     const Expr whole = extents.at(r.whole);
-    extents[r.outer] = arith::simplify(ceil_div(whole, r.factor));
+    const auto& [given, other] =
+        r.counts_parts ? std::tie(r.outer, r.inner) : std::tie(r.inner, r.outer);
+    extents[other] = arith::simplify(ceil_div(whole, r.factor));
     // A factor longer than the axis shrinks to fit, unless it sets a number of threads.
     const std::int64_t length = ir::as_integer(whole).value_or(r.factor);
-    extents[r.inner] = reaches_threads(node, r.inner) ? r.factor : std::min(length, r.factor);
+    extents[given] = reaches_threads(node, given) ? r.factor : std::min(length, r.factor);
   }
   return extents;
 }
@@ -108,7 +112,7 @@ AxisMap values_of(const Node& node, AxisMap values, const AxisMap& extents) {
   for (const Relation& r : std::views::reverse(node.relations)) {
     if (!extents.contains(r.whole) || !values.contains(r.is_split() ? r.outer : r.whole)) continue;
     if (r.is_split()) {
-      values.emplace(r.whole, values.at(r.outer) * r.factor + values.at(r.inner));
+      values.emplace(r.whole, values.at(r.outer) * inner_size(r, extents) + values.at(r.inner));
     } else if (ir::is_constant(extents.at(r.outer), 1)) {
       // A remainder would hide that a part of the loop covers only a part of the inner axis.
       values.emplace(r.outer, 0);
@@ -137,7 +141,7 @@ AxisMap coordinates_of(const Node& node, AxisMap values, const AxisMap& extents)
 
 Expr tail_guard(const Node& node, const std::vector<Var>& roots, const AxisMap& values,
                 const AxisMap& extents) {
-  // The outer part of a split is in range if the whole is, and so are both parts of a fuse.
+  // The outer part of a split is in range if the rest is, and so are both parts of a fuse.
   std::vector<Var> guarded = roots;
   ir::ExprSet family(roots.begin(), roots.end());
   for (const Relation& r : node.relations) {

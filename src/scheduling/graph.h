@@ -13,13 +13,15 @@
 
 namespace warpfold::scheduling {
 
-/// `whole` is `outer * n + inner`. A split makes the parts, with n = `factor`; a fuse makes the
-/// whole, with n the extent of `inner`.
+/// `whole` is `outer * n + inner`. A split makes the parts, with n = `factor`, or with the least
+/// n for which `factor` parts cover the whole. A fuse makes the whole, with n the extent of
+/// `inner`.
 struct Relation {
   Var whole;
   Var outer;
   Var inner;
   std::int64_t factor = 0;
+  bool counts_parts = false;
 
   bool is_split() const { return factor > 0; }
 };

@@ -121,6 +121,12 @@ void Stage::split_into(const Var& axis, const std::vector<std::int64_t>& factors
   move_guests(*graph_, node, axis, rest);
 }
 
+std::array<Var, 2> Stage::divide(const Var& axis, std::int64_t parts) {
+  std::array<Var, 2> loops = split(axis, parts);
+  graph_->at(tensor_).relations.back().counts_parts = true;
+  return loops;
+}
+
 Var Stage::fuse(const std::vector<Var>& axes) {
   Node& node = graph_->at(tensor_);
   if (axes.empty()) refuse("fuse", node, {}, "no loop was given", "Name at least one");

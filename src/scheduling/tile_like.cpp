@@ -64,7 +64,7 @@ void replay_relations(const Node& model, Node& node, ir::ExprMap<Loop>& twins) {
       const Loop whole = twins[r.whole];
       const Loop outer = renamed(r.outer, whole);
       const Loop inner = renamed(r.inner, whole);
-      node.relations.push_back({whole.var, outer.var, inner.var, r.factor});
+      node.relations.push_back({whole.var, outer.var, inner.var, r.factor, r.counts_parts});
       const std::size_t position = *node.position_of(whole.var);
       node.loops[position] = inner;
       node.loops.insert(node.loops.begin() + position, outer);

@@ -143,7 +143,10 @@ class StageScheduler {
       const Loop loop = random_.pick(plain_loops());
       const std::size_t next = *node().position_of(loop.var) + 1;
       const int kind = random_.between(0, 11);
-      if (kind < 5) {
+      if (kind == 0) {
+        const int parts = factor();
+        call(fmt::format("divide({}, {})", loop.var.name(), parts)).divide(loop.var, parts);
+      } else if (kind < 5) {
         const int by = factor();
         call(fmt::format("split({}, {})", loop.var.name(), by)).split(loop.var, by);
       } else if (kind == 5) {
