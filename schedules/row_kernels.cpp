@@ -69,6 +69,11 @@ class RowScheduler {
 
   Variant on_gpu(const GpuTile& tile) {
     assume(tile.assumptions);
+    // A vector that crossed the end of an axis would be taken apart.
+    if (const Expr& last = space_.shape().back();
+        !has_one_axis() && !last.constant() && tile.vector > 1) {
+      s_.assume(last % tile.vector == 0);
+    }
     const auto [host, row] = sums_columns() ? gpu_column_sums(tile) : gpu_result(tile);
     std::vector<Tensor> passes = kernel_.passes;
     for (const Tensor& stream : kernel_.streams) {
@@ -104,8 +109,10 @@ class RowScheduler {
     for (const Expr& size : std::span(shape).last(space_.along().size() - 1)) {
       if (!size.constant()) s_.assume(size > 0);
     }
+    if (has_run_time_groups()) s_.assume(space_.group_channels() > 0);
   }
 
+  bool has_run_time_groups() const { return space_.groups() > 0 && !space_.shape()[1].constant(); }
   bool sums_columns() const { return kernel_.column_sums.definition() != nullptr; }
   // If not, a vector of a row is no box, and so no stage can be computed a vector at a time.
   bool has_one_axis() const { return space_.along().size() == 1; }
@@ -123,7 +130,7 @@ class RowScheduler {
   // The result's loops over rows, and those along a row, if it has any.
   std::pair<std::vector<Var>, std::vector<Var>> result_loops() {
     Stage stage = s_[kernel_.result];
-    if (space_.groups() > 0) stage.split(stage.axis(1), *space_.group_channels().constant());
+    if (space_.groups() > 0) stage.divide(stage.axis(1), space_.groups());
     const std::vector<Var> loops = stage.loops();
     return {{loops.begin(), loops.begin() + row_rank()}, {loops.begin() + row_rank(), loops.end()}};
   }
@@ -213,6 +220,7 @@ class RowScheduler {
   }
 
   bool factors_fit(const GpuTile& tile) const {
+    if (has_run_time_groups()) return false;
     const std::int64_t length = space_.groups() > 0
                                     ? *space_.group_channels().constant() * tile.rows
                                     : tile.steps * tile.lanes * tile.vector;

@@ -86,7 +86,7 @@ RowSpace::Index RowSpace::element(const Index& row, const Index& position) const
 
 bool RowSpace::has_contiguous_rows() const {
   return !along_.empty() && !in_row_.front() && std::is_sorted(in_row_.begin(), in_row_.end()) &&
-         length_.constant() != 0 && (groups_ == 0 || shape_[1].constant());
+         length_.constant() != 0;
 }
 
 Tuple sum_each(const Tuple& values, const ReduceAxes& axes) {

@@ -1,5 +1,6 @@
 #include "scheduling/reads.h"
 
+#include "arith/bounds.h"
 #include "arith/simplify.h"
 
 namespace warpfold::scheduling {
@@ -60,13 +61,18 @@ Expr rewrite_guarded(const Expr& e, const Expr& guard,
 
 void check_reads(tensor::Definition& definition) {
   arith::Facts facts;
+  arith::Varying axes;
+  const auto bind = [&](const Var& axis, const Expr& begin, const Expr& end) {
+    facts.bind(axis, begin, end);
+    axes[axis] = {begin, end - 1};
+  };
   for (std::size_t i = 0; i < definition.axes.size(); ++i) {
     facts.assume(definition.shape[i] > 0);
-    facts.bind(definition.axes[i], 0, definition.shape[i]);
+    bind(definition.axes[i], 0, definition.shape[i]);
   }
   if (definition.reduction) {
     for (const auto& axis : definition.reduction->axes) {
-      facts.bind(axis.var, axis.begin, axis.begin + axis.extent);
+      bind(axis.var, axis.begin, axis.begin + axis.extent);
     }
   }
   const auto check = [&](const Expr& node, const Expr& guard) {
@@ -76,10 +82,17 @@ void check_reads(tensor::Definition& definition) {
     // Proofs simplify first, so they meet the guard in that form.
     here.assume(arith::simplify(guard, facts));
     Expr in_range = true;
-    const Shape& shape = tensor::tensor_of(node).definition()->shape;
+    const Key source = tensor::tensor_of(node).definition();
+    const Shape& shape = source->shape;
     for (std::size_t i = 0; i < shape.size(); ++i) {
-      for (const Expr& limit : {0 <= node->args[i], node->args[i] < shape[i]}) {
-        if (!arith::proves(limit, here)) in_range = arith::both(in_range, limit);
+      const Expr& index = node->args[i];
+      if (!arith::proves(0 <= index, here)) in_range = arith::both(in_range, 0 <= index);
+      if (arith::proves(index < shape[i], here)) continue;
+      // Intervals see through the product of an axis and a run-time size, which proofs do not.
+      if (source->is_input()) here.assume(0 <= shape[i]);
+      const auto reach = arith::bounds(index, axes, here);
+      if (!reach || !arith::proves(reach->high < shape[i], here)) {
+        in_range = arith::both(in_range, index < shape[i]);
       }
     }
     if (ir::is_true(in_range)) return node;

@@ -117,7 +117,12 @@ Place place_of(const Nest& nest, const std::vector<Expr>& indices, const Node& r
                " reads elements that another thread computes",
            "Tile both stages alike, or store " + node.name() + " in shared memory");
   }
-  return place_at(nest, offsets, facts);
+  Place place = place_at(nest, offsets, facts);
+  // An index that is 0 only by its guard would keep the storage out of registers.
+  for (Dimension& d : place) {
+    if (ir::is_constant(d.capacity, 1)) d.coordinate = 0;
+  }
+  return place;
 }
 
 }  // namespace warpfold::scheduling

@@ -229,12 +229,19 @@ TEST_P(Norms, L2Normalize) {
 }
 
 TEST_P(Norms, GroupNorm) {
-  std::vector<Problem> all{{{2, 6, 5, 7}, 0}, {{3, 12}, 0, 1, bf16}};
-  if (is_full_run()) all.insert(all.end(), {{{2, 6, 1000}, 0}, {{2, 9, 3, 4}, 0, 1, f32, true}});
+  std::vector<Problem> all{
+      {{2, 6, 5, 7}, 0}, {{3, 12}, 0, 1, bf16}, {{2, 9, 3, 4}, 0, 1, f32, true}};
+  if (is_full_run()) {
+    all.insert(all.end(), {{{2, 6, 1000}, 0},
+                           {{3, 12, 64}, 0, 1, f32, true},
+                           {{2, 15, 301}, 0, 1, f16, true},
+                           {{3, 12}, 0, 1, f32, true}});
+  }
   for (const Problem& p : all) {
     const std::int64_t channels = p.sizes[1];
     const std::vector<Array> inputs{p.noise(1), p.noise({channels}, 2), p.noise({channels}, 3)};
     const auto report = checked(ops::group_norm(p.shape(), p.type, 3, epsilon, target), inputs);
+    EXPECT_EQ(report.kernels, 1);
     const Problem groups{{p.sizes[0] * 3, inputs[0].size() / p.sizes[0] / 3}, 1};
     const std::vector<Values> x = groups.split(inputs[0]);
     const Values scale = inputs[1].values();

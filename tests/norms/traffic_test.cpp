@@ -57,6 +57,18 @@ TEST_P(EmulatorTraffic, RowsThatAWarpHoldsShareTheirFactors) {
   if (is_full_run()) test_norms(200, 64, bf16, 1);
 }
 
+TEST_P(EmulatorTraffic, GroupsOfRunTimeSizesAreReadOnceInVectors) {
+  const Operator op = ops::group_norm({2, Var("channels"), Var("area")}, f32, 2, epsilon, target);
+  const CheckReport report =
+      checked(op, {}, {.sizes = {{"channels", 6}, {"area", 80}}, .emulate = true});
+  const Counters counted = report.counters.value();
+  EXPECT_EQ(report.kernels, 1);
+  EXPECT_EQ(report.spill_bytes.value_or(0), 0);
+  // Each vector of four also loads its scale and its bias.
+  EXPECT_EQ(counted.global_read_bytes, 2 * 6 * (80 / 4) * (4 + 2) * f32.bytes());
+  EXPECT_EQ(counted.widest_access, 16);
+}
+
 TEST_P(EmulatorTraffic, AFewLongRowsEachReadTheFactors) {
   if (is_full_run()) test_norms(2, 8192, f16, 2);
   expect_lean(ops::rms_norm({2, 4096}, f32, {1}, epsilon, target), f32, 3 * 2 * 4096);

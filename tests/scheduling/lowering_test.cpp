@@ -121,6 +121,35 @@ TEST_P(Lowering, ASplitOfASplitStoresEachOutputOnce) {
   if (report.counters) EXPECT_EQ(report.counters->global_written_bytes, 80);
 }
 
+TEST_P(Lowering, DivideCoversARunTimeExtentWithSoManyLoops) {
+  const Var n("n");
+  const Tensor x = placeholder("x", {n}, i32);
+  const Var k = reduce_axis("k", n);
+  const Tensor y = compute("y", {n}, [&](Var i) { return 2 * x(i); });
+  const Tensor sum = compute("sum", {1}, [&](Var) { return reduce_sum(x(k), k); });
+  Schedule s({y, sum});
+  spread(s[y], s[y].divide(s[y].axis(0), 4)[0], thread_x);
+  spread(s[sum], s[sum].divide(k, 4)[0], thread_x);
+  for (const int size : {0, 1, 5, 12}) {
+    const CheckReport report = checked({s, {x, y, sum}}, {counting({size}, i32, 1)});
+    EXPECT_EQ(report.outputs.at(0).values(), tabulate(size, [](auto i) { return 2 * i + 2; }));
+    EXPECT_THAT(report.outputs.at(1).values(), ElementsAre(size * (size + 1) / 2));
+    if (report.counters) EXPECT_EQ(report.counters->global_written_bytes, 4 * size + 4);
+  }
+}
+
+TEST(Reads, OfRunTimeGroupsAreCheckedOnlyIfTheyMayOverrun) {
+  const Var n("n");
+  const Tensor x = placeholder("x", {n}, i32);
+  const auto sums_of_groups = [&](const Expr& size) {
+    const Var k = reduce_axis("k", size);
+    const Tensor y = compute("y", {8}, [&](Var i) { return reduce_sum(x(i * size + k), k); });
+    return Schedule({y}).to_string();
+  };
+  EXPECT_THAT(sums_of_groups(n / 8), Not(HasSubstr("error")));
+  EXPECT_THAT(sums_of_groups(ceil_div(n, 8)), HasSubstr("error"));
+}
+
 TEST_P(Lowering, RfactorKeepsTheStartOfAnAxis) {
   for (const bool split_first : {false, true}) {
     const Var k = reduce_axis("k", -3, 4);
