@@ -151,12 +151,14 @@ void Facts::assume_nonnegative(const Polynomial& p) {
   Range& known = entry(atom).range;
   if (coefficient < 0) {
     known.high = std::min(known.high, bound);
-    return;
+  } else {
+    known.low = std::max(known.low, -bound);
   }
-  known.low = std::max(known.low, -bound);
+  // A bound on a quotient bounds its dividend.
   const auto by = atom->op == Op::div ? ir::as_integer(atom->args[1]) : std::nullopt;
   if (by > 0 && by < largest_scale) {
-    assume_nonnegative(Polynomial::of(atom->args[0]) + bound * *by);
+    const Polynomial dividend = Polynomial::of(atom->args[0]);
+    assume_nonnegative(coefficient < 0 ? (bound + 1) * *by - 1 - dividend : dividend + bound * *by);
   }
 }
 

@@ -80,6 +80,8 @@ TEST(Simplify, AMultipleNeedsNoRoundingUp) {
   EXPECT_EQ(simplify(ceil_div(n, 4), facts).to_string(), "n / 4");
   EXPECT_EQ(simplify((n + 11) % 8, facts).to_string(), "3");
   EXPECT_EQ(simplify(ceil_div(n, 16), facts).to_string(), "(n + 15) / 16");
+  facts.assume(n / 3 <= 16);
+  EXPECT_EQ(facts.upper_bound(n), 50);
 }
 
 TEST(Simplify, AnUntakenLoadIsZeroButOthersAreNeverAssumedEqual) {
@@ -166,11 +168,11 @@ TEST(Simplify, ALaneLeavesADivisionByAMultipleOfItsVector) {
 
 TEST(Facts, WhatIsLearntFromAnAssumptionHoldsForAllSmallConstants) {
   for_constants([&](int a, int b, int c) {
-    for (int kind = 0; kind < 6; ++kind) {
+    for (int kind = 0; kind < 7; ++kind) {
       Space space;
       const Var x = space.add("x", -9, 14, true);
       const Var y = space.add("y", 0, 4);
-      space.assume(std::array{x * a <= b, !(x * a + y < c), x / a >= b, x % c == 0,
+      space.assume(std::array{x * a <= b, !(x * a + y < c), x / a >= b, x / a <= b, x % c == 0,
                               !(x * a != y + b || x < c - 9), abs(x) * y * a > b}
                        .at(kind));
       for (const Expr& e :

@@ -256,6 +256,17 @@ TEST_P(Norms, GroupNorm) {
   }
 }
 
+TEST_P(Norms, GroupNormTakesRunTimeChannelsAlone) {
+  for (const Shape& shape : {Shape{2, Var("c")}, Shape{2, Var("c"), 12}, Shape{2, Var("c"), 7}}) {
+    const Operator op = ops::group_norm(shape, f32, 3, epsilon, target);
+    for (const double channels : {0, 3, 48, 51, 1536}) {
+      checked(op, {}, {.sizes = {{"c", channels}}, .assemble = false});
+      if (!is_full_run() && channels > 3) break;
+    }
+    if (!is_full_run()) break;
+  }
+}
+
 TEST_P(Norms, SoftmaxBackward) {
   for (const Problem& p : one_axis(6)) {
     const std::vector<Array> inputs{p.noise(1), p.noise(2)};
