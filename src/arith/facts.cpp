@@ -35,6 +35,16 @@ Range times(Range a, Range b) {
 
 Range exactly(std::int64_t value) { return {std::max(value, -unbounded), value}; }
 
+// From the first multiple of `step` in `r` to the last: a positive multiple of 4 is at least 4.
+Range multiples_in(Range r, std::int64_t step) {
+  if (step < 2) return r;
+  const auto down = [&](std::int64_t bound) {
+    const bool is_huge = bound <= -largest_coefficient || bound >= largest_coefficient;
+    return is_huge ? bound : bound - floor_mod(bound, step);
+  };
+  return {-down(-r.low), down(r.high)};
+}
+
 Range divided(Range a, Range b) {
   if (b.low < 0) return {};
   if (b.low == 0) return {std::min<std::int64_t>(a.low, 0), std::max<std::int64_t>(a.high, 0)};
@@ -218,7 +228,8 @@ Range Facts::atom_range(const Expr& atom, Ranges& done) const {
     r = {0, std::max(-a.low, a.high)};
   }
   if (const Known* known = find(atom)) {
-    r = {std::max(r.low, known->range.low), std::min(r.high, known->range.high)};
+    r = multiples_in({std::max(r.low, known->range.low), std::min(r.high, known->range.high)},
+                     known->divisor);
   }
   r.high = std::max(r.low, r.high);
   if (!atom->args.empty()) done[atom.node()] = r;

@@ -80,8 +80,19 @@ TEST(Simplify, AMultipleNeedsNoRoundingUp) {
   EXPECT_EQ(simplify(ceil_div(n, 4), facts).to_string(), "n / 4");
   EXPECT_EQ(simplify((n + 11) % 8, facts).to_string(), "3");
   EXPECT_EQ(simplify(ceil_div(n, 16), facts).to_string(), "(n + 15) / 16");
-  facts.assume(n / 3 <= 16);
-  EXPECT_EQ(facts.upper_bound(n), 50);
+  facts.assume(n / 3 <= 18);
+  EXPECT_EQ(facts.upper_bound(n), 56);
+}
+
+TEST(Facts, AMultipleLiesBetweenMultiples) {
+  const Var n("n");
+  const Var x("x");
+  Facts facts;
+  facts.assume(n % 4 == 0 && n > 0 && n < 19);
+  EXPECT_EQ(facts.range(n).low, 4);
+  EXPECT_EQ(facts.range(n).high, 16);
+  const Expr vectors = ceil_div(n, 4);
+  EXPECT_EQ(simplify(x / vectors * vectors + x % vectors, facts).to_string(), "x");
 }
 
 TEST(Simplify, AnUntakenLoadIsZeroButOthersAreNeverAssumedEqual) {
