@@ -1,11 +1,17 @@
 #include "codegen/llvm/external_tool.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <llvm/ADT/ScopeExit.h>
 #include <llvm/ADT/SmallString.h>
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Program.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include <array>
 #include <fstream>
+#include <future>
 #include <sstream>
 
 #include "warpfold/error.h"
@@ -57,6 +63,27 @@ std::string ToolFolder::read(std::string_view name) const {
   std::ostringstream contents;
   contents << file.rdbuf();
   return std::move(contents).str();
+}
+
+std::string ToolFolder::receive(std::string_view name, const std::function<void()>& writer) const {
+  const std::string pipe = path(name);
+  const bool made = mkfifo(pipe.c_str(), S_IRUSR | S_IWUSR) == 0;
+  const int end = made ? open(pipe.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+  if (end < 0)
+    throw Error(fmt::format("cannot make the pipe {}. Set TMPDIR to a local folder", pipe));
+  const llvm::scope_exit closer([&] { close(end); });
+  std::future<void> writing = std::async(std::launch::async, writer);
+  std::string received;
+  std::array<char, 4096> part{};
+  // The end of the pipe is no sign that the writer is done: it may fail before it opens it.
+  for (bool done = false; !done;) {
+    done = writing.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready;
+    for (ssize_t size = 0; (size = ::read(end, part.data(), part.size())) > 0;) {
+      received.append(part.data(), size);
+    }
+  }
+  writing.get();
+  return received;
 }
 
 std::string ToolFolder::run(const std::vector<std::string>& command) const {

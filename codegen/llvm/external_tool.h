@@ -1,6 +1,7 @@
 // Runs the programs that finish a compile, such as a vendor's assembler.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,8 @@ class ToolFolder {
   /// Returns the file's path.
   std::string write(std::string_view name, std::string_view contents) const;
   std::string read(std::string_view name) const;
+  /// Makes `name` a pipe, runs `writer` in another thread, and returns what that sent through it.
+  std::string receive(std::string_view name, const std::function<void()>& writer) const;
 
   /// Runs `command` without a shell and returns all that it printed, which a failure quotes.
   std::string run(const std::vector<std::string>& command) const;

@@ -71,14 +71,16 @@ std::string link_code_object(const std::string& object) {
   const ToolFolder folder;  // LLD works only on files.
   const std::string input = folder.write("kernel.o", object);
   const std::string output = folder.path("kernel.so");
-  std::string messages;
-  llvm::raw_string_ostream stream(messages);
-  const auto lock = lock_llvm_options();  // LLD keeps its own state in a global too.
-  const lld::Result result = lld::lldMain(
-      {"ld.lld", "-shared", "--no-undefined", "--threads=1", input.c_str(), "-o", output.c_str()},
-      stream, stream, {{lld::Gnu, &lld::elf::link}});
-  if (result.retCode != 0) throw Error("cannot link the code object: " + messages);
-  return folder.read("kernel.so");
+  // To write a regular file, LLD would replace the process's signal handlers with LLVM's.
+  return folder.receive("kernel.so", [&] {
+    std::string messages;
+    llvm::raw_string_ostream stream(messages);
+    const auto lock = lock_llvm_options();  // LLD keeps its own state in a global too.
+    const lld::Result result = lld::lldMain(
+        {"ld.lld", "-shared", "--no-undefined", "--threads=1", input.c_str(), "-o", output.c_str()},
+        stream, stream, {{lld::Gnu, &lld::elf::link}});
+    if (result.retCode != 0) throw Error("cannot link the code object: " + messages);
+  });
 }
 
 }  // namespace warpfold::codegen::rocm
