@@ -17,8 +17,9 @@ using Index = std::vector<Expr>;
 // A CPU task's share of one row.
 constexpr int elements_per_task = 4096;
 constexpr int line_bytes = 64;
-// An output that would fill a core's cache this many times is written past it.
-constexpr int caches_to_stream = 16;
+// An output that would fill a core's cache this many times is written past it. One core's plain
+// copy can fill the path to memory, so threads gain more from the shared cache while that holds it.
+constexpr std::int64_t caches_to_stream = 64;
 // Accumulators that stay in a CPU's first cache.
 constexpr int columns_at_once = 2048;
 

@@ -2,6 +2,9 @@
 #include <warpfold/error.h>
 #include <warpfold/ops/indexing.h>
 
+#include <algorithm>
+#include <numeric>
+
 #include "tests/on_targets.h"
 
 namespace warpfold::test {
@@ -143,6 +146,24 @@ TEST_P(Indexing, ReportsIndicesAndOffsetsOutOfRange) {
 }
 
 WARPFOLD_ON_TARGETS(Indexing, true);
+
+TEST(IndexingOnCpu, OnlyAGatherTooLargeForTheSharedCacheIsWrittenPastIt) {
+  constexpr std::int64_t width = 1024;
+  const std::int64_t rows = 64 * Target("cpu").cache_bytes() / f32.bytes() / width;
+  const auto gather = [](std::int64_t n) { return ops::gather({2, width}, {n}, f32, 0, "cpu"); };
+  EXPECT_THAT(emit(gather(rows / 2), "cpu", Format::ir), testing::Not(HasSubstr("streaming")));
+  EXPECT_THAT(emit(gather(rows), "cpu", Format::ir), HasSubstr("streaming"));
+
+  const Array x({2, width}, f32);
+  const Array indices({rows}, i64);
+  const Array y({rows, width}, f32);
+  std::iota(x.data<float>(), x.data<float>() + x.size(), 1.0F);
+  for (std::int64_t i = 0; i < rows; ++i) indices.data<std::int64_t>()[i] = i % 2;
+  compile(gather(rows), "cpu")(x, indices, y);
+  for (std::int64_t i = 0; i < y.size(); i += x.size()) {
+    ASSERT_TRUE(std::equal(x.data<float>(), x.data<float>() + x.size(), y.data<float>() + i)) << i;
+  }
+}
 
 TEST(IndexingArguments, AreChecked) {
   EXPECT_THAT([] { ops::gather({4, 8}, {3, 2}, f32, 1, "cpu"); },
