@@ -1,6 +1,7 @@
 #pragma once
 
 #include "warpfold/check.h"
+#include "warpfold/check_kernel.h"
 #include "warpfold/compile.h"
 #include "warpfold/dlpack.h"
 #include "warpfold/error.h"

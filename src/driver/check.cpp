@@ -288,8 +288,9 @@ std::string_view Fault::name() const {
                                     "wrong_mask",
                                     "unstable_result",
                                     "wrong_result",
-                                    "runaway"};
-  static_assert(names.size() == static_cast<std::size_t>(Kind::runaway) + 1);
+                                    "runaway",
+                                    "missing_wait"};
+  static_assert(names.size() == static_cast<std::size_t>(Kind::missing_wait) + 1);
   return names[static_cast<std::size_t>(kind)];
 }
 
