@@ -1,7 +1,9 @@
 #include "codegen/rocm/peepholes.h"
 
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicsAMDGPU.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/PatternMatch.h>
 
@@ -77,12 +79,26 @@ void store_without_bitcast(llvm::StoreInst& store) {
   }
 }
 
+// LLVM 22 does not know that v_permlane64 reads other lanes, and sinks it into the branch that uses
+// its result, where those lanes are switched off. A use that cannot move keeps it in place.
+void pin(llvm::CallInst& call) {
+  auto* const type = llvm::FunctionType::get(call.getType(), {call.getType()}, false);
+  Builder b(call.getNextNode());
+  llvm::CallInst* const pinned =
+      b.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", true), {&call});
+  pinned->setConvergent();
+  call.replaceUsesWithIf(pinned, [&](const llvm::Use& use) { return use.getUser() != pinned; });
+}
+
 }  // namespace
 
 void run_peepholes(llvm::Module& module) {
   for (llvm::Function& function : module) {
     for (llvm::Instruction& old : llvm::make_early_inc_range(llvm::instructions(function))) {
       if (auto* store = llvm::dyn_cast<llvm::StoreInst>(&old)) store_without_bitcast(*store);
+      auto* const call = llvm::dyn_cast<llvm::CallInst>(&old);
+      if (call != nullptr && call->getIntrinsicID() == llvm::Intrinsic::amdgcn_permlane64)
+        pin(*call);
       Builder b(&old);
       Value* better = nullptr;
       if (auto* narrow = llvm::dyn_cast<llvm::FPTruncInst>(&old))

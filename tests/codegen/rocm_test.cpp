@@ -75,6 +75,15 @@ TEST(Rocm, ReductionStepsAreSingleDppInstructions) {
   EXPECT_THAT(cdna + rdna, Not(HasSubstr("\tds_")));
 }
 
+TEST(Rocm, HalvesAreSwappedBeforeABranchSwitchesLanesOff) {
+  const std::string text = on_floats(R"(let total = warp_reduce(add, x[thread_x])
+                                        if thread_x == 0 { y[0] = total })");
+  for (const char* arch : {"gfx1100", "gfx1201"}) {
+    const std::string assembly = BackendHarness("rocm", arch, 64).emit(text);
+    EXPECT_LT(assembly.find("v_permlane64"), assembly.find("s_cbranch_execz")) << assembly;
+  }
+}
+
 TEST(Rocm, BarriersLeaveTheGlobalCachesAlone) {
   const std::string assembly = BackendHarness("rocm", "gfx1100")
                                    .emit(on_floats(R"(shared s: f32[256]
