@@ -62,12 +62,13 @@ class Backend {
   virtual std::unique_ptr<runtime::Module> load(const runtime::Code& /*code*/) const {
     return nullptr;
   }
-  /// For the emulator: bitcode of the optimised device module, with the vendor's math library
-  /// linked in. An instruction's debug line is the number of its statement (see ir::walk), and a
-  /// shared buffer is a global named "SYMBOL_sharedN", N being its position in `allocations`.
-  /// Throws Error if there is none.
-  virtual std::string device_bitcode(const ir::Program& program,
-                                     const ir::TargetInfo& target) const = 0;
+  /// For the emulator: the PTX or the code object that ships, or for SPIR-V the bitcode that it is
+  /// made from. An instruction's debug line is the number of its statement (see ir::walk). A shared
+  /// buffer is named "SYMBOL_sharedN", N being its position in `allocations`, or else lies where
+  /// lay_out_shared puts it. Throws Error if there is no such code.
+  virtual std::string checked_code(const ir::Program& program,
+                                   const ir::TargetInfo& target) const = 0;
+  virtual bool checks_bitcode() const { return false; }
 };
 
 struct Registration {

@@ -121,8 +121,8 @@ class CpuBackend final : public Backend {
     return runtime::make_cpu_module(std::move(functions), linked.owner);
   }
 
-  std::string device_bitcode(const ir::Program& /*program*/,
-                             const ir::TargetInfo& /*target*/) const override {
+  std::string checked_code(const ir::Program& /*program*/,
+                           const ir::TargetInfo& /*target*/) const override {
     throw Error("cpu code is not emulated. Run it directly");
   }
 };

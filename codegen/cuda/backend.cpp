@@ -114,8 +114,10 @@ class CudaBackend final : public nvidia::ChipBackend {
                                    program);
   }
 
-  std::string device_bitcode(const ir::Program& program,
-                             const ir::TargetInfo& target) const override {
+  bool checks_bitcode() const override { return true; }
+
+  std::string checked_code(const ir::Program& program,
+                           const ir::TargetInfo& target) const override {
     const nvidia::Chip& chip = chip_named(target.arch);
     return run_clang(find_toolkit(), source_of(program, chip, true), chip,
                      ClangOutput::bitcode_with_lines);

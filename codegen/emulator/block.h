@@ -33,6 +33,8 @@ struct Access {
   /// For a load by a scalar unit: the lanes that it serves, while `lanes` holds one of them.
   /// Compilers round such loads up in size, so it may run past the end of its buffer.
   LaneSet serves = 0;
+  /// For a load that a compiler may have moved out of a branch, so that its value may go unused.
+  enum class Speculation : std::uint8_t { none, possible, certain } speculation = Speculation::none;
 };
 
 /// Which of a warp's accesses are complete: in each space, those made before this time.
@@ -81,6 +83,13 @@ class Block {
                       const std::function<void(int lane, std::byte* place)>& change) = 0;
   /// The time that the next access will have.
   virtual Time now() const = 0;
+
+  // For an instruction set whose lanes run one after another.
+
+  /// Checks an access by one lane, and returns the memory that it goes to, or null if refused.
+  virtual std::byte* reach(const Access& access, bool writes) = 0;
+  /// Counts the traffic of such accesses, once they have been put together.
+  virtual void count(const Access& access, bool writes) = 0;
 
   /// A fence, or the releasing half of an atomic operation.
   virtual void release(int warp, const Completed& completed) = 0;

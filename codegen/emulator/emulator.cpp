@@ -3,9 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <deque>
+#include <future>
 
 #include "codegen/emulator/machine.h"
+#include "codegen/emulator/memory_checker.h"
+#include "codegen/emulator/spirv/bitcode.h"
+#include "codegen/shared_layout.h"
+#include "ir/text.h"
 
 namespace warpfold::codegen::emulator {
 namespace {
@@ -25,29 +29,71 @@ struct Call {
 };
 
 Region flat_region(const ir::Buffer& buffer, Role role, void* origin, std::int64_t size) {
-  return {buffer->name, role, buffer->type.bytes(), static_cast<std::byte*>(origin), {{size, 1}}};
+  return emulator::flat_region(buffer->name, role, origin, size, buffer->type.bytes());
+}
+
+/// "`x[i] = 0` (statement 3) at `st.global.u32 [%rd1], 0`".
+std::string quote_statement(const Source& source, const Location& location) {
+  const int line = location.lines.empty() ? 0 : location.lines.back().number;
+  const std::string at = location.instruction.empty() ? "" : " at `" + location.instruction + "`";
+  if (line < 1 || line > std::ssize(source.statements)) {
+    return "a statement that the optimiser moved" + at;
+  }
+  constexpr std::size_t longest = 200;
+  const auto [stmt, number] = source.statements[line - 1];
+  // A fault may be found on a fiber, whose stack is too small to print a deep expression.
+  const std::string text =
+      std::async(std::launch::async, [stmt = stmt] { return ir::to_text(*stmt); }).get();
+  return fmt::format("`{}{}` (statement {}){}", text.substr(0, longest),
+                     text.size() > longest ? "..." : "", number, at);
+}
+
+/// The shared arrays of a kernel's code, under the names and types of its buffers.
+std::vector<Region> shared_regions(const ir::Function& function, const Entry& entry) {
+  std::vector<Region> regions;
+  const auto add = [&](const ir::Buffer& buffer, std::uint64_t address, std::int64_t bytes) {
+    regions.push_back(flat_region(buffer, Role::shared, nullptr, bytes / buffer->type.bytes()));
+    regions.back().address = address;
+  };
+  const std::string prefix = entry.name + "_shared";
+  for (const SharedArray& array : entry.shared) {
+    if (array.name.empty()) {
+      for (const SharedPlace& place : lay_out_shared(function)) {
+        add(function.allocations[place.allocation], array.address + place.offset, place.bytes);
+      }
+    } else if (const std::size_t found = array.name.find(prefix); found != std::string::npos) {
+      // An optimiser may have split the array, and numbered its parts.
+      const std::size_t position = std::stoul(array.name.substr(found + prefix.size()));
+      add(function.allocations.at(position), array.address, array.bytes);
+    }
+  }
+  return regions;
 }
 
 class EmulatedModule : public runtime::Module {
  public:
   /// Without `watched`, each launch stands alone and throws its first fault.
-  EmulatedModule(const Backend& backend, ir::Program program, ir::TargetInfo target,
-                 const std::unique_ptr<Call>* watched)
-      : program_(std::move(program)),
-        guarded_(guard_local_buffers(program_)),
-        target_(std::move(target)),
+  EmulatedModule(const Backend& backend, ir::Program program, const ir::TargetInfo& target,
+                 Guards guards, const std::unique_ptr<Call>* watched)
+      : program_(std::move(program)),  // Bitcode runs on the host, where a stray local index would
+                                       // overwrite the stack.
+        guarded_(add_guards(program_,
+                            backend.checks_bitcode() ? std::max(guards, Guards::local) : guards)),
         watched_(watched) {
     std::vector<std::string> symbols;
     for (std::size_t i = 0; i < program_.functions.size(); ++i) {
       signatures_.push_back(ir::signature_of(guarded_.program, i));
       symbols.push_back(signatures_.back().symbol);
     }
-    code_ = move_to_host(backend.device_bitcode(guarded_.program, target_), symbols);
+    const std::string code = backend.checked_code(guarded_.program, target);
+    image_ = backend.checks_bitcode()
+                 ? spirv::load_bitcode(code, symbols, target.arch, target.warp_size)
+                 : load_image(code);
   }
 
   void launch(const runtime::LaunchCall& request) override {
     if (watched_) return run(request, **watched_);
-    Call call{.run = {.loop_limit = std::int64_t{1} << 33}};
+    Call call;
     run(request, call);
     if (call.run.log.stopped()) {
       throw Error(call.run.log.faults().front().message +
@@ -97,62 +143,53 @@ class EmulatedModule : public runtime::Module {
     for (auto& [buffer, region] : call.globals) region.measure();
   }
 
-  /// The buffer of a kernel that a shared array stands for, or null.
-  ir::Buffer buffer_of(const SharedArray& array, std::size_t kernel) const {
-    // The optimiser may have split the array, and numbered its parts.
-    const std::string name = array.symbol.substr(0, array.symbol.find('.'));
-    const std::vector<ir::Buffer>& allocations = program_.functions[kernel].allocations;
-    for (std::size_t i = 0; i < allocations.size(); ++i) {
-      if (name == fmt::format("{}_shared{}", signatures_[kernel].symbol, i)) return allocations[i];
-    }
-    return nullptr;
-  }
-
   void run(const runtime::LaunchCall& request, Call& call) const {
     if (call.globals.empty()) map_globals(request, call);
-    const std::size_t kernel = request.index;
-    const int threads = program_.functions[kernel].threads[0];
-    Launch launch{target_, code_, kernel, request.blocks, threads, {}, {nullptr}};
+    const ir::Function& function = program_.functions[request.index];
+    const ir::Signature& signature = signatures_[request.index];
+    const Source& source = guarded_.sources[request.index];
+    const auto entry = std::ranges::find(image_->entries(), signature.symbol, &Entry::name);
+    if (entry == image_->entries().end()) throw Error("the code has no kernel " + signature.symbol);
 
-    std::deque<std::vector<std::byte>> storage;
-    std::deque<Region> shared;
-    for (const SharedArray& array : code_.shared) {
-      const ir::Buffer buffer = buffer_of(array, kernel);
-      launch.regions.push_back(nullptr);
-      if (!buffer) continue;
-      Region& region = shared.emplace_back(flat_region(buffer, Role::shared,
-                                                       storage.emplace_back(array.bytes).data(),
-                                                       array.bytes / buffer->type.bytes()));
-      region.address = array.alignment;
-      region.measure();
-      launch.regions.back() = &region;
-    }
-    const ir::Signature& signature = signatures_[kernel];
+    Surroundings surroundings{
+        .shared = shared_regions(function, *entry),
+        .kernel = source.name,
+        .quote = [&](const Location& location) { return quote_statement(source, location); }};
+    std::vector<std::uint64_t> values;
     for (const ir::Signature::Pointer& pointer : signature.pointers) {
-      launch.arguments.push_back(pointer_to(launch.regions.size()));
-      launch.regions.push_back(&call.region_of(pointer.buffer));
+      Region& region = call.region_of(pointer.buffer);
+      if (std::ranges::count(surroundings.buffers, &region) == 0) {
+        region.place(surroundings.buffers.size());
+        surroundings.buffers.push_back(&region);
+      }
+      values.push_back(region.address);
     }
     for (const std::int64_t word : request.arguments.last(signature.words.size())) {
-      launch.arguments.push_back(word);
+      values.push_back(word);
     }
-    call.run.log.enter(&guarded_.sources[kernel]);
-    execute(launch, call.run);
-    call.run.log.enter(nullptr);
+    // The drivers get the arguments packed like this, whatever the binary says.
+    const auto bytes = std::as_bytes(std::span(values));
+    execute(*image_,
+            {.entry = static_cast<std::size_t>(entry - image_->entries().begin()),
+             .grid = {request.blocks, 1, 1},
+             .block = {function.threads[0], 1, 1},
+             .arguments = {bytes.begin(), bytes.end()},
+             .strict = true},
+            std::move(surroundings), call.run);
   }
 
   const ir::Program program_;
   const GuardedProgram guarded_;
-  const ir::TargetInfo target_;
   const std::unique_ptr<Call>* watched_;
   std::vector<ir::Signature> signatures_;
-  HostCode code_;
+  std::unique_ptr<Image> image_;
 };
 
 }  // namespace
 
 std::unique_ptr<runtime::Module> load(const Backend& backend, const ir::Program& program,
                                       const ir::TargetInfo& target) {
-  return std::make_unique<EmulatedModule>(backend, program, target, nullptr);
+  return std::make_unique<EmulatedModule>(backend, program, target, Guards::none, nullptr);
 }
 
 struct Checker::State {
@@ -163,8 +200,8 @@ Checker::Checker() : state_(std::make_unique<State>()) {}
 Checker::~Checker() = default;
 
 std::unique_ptr<runtime::Module> Checker::load(const Backend& backend, const ir::Program& program,
-                                               const ir::TargetInfo& target) {
-  return std::make_unique<EmulatedModule>(backend, program, target, &state_->call);
+                                               const ir::TargetInfo& target, Guards guards) {
+  return std::make_unique<EmulatedModule>(backend, program, target, guards, &state_->call);
 }
 
 void Checker::start(std::uint64_t seed, std::int64_t loop_limit) {
@@ -174,7 +211,7 @@ void Checker::start(std::uint64_t seed, std::int64_t loop_limit) {
 Findings Checker::finish() {
   const std::unique_ptr<Call> call = std::move(state_->call);
   const bool finished = !call->run.log.stopped();
-  for (Region* output : call->outputs) call->run.memory.find_unwritten(*output);
+  for (Region* output : call->outputs) find_unwritten(*output, call->run.log);
   return {call->run.log.faults(), call->run.counters, finished};
 }
 

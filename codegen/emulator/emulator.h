@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codegen/backend.h"
+#include "codegen/emulator/guards.h"
 #include "warpfold/check.h"
 
 namespace warpfold::codegen::emulator {
@@ -29,9 +30,8 @@ class Checker {
 
   /// As emulator::load, with every check. The module reports here and must not outlive this.
   std::unique_ptr<runtime::Module> load(const Backend& backend, const ir::Program& program,
-                                        const ir::TargetInfo& target);
-  /// Call these before and after each call of the kernel. Seeds that differ in their lowest bit
-  /// give undefined values opposite signs, and run lanes and blocks in opposite orders.
+                                        const ir::TargetInfo& target, Guards guards);
+  /// Call these before and after each call of the kernel. See Run::seed.
   void start(std::uint64_t seed, std::int64_t loop_limit);
   Findings finish();
 

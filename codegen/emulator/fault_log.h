@@ -5,9 +5,9 @@
 #include <map>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
-#include "codegen/emulator/source.h"
 #include "warpfold/check.h"
 
 namespace warpfold::codegen::emulator {
@@ -18,12 +18,11 @@ class FaultLog {
   /// The run stops after `patience` faults.
   explicit FaultLog(std::int64_t patience) : patience_(patience) {}
 
-  /// The kernel that later faults are in, or null.
-  void enter(const Source* source) { source_ = source; }
-  /// "`x[i] = 0` (statement 3)", for a debug line of that kernel.
-  std::string quote(int statement) const;
+  /// Names the kernel that later faults are in, or none.
+  void enter(std::string kernel) { kernel_ = std::move(kernel); }
 
-  void report(Fault::Kind kind, const void* buffer, const std::function<std::string()>& message);
+  void report(Fault::Kind kind, const std::string& buffer,
+              const std::function<std::string()>& message);
   void stop() { patience_ = 0; }
   bool stopped() const { return patience_ <= 0; }
 
@@ -31,8 +30,8 @@ class FaultLog {
 
  private:
   std::int64_t patience_;
-  const Source* source_ = nullptr;
-  std::map<std::tuple<Fault::Kind, const Source*, const void*>, std::size_t> positions_;
+  std::string kernel_;
+  std::map<std::tuple<Fault::Kind, std::string, std::string>, std::size_t> positions_;
   std::vector<Fault> faults_;
   std::vector<std::int64_t> repeats_;
 };

@@ -111,5 +111,7 @@ class Image {
 /// These throw InputError, saying what is wrong and where, for code that is damaged.
 std::unique_ptr<Image> load_ptx(std::string_view text);
 std::unique_ptr<Image> load_code_object(std::string_view bytes);
+/// Whichever of the two `code` is.
+std::unique_ptr<Image> load_image(std::string_view code);
 
 }  // namespace warpfold::codegen::emulator

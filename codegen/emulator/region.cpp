@@ -3,11 +3,34 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 
 namespace warpfold::codegen::emulator {
 
+Region flat_region(std::string name, Region::Role role, void* origin, std::int64_t size,
+                   int element_bytes) {
+  Region region{std::move(name), role, element_bytes, static_cast<std::byte*>(origin), {{size, 1}}};
+  region.measure();
+  return region;
+}
+
+void Region::place(std::size_t n) {
+  // The spacing is no power of two, which a wild index often is. Each buffer starts just below a
+  // multiple of 4 GiB, so that an address whose upper word misses a carry is out of range.
+  constexpr std::uint64_t spacing = std::uint64_t{35} << 32;
+  constexpr std::uint64_t alignment = 256;
+  address = (n + 2) * spacing - alignment + reinterpret_cast<std::uintptr_t>(origin) % alignment;
+}
+
+std::int64_t Region::element_at(std::int64_t offset) const {
+  return offset >> std::countr_zero(static_cast<unsigned>(element_bytes));
+}
+
 void Region::measure() {
+  granule_bits = std::countr_zero(static_cast<unsigned>(element_bytes));
+  begin = end = 0;
+  nest.clear();
   if (role == Role::tripwire) return;
   if (std::ranges::any_of(axes, [](const Axis& axis) { return axis.size <= 0; })) return;
   end = element_bytes;

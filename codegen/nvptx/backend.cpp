@@ -210,8 +210,10 @@ class NvptxBackend final : public nvidia::ChipBackend {
     return assemble(toolkit, program, ptx, target.arch).resources;
   }
 
-  std::string device_bitcode(const ir::Program& program,
-                             const ir::TargetInfo& target) const override {
+  bool checks_bitcode() const override { return true; }
+
+  std::string checked_code(const ir::Program& program,
+                           const ir::TargetInfo& target) const override {
     return build(program, target, true).bitcode();
   }
 };

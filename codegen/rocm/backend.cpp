@@ -55,6 +55,7 @@ std::optional<std::string> find_ocml() {
 LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool locations) {
   LlvmModule module(program, rocm::llvm_target(chip_named(target.arch), target.warp_size),
                     locations);
+  rocm::place_shared(module.module(), program);
   if (module.needs(rocm::ocml_prefix)) {
     const auto ocml = find_ocml();
     if (!ocml) {
@@ -144,8 +145,10 @@ class RocmBackend final : public Backend {
     return kernels;
   }
 
-  std::string device_bitcode(const ir::Program& program,
-                             const ir::TargetInfo& target) const override {
+  bool checks_bitcode() const override { return true; }
+
+  std::string checked_code(const ir::Program& program,
+                           const ir::TargetInfo& target) const override {
     return build(program, target, true).bitcode();
   }
 };

@@ -3,10 +3,13 @@
 #include <fmt/core.h>
 #include <lld/Common/Driver.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/MDBuilder.h>
+#include <llvm/IR/Module.h>
 #include <llvm/Support/AMDGPUAddrSpace.h>
 
 #include "codegen/llvm/external_tool.h"
 #include "codegen/rocm/rules.h"
+#include "codegen/shared_layout.h"
 #include "warpfold/error.h"
 
 LLD_HAS_DRIVER(elf)
@@ -65,6 +68,24 @@ LlvmTarget llvm_target(const Chip& chip, int warp_size) {
       .decorate = decorate,
       .special_call = special_call,
       .has_intrinsic = [&chip](std::string_view name) { return has_intrinsic(chip.family, name); }};
+}
+
+void place_shared(llvm::Module& module, const ir::Program& program) {
+  for (std::size_t i = 0; i < program.functions.size(); ++i) {
+    const std::string symbol = ir::signature_of(program, i).symbol;
+    std::int64_t end = 0;
+    for (const SharedPlace& place : lay_out_shared(program.functions[i])) {
+      llvm::GlobalVariable* const array =
+          module.getNamedGlobal(fmt::format("{}_shared{}", symbol, place.allocation));
+      const auto at = [](std::int64_t offset) { return llvm::APInt(32, offset); };
+      array->setAlignment(llvm::Align(place.alignment));
+      array->setMetadata(
+          llvm::LLVMContext::MD_absolute_symbol,
+          llvm::MDBuilder(module.getContext()).createRange(at(place.offset), at(place.offset + 1)));
+      end = place.offset + place.bytes;
+    }
+    if (end > 0) module.getFunction(symbol)->addFnAttr("amdgpu-lds-size", std::to_string(end));
+  }
 }
 
 std::string link_code_object(const std::string& object) {

@@ -9,6 +9,10 @@ namespace warpfold::codegen::rocm {
 
 LlvmTarget llvm_target(const Chip& chip, int warp_size);
 
+/// Gives the shared buffers the addresses of lay_out_shared. A code object does not say where LLVM
+/// would have put them, and the checker must know.
+void place_shared(llvm::Module& module, const ir::Program& program);
+
 /// Turns an object file into the shared object that HIP loads.
 std::string link_code_object(const std::string& object);
 

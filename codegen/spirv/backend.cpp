@@ -122,8 +122,10 @@ class SpirvBackend final : public Backend {
     return format == Format::binary && !target.arch.empty() ? run_ocloc(code, target) : code;
   }
 
-  std::string device_bitcode(const ir::Program& program,
-                             const ir::TargetInfo& target) const override {
+  bool checks_bitcode() const override { return true; }
+
+  std::string checked_code(const ir::Program& program,
+                           const ir::TargetInfo& target) const override {
     return build(program, target, true).bitcode();
   }
 };

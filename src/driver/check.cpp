@@ -18,6 +18,7 @@ namespace driver {
 namespace {
 
 using codegen::emulator::Findings;
+using codegen::emulator::Guards;
 using runtime::view_of;
 using RanOn = CheckReport::RanOn;
 using Role = runtime::PlanParameter::Role;
@@ -31,11 +32,12 @@ class CannotEmulate : public Error {
 class Check {
  public:
   Check(const Operator& op, const Target& target, const CheckOptions& options,
-        const std::function<void(ir::Program&)>& edit)
+        const std::function<void(ir::Program&)>& edit, Guards guards = Guards::none)
       : op_(op),
         target_(target),
         options_(options),
         edit_(edit),
+        guards_(guards),
         backend_(backend_of(target)),
         emulated_(target.is_gpu() && (options.emulate || !target.has_device())),
         device_{emulated_ ? Device::Kind::cpu : target.device_kind()},
@@ -51,6 +53,7 @@ class Check {
     report_.ran_on = emulated_ ? RanOn::emulator : RanOn::device;
     if (emulated_) report_.counters = findings.counters;
     report_.faults = std::move(findings.faults);
+    if (program_ && guards_ == Guards::none) try_guards();
     if (options_.compare && report_.faults.empty()) try_another_seed();
     if (options_.compare && op_.variants().empty() && !edit_) try_absent_lanes();
     if (options_.compare && findings.finished && !op_.variants().empty()) try_reference();
@@ -64,7 +67,7 @@ class Check {
     report_.kernels = static_cast<int>(program.functions.size());
     std::unique_ptr<runtime::Module> module;
     if (emulated_) {
-      module = emulate(program);
+      module = emulate(program_.emplace(program));
     } else {
       code.binary = backend_.emit(program, target_.info(), Format::binary);
       module = backend_.load(code);
@@ -79,11 +82,11 @@ class Check {
 
   std::unique_ptr<runtime::Module> emulate(const ir::Program& program) {
     try {
-      return checker_.load(backend_, program, target_.info());
+      return checker_.load(backend_, program, target_.info(), guards_);
     } catch (const Error&) {
       // A missing tool fails even on an empty program. Any other failure must not pass for that.
       try {
-        backend_.device_bitcode({}, target_.info());
+        backend_.checked_code({}, target_.info());
       } catch (const Error& missing) {
         throw CannotEmulate(missing.what());
       }
@@ -162,6 +165,22 @@ class Check {
     if (fault) report_.faults.push_back(std::move(*fault));
   }
 
+  /// Where machine code hides the bounds of a buffer, runs the program again with tests added. A
+  /// schedule that strayed into the next shared buffer would have shown some fault by now.
+  void try_guards() {
+    const bool suspect = op_.variants().empty() || !report_.faults.empty();
+    const Guards guards = suspect ? Guards::all : Guards::local;
+    if (codegen::emulator::add_guards(*program_, guards).tripwires.empty()) return;
+    CheckOptions once = options_;
+    once.assemble = once.compare = false;
+    std::vector<Fault> found = Check(op_, target_, once, edit_, guards).run(host_.arguments).faults;
+    const auto strays = [](const Fault& fault) { return fault.kind == Fault::Kind::out_of_range; };
+    std::erase_if(found, std::not_fn(strays));
+    if (found.empty()) return;
+    std::erase_if(report_.faults, strays);
+    report_.faults.insert(report_.faults.begin(), found.begin(), found.end());
+  }
+
   void try_another_seed() {
     std::vector<Array> again;
     report_.faults = call(options_.seed ^ 1, again).faults;
@@ -207,10 +226,12 @@ class Check {
   const Target& target_;
   const CheckOptions& options_;
   const std::function<void(ir::Program&)>& edit_;
+  const Guards guards_;
   const codegen::Backend& backend_;
   const bool emulated_;
   const Device device_;
   codegen::emulator::Checker checker_;
+  std::optional<ir::Program> program_;  ///< That the emulator runs.
   CheckReport report_;
   Samples host_;
   std::vector<Array> originals_;  ///< Of the inputs that outputs overwrite.

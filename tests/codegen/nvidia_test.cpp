@@ -84,7 +84,7 @@ TEST_P(Nvidia, EachExchangeIsOneInstructionOverTheWholeWarp) {
 
 TEST_P(Nvidia, ClangAndLlvmKnowEveryExchange) {
   const ir::TargetInfo target = chip("sm_100a");
-  EXPECT_THAT(backend.device_bitcode(program(every_exchange(target), target), target),
+  EXPECT_THAT(backend.checked_code(program(every_exchange(target), target), target),
               StartsWith("BC"));
 }
 
@@ -262,7 +262,7 @@ TEST_P(Cuda, WithoutClangOnlyTheEmulatorIsRefused) {
   const Setting clang("WARPFOLD_CLANG", "/no/such/clang");
   const ir::TargetInfo target = chip("sm_90");
   const std::string text = every_exchange(target);
-  EXPECT_THAT([&] { backend.device_bitcode(program(text, target), target); },
+  EXPECT_THAT([&] { backend.checked_code(program(text, target), target); },
               ThrowsMessage<Error>(HasSubstr("Install clang")));
   EXPECT_THAT(emit(text, Format::binary), elf);
 }

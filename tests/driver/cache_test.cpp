@@ -133,9 +133,7 @@ struct CountingBackend : codegen::Backend {
   bool runs_on(const ir::TargetInfo&, const DeviceInfo&) const override { return false; }
   std::string toolchain() const override { return {}; }
   ir::IntrinsicRules rules(const ir::TargetInfo&) const override { return {}; }
-  std::string device_bitcode(const ir::Program&, const ir::TargetInfo&) const override {
-    return {};
-  }
+  std::string checked_code(const ir::Program&, const ir::TargetInfo&) const override { return {}; }
 
   std::string options;
   mutable int compiles = 0;

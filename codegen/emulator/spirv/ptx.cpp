@@ -7,10 +7,10 @@
 #include <functional>
 #include <limits>
 
-#include "codegen/emulator/intrinsics.h"
+#include "codegen/emulator/spirv/intrinsics.h"
 #include "runtime/half.h"
 
-namespace warpfold::codegen::emulator {
+namespace warpfold::codegen::emulator::spirv {
 namespace {
 
 using std::bit_cast;
@@ -236,4 +236,4 @@ Intrinsics ptx_intrinsics() {
   return table;
 }
 
-}  // namespace warpfold::codegen::emulator
+}  // namespace warpfold::codegen::emulator::spirv

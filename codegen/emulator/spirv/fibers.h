@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-namespace warpfold::codegen::emulator {
+namespace warpfold::codegen::emulator::spirv {
 
 /// A fiber calls `work` again and again, so one that is released can serve any later thread. These
 /// are Boost's bare contexts: its `fiber` unwinds a stack that is given up, which generated code
@@ -43,4 +43,4 @@ class Fibers {
   Context* running_ = nullptr;
 };
 
-}  // namespace warpfold::codegen::emulator
+}  // namespace warpfold::codegen::emulator::spirv

@@ -1,5 +1,6 @@
-#include "codegen/emulator/source.h"
+#include "codegen/emulator/guards.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "passes/confine.h"
@@ -22,7 +23,8 @@ std::optional<bool> constant_in_range(const Expr& index, std::int64_t size) {
 
 class Guard {
  public:
-  Guard(GuardedProgram& result, Source& source) : result_(result), source_(source) {}
+  Guard(GuardedProgram& result, Source& source, bool local, bool shared)
+      : result_(result), source_(source), local_(local), shared_(shared) {}
 
   ir::Block guarded(const ir::Block& block) {
     ir::Block out;
@@ -44,10 +46,11 @@ class Guard {
 
  private:
   void guard(const ir::Buffer& buffer, Expr& index, Expr& predicate, ir::Block& out) {
-    if (buffer->scope == ir::Scope::global) return;
+    if (buffer->scope == ir::Scope::global || !local_) return;
     const std::int64_t size = ir::as_integer(buffer->size).value_or(0);
-    // A shared buffer is checked where it is accessed, unless the optimiser can see the fault.
-    if (constant_in_range(index, size).value_or(buffer->scope == ir::Scope::shared)) return;
+    // The optimiser drops an access whose constant index is out of range, whatever the buffer.
+    const bool trusted = buffer->scope == ir::Scope::shared && !shared_;
+    if (constant_in_range(index, size).value_or(trusted)) return;
 
     const auto [element, happens] = passes::confine(index, predicate, 0, size, out);
     out.emplace_back(ir::Store{tripwire_for(buffer), element,
@@ -66,16 +69,23 @@ class Guard {
 
   GuardedProgram& result_;
   Source& source_;
+  bool local_;
+  bool shared_;
   int number_ = 0;
 };
 
 }  // namespace
 
-GuardedProgram guard_local_buffers(const ir::Program& program) {
+GuardedProgram add_guards(const ir::Program& program, Guards guards) {
   GuardedProgram result{program};
   for (std::size_t i = 0; i < program.functions.size(); ++i) {
-    Source& source = result.sources.emplace_back(Source{program.functions[i].name});
-    result.program.functions[i].body = Guard(result, source).guarded(program.functions[i].body);
+    const ir::Function& function = program.functions[i];
+    Source& source = result.sources.emplace_back(Source{function.name});
+    const auto shared = std::ranges::count(function.allocations, ir::Scope::shared,
+                                           [](const ir::Buffer& buffer) { return buffer->scope; });
+    result.program.functions[i].body =
+        Guard(result, source, guards != Guards::none, guards == Guards::all && shared > 1)
+            .guarded(function.body);
   }
   return result;
 }

@@ -1,4 +1,4 @@
-#include "codegen/emulator/host_code.h"
+#include "codegen/emulator/spirv/host_code.h"
 
 #include <fmt/format.h>
 #include <llvm-c/Transforms/PassBuilder.h>
@@ -22,7 +22,7 @@
 #include "codegen/llvm/start.h"
 #include "warpfold/error.h"
 
-namespace warpfold::codegen::emulator {
+namespace warpfold::codegen::emulator::spirv {
 namespace {
 
 using llvm::dyn_cast;
@@ -104,6 +104,7 @@ class Translator {
     for (const std::string& symbol : kernels) {
       kernels_.push_back(module_.getFunction(symbol));
       if (!kernels_.back()) throw Error("the back end's bitcode has no kernel " + symbol);
+      code_.parameters.push_back(static_cast<int>(kernels_.back()->arg_size()));
     }
     for_each_instruction(&Translator::redirect_memory);
     place_shared_arrays();
@@ -145,7 +146,7 @@ class Translator {
     instruction.eraseFromParent();
   }
 
-  Value* add_site(const Instruction& at, Site site = {}) {
+  Value* add_site(const Instruction& at, Hooked site = {}) {
     const llvm::DILocation* location = at.getDebugLoc();
     while (location && location->getInlinedAt()) location = location->getInlinedAt();
     if (location && llvm::is_contained(kernels_, at.getFunction())) {
@@ -174,7 +175,7 @@ class Translator {
     Value* site = add_site(at, {.writes = writes,
                                 .bytes = static_cast<int>(bytes),
                                 .alignment = static_cast<int>(alignment.valueOrOne().value())});
-    Site& added = code_.sites.back();
+    Hooked& added = code_.sites.back();
     // A load that LLVM hoists out of its guard loses its line, or keeps it and may go unused.
     added.speculative =
         (added.statement == 0 || may_go_unused(at)) && llvm::isSafeToSpeculativelyExecute(&at);
@@ -214,9 +215,10 @@ class Translator {
         const llvm::DataLayout& layout = module_.getDataLayout();
         llvm::Type* type = global.getValueType();
         const auto alignment = layout.getValueOrABITypeAlignment(global.getAlign(), type);
-        code_.shared.push_back({global.getName().str(),
-                                static_cast<std::int64_t>(layout.getTypeAllocSize(type)),
-                                static_cast<int>(alignment.value())});
+        // Far from the others, and no more aligned than it has to be.
+        const std::uint64_t address = ((shared_.size() + 1) << 20) + alignment.value();
+        code_.shared.push_back({global.getName().str(), static_cast<std::uint32_t>(address),
+                                static_cast<std::int64_t>(layout.getTypeAllocSize(type))});
         shared_.push_back(&global);
       }
     }
@@ -227,8 +229,8 @@ class Translator {
     module_.setDataLayout(machine.createDataLayout());
     // Only now is every pointer wide enough.
     for (std::size_t i = 0; i < shared_.size(); ++i) {
-      shared_[i]->replaceAllUsesWith(
-          llvm::ConstantExpr::getIntToPtr(b_.getInt64(pointer_to(i + 1)), shared_[i]->getType()));
+      shared_[i]->replaceAllUsesWith(llvm::ConstantExpr::getIntToPtr(
+          b_.getInt64(shared_window + code_.shared[i].address), shared_[i]->getType()));
       shared_[i]->eraseFromParent();
     }
     for (llvm::GlobalObject& object : module_.global_objects()) {
@@ -258,7 +260,7 @@ class Translator {
   void redirect_wait(Instruction& instruction) {
     using Kind = Intrinsic::Kind;
     auto* at = dyn_cast<llvm::CallInst>(&instruction);
-    Site site{.intrinsic = at ? find_intrinsic(name_of(*at)) : nullptr};
+    Hooked site{.intrinsic = at ? find_intrinsic(name_of(*at)) : nullptr};
     if (!site.intrinsic) return;
     const Kind kind = site.intrinsic->kind;
     if (kind == Kind::function || kind == Kind::hint) return;
@@ -460,4 +462,4 @@ HostCode move_to_host(const std::string& bitcode, const std::vector<std::string>
   return code;
 }
 
-}  // namespace warpfold::codegen::emulator
+}  // namespace warpfold::codegen::emulator::spirv

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "codegen/emulator/intrinsics.h"
+#include "codegen/emulator/spirv/intrinsics.h"
 
-namespace warpfold::codegen::emulator {
+namespace warpfold::codegen::emulator::spirv {
 namespace {
 
 using std::uint32_t;
@@ -67,4 +67,4 @@ Intrinsics opencl_intrinsics() {
   return table;
 }
 
-}  // namespace warpfold::codegen::emulator
+}  // namespace warpfold::codegen::emulator::spirv

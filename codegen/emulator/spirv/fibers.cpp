@@ -1,4 +1,4 @@
-#include "codegen/emulator/fibers.h"
+#include "codegen/emulator/spirv/fibers.h"
 
 #include <sys/mman.h>
 
@@ -8,7 +8,7 @@
 
 #include "warpfold/error.h"
 
-namespace warpfold::codegen::emulator {
+namespace warpfold::codegen::emulator::spirv {
 namespace {
 
 namespace context = boost::context::detail;
@@ -73,4 +73,4 @@ bool Fibers::on_stack(const std::byte* address, std::size_t bytes) const {
   return address >= bottom && address <= bottom + stride_ - bytes;
 }
 
-}  // namespace warpfold::codegen::emulator
+}  // namespace warpfold::codegen::emulator::spirv

@@ -1,10 +1,10 @@
-#include "codegen/emulator/intrinsics.h"
+#include "codegen/emulator/spirv/intrinsics.h"
 
 #include <fmt/format.h>
 
 #include "warpfold/error.h"
 
-namespace warpfold::codegen::emulator {
+namespace warpfold::codegen::emulator::spirv {
 namespace {
 
 /// The host would call a library for these, order zeros another way, or be slow to compile them.
@@ -56,6 +56,4 @@ const Intrinsic* find_intrinsic(std::string_view name) {
   return found != table.end() && found->second.exchange ? &found->second : nullptr;
 }
 
-float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; }
-
-}  // namespace warpfold::codegen::emulator
+}  // namespace warpfold::codegen::emulator::spirv

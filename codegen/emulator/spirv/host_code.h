@@ -7,21 +7,16 @@
 #include <string>
 #include <vector>
 
-#include "codegen/emulator/intrinsics.h"
+#include "codegen/emulator/image.h"
+#include "codegen/emulator/spirv/intrinsics.h"
 
-namespace warpfold::codegen::emulator {
+namespace warpfold::codegen::emulator::spirv {
 
-// A pointer to global or shared memory holds the number of its buffer above an offset, so an access
-// is held to that buffer's bounds however far it strays. The host's own addresses have number 0.
-
-constexpr int offset_bits = 48;
-constexpr std::uint64_t pointer_to(std::uint64_t buffer) {
-  return (2 * buffer + 1) << (offset_bits - 1);
-}
-constexpr std::size_t buffer_of(std::uint64_t pointer) { return pointer >> offset_bits; }
+/// A pointer to shared memory is this plus its address there.
+constexpr std::uint64_t shared_window = std::uint64_t{1} << 48;
 
 /// An instruction that calls one of the hooks below.
-struct Site {
+struct Hooked {
   int statement = 0;  ///< 0 if the optimiser dropped it.
 
   bool writes = false;
@@ -35,17 +30,12 @@ struct Site {
   bool orders_global = false;
 };
 
-struct SharedArray {
-  std::string symbol;
-  std::int64_t bytes = 0;
-  int alignment = 1;
-};
-
 struct HostCode {
   /// Each runs one thread, on the pointers and then the words of its ir::Signature.
   std::vector<void (*)(const std::uint64_t* arguments)> kernels;
-  std::vector<Site> sites;
-  std::vector<SharedArray> shared;  ///< Buffers number 1 and up.
+  std::vector<Hooked> sites;
+  std::vector<int> parameters;      ///< How many each kernel has.
+  std::vector<SharedArray> shared;  ///< Of all the kernels.
   std::size_t stack_bytes = 0;      ///< A bound for one thread, without the hooks' own frames.
   std::shared_ptr<void> owner;
 };
@@ -67,4 +57,4 @@ void trap(std::uint32_t site) noexcept;
 std::uint64_t poison() noexcept;
 
 }  // namespace hooks
-}  // namespace warpfold::codegen::emulator
+}  // namespace warpfold::codegen::emulator::spirv

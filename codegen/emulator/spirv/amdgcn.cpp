@@ -7,10 +7,10 @@
 #include <charconv>
 #include <cmath>
 
-#include "codegen/emulator/intrinsics.h"
+#include "codegen/emulator/spirv/intrinsics.h"
 #include "warpfold/error.h"
 
-namespace warpfold::codegen::emulator {
+namespace warpfold::codegen::emulator::spirv {
 namespace {
 
 using std::uint32_t;
@@ -178,4 +178,4 @@ Intrinsics amdgcn_intrinsics() {
   return table;
 }
 
-}  // namespace warpfold::codegen::emulator
+}  // namespace warpfold::codegen::emulator::spirv

@@ -1,6 +1,8 @@
-// The IR behind the code that is emulated.
+// Machine code does not show every index that is out of range: local buffers become registers, and
+// shared ones may lie side by side. A second build of the program, with tests added, finds those.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <utility>
@@ -10,14 +12,19 @@
 
 namespace warpfold::codegen::emulator {
 
+/// The IR behind one kernel's code.
 struct Source {
   std::string name;
   /// The statement that each debug line, from 1, came from, and its number in the original.
   std::vector<std::pair<const ir::Stmt*, int>> statements;
 };
 
-/// A program in which local buffers have their indices checked. That cannot be left to the bitcode,
-/// where they have become registers.
+enum class Guards : std::uint8_t {
+  none,
+  local,
+  all,  ///< Also on shared buffers, in a kernel that has several.
+};
+
 struct GuardedProgram {
   /// The same as the original unless an index is in doubt. Then the access is skipped when out of
   /// range, and in its place that element of an empty global buffer, a tripwire, is written.
@@ -26,6 +33,6 @@ struct GuardedProgram {
   std::vector<Source> sources;                 ///< They point into the original.
 };
 
-GuardedProgram guard_local_buffers(const ir::Program& program);
+GuardedProgram add_guards(const ir::Program& program, Guards guards);
 
 }  // namespace warpfold::codegen::emulator

@@ -9,7 +9,9 @@
 #include <string>
 #include <string_view>
 
-namespace warpfold::codegen::emulator {
+#include "codegen/emulator/floats.h"
+
+namespace warpfold::codegen::emulator::spirv {
 
 using Operands = std::array<std::uint32_t, 6>;
 
@@ -74,15 +76,4 @@ const Intrinsic* find_intrinsic(std::string_view name);
 int running_thread();
 std::int64_t running_block();
 
-/// Zero, with its sign, for a subnormal.
-float flushed(float x);
-/// On every chip, +0 is above -0 in either order. A NaN is skipped, or with `nan` returned.
-template <class T>
-T extreme(T a, T b, bool greatest, bool nan) {
-  if (std::isnan(a)) return nan ? a : b;
-  if (std::isnan(b)) return nan ? b : a;
-  const bool below = a < b || (a == b && std::signbit(a));
-  return below == greatest ? b : a;
-}
-
-}  // namespace warpfold::codegen::emulator
+}  // namespace warpfold::codegen::emulator::spirv

@@ -1,0 +1,11 @@
+#include "codegen/emulator/image.h"
+
+#include "warpfold/error.h"
+
+namespace warpfold::codegen::emulator {
+
+std::unique_ptr<Image> load_image(std::string_view /*code*/) {
+  throw InputError("this is neither PTX nor an AMD code object");
+}
+
+}  // namespace warpfold::codegen::emulator

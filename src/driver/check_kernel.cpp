@@ -1,0 +1,229 @@
+#include "warpfold/check_kernel.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <numeric>
+
+#include "codegen/emulator/machine.h"
+#include "ir/target_info.h"
+
+namespace warpfold {
+namespace {
+
+using namespace codegen::emulator;
+using Role = Region::Role;
+
+std::size_t find_entry(const Image& image, const std::string& name) {
+  const std::vector<Entry>& entries = image.entries();
+  if (entries.empty()) throw InputError("the code holds no kernel");
+  if (name.empty() && entries.size() == 1) return 0;
+  std::vector<std::string> names;
+  for (const Entry& entry : entries) {
+    if (entry.name == name) return names.size();
+    names.push_back(entry.name);
+  }
+  throw InputError(fmt::format(
+      "{}. Name one of: {}",
+      name.empty() ? "the code holds several kernels" : "the code has no kernel '" + name + "'",
+      fmt::join(names, ", ")));
+}
+
+Extent extent_of(const char* what, const std::vector<std::int64_t>& sizes, std::int64_t limit) {
+  Extent extent{1, 1, 1};
+  double count = 1;
+  for (const std::int64_t size : sizes)
+    count *= static_cast<double>(std::max<std::int64_t>(size, 0));
+  if (sizes.empty() || sizes.size() > extent.size() || count < 1 || count > double(limit)) {
+    throw InputError(
+        fmt::format("the {} is [{}]. Give one to three positive sizes, whose product is at most {}",
+                    what, fmt::join(sizes, ", "), limit));
+  }
+  std::ranges::copy(sizes, extent.begin());
+  return extent;
+}
+
+/// The arrays among the arguments, as buffers. Those whose memory overlaps become one.
+class Buffers {
+ public:
+  explicit Buffers(const std::vector<KernelArgument>& arguments) : owners_(arguments.size()) {
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (arguments[i].array) add(i, region_of(arguments[i], i));
+    }
+    for (std::size_t i = 0; i < regions_.size(); ++i) regions_[i].place(i);
+  }
+
+  std::uint64_t address_of(std::size_t argument, const Array& array) const {
+    const Region& region = regions_[owners_[argument]];
+    return region.address + (array.data<std::byte>() - region.origin);
+  }
+
+  /// With no history, and on the caller's memory.
+  const std::vector<Region>& regions() const { return regions_; }
+
+ private:
+  static Region region_of(const KernelArgument& argument, std::size_t position) {
+    const Array& array = *argument.array;
+    Region region{argument.name.empty() ? fmt::format("arg{}", position) : argument.name,
+                  array.is_read_only() ? Role::input : Role::output, array.type().bytes(),
+                  array.data<std::byte>()};
+    if (array.device() != Device{} || array.is_conjugated()) {
+      throw InputError(
+          fmt::format("{} is {}. Pass a copy of it on the CPU", region.name,
+                      array.is_conjugated() ? "a conjugated view" : "on " + array.device().name()));
+    }
+    for (std::size_t d = 0; d < array.shape().size(); ++d) {
+      region.axes.push_back({array.shape()[d], array.strides()[d]});
+    }
+    region.holds_input = true;
+    region.measure();
+    return region;
+  }
+
+  void add(std::size_t argument, Region region) {
+    for (std::size_t i = 0; i < regions_.size(); ++i) {
+      Region& other = regions_[i];
+      std::byte* const low = std::min(region.origin + region.begin, other.origin + other.begin);
+      std::byte* const high = std::max(region.origin + region.end, other.origin + other.end);
+      if (high - low >= region.end - region.begin + other.end - other.begin) continue;
+      const int unit = std::gcd(std::gcd(region.element_bytes, other.element_bytes),
+                                region.origin - other.origin);
+      const bool read_only = region.is_read_only() && other.is_read_only();
+      region = flat_region(other.name, read_only ? Role::input : Role::output, low,
+                           (high - low) / unit, unit);
+      region.holds_input = true;
+      // The other's place is left empty, and its arguments follow the merged buffer.
+      other = {};
+      std::ranges::replace(owners_, i, regions_.size());
+    }
+    owners_[argument] = regions_.size();
+    regions_.push_back(std::move(region));
+  }
+
+  std::vector<Region> regions_;
+  std::vector<std::size_t> owners_;  // By argument.
+};
+
+std::vector<std::byte> pack(const Entry& entry, const std::vector<KernelArgument>& arguments,
+                            const Buffers& buffers) {
+  if (arguments.size() != entry.parameters.size()) {
+    std::vector<std::size_t> sizes;
+    for (const Entry::Parameter& parameter : entry.parameters) sizes.push_back(parameter.bytes);
+    throw InputError(fmt::format("{} takes {} arguments, of [{}] bytes, but got {}", entry.name,
+                                 sizes.size(), fmt::join(sizes, ", "), arguments.size()));
+  }
+  std::vector<std::byte> packed;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const KernelArgument& argument = arguments[i];
+    const Entry::Parameter& parameter = entry.parameters[i];
+    const std::uint64_t address = argument.array ? buffers.address_of(i, *argument.array) : 0;
+    const std::span<const std::byte> bytes =
+        argument.array ? std::as_bytes(std::span(&address, 1)) : std::span(argument.bytes);
+    if (bytes.size() != parameter.bytes) {
+      throw InputError(
+          fmt::format("parameter {} of {} has {} bytes, but got {}. Pass a value of its own type",
+                      i, entry.name, parameter.bytes,
+                      argument.array ? "an array" : fmt::format("{} bytes", bytes.size())));
+    }
+    packed.resize(std::max(packed.size(), parameter.offset + parameter.bytes));
+    std::ranges::copy(bytes, packed.begin() + static_cast<std::ptrdiff_t>(parameter.offset));
+  }
+  return packed;
+}
+
+void check_target(const Image& image, const Entry& entry, const Target& target) {
+  const bool ptx = image.arch().starts_with("sm_");
+  // PTX also runs on later chips.
+  const auto capability = [](const std::string& arch) { return std::stoi(arch.substr(3)); };
+  const std::string& arch = target.info().arch;
+  const bool fits = ptx ? arch.starts_with("sm_") && capability(arch) >= capability(image.arch())
+                        : arch == image.arch() && target.warp_size() == entry.warp_size;
+  if (fits) return;
+  throw InputError(fmt::format("the code is for {} with warps of {} lanes, not for {}",
+                               image.arch(), entry.warp_size, target.name()));
+}
+
+void check_block(const Entry& entry, const Launch& launch) {
+  if (entry.required_threads != Extent{} && entry.required_threads != launch.block) {
+    throw InputError(fmt::format("{} was compiled for blocks of [{}] threads, not [{}]", entry.name,
+                                 fmt::join(entry.required_threads, ", "),
+                                 fmt::join(launch.block, ", ")));
+  }
+  constexpr std::int64_t most_shared_bytes = 227 << 10;  // Of any chip.
+  if (launch.shared_bytes < 0 || launch.shared_bytes > most_shared_bytes) {
+    throw InputError(fmt::format("no chip gives a block {} bytes of shared memory. The most is {}",
+                                 launch.shared_bytes, most_shared_bytes));
+  }
+}
+
+Run run_once(const Image& image, const Launch& launch, std::vector<Region> regions,
+             std::uint64_t seed, std::int64_t loop_limit) {
+  Run run{.thorough = true, .seed = seed, .loop_limit = loop_limit};
+  Surroundings surroundings;
+  for (Region& region : regions) {
+    if (!region.name.empty()) surroundings.buffers.push_back(&region);
+  }
+  execute(image, launch, std::move(surroundings), run);
+  return run;
+}
+
+std::optional<Fault> compare_seeds(const Region& first, const Region& second) {
+  const std::byte* const end = first.origin + first.end;
+  const std::byte* const at =
+      std::mismatch<const std::byte*>(first.origin + first.begin, end, second.origin + first.begin)
+          .first;
+  if (at == end) return std::nullopt;
+  return Fault{Fault::Kind::unstable_result,
+               fmt::format("{} changes with the seed: it depends on an absent lane or on a value "
+                           "that was never set",
+                           first.element_name(first.element_at(at - first.origin)))};
+}
+
+}  // namespace
+
+CheckReport check_kernel(std::string_view code, const Target& target,
+                         const std::vector<std::int64_t>& grid,
+                         const std::vector<std::int64_t>& block,
+                         const std::vector<KernelArgument>& arguments,
+                         const KernelCheckOptions& options) {
+  const std::unique_ptr<Image> image = load_image(code);
+  Launch launch{.entry = find_entry(*image, options.name), .shared_bytes = options.shared_bytes};
+  const Entry& entry = image->entries()[launch.entry];
+  check_target(*image, entry, target);
+  launch.grid = extent_of("grid", grid, std::numeric_limits<std::int32_t>::max());
+  launch.block = extent_of("block", block, std::min(entry.max_threads, target.max_threads()));
+  check_block(entry, launch);
+  const Buffers buffers(arguments);
+  launch.arguments = pack(entry, arguments, buffers);
+
+  // The second seed runs on copies of the arrays as they are now.
+  std::vector<Region> copies = buffers.regions();
+  std::deque<std::vector<std::byte>> storage;
+  for (Region& copy : copies) {
+    if (copy.is_read_only()) continue;
+    copy.origin =
+        storage.emplace_back(copy.origin + copy.begin, copy.origin + copy.end).data() - copy.begin;
+  }
+  const Run run = run_once(*image, launch, buffers.regions(), options.seed, options.loop_limit);
+  CheckReport report{.target = target.name(),
+                     .ran_on = CheckReport::RanOn::emulator,
+                     .faults = run.log.faults(),
+                     .kernels = 1,
+                     .counters = run.counters};
+  if (report.faults.empty()) {
+    report.faults =
+        run_once(*image, launch, copies, options.seed ^ 1, options.loop_limit).log.faults();
+  }
+  // Atomic operations happen in another order under another seed, and may then round otherwise.
+  for (std::size_t i = 0; i < copies.size() && report.faults.empty() && !run.used_atomics; ++i) {
+    if (auto fault = compare_seeds(buffers.regions()[i], copies[i]))
+      report.faults.push_back(*fault);
+  }
+  report.ok = report.faults.empty();
+  return report;
+}
+
+}  // namespace warpfold
