@@ -35,6 +35,10 @@ class Backend {
   /// An empty `arch` means the device that is present. Throws InputError, listing the choices, for
   /// an arch or a warp size that does not exist.
   virtual ir::TargetInfo describe(const std::string& arch, std::optional<int> warp_size) const = 0;
+  /// The target to compile for, to run on `device`, whose arch may be newer than any that we name.
+  virtual ir::TargetInfo describe_device(const DeviceInfo& device) const {
+    return describe(device.arch, {});
+  }
   virtual bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const = 0;
   /// The same for an exported library: each DeviceInfo::arch that runs the target. None means any.
   virtual std::vector<std::string> device_archs(const ir::TargetInfo& target) const {
@@ -52,6 +56,10 @@ class Backend {
   /// Any format but Format::ir.
   virtual std::string emit(const ir::Program& program, const ir::TargetInfo& target,
                            Format format) const = 0;
+  /// What `load` or the device's driver is given: Format::binary, in a container if it needs one.
+  virtual std::string loadable(const ir::Program& program, const ir::TargetInfo& target) const {
+    return emit(program, target, Format::binary);
+  }
   /// One entry a function, or none where there is no assembler to ask.
   virtual std::vector<Resources> resources(const ir::Program& /*program*/,
                                            const ir::TargetInfo& /*target*/) const {

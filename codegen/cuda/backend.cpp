@@ -10,6 +10,7 @@
 #include "codegen/cuda/clang.h"
 #include "codegen/cuda/nvrtc.h"
 #include "codegen/cuda/source.h"
+#include "codegen/nvidia/fatbin.h"
 
 namespace warpfold::codegen {
 namespace cuda {
@@ -80,11 +81,7 @@ class CudaBackend final : public nvidia::ChipBackend {
 
   std::vector<std::string> representative_targets() const override { return {"cuda:sm_90"}; }
 
-  std::string toolchain() const override {
-    const nvidia::Toolkit toolkit = find_toolkit();
-    return fmt::format("NVRTC {} from the CUDA toolkit in {}", nvrtc_version(toolkit),
-                       toolkit.root);
-  }
+  std::string toolchain() const override { return describe_nvrtc(find_toolkit()); }
 
   std::string fingerprint(const ir::TargetInfo& /*target*/) const override {
     return nvrtc_stamp(find_toolkit());
@@ -105,6 +102,13 @@ class CudaBackend final : public nvidia::ChipBackend {
     const Compiled compiled =
         run_nvrtc(find_toolkit(), source, target.arch, format == Format::binary);
     return format == Format::binary ? compiled.cubin : compiled.ptx;
+  }
+
+  std::string loadable(const ir::Program& program, const ir::TargetInfo& target) const override {
+    const nvidia::Chip& chip = chip_named(target.arch);
+    const Compiled compiled =
+        run_nvrtc(find_toolkit(), source_of(program, chip), target.arch, true);
+    return nvidia::make_fatbin(chip, compiled.cubin, compiled.ptx);
   }
 
   std::vector<Resources> resources(const ir::Program& program,

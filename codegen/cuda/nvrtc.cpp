@@ -12,7 +12,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <utility>
 
 #include "codegen/llvm/external_tool.h"
@@ -22,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view builtins_prefix = "libnvrtc-builtins.so.";
+using nvidia::builtins_prefix;
 
 // A library stays loaded: NVRTC registers handlers for the end of each thread.
 void* open_library(const std::string& path) {
@@ -43,6 +42,23 @@ bool same_contents(const fs::path& a, const fs::path& b) {
   return std::equal(Bytes(first), Bytes(), Bytes(second), Bytes());
 }
 
+// `toolkit`, with the NVRTC that belongs to the builtins which this process would give it.
+nvidia::Toolkit paired_with_builtins(nvidia::Toolkit toolkit) {
+  for (const fs::path ours : toolkit.builtins) {
+    const fs::path loaded = nvidia::loaded_library(ours.filename().native());
+    if (loaded.empty() || loaded == ours) continue;
+    const fs::path partner = loaded.parent_path() / fs::path(toolkit.nvrtc).filename();
+    std::error_code absent;
+    if (!fs::exists(partner, absent) || fs::equivalent(partner, toolkit.nvrtc, absent)) continue;
+    // A wheel reaches its libraries by a path through other packages' folders.
+    const fs::path folder = fs::canonical(loaded.parent_path());
+    return {.root = folder.parent_path(),
+            .nvrtc = folder / partner.filename(),
+            .builtins = {folder / loaded.filename()}};
+  }
+  return toolkit;
+}
+
 class Nvrtc {
  public:
   explicit Nvrtc(const nvidia::Toolkit& toolkit)
@@ -55,6 +71,10 @@ class Nvrtc {
   }
 
   std::string version() const { return fmt::format("{}.{}", version_.first, version_.second); }
+
+  std::string describe() const {
+    return fmt::format("NVRTC {} from the CUDA toolkit in {}", version(), toolkit_.root);
+  }
 
   void require_builtins() const {
     std::error_code absent;
@@ -89,8 +109,7 @@ class Nvrtc {
   }
 
  private:
-  // NVRTC asks the loader for its builtins by name alone. The loader prefers a library that it
-  // already has to any on its path, so ours goes in first.
+  // The loader prefers a library that it already has to any on its path, so ours goes in first.
   void load_builtins() const {
     void* const ours = open_library(builtins_);
     void* const found = dlopen(builtins_.filename().c_str(), RTLD_NOW | RTLD_NOLOAD);
@@ -100,8 +119,8 @@ class Nvrtc {
       return;
     if (same_contents(builtins_, other->l_name)) return;
     throw Error(fmt::format(
-        "NVRTC in {} would use {}, which this process has already loaded. Set WARPFOLD_CUDA_ROOT "
-        "to the toolkit that holds that file",
+        "NVRTC in {} would use {}, which this process has already loaded and which has no NVRTC "
+        "beside it. Set WARPFOLD_CUDA_ROOT to the toolkit that it came from",
         toolkit_.root, other->l_name));
   }
 
@@ -141,10 +160,11 @@ class Nvrtc {
   fs::path builtins_;
 };
 
-const Nvrtc& nvrtc_of(const nvidia::Toolkit& toolkit) {
+const Nvrtc& nvrtc_of(const nvidia::Toolkit& chosen) {
   static std::mutex mutex;
   static std::map<std::string, Nvrtc> opened;
-  if (toolkit.nvrtc.empty()) toolkit.lacks("libnvrtc.so");
+  if (chosen.nvrtc.empty()) chosen.lacks("libnvrtc.so");
+  const nvidia::Toolkit toolkit = paired_with_builtins(chosen);
   const std::scoped_lock lock(mutex);
   const Nvrtc& nvrtc = opened.try_emplace(toolkit.nvrtc, toolkit).first->second;
   nvrtc.require_builtins();
@@ -158,16 +178,12 @@ Compiled run_nvrtc(const nvidia::Toolkit& toolkit, const std::string& source,
   return nvrtc_of(toolkit).compile(source, arch, assemble);
 }
 
-std::string nvrtc_version(const nvidia::Toolkit& toolkit) { return nvrtc_of(toolkit).version(); }
+std::string describe_nvrtc(const nvidia::Toolkit& toolkit) { return nvrtc_of(toolkit).describe(); }
 
 std::string nvrtc_stamp(const nvidia::Toolkit& toolkit) {
-  std::set<std::string> files{toolkit.nvrtc};
-  std::error_code absent;
-  for (const auto& file : fs::directory_iterator(fs::path(toolkit.nvrtc).parent_path(), absent)) {
-    if (file.path().filename().string().starts_with(builtins_prefix)) files.insert(file.path());
-  }
-  std::string stamp;
-  for (const std::string& file : files) stamp += file_stamp(file);
+  const nvidia::Toolkit paired = paired_with_builtins(toolkit);
+  std::string stamp = file_stamp(paired.nvrtc);
+  for (const std::string& file : paired.builtins) stamp += file_stamp(file);
   return stamp;
 }
 

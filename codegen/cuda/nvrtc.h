@@ -1,4 +1,9 @@
 // NVIDIA's run-time compiler, opened from the chosen toolkit.
+//
+// NVRTC asks the loader for its builtins by name alone, so a process has one copy of each version
+// of them. If another library, such as PyTorch, has loaded that copy from elsewhere, the NVRTC that
+// came with it serves in place of the toolkit's: the same version, and a pair that belongs
+// together.
 #pragma once
 
 #include <string>
@@ -17,8 +22,8 @@ struct Compiled {
 Compiled run_nvrtc(const nvidia::Toolkit& toolkit, const std::string& source,
                    const std::string& arch, bool assemble);
 
-/// Such as "13.0". Throws Error unless NVRTC is ready to compile.
-std::string nvrtc_version(const nvidia::Toolkit& toolkit);
+/// Its version and folder. Throws Error unless it is ready to compile.
+std::string describe_nvrtc(const nvidia::Toolkit& toolkit);
 
 /// Changes when NVRTC or its builtins do. Loads neither.
 std::string nvrtc_stamp(const nvidia::Toolkit& toolkit);

@@ -32,23 +32,28 @@ constexpr auto table = std::to_array<Chip>({
     {"sm_121", 121, 88},
 });
 
-bool runs_cubin(const DeviceInfo& device, const Chip& chip) {
+// A cubin has one byte for its compute capability.
+constexpr int last_capability = 255;
+
+// From the cubin if the device is of the chip's family, and otherwise from the PTX.
+bool runs(const DeviceInfo& device, const Chip& chip) {
   const std::string_view prefix = "sm_";
   const std::string_view arch = device.arch;
   if (!arch.starts_with(prefix)) return false;
   int capability = 0;
   std::from_chars(arch.data() + prefix.size(), arch.data() + arch.size(), capability);
-  if (chip.arch.ends_with('a')) return capability == chip.capability;
-  return capability >= chip.capability && capability / 10 == chip.capability / 10;
+  if (chip.is_for_one_chip()) return capability == chip.capability;
+  if (chip.is_for_one_family() && capability / 10 != chip.capability / 10) return false;
+  return capability >= chip.capability;
 }
 
-// The last chip in the table whose cubins the device runs.
-const Chip& present_chip() {
-  const DeviceInfo device = devices(Device::Kind::cuda).front();
+// The last chip in the table that the device runs. One with a suffix is chosen only `for_speed`,
+// and only if we use an instruction that it adds.
+const Chip& best_chip(const DeviceInfo& device, bool for_speed) {
   const Chip* best = nullptr;
   for (const Chip& chip : table) {
-    const bool special = chip.arch.ends_with('a') || chip.arch.ends_with('f');
-    if (runs_cubin(device, chip) && (!special || chip.reduces_floats)) best = &chip;
+    const bool plain = !chip.is_for_one_chip() && !chip.is_for_one_family();
+    if (runs(device, chip) && (plain || (for_speed && chip.reduces_floats))) best = &chip;
   }
   return best != nullptr ? *best : chip_named(device.arch);
 }
@@ -71,7 +76,8 @@ ir::TargetInfo ChipBackend::describe(const std::string& arch, std::optional<int>
     throw InputError(fmt::format(
         "NVIDIA chips have no warps of {} lanes. Use warp={} or leave it out", *warp, warp_size));
   }
-  const Chip& chip = arch.empty() ? present_chip() : chip_named(arch);
+  const Chip& chip =
+      arch.empty() ? best_chip(devices(Device::Kind::cuda).front(), true) : chip_named(arch);
   ir::TargetInfo target{.kind = kind_,
                         .arch = std::string(chip.arch),
                         .name = fmt::format("{}:{}", kind_, chip.arch),
@@ -96,18 +102,22 @@ ir::TargetInfo ChipBackend::describe(const std::string& arch, std::optional<int>
   return target;
 }
 
+ir::TargetInfo ChipBackend::describe_device(const DeviceInfo& device) const {
+  return describe(std::string(best_chip(device, false).arch), {});
+}
+
 bool ChipBackend::runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const {
-  return runs_cubin(device, chip_named(target.arch));
+  return runs(device, chip_named(target.arch));
 }
 
 std::vector<std::string> ChipBackend::device_archs(const ir::TargetInfo& target) const {
   const Chip& chip = chip_named(target.arch);
   std::vector<std::string> archs;
-  for (int capability = chip.capability;; ++capability) {
+  for (int capability = chip.capability; capability <= last_capability; ++capability) {
     const DeviceInfo device{.arch = "sm_" + std::to_string(capability)};
-    if (!runs_cubin(device, chip)) return archs;
-    archs.push_back(device.arch);
+    if (runs(device, chip)) archs.push_back(device.arch);
   }
+  return archs;
 }
 
 }  // namespace warpfold::codegen::nvidia

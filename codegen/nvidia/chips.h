@@ -20,6 +20,8 @@ struct Chip {
 
   /// Ampere brought redux.sync, max.NaN, bf16 and conversions in pairs.
   bool has_ampere_instructions() const { return capability >= 80; }
+  bool is_for_one_chip() const { return arch.ends_with('a'); }
+  bool is_for_one_family() const { return arch.ends_with('f'); }
 };
 
 std::span<const Chip> chips();
@@ -33,6 +35,7 @@ class ChipBackend : public Backend {
 
   Device::Kind device_kind() const final { return Device::Kind::cuda; }
   ir::TargetInfo describe(const std::string& arch, std::optional<int> warp) const final;
+  ir::TargetInfo describe_device(const DeviceInfo& device) const final;
   bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const final;
   std::vector<std::string> device_archs(const ir::TargetInfo& target) const final;
 

@@ -1,12 +1,16 @@
 #include "codegen/nvidia/toolkit.h"
 
 #include <fmt/core.h>
+#include <link.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
 
 #include "codegen/llvm/external_tool.h"
+#include "runtime/containers.h"
 #include "runtime/settings.h"
 
 namespace warpfold::codegen::nvidia {
@@ -45,7 +49,35 @@ std::optional<Toolkit> toolkit_in(const fs::path& folder) {
                               {"libdevice.10.bc"}),
       .ptxas = first_file(root, {"bin"}, {"ptxas"})};
   if (toolkit.nvrtc.empty() && toolkit.libdevice.empty()) return std::nullopt;
+  std::error_code absent;
+  for (const auto& file : fs::directory_iterator(fs::path(toolkit.nvrtc).parent_path(), absent)) {
+    if (file.path().filename().string().starts_with(builtins_prefix))
+      toolkit.builtins.push_back(file.path());
+  }
+  std::ranges::sort(toolkit.builtins);
   return toolkit;
+}
+
+Toolkit search() {
+  if (const std::string chosen = environment("WARPFOLD_CUDA_ROOT"); !chosen.empty()) {
+    if (const auto toolkit = toolkit_in(chosen)) return *toolkit;
+    throw Error(fmt::format(
+        "WARPFOLD_CUDA_ROOT is {}, which holds neither NVRTC nor libdevice. Set it to the folder "
+        "of a CUDA 12 or 13 toolkit, or unset it",
+        chosen));
+  }
+  const fs::path of_ptxas = resolved(find_on_path("ptxas")).parent_path().parent_path();
+  // PyTorch's wheels bring an NVRTC, which is all that the cuda back end needs.
+  const fs::path of_nvrtc = resolved(loaded_library("libnvrtc")).parent_path().parent_path();
+  for (const fs::path& folder : std::initializer_list<fs::path>{
+           environment("CUDA_HOME"), environment("CUDA_PATH"), of_ptxas, WARPFOLD_CUDA_ROOT,
+           "/usr/local/cuda", "/usr/local/cuda-13", "/usr/local/cuda-12", "/opt/cuda",
+           environment("CONDA_PREFIX"), "/usr", of_nvrtc}) {
+    if (const auto toolkit = toolkit_in(folder)) return *toolkit;
+  }
+  throw Error(
+      "no CUDA toolkit was found. Install CUDA 12 or 13 and set WARPFOLD_CUDA_ROOT or CUDA_HOME to "
+      "its folder");
 }
 
 // The number just before `unit`, or 0.
@@ -69,24 +101,34 @@ const std::string& Toolkit::required_libdevice() const {
   return libdevice;
 }
 
-Toolkit find_toolkit() {
-  if (const std::string chosen = environment("WARPFOLD_CUDA_ROOT"); !chosen.empty()) {
-    if (const auto toolkit = toolkit_in(chosen)) return *toolkit;
-    throw Error(fmt::format(
-        "WARPFOLD_CUDA_ROOT is {}, which holds neither NVRTC nor libdevice. Set it to the folder "
-        "of a CUDA 12 or 13 toolkit, or unset it",
-        chosen));
-  }
-  const fs::path of_ptxas = resolved(find_on_path("ptxas")).parent_path().parent_path();
-  for (const fs::path& folder : std::initializer_list<fs::path>{
-           environment("CUDA_HOME"), environment("CUDA_PATH"), of_ptxas, WARPFOLD_CUDA_ROOT,
-           "/usr/local/cuda", "/usr/local/cuda-13", "/usr/local/cuda-12", "/opt/cuda",
-           environment("CONDA_PREFIX"), "/usr"}) {
-    if (const auto toolkit = toolkit_in(folder)) return *toolkit;
-  }
-  throw Error(
-      "no CUDA toolkit was found. Install CUDA 12 or 13 and set WARPFOLD_CUDA_ROOT or CUDA_HOME to "
-      "its folder");
+const Toolkit& find_toolkit() {
+  using Variables = std::array<std::string, 5>;
+  struct Found {
+    Variables variables;
+    Toolkit toolkit;
+  };
+  static auto* const known = new runtime::GrowingList<Found>;
+  const Variables variables{environment("WARPFOLD_CUDA_ROOT"), environment("CUDA_HOME"),
+                            environment("CUDA_PATH"), environment("PATH"),
+                            environment("CONDA_PREFIX")};
+  const Found* found = known->find([&](const Found& it) { return it.variables == variables; });
+  return (found != nullptr ? *found : known->add(Found{variables, search()})).toolkit;
+}
+
+std::string loaded_library(std::string_view prefix) {
+  struct Query {
+    std::string_view prefix;
+    std::string path;
+  } query{prefix, ""};
+  const auto visit = [](dl_phdr_info* library, std::size_t /*size*/, void* data) {
+    Query& asked = *static_cast<Query*>(data);
+    const std::string_view path = library->dlpi_name;
+    if (!path.substr(path.rfind('/') + 1).starts_with(asked.prefix)) return 0;
+    asked.path = path;
+    return 1;
+  };
+  dl_iterate_phdr(visit, &query);
+  return query.path;
 }
 
 std::vector<Resources> parse_resources(const std::string& report, const ir::Program& program) {

@@ -10,10 +10,13 @@
 
 namespace warpfold::codegen::nvidia {
 
+inline constexpr std::string_view builtins_prefix = "libnvrtc-builtins.so.";
+
 /// A path is empty where the toolkit lacks the file.
 struct Toolkit {
   std::string root;
   std::string nvrtc;
+  std::vector<std::string> builtins;  ///< Every version of them that lies beside NVRTC.
   std::string libdevice;
   std::string ptxas;
 
@@ -24,9 +27,13 @@ struct Toolkit {
 };
 
 /// The folder in WARPFOLD_CUDA_ROOT if that is set. Otherwise the first toolkit among CUDA_HOME,
-/// CUDA_PATH, that of the ptxas on PATH, the one that we were built with, and the usual places.
-/// Loads nothing. Throws Error if there is none.
-Toolkit find_toolkit();
+/// CUDA_PATH, that of the ptxas on PATH, the one that we were built with, the usual places, and
+/// that of an NVRTC which the process has loaded. It loads nothing, and searches again only if a
+/// variable has changed. Throws Error if there is none.
+const Toolkit& find_toolkit();
+
+/// The path of the first library in this process whose file name starts with `prefix`, or "".
+std::string loaded_library(std::string_view prefix);
 
 /// Reads the report of `ptxas --verbose`, which NVRTC can give too.
 std::vector<Resources> parse_resources(const std::string& report, const ir::Program& program);

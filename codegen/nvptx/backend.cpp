@@ -13,6 +13,7 @@
 #include "codegen/llvm/module.h"
 #include "codegen/llvm/start.h"
 #include "codegen/nvidia/chips.h"
+#include "codegen/nvidia/fatbin.h"
 #include "codegen/nvidia/pipelining.h"
 #include "codegen/nvidia/toolkit.h"
 #include "codegen/nvptx/addresses.h"
@@ -170,7 +171,7 @@ class NvptxBackend final : public nvidia::ChipBackend {
   std::vector<std::string> representative_targets() const override { return {"nvptx:sm_80"}; }
 
   std::string toolchain() const override {
-    const nvidia::Toolkit toolkit = find_toolkit();
+    const nvidia::Toolkit& toolkit = find_toolkit();
     toolkit.required_libdevice();
     if (toolkit.ptxas.empty()) {
       return fmt::format(
@@ -183,7 +184,7 @@ class NvptxBackend final : public nvidia::ChipBackend {
   }
 
   std::string fingerprint(const ir::TargetInfo& /*target*/) const override {
-    const nvidia::Toolkit toolkit = find_toolkit();
+    const nvidia::Toolkit& toolkit = find_toolkit();
     return file_stamp(toolkit.libdevice) + file_stamp(toolkit.ptxas);
   }
 
@@ -197,14 +198,22 @@ class NvptxBackend final : public nvidia::ChipBackend {
                    Format format) const override {
     if (format == Format::source) return ir::to_text(program);
     if (format != Format::binary) return build(program, target).emit(format);
-    const nvidia::Toolkit toolkit = find_toolkit();
+    const nvidia::Toolkit& toolkit = find_toolkit();
     std::string ptx = build(program, target).emit(Format::assembly);
     return toolkit.ptxas.empty() ? ptx : assemble(toolkit, program, ptx, target.arch).cubin;
   }
 
+  std::string loadable(const ir::Program& program, const ir::TargetInfo& target) const override {
+    const nvidia::Toolkit& toolkit = find_toolkit();
+    std::string ptx = build(program, target).emit(Format::assembly);
+    if (toolkit.ptxas.empty()) return ptx;
+    return nvidia::make_fatbin(chip_named(target.arch),
+                               assemble(toolkit, program, ptx, target.arch).cubin, ptx);
+  }
+
   std::vector<Resources> resources(const ir::Program& program,
                                    const ir::TargetInfo& target) const override {
-    const nvidia::Toolkit toolkit = find_toolkit();
+    const nvidia::Toolkit& toolkit = find_toolkit();
     if (toolkit.ptxas.empty()) return {};
     const std::string ptx = build(program, target).emit(Format::assembly);
     return assemble(toolkit, program, ptx, target.arch).resources;

@@ -165,7 +165,7 @@ std::string cached(const std::string& description, const ir::TargetInfo& target,
 std::string cached_binary(const ir::Program& program, const ir::TargetInfo& target,
                           const codegen::Backend& backend) {
   return cached(ir::to_text(program), target, backend,
-                [&] { return backend.emit(program, target, Format::binary); });
+                [&] { return backend.loadable(program, target); });
 }
 
 }  // namespace warpfold::driver

@@ -40,7 +40,7 @@ class KernelCache {
 std::string cached(const std::string& description, const ir::TargetInfo& target,
                    const codegen::Backend& backend, const std::function<std::string()>& make);
 
-/// The back end's Format::binary for a program after the passes, through the cache.
+/// Backend::loadable for a program after the passes, through the cache.
 std::string cached_binary(const ir::Program& program, const ir::TargetInfo& target,
                           const codegen::Backend& backend);
 

@@ -69,7 +69,7 @@ class Check {
     if (emulated_) {
       module = emulate(program_.emplace(program));
     } else {
-      code.binary = backend_.emit(program, target_.info(), Format::binary);
+      code.binary = backend_.loadable(program, target_.info());
       module = backend_.load(code);
     }
     if (!options_.assemble) return module;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "driver/jit.h"
+#include "runtime/containers.h"
 #include "runtime/settings.h"
 
 namespace warpfold {
@@ -34,6 +35,24 @@ int parse_warp(std::string_view option, const std::string& text) {
     if (warp > 0) return warp;
   }
   throw InputError(fmt::format("bad option '{}' in the target '{}'. {}", option, text, usage));
+}
+
+// The first back end that has the device and can compile. No other kind's driver is opened.
+Target first_target_for(Device device) {
+  std::string problems;
+  for (const codegen::Registration& entry : codegen::registrations()) {
+    if (entry.backend == nullptr || entry.backend().device_kind() != device.kind) continue;
+    try {
+      const std::vector<DeviceInfo> present = devices(device.kind);
+      const auto found = std::ranges::find(present, device, &DeviceInfo::device);
+      if (found == present.end()) throw Error("There is no such device");
+      entry.backend().toolchain();
+      return entry.backend().describe_device(*found).name;
+    } catch (const Error& error) {
+      if (!problems.ends_with(error.what())) problems += fmt::format(". {}", error.what());
+    }
+  }
+  throw Error("no back end can compile for " + device.name() + problems);
 }
 
 }  // namespace
@@ -110,15 +129,13 @@ std::vector<BackendStatus> backend_status() {
 }
 
 Target target_for(Device device) {
-  if (device.kind == Device::Kind::cpu) return "cpu";
-  std::string problems;
-  for (const BackendStatus& backend : backend_status()) {
-    const auto found = std::ranges::find(backend.devices, device, &DeviceInfo::device);
-    if (found == backend.devices.end()) continue;
-    if (backend.can_compile) return backend.kind + (found->arch.empty() ? "" : ":") + found->arch;
-    problems += ". " + backend.toolchain;
-  }
-  throw Error("no back end can compile for " + device.name() + problems);
+  // Callers ask at every new shape, and finding out loads a compiler.
+  using Choice = std::pair<Device, Target>;
+  static auto* const chosen = new runtime::GrowingList<Choice>;
+  if (const Choice* found = chosen->find([&](const Choice& it) { return it.first == device; }))
+    return found->second;
+  return chosen->add(device, device.kind == Device::Kind::cpu ? "cpu" : first_target_for(device))
+      .second;
 }
 
 }  // namespace warpfold

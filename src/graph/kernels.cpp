@@ -75,7 +75,7 @@ runtime::Plan plan_of(const Operator& op, const Target& target, bool verify) {
     runtime::Code& code = plan.variants.emplace_back(driver::Planner(program).variant()).code;
     program = driver::run_passes(std::move(program), target, verify);
     code = driver::Planner(program).code();
-    code.binary = driver::backend_of(target).emit(program, target.info(), Format::binary);
+    code.binary = driver::backend_of(target).loadable(program, target.info());
   }
   plan.target = target.name();
   plan.device = target.device_kind();

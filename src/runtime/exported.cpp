@@ -61,14 +61,18 @@ class Opened {
   static const Manifest::Choice& choose(const Manifest::Entry& entry, Device device) {
     std::string found = device.name();
     std::vector<std::string_view> targets;
+    const Manifest::Choice* best = nullptr;
     for (const Manifest::Choice& choice : entry.choices) {
       targets.push_back(choice.target);
       if (choice.device != device.kind) continue;
       context_of(device);  // Says if there is no such device.
       const std::string arch = devices(device.kind).at(device.index).arch;
-      if (choice.archs.empty() || std::ranges::count(choice.archs, arch) > 0) return choice;
+      if (!choice.archs.empty() && choice.archs.front() == arch) return choice;
+      const bool runs = choice.archs.empty() || std::ranges::count(choice.archs, arch) > 0;
+      if (runs && best == nullptr) best = &choice;
       found = fmt::format("{} ({})", device.name(), arch);
     }
+    if (best != nullptr) return *best;
     throw Error(fmt::format(
         "this library has no code of {} for {}, only for {}. Export it for this device too",
         entry.name, found, fmt::join(targets, ", ")));

@@ -32,12 +32,12 @@ struct Manifest {
   struct Choice {
     std::string target;
     Device::Kind device = Device::Kind::cpu;
-    std::vector<std::string> archs;  ///< Of the devices that run it. None means any.
+    std::vector<std::string> archs;  ///< Of the devices that run it, its own first. None means any.
     std::size_t build = 0;           ///< A blob.
   };
   struct Entry {
     std::string name;
-    std::vector<Choice> choices;  ///< The first that a device runs is the best for it.
+    std::vector<Choice> choices;  ///< A device takes its own, or else the first that it runs.
   };
 
   std::vector<Entry> entries;

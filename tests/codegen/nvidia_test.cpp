@@ -240,7 +240,7 @@ TEST_P(Nvidia, AWrongChipOrWarpSizeListsTheChoices) {
               ThrowsMessage<InputError>(HasSubstr("warp=32")));
 }
 
-TEST_P(Nvidia, ACubinRunsOnLaterChipsOfItsFamilyAlone) {
+TEST_P(Nvidia, CodeRunsOnLaterChipsUnlessItsSuffixForbids) {
   const auto runs = [&](const std::string& arch, const std::string& device) {
     return backend.runs_on(chip(arch), {.arch = device});
   };
@@ -248,8 +248,49 @@ TEST_P(Nvidia, ACubinRunsOnLaterChipsOfItsFamilyAlone) {
   EXPECT_TRUE(runs("sm_90a", "sm_90"));
   EXPECT_TRUE(runs("sm_100f", "sm_103"));
   EXPECT_FALSE(runs("sm_86", "sm_80"));
-  EXPECT_FALSE(runs("sm_80", "sm_90"));
+  EXPECT_TRUE(runs("sm_75", "sm_90"));
+  EXPECT_FALSE(runs("sm_90a", "sm_100"));
   EXPECT_FALSE(runs("sm_100a", "sm_103"));
+  EXPECT_FALSE(runs("sm_100f", "sm_120"));
+  EXPECT_THAT(backend.device_archs(chip("sm_90a")), testing::ElementsAre("sm_90"));
+  EXPECT_THAT(backend.device_archs(chip("sm_90")), testing::IsSupersetOf({"sm_90", "sm_140"}));
+}
+
+TEST_P(Nvidia, AChipThatIsNotInTheTableGetsTheLatestThatItRuns) {
+  const auto arch_for = [&](const char* arch) {
+    return backend.describe_device({.arch = arch}).arch;
+  };
+  EXPECT_EQ(arch_for("sm_100"), "sm_100");
+  EXPECT_EQ(arch_for("sm_107"), "sm_103");
+  EXPECT_EQ(arch_for("sm_140"), "sm_121");
+  EXPECT_THAT([&] { arch_for("sm_70"); }, ThrowsMessage<InputError>(HasSubstr("sm_75")));
+}
+
+TEST_P(Nvidia, TheDriverIsGivenTheCubinAndThePtxThatAreEmitted) {
+  const ir::TargetInfo target = chip("sm_90");
+  const std::string text = every_exchange(target);
+  const std::string fatbin = backend.loadable(program(text, target), target);
+  EXPECT_EQ(occurrences(fatbin, emit(text, Format::binary)), 1);
+  EXPECT_EQ(occurrences(fatbin, emit(text, Format::assembly)), 1);
+}
+
+TEST_P(Nvidia, ADeviceRunsCodeForAnOlderChipFromItsPtx) {
+  const Target oldest(GetParam() + ":sm_75");
+  if (!oldest.has_device()) GTEST_SKIP() << "there is no NVIDIA GPU";
+  const Kernel kernel = compile(Operator::from_ir(R"(warpfold ir 1
+    input x: f32[32] output y: f32[32]
+    kernel k threads(32) { y[thread_x] = shuffle_xor(x[thread_x], 1) * 2.0 })"),
+                                oldest);
+  std::vector<double> values;
+  std::vector<double> expected;
+  for (int i = 0; i < 32; ++i) {
+    values.push_back(i);
+    expected.push_back((i ^ 1) * 2);
+  }
+  const Device device{Device::Kind::cuda};
+  const Array y({32}, f32, device);
+  kernel(Array::from_values({32}, f32, values).to(device), y);
+  EXPECT_EQ(y.values(), expected);
 }
 
 TEST_P(Nvidia, AChosenFolderThatIsNoToolkitIsNamed) {

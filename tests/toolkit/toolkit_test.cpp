@@ -47,7 +47,9 @@ class Toolkits : public testing::Test {
     const Setting chosen("WARPFOLD_CUDA_ROOT", root);
     const BackendHarness harness(kind, arch);
     const ir::Program program = harness.program("output y: f32[1] kernel k { y[0] = exp(y[0]) }");
-    return driver::cached_binary(program, harness.target, harness.backend);
+    const std::string binary = driver::cached_binary(program, harness.target, harness.backend);
+    constexpr std::size_t cubin_in_fatbin = 80;
+    return binary.starts_with("\x50\xed") ? binary.substr(cubin_in_fatbin) : binary;
   }
 
   static std::string toolchain(const std::string& kind) {
@@ -93,6 +95,26 @@ TEST_F(Toolkits, OtherBuiltinsThatAreLoadedAlreadyServeOnlyIfTheyAreACopy) {
         return after_other();
       },
       HasSubstr("would use " + other));
+}
+
+TEST_F(Toolkits, BuiltinsThatAWheelLoadedAreUsedWithThatWheelsNvrtc) {
+  const std::string wheel = folder / "wheel";
+  const std::string builtins = "/lib/libnvrtc-builtins.so.12.6";
+  const auto by = [&](const std::string& root) {
+    return "compile 1 of " + root + "/lib/libnvrtc.so.12 with " + root + builtins;
+  };
+  expect_in_new_process(
+      [&] {
+        fs::copy(a, wheel, fs::copy_options::recursive);
+        std::ofstream(wheel + builtins, std::ios::app) << "another release";
+        return compile_with(a);
+      },
+      by(a));
+  const auto after_wheel = [&] {
+    return dlopen((wheel + builtins).c_str(), RTLD_NOW | RTLD_GLOBAL) ? compile_with(a) : "";
+  };
+  expect_in_new_process(after_wheel, by(wheel));
+  expect_in_new_process([&] { return compile_with(a); }, by(a));
 }
 
 TEST_F(Toolkits, TheRealNvrtcIgnoresBuiltinsOnTheLoadersPath) {

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <cstdlib>
 #include <mutex>
 
 #include "runtime/containers.h"
@@ -13,14 +14,28 @@
 namespace warpfold::runtime {
 namespace {
 
+/// The version of CUDA that made a binary, as the driver counts: 13000 for 13.0. NVRTC signs its
+/// PTX, and from CUDA 13 the assembler signs its cubins. Without a signature it is 0.
+int toolkit_version(const std::string& binary) {
+  constexpr std::string_view signature = "Cuda compilation tools, release ";
+  const std::size_t at = binary.find(signature);
+  if (at == std::string::npos) return 0;
+  char* rest = nullptr;
+  const long major = std::strtol(&binary[at + signature.size()], &rest, 10);
+  const long minor = *rest == '.' ? std::strtol(rest + 1, nullptr, 10) : 0;
+  return static_cast<int>(major % 1000 * 1000 + minor % 100 * 10);
+}
+
 /// Names and types are pinned to a version. The header's own macros follow the toolkit, and may
 /// name functions that an older driver lacks.
 struct Api {
   Library library{"the CUDA driver",
                   "WARPFOLD_CUDA_DRIVER",
                   {"libcuda.so.1"},
-                  "Use a machine with an NVIDIA GPU and install NVIDIA's driver, 525 or later"};
+                  "Use a machine with an NVIDIA GPU and install NVIDIA's driver: 580 or later for "
+                  "code from CUDA 13, or 525 for CUDA 12"};
   PFN_cuGetErrorName_v6000 error_name = library["cuGetErrorName"];
+  PFN_cuDriverGetVersion_v2020 driver_version = library["cuDriverGetVersion"];
   PFN_cuInit_v2000 init = library["cuInit"];
   PFN_cuDeviceGetCount_v2000 device_count = library["cuDeviceGetCount"];
   PFN_cuDeviceGet_v2000 device_get = library["cuDeviceGet"];
@@ -78,6 +93,21 @@ struct Api {
                "recorded before it is timed";
       default: return "";
     }
+  }
+
+  /// Throws if the driver is too old for the toolkit that made `binary`. It loads cubins from any
+  /// toolkit of its own major version, but compiles PTX only from toolkits up to its own.
+  void check_version(const std::string& binary, const DeviceInfo& device, bool as_ptx) const {
+    int driver = 0;
+    check(driver_version(&driver), device, "read the driver's version");
+    const int toolkit = toolkit_version(binary);
+    if (as_ptx ? toolkit <= driver : toolkit / 1000 <= driver / 1000) return;
+    const auto text = [](int v) { return fmt::format("{}.{}", v / 1000, v % 1000 / 10); };
+    throw Error(fmt::format(
+        "cannot load a kernel on {0}: it was compiled with CUDA {1}, but the driver supports only "
+        "CUDA {2}. Upgrade NVIDIA's driver to one for CUDA {1}, or compile for {3} with "
+        "WARPFOLD_CUDA_ROOT set to a toolkit of CUDA {2} or earlier",
+        device.device.name(), text(toolkit), text(driver), device.arch));
   }
 
   int attribute(CUdevice_attribute which, CUdevice handle, const DeviceInfo& device) const {
@@ -168,7 +198,12 @@ class CudaContext final : public Context {
     CudaModule(CudaContext& context, const Code& code) : context_(context) {
       const Api& api = context.api_;
       CUmodule module = nullptr;
-      context.call("load a kernel", api.load_module, &module, code.binary.c_str());
+      api.check_version(code.binary, context.device_, /*as_ptx=*/false);
+      const CUresult loaded =
+          context.inside([&] { return api.load_module(&module, code.binary.c_str()); });
+      if (loaded == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        api.check_version(code.binary, context.device_, /*as_ptx=*/true);
+      api.check(loaded, context.device_, "load a kernel");
       module_ = {module, [&context](CUmodule handle) {
                    context.release(context.api_.unload_module, handle, /*wait=*/true);
                  }};

@@ -85,9 +85,9 @@ Binary read_code_object(const char* image) {
 }
 
 Binary read_ptx(std::string text) {
+  Binary binary{.ptx = text};
   std::ranges::replace_if(text, [](char c) { return c == '(' || c == ','; }, ' ');
   std::istringstream words(text);
-  Binary binary{.portable = true};
   KernelInfo* kernel = nullptr;  // From `.entry` to the start of the body.
   for (std::string word; words >> word;) {
     if (word == ".target") words >> binary.arch;
@@ -104,12 +104,33 @@ Binary read_ptx(std::string text) {
     if (word == ".maxntid" || word == ".reqntid") words >> kernel->max_threads;
     kernel->exact_threads |= word == ".reqntid";
   }
+  binary.portable = !binary.arch.ends_with('a') && !binary.arch.ends_with('f');
+  if (!binary.portable) binary.arch.pop_back();
   return binary;
+}
+
+/// A header, and then entries that each start with their kind, header's size and code's size.
+Binary read_fatbin(const char* image) {
+  constexpr std::uint16_t ptx_kind = 1;
+  const char* entry = image + read<std::uint16_t>(image + 6);
+  const char* const end = entry + read<std::uint64_t>(image + 8);
+  Binary cubin;
+  Binary ptx;
+  while (entry < end) {
+    const char* code = entry + read<std::uint32_t>(entry + 4);
+    (read<std::uint16_t>(entry) == ptx_kind ? ptx : cubin) = read_binary(code);
+    entry = code + read<std::uint64_t>(entry + 8);
+  }
+  if (cubin.arch.empty()) return ptx;
+  cubin.portable = ptx.portable;
+  cubin.ptx = std::move(ptx.ptx);
+  return cubin;
 }
 
 }  // namespace
 
 Binary read_binary(const char* image) {
+  if (std::strncmp(image, "\x50\xed\x55\xba", 4) == 0) return read_fatbin(image);
   if (std::strncmp(image, ELFMAG, SELFMAG) != 0) return read_ptx(image);
   const int machine = read<Elf64_Ehdr>(image).e_machine;
   if (machine == EM_CUDA) return read_cubin(image);

@@ -1,4 +1,4 @@
-// What a driver learns from a cubin, PTX text or an AMD code object.
+// What a driver learns from a fatbin, a cubin, PTX text or an AMD code object.
 #pragma once
 
 #include <cstddef>
@@ -20,8 +20,9 @@ struct KernelInfo {
 };
 
 struct Binary {
-  std::string arch;       ///< Empty if the image is none of the three.
-  bool portable = false;  ///< PTX, which also runs on later chips.
+  std::string arch;       ///< Empty if the image is none of these.
+  bool portable = false;  ///< It has PTX that also runs on later chips.
+  std::string ptx;        ///< Empty for a bare cubin or a code object.
   std::map<std::string, KernelInfo> kernels;
 };
 

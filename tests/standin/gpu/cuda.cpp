@@ -2,6 +2,7 @@
 #include <cuda.h>
 
 #include <cstdio>
+#include <cstdlib>
 
 #include "tests/standin/gpu/gpu.h"
 
@@ -70,6 +71,13 @@ CUresult cuGetErrorName(CUresult result, const char** name) {
     if (code.result == result) *name = code.name;
   }
   return *name != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+// STANDIN_CUDA_VERSION makes it another, such as 12040 for 12.4.
+CUresult cuDriverGetVersion(int* version) {
+  const char* chosen = std::getenv("STANDIN_CUDA_VERSION");
+  *version = chosen != nullptr ? std::stoi(chosen) : CUDA_VERSION;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuInit(unsigned flags) {

@@ -1,4 +1,4 @@
-// An NVRTC whose every output names the files that made it and counts its compiles. It is version
+// An NVRTC whose every cubin names the files that made it and counts its compiles. It is version
 // 12.6 or 13.0, by its file's name, and opens its builtins by name alone, as the real one does.
 #include <dlfcn.h>
 #include <nvrtc.h>
@@ -12,6 +12,8 @@ struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier)
 };
 
 namespace {
+
+_nvrtcProgram empty_ptx{".version 8.0\n"};
 
 std::string file_of(void* symbol) {
   Dl_info info{};
@@ -69,7 +71,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
 
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram p, size_t* size) { return give_size(p, size); }
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram p, char* log) { return give(p, log); }
-nvrtcResult nvrtcGetPTXSize(nvrtcProgram p, size_t* size) { return give_size(p, size); }
-nvrtcResult nvrtcGetPTX(nvrtcProgram p, char* ptx) { return give(p, ptx); }
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram, size_t* size) { return give_size(&empty_ptx, size); }
+nvrtcResult nvrtcGetPTX(nvrtcProgram, char* ptx) { return give(&empty_ptx, ptx); }
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram p, size_t* size) { return give_size(p, size); }
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram p, char* cubin) { return give(p, cubin); }

@@ -1,0 +1,67 @@
+// Which NVIDIA chips and drivers load which code. Device 0 is an sm_90, and device 1 an sm_80.
+
+#include "driver/stored.h"
+#include "tests/environment.h"
+#include "tests/standin/gpus.h"
+#include "warpfold/compile.h"
+
+namespace warpfold {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+std::vector<Gpu> nvidia_gpus() {
+  std::vector<Gpu> gpus = standin_gpus();
+  std::erase_if(gpus, [](const Gpu& gpu) { return gpu.vendor() != standin::Vendor::nvidia; });
+  return gpus;
+}
+
+class Compatibility : public testing::TestWithParam<Gpu> {
+ protected:
+  static Target target(const std::string& arch) { return GetParam().kind + ":" + arch; }
+
+  const Operator op = Operator::from_ir("warpfold ir 1\noutput y: f32[1] kernel k { y[0] = 1.0 }");
+  const Device hopper{Device::Kind::cuda, 0};
+  const Device ampere{Device::Kind::cuda, 1};
+};
+
+TEST_P(Compatibility, CodeLoadsOnLaterChipsButNotOnEarlierOnes) {
+  EXPECT_NO_THROW(compile(op, target("sm_75")).load(hopper));
+  EXPECT_NO_THROW(compile(op, target("sm_90a")).load(hopper));
+  EXPECT_THAT([&] { compile(op, target("sm_90")).load(ampere); },
+              ThrowsMessage<Error>(HasSubstr("Compile for this device, sm_80")));
+}
+
+TEST_P(Compatibility, AStoredKernelWithABareCubinLoadsOnItsOwnChip) {
+  runtime::Plan plan = driver::complete_plan(op, target("sm_80"));
+  plan.variants.at(0).code.binary = emit(op, target("sm_80"), Format::binary);
+  const Kernel kernel = driver::kernel_from(plan);
+  EXPECT_NO_THROW(kernel.load(ampere));
+  EXPECT_THAT([&] { kernel.load(hopper); },
+              ThrowsMessage<Error>(HasSubstr("Compile for this device, sm_90")));
+}
+
+TEST_P(Compatibility, ADriverThatIsOlderThanTheToolkitIsNamedWithIt) {
+  const Setting driver("STANDIN_CUDA_VERSION", "12040");
+  EXPECT_THAT([&] { compile(op, target("sm_90")).load(hopper); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("compiled with CUDA 13."),
+                                         HasSubstr("supports only CUDA 12.4"),
+                                         HasSubstr("WARPFOLD_CUDA_ROOT"))));
+}
+
+TEST_P(Compatibility, TheTargetForADeviceIsFoundOnce) {
+  EXPECT_EQ(target_for(ampere).info().arch, "sm_80");
+  const Setting broken("WARPFOLD_CUDA_ROOT", "/no/such/toolkit");
+  EXPECT_EQ(target_for(ampere).info().arch, "sm_80");
+  EXPECT_THAT([] { target_for({Device::Kind::cuda, 2}); },
+              ThrowsMessage<Error>(HasSubstr("cuda:2. There is no such device")));
+}
+
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Compatibility);
+INSTANTIATE_TEST_SUITE_P(, Compatibility, testing::ValuesIn(nvidia_gpus()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace warpfold
