@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <fstream>
 #include <optional>
 #include <thread>
 
 #include "runtime/containers.h"
+#include "runtime/cpu_quota.h"
 #include "runtime/library.h"
 #include "warpfold/error.h"
 
@@ -130,15 +130,11 @@ void dispatch(Pool& pool, Job& job) {
 int usable_cores() {
   static const int cores = [] {
     cpu_set_t allowed;
-    std::int64_t count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                             ? CPU_COUNT(&allowed)
-                             : std::thread::hardware_concurrency();
-    std::int64_t quota = 0;
-    std::int64_t period = 0;
-    if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-      count = std::min(count, (quota + period - 1) / period);
-    }
-    return static_cast<int>(std::max<std::int64_t>(count, 1));
+    const std::int64_t count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                                   ? CPU_COUNT(&allowed)
+                                   : std::thread::hardware_concurrency();
+    return static_cast<int>(
+        std::max<std::int64_t>(std::min(count, cpu_quota().value_or(count)), 1));
   }();
   return cores;
 }
