@@ -78,10 +78,12 @@ std::string run_ocloc(const std::string& module, const ir::TargetInfo& target) {
         target.name, target.warp_size));
   }
   const ToolFolder folder;
+  // Newer releases add ".bin" to the output's name unless it ends in ".out", and older ones never.
   folder.run({ocloc, "compile", "-spirv_input", "-file", folder.write("input.spv", module),
-              "-device", target.arch, "-options", "-cl-fp32-correctly-rounded-divide-sqrt",
-              "-out_dir", folder.path(), "-output", "kernel", "-output_no_suffix"});
-  return folder.read("kernel");
+              "-device", target.arch, "-options",
+              "-cl-fp32-correctly-rounded-divide-sqrt -cl-intel-greater-than-4GB-buffer-required",
+              "-out_dir", folder.path(), "-output", "kernel.out", "-output_no_suffix"});
+  return folder.read("kernel.out");
 }
 
 class SpirvBackend final : public Backend {
@@ -93,7 +95,14 @@ class SpirvBackend final : public Backend {
   }
 
   ir::TargetInfo describe(const std::string& arch, std::optional<int> warp_size) const override {
+    if (arch.empty() && !warp_size) return describe_device(devices(device_kind()).front());
     return spirv::describe(arch, warp_size);
+  }
+
+  ir::TargetInfo describe_device(const DeviceInfo& device) const override {
+    if (device.arch == "cpu") return spirv::describe("", device.warp_size);
+    const bool named = is_named_chip(device.arch) && !find_ocloc().empty();
+    return spirv::describe(named ? device.arch : any_intel_gpu, device.warp_size);
   }
 
   bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const override {
@@ -108,7 +117,7 @@ class SpirvBackend final : public Backend {
   }
 
   std::string fingerprint(const ir::TargetInfo& target) const override {
-    return target.arch.empty() ? "" : file_stamp(find_ocloc());
+    return is_named_chip(target.arch) ? file_stamp(find_ocloc()) : "";
   }
 
   ir::IntrinsicRules rules(const ir::TargetInfo& /*target*/) const override {
@@ -119,7 +128,7 @@ class SpirvBackend final : public Backend {
                    Format format) const override {
     if (format == Format::source) return ir::to_text(program);
     std::string code = generate(build(program, target), format);
-    return format == Format::binary && !target.arch.empty() ? run_ocloc(code, target) : code;
+    return format == Format::binary && is_named_chip(target.arch) ? run_ocloc(code, target) : code;
   }
 
   bool checks_bitcode() const override { return true; }

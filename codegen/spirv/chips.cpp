@@ -24,6 +24,7 @@ constexpr std::array common_warp_sizes{16, 32};
 
 const Chip* find_chip(const std::string& arch) {
   static const std::vector<Chip> chips{{"", {8, 16, 32, 64}, 1024, 64, 8, true},
+                                       {any_intel_gpu, {16, 32}, 256, 64, 4, true},
                                        {"tgllp", {8, 16, 32}, 512, 64, 4, false},
                                        {"dg2", {8, 16, 32}, 1024, 64, 4, false},
                                        {"pvc", {16, 32}, 1024, 128, 8, true}};
@@ -34,16 +35,12 @@ const Chip* find_chip(const std::string& arch) {
 }  // namespace
 
 ir::TargetInfo describe(std::string arch, std::optional<int> warp_size) {
-  if (arch.empty() && !warp_size) {
-    const DeviceInfo device = devices(Device::Kind::opencl).front();
-    if (find_chip(device.arch) != nullptr) arch = device.arch;
-    warp_size = device.warp_size;
-  }
+  if (arch.starts_with("0x")) arch = any_intel_gpu;
   const Chip* const chip = find_chip(arch);
   if (chip == nullptr) {
     throw InputError(fmt::format(
-        "'{}' is not a supported Intel chip. Choose from tgllp, dg2, pvc, or use spirv,warp=N for "
-        "a module that the device's driver compiles",
+        "'{}' is not a supported Intel chip. Choose from tgllp, dg2, pvc, or use spirv:intel or "
+        "spirv,warp=N for a module that the device's driver compiles",
         arch));
   }
   const std::string stem = arch.empty() ? "spirv" : "spirv:" + arch;
@@ -66,8 +63,12 @@ ir::TargetInfo describe(std::string arch, std::optional<int> warp_size) {
           .has_f64 = chip->has_f64};
 }
 
+bool is_named_chip(const std::string& arch) {
+  return !arch.empty() && arch != any_intel_gpu && find_chip(arch) != nullptr;
+}
+
 bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) {
-  if (!target.arch.empty()) return target.arch == device.arch;
+  if (is_named_chip(target.arch)) return target.arch == device.arch;
   // An OpenCL runtime for CPUs makes sub-groups of any size.
   if (const Chip* const chip = find_chip(device.arch == "cpu" ? "" : device.arch)) {
     return chip->has_warps_of(target.warp_size);

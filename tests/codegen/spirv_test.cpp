@@ -2,8 +2,10 @@
 // code.
 #include <gmock/gmock.h>
 
+#include <filesystem>
 #include <future>
 
+#include "codegen/llvm/external_tool.h"
 #include "tests/codegen/against_cpu.h"
 #include "tests/codegen/backend_harness.h"
 #include "tests/codegen/lowered_programs.h"
@@ -96,6 +98,41 @@ TEST(Spirv, WithoutOclocOnlyNamedChipsAreRefused) {
   EXPECT_THAT(harness.backend.toolchain(), HasSubstr("ocloc, which is missing"));
   EXPECT_THAT(BackendHarness("spirv", "", 32).emit(text, Format::binary),
               StartsWith("\x03\x02\x23\x07"));
+}
+
+TEST(Spirv, ANewerOclocIsReadAndToldOfLargeArrays) {
+  // It names its output as releases from 23.13 do, and writes its options there.
+  const ToolFolder folder;
+  std::filesystem::permissions(folder.write("ocloc", R"(#!/bin/sh
+while [ $# -gt 1 ]; do
+  case $1 in -options) options=$2 ;; -out_dir) folder=$2 ;; -output) name=$2 ;; esac
+  shift
+done
+case $name in *.out | *.exe) ;; *) name=$name.bin ;; esac
+echo "$options" >"$folder/$name"
+)"),
+                               std::filesystem::perms::owner_all);
+  const Setting path("PATH", folder.path());
+  const BackendHarness harness("spirv", "dg2");
+  EXPECT_THAT(harness.emit(every_exchange(harness.target), Format::binary),
+              HasSubstr("-cl-intel-greater-than-4GB-buffer-required"));
+}
+
+TEST(Spirv, EveryDeviceHasATargetThatItRuns) {
+  const Backend& backend = BackendHarness("spirv", "", 16).backend;
+  const auto target_of = [&](const char* arch) {
+    const DeviceInfo device{.arch = arch, .warp_size = 16};
+    const ir::TargetInfo target = backend.describe_device(device);
+    EXPECT_TRUE(backend.runs_on(target, device)) << arch;
+    return target.name;
+  };
+  EXPECT_EQ(target_of("0xe20b"), "spirv:intel");
+  EXPECT_EQ(target_of("cpu"), "spirv,warp=16");
+  EXPECT_EQ(target_of("dg2"), "spirv:dg2");
+  const Setting path("PATH", "/no/such/folder");
+  EXPECT_EQ(target_of("dg2"), "spirv:intel");
+  const Target any("spirv:0xe20b");
+  EXPECT_NO_THROW(validate(emit(ops::softmax({8, 128256}, f32, -1, any), any, Format::binary)));
 }
 
 TEST(Spirv, AWrongChipOrWarpSizeListsTheChoices) {

@@ -88,6 +88,29 @@ TEST_F(Pocl, ADeviceIsKnownByItsIdAndRefusesWhatItLacks) {
   expect_in_new_process(load(f32, "spirv,warp=64"), HasSubstr("from warp=8, warp=16, warp=32"));
 }
 
+TEST_F(Pocl, AGpuAllocatesPastItsUsualLimit) {
+  const Setting loader("WARPFOLD_OPENCL_LOADER", WARPFOLD_FOLDER "/mock/libmock_opencl_loader.so");
+  expect_in_new_process([] { return std::to_string(Array({2 << 20}, u8, device).size()); },
+                        std::string("2097152"));
+}
+
+TEST_F(Pocl, AGlobalStreamOutlivesTheDriver) {
+  const Setting loader("WARPFOLD_OPENCL_LOADER", WARPFOLD_FOLDER "/mock/libmock_opencl_loader.so");
+  const auto exit_with_global = [] {
+    static Stream stream;
+    stream = Stream(device);
+    std::exit(0);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(exit_with_global(), testing::ExitedWithCode(0), "");
+}
+
+TEST_F(Pocl, TheTargetForADeviceRunsOnIt) {
+  const Array y({2}, i32, device);
+  compile(add_one(i32), target_for(device))(zeros(2, i32, device), y);
+  EXPECT_THAT(y.values(), Each(1));
+}
+
 TEST_F(Pocl, ArraysAreAlignedAndViewsWork) {
   const Array x = Array::from_values({5}, i32, {1, 2, 3, 4, 5}).to(device);
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(x.data()) % 256, 0);

@@ -10,6 +10,7 @@
 #include "runtime/containers.h"
 #include "runtime/driver.h"
 #include "runtime/library.h"
+#include "runtime/process_exit.h"
 
 namespace warpfold::runtime {
 namespace {
@@ -254,10 +255,10 @@ class CudaContext final : public Context {
     api_.check(inside([&] { return function(args...); }), device_, action);
   }
 
-  /// Failures are dropped: at exit the driver may have shut down, and a context that was destroyed
-  /// or reset has taken its resources with it.
+  /// Failures are dropped: a context that was destroyed or reset has taken its resources with it.
   template <class Function, class Handle>
   void release(Function function, Handle handle, bool wait = false) const {
+    if (process_is_exiting()) return;
     unsigned long long id = 0;
     if (api_.context_id(handle_, &id) != CUDA_SUCCESS || id != id_) return;
     inside([&] {
@@ -286,6 +287,7 @@ class CudaDriver final : public Driver {
     if (result != CUDA_SUCCESS) api_.library.fail("cannot start: " + api_.name(result));
     gpus_ = std::vector<Gpu>(count);
     for (int index = 0; index < count; ++index) add_device(index);
+    watch_for_exit();
   }
 
   const std::vector<DeviceInfo>& devices() const override { return devices_; }

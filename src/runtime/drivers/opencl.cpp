@@ -13,6 +13,7 @@
 
 #include "runtime/driver.h"
 #include "runtime/library.h"
+#include "runtime/process_exit.h"
 #include "runtime/settings.h"
 
 namespace warpfold::runtime {
@@ -52,6 +53,13 @@ struct Api {
   decltype(&clEnqueueNDRangeKernel) launch = library["clEnqueueNDRangeKernel"];
   decltype(&clReleaseKernel) release_kernel = library["clReleaseKernel"];
 };
+
+template <class Object>
+std::shared_ptr<Object> owned(Object* object, cl_int (*release)(Object*)) {
+  return {object, [release](Object* it) {
+            if (!process_is_exiting()) release(it);
+          }};
+}
 
 /// The answer to one of OpenCL's queries for a list. Empty if it fails.
 template <class T, class Query, class... Args>
@@ -140,10 +148,18 @@ class OpenClContext final : public Context {
   std::shared_ptr<void> allocate(std::size_t bytes) override {
     // The extension may refuse an alignment above that of OpenCL's widest type, 128 bytes.
     std::size_t space = bytes + max_alignment;
+    // Intel's GPUs allocate at most 4 GiB unless asked, and no header of Khronos has these names.
+    constexpr cl_mem_properties_intel mem_flags_intel = 0x10001;
+    constexpr cl_mem_properties_intel allow_unrestricted_size = 1 << 23;
+    constexpr std::array<cl_mem_properties_intel, 3> any_size{mem_flags_intel,
+                                                              allow_unrestricted_size, 0};
+    const bool large =
+        space > hardware_.number<cl_ulong>(CL_DEVICE_MAX_MEM_ALLOC_SIZE) && !hardware_.is_cpu();
     void* const memory = create(fmt::format("allocate {} bytes", bytes), allocate_, context_,
-                                hardware_.id, nullptr, space, 0);
+                                hardware_.id, large ? any_size.data() : nullptr, space, 0);
     void* start = memory;
     return {std::align(max_alignment, bytes, start, space), [this, memory](void* /*start*/) {
+              if (process_is_exiting()) return;
               finish_queues(nullptr);
               free_(context_, memory);
             }};
@@ -157,7 +173,7 @@ class OpenClContext final : public Context {
     enqueue("copy memory", copy_, stream, CL_FALSE, to, from, bytes, 0, nullptr, nullptr);
   }
 
-  std::shared_ptr<void> create_stream() override { return {new_queue(), api_.release_queue}; }
+  std::shared_ptr<void> create_stream() override { return owned(new_queue(), api_.release_queue); }
 
   void synchronize_stream(void* stream) override {
     check(finish_queues(queue_of(stream)), "finish a stream's work");
@@ -171,7 +187,7 @@ class OpenClContext final : public Context {
     cl_event marker = nullptr;
     enqueue("record an event", api_.mark, stream, 0, nullptr, &marker);
     const std::scoped_lock lock(mutex_);
-    *static_cast<Marker*>(event) = {marker, api_.release_event};
+    *static_cast<Marker*>(event) = owned(marker, api_.release_event);
   }
 
   void wait(void* stream, void* event) override {
@@ -202,7 +218,7 @@ class OpenClContext final : public Context {
       for (const Launch& launch : code.launches) {
         cl_kernel kernel = context.create("find kernel " + launch.symbol, api.create_kernel,
                                           program.get(), launch.symbol.c_str());
-        kernels_.emplace_back(kernel, api.release_kernel);
+        kernels_.push_back(owned(kernel, api.release_kernel));
         std::size_t limit = 0;
         context.check(api.kernel_info(kernel, context.hardware_.id, CL_KERNEL_WORK_GROUP_SIZE,
                                       sizeof(limit), &limit, nullptr),
@@ -411,6 +427,7 @@ class OpenClDriver final : public Driver {
       }
     }
     if (devices_.empty()) api_.library.fail("finds no Intel GPU" + passed_over);
+    watch_for_exit();
   }
 
   const std::vector<DeviceInfo>& devices() const override { return devices_; }
