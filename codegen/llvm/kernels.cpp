@@ -9,6 +9,7 @@
 
 #include "codegen/llvm/emitter.h"
 #include "passes/pipeline.h"
+#include "runtime/grid_rows.h"
 #include "warpfold/error.h"
 
 namespace warpfold::codegen {
@@ -96,13 +97,31 @@ class KernelEmitter {
     return type.is_bool() ? b_.CreateIsNotNull(bits) : b_.CreateBitCast(bits, value_type(b_, type));
   }
 
-  void bind_launch_index(const Var& var, const Expr& source, std::uint64_t limit) {
+  Value* launch_index(const Expr& source, std::uint64_t limit) {
     Value* const value = evaluate(source);
     if (auto* const call = llvm::dyn_cast<llvm::IntrinsicInst>(value)) {
       call->addRangeRetAttr(
           {llvm::APInt(source->type.bits, 0), llvm::APInt(source->type.bits, limit)});
     }
-    bind(var, b_.CreateZExt(value, b_.getInt64Ty()));
+    return value;
+  }
+
+  // Leaves the kernel if the block only fills the last row, and otherwise returns its flat index.
+  Value* block_in_rows(Value* column) {
+    Value* const row = launch_index(target_.block_row, (1U << 31) / runtime::blocks_per_row);
+    Value* const block =
+        b_.CreateNSWAdd(column, b_.CreateNSWMul(row, b_.getInt32(runtime::blocks_per_row)));
+    llvm::BasicBlock* const test = new_block();
+    llvm::BasicBlock* const spare = new_block();
+    llvm::BasicBlock* const body = new_block();
+    b_.CreateCondBr(b_.CreateIsNull(row), body, test);
+    b_.SetInsertPoint(test);
+    Value* const blocks = evaluate(passes::legalized(function_.grid[0], {}));
+    b_.CreateCondBr(b_.CreateICmpULT(block, b_.CreateTrunc(blocks, block->getType())), body, spare);
+    b_.SetInsertPoint(spare);
+    b_.CreateRetVoid();
+    b_.SetInsertPoint(body);
+    return block;
   }
 
   void emit_gpu_body() {
@@ -118,9 +137,11 @@ class KernelEmitter {
       memory_.place(buffer, global);
     }
     const auto& threads = function_.threads;
-    bind_launch_index(ir::thread_index(0), target_.thread_index,
-                      threads[0] * threads[1] * threads[2]);
-    bind_launch_index(ir::block_index(0), target_.block_index, 1U << 31);
+    Value* const thread = launch_index(target_.thread_index, threads[0] * threads[1] * threads[2]);
+    bind(ir::thread_index(0), b_.CreateZExt(thread, b_.getInt64Ty()));
+    Value* block = launch_index(target_.block_index, 1U << 31);
+    if (target_.block_row.defined() && may_have_rows(function_)) block = block_in_rows(block);
+    bind(ir::block_index(0), b_.CreateZExt(block, b_.getInt64Ty()));
     emit(function_.body);
     b_.CreateRetVoid();
   }
@@ -285,6 +306,11 @@ class KernelEmitter {
 };
 
 }  // namespace
+
+bool may_have_rows(const ir::Function& function) {
+  const auto blocks = ir::as_integer(function.grid[0]);
+  return !blocks || *blocks > runtime::most_blocks_without_rows(function.threads[0]);
+}
 
 void emit_kernels(const ir::Program& program, const LlvmTarget& target, bool locations,
                   llvm::Module& module) {

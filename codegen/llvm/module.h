@@ -42,6 +42,8 @@ struct LlvmTarget {
   /// its kernels are runtime::CpuFunctions.
   Expr thread_index;
   Expr block_index;
+  /// For a kernel that `may_have_rows`: the row of the grid that a block is in. See grid_rows.h.
+  Expr block_row;
   unsigned global_space = 0;
   unsigned shared_space = 0;
   unsigned kernel_convention = 0;  ///< An llvm::CallingConv.
@@ -59,6 +61,9 @@ struct LlvmTarget {
 
   bool is_gpu() const { return thread_index.defined(); }
 };
+
+/// Whether the kernel's grid can be so large that an AMD GPU needs it in rows.
+bool may_have_rows(const ir::Function& function);
 
 /// Owns its LLVM context, so different modules may be used from different threads. Every failure
 /// is an Error.

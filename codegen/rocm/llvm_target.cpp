@@ -10,6 +10,7 @@
 #include "codegen/llvm/external_tool.h"
 #include "codegen/rocm/rules.h"
 #include "codegen/shared_layout.h"
+#include "runtime/grid_rows.h"
 #include "warpfold/error.h"
 
 LLD_HAS_DRIVER(elf)
@@ -27,11 +28,20 @@ void decorate(llvm::Function& kernel, const ir::Function& function) {
   for (const char* unused :
        {"completion-action", "default-queue", "dispatch-id", "dispatch-ptr", "flat-scratch-init",
         "heap-ptr", "hostcall-ptr", "implicitarg-ptr", "lds-kernel-id", "multigrid-sync-arg",
-        "queue-ptr", "workgroup-id-y", "workgroup-id-z", "workitem-id-y", "workitem-id-z",
-        "cluster-id-x", "cluster-id-y", "cluster-id-z"}) {
+        "queue-ptr", "workgroup-id-z", "workitem-id-y", "workitem-id-z", "cluster-id-x",
+        "cluster-id-y", "cluster-id-z"}) {
     kernel.addFnAttr(fmt::format("amdgpu-no-{}", unused));
   }
   kernel.addFnAttr("amdgpu-agpr-alloc", "0");
+  if (may_have_rows(function)) {
+    llvm::LLVMContext& context = kernel.getContext();
+    kernel.getParent()
+        ->getOrInsertNamedMetadata("llvm.ident")
+        ->addOperand(
+            llvm::MDNode::get(context, llvm::MDString::get(context, runtime::reads_rows_mark)));
+  } else {
+    kernel.addFnAttr("amdgpu-no-workgroup-id-y");
+  }
 }
 
 llvm::Value* special_call(llvm::IRBuilderBase& b, const std::string& name, llvm::Type* result,
@@ -62,6 +72,7 @@ LlvmTarget llvm_target(const Chip& chip, int warp_size) {
       .module_flags = {{"amdhsa_code_object_version", 400}},
       .thread_index = ir::call("llvm.amdgcn.workitem.id.x", i32, {}),
       .block_index = ir::call("llvm.amdgcn.workgroup.id.x", i32, {}),
+      .block_row = ir::call("llvm.amdgcn.workgroup.id.y", i32, {}),
       .global_space = llvm::AMDGPUAS::GLOBAL_ADDRESS,
       .shared_space = llvm::AMDGPUAS::LOCAL_ADDRESS,
       .kernel_convention = llvm::CallingConv::AMDGPU_KERNEL,

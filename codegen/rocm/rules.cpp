@@ -169,9 +169,9 @@ ir::IntrinsicRules rules(const Family& family, int warp_size) {
 }
 
 bool has_intrinsic(const Family& family, std::string_view name) {
-  constexpr std::array everywhere{"ds.bpermute", "ds.swizzle",     "exp2",
-                                  "rcp",         "readlane",       "s.barrier",
-                                  "update.dpp",  "workgroup.id.x", "workitem.id.x"};
+  constexpr std::array everywhere{"ds.bpermute",    "ds.swizzle",   "exp2",       "rcp",
+                                  "readlane",       "s.barrier",    "update.dpp", "workgroup.id.x",
+                                  "workgroup.id.y", "workitem.id.x"};
   name.remove_prefix(intrinsic_prefix.size());
   if (name == "permlanex16") return !family.crosses_rows;
   if (name == "permlane64") return !family.crosses_rows && family.other_warp_size > half;

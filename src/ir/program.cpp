@@ -166,6 +166,7 @@ Signature signature_of(const Program& program, std::size_t function) {
     if (e->op == Op::variable) variables.insert(e);
   };
   visit(kernel.body, note);
+  visit(kernel.grid[0], note);  // A launch may have spare blocks, which must know that they are.
   for (const Buffer& buffer : kernel.allocations) visit(buffer->size, note);
   walk(kernel.body, [&](const Stmt& stmt) {
     if (const auto* store = stmt.as<Store>()) written[store->buffer] = true;

@@ -235,14 +235,14 @@ scalar blocks: index
 output y: f32[300]
 kernel k grid(blocks) threads(128) { y[thread_x if block_x == 0] = 0.0 })"),
                               target);
-  const std::int64_t most = vendor == standin::Vendor::nvidia ? INT32_MAX : UINT32_MAX / 128;
+  const std::int64_t most = INT32_MAX;
   standin::on_launch([&](const standin::Launch& launch) { launches.push_back(launch); });
   wide(0, y);
   wide(most, y);
   EXPECT_THAT([&] { wide(most + 1, y); }, fails_with("can launch only " + std::to_string(most)));
   synchronize(device);
   ASSERT_EQ(launches.size(), 1);
-  EXPECT_EQ(launches[0].blocks, most);
+  EXPECT_GE(std::int64_t{launches[0].blocks} * launches[0].rows, most);
 }
 
 TEST_P(OnGpu, AFailureOfAnyCallLeaksNothingAndTheNextTryWorks) {

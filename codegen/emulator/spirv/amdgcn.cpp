@@ -164,6 +164,7 @@ Intrinsics amdgcn_intrinsics() {
   Intrinsics table = {
       {"llvm.amdgcn.workitem.id.x", function(running_thread)},
       {"llvm.amdgcn.workgroup.id.x", function(running_block)},
+      {"llvm.amdgcn.workgroup.id.y", function([] { return 0; })},
       {"llvm.amdgcn.s.barrier", {Intrinsic::Kind::bare_barrier}},
       {"llvm.amdgcn.update.dpp", exchange(update_dpp)},
       {"llvm.amdgcn.permlanex16", exchange(permlanex16)},

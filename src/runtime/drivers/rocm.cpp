@@ -8,7 +8,9 @@
 #include <limits>
 
 #include "runtime/driver.h"
+#include "runtime/grid_rows.h"
 #include "runtime/library.h"
+#include "runtime/process_exit.h"
 
 struct hipDeviceProp_tR0600;  // Unknown to the headers of HIP 5.
 
@@ -176,7 +178,8 @@ class HipContext final : public Context {
  private:
   class HipModule final : public Module {
    public:
-    HipModule(HipContext& context, const Code& code) : context_(context) {
+    HipModule(HipContext& context, const Code& code)
+        : context_(context), reads_rows_(code.binary.find(reads_rows_mark) != std::string::npos) {
       const Api& api = context.api_;
       hipModule_t module = nullptr;
       context.call("load a kernel", api.load_module, &module, code.binary.data());
@@ -197,24 +200,25 @@ class HipContext final : public Context {
     }
 
     void launch(const LaunchCall& call) override {
-      // A dispatch packet counts the grid in threads, in 32 bits.
       const int threads = call.code.launches[call.index].threads;
-      check_blocks(call,
-                   std::min<std::int64_t>(std::numeric_limits<std::uint32_t>::max() / threads,
-                                          std::numeric_limits<std::int32_t>::max()),
-                   context_.device_.device);
+      const std::int64_t most = std::numeric_limits<std::int32_t>::max();
+      const std::int64_t most_flat = std::min(most_blocks_without_rows(threads), most);
+      check_blocks(call, reads_rows_ ? most : most_flat, context_.device_.device);
+      const std::int64_t columns = call.blocks <= most_flat ? call.blocks : blocks_per_row;
+      const std::int64_t rows = (call.blocks + columns - 1) / columns;
       // One packed buffer is the way to pass arguments that every version documents.
       std::size_t bytes = call.arguments.size_bytes();
       std::array<void*, 5> extra{HIP_LAUNCH_PARAM_BUFFER_POINTER,
                                  const_cast<std::int64_t*>(call.arguments.data()),
                                  HIP_LAUNCH_PARAM_BUFFER_SIZE, &bytes, HIP_LAUNCH_PARAM_END};
-      context_.call("launch a kernel", context_.api_.launch, functions_[call.index], call.blocks, 1,
+      context_.call("launch a kernel", context_.api_.launch, functions_[call.index], columns, rows,
                     1, threads, 1, 1, 0, static_cast<hipStream_t>(call.options.stream.handle()),
                     nullptr, extra.data());
     }
 
    private:
     HipContext& context_;
+    bool reads_rows_;
     std::shared_ptr<void> module_;
     std::vector<hipFunction_t> functions_;
   };
@@ -239,7 +243,7 @@ class HipContext final : public Context {
   /// A destructor has nobody to report a failure to.
   template <class Function, class... Args>
   void release(Function function, Args... args) const {
-    static_cast<void>(inside(function, args...));
+    if (!process_is_exiting()) static_cast<void>(inside(function, args...));
   }
 
   const Api& api_;
@@ -264,6 +268,7 @@ class HipDriver final : public Driver {
       device.multiprocessors = api_.attribute(hipDeviceAttributeMultiprocessorCount, device);
       contexts_.emplace_back(api_, device);
     }
+    watch_for_exit();
   }
 
   const std::vector<DeviceInfo>& devices() const override { return devices_; }

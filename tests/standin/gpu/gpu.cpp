@@ -336,7 +336,7 @@ void launch(Vendor vendor, const LaunchRequest& request) {
   const Module& loaded = state.modules.at(function.module, current(vendor));
   const auto [blocks, grid_y, grid_z] = request.grid;
   const auto [threads, block_y, block_z] = request.block;
-  require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1);
+  require(grid_y >= 1 && grid_y <= UINT16_MAX && grid_z == 1 && block_y == 1 && block_z == 1);
   require(blocks >= 1 && blocks <= INT32_MAX && threads >= 1);
   require(vendor == Vendor::nvidia || std::uint64_t{blocks} * threads <= UINT32_MAX);
   require(function.info.exact_threads ? threads == function.info.max_threads
@@ -344,6 +344,7 @@ void launch(Vendor vendor, const LaunchRequest& request) {
 
   Launch queued{.symbol = function.symbol,
                 .blocks = blocks,
+                .rows = grid_y,
                 .threads = threads,
                 .arguments = read_arguments(function.info, request),
                 .context = function.context,

@@ -33,7 +33,8 @@ enum class Status : std::uint8_t {
 
 struct Launch {
   std::string symbol;
-  std::uint32_t blocks = 0;
+  std::uint32_t blocks = 0;  ///< In x.
+  std::uint32_t rows = 1;    ///< The grid's size in y.
   std::uint32_t threads = 0;
   std::vector<std::int64_t> arguments;  ///< As the binary's metadata lays them out.
   int context = 0;
