@@ -31,11 +31,14 @@ struct KernelArgument {
   std::optional<Array> array;
   std::string name;  ///< For reports. Without one, the third argument is "arg2".
   std::vector<std::byte> bytes;
+  /// Makes it a fault to read an element of the array before it is written.
+  bool uninitialized = false;
 };
 
 struct KernelCheckOptions {
   std::int64_t shared_bytes = 0;  ///< Dynamic shared memory.
-  std::string name;               ///< Of the kernel, if the code holds several.
+  /// Of the kernel, if the code holds several: its symbol, or its name in C++.
+  std::string name;
   std::uint64_t seed = 0;  ///< Chooses the order of warps, and what undefined values read as.
   std::int64_t loop_limit = CheckOptions().loop_limit;
 };
@@ -46,6 +49,12 @@ struct KernelCheckOptions {
 /// instruction that is not emulated.
 CheckReport check_kernel(std::string_view code, const Target& target,
                          const std::vector<std::int64_t>& grid,
+                         const std::vector<std::int64_t>& block,
+                         const std::vector<KernelArgument>& arguments,
+                         const KernelCheckOptions& options = {});
+
+/// The same, for the chip that the code names. It needs no back end for that chip.
+CheckReport check_kernel(std::string_view code, const std::vector<std::int64_t>& grid,
                          const std::vector<std::int64_t>& block,
                          const std::vector<KernelArgument>& arguments,
                          const KernelCheckOptions& options = {});

@@ -4,11 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
+#include <cstdlib>
 #include <deque>
 #include <numeric>
 
 #include "codegen/emulator/machine.h"
+#include "driver/kernel_files.h"
 #include "ir/target_info.h"
 
 namespace warpfold {
@@ -16,21 +17,6 @@ namespace {
 
 using namespace codegen::emulator;
 using Role = Region::Role;
-
-std::size_t find_entry(const Image& image, const std::string& name) {
-  const std::vector<Entry>& entries = image.entries();
-  if (entries.empty()) throw InputError("the code holds no kernel");
-  if (name.empty() && entries.size() == 1) return 0;
-  std::vector<std::string> names;
-  for (const Entry& entry : entries) {
-    if (entry.name == name) return names.size();
-    names.push_back(entry.name);
-  }
-  throw InputError(fmt::format(
-      "{}. Name one of: {}",
-      name.empty() ? "the code holds several kernels" : "the code has no kernel '" + name + "'",
-      fmt::join(names, ", ")));
-}
 
 Extent extent_of(const char* what, const std::vector<std::int64_t>& sizes, std::int64_t limit) {
   Extent extent{1, 1, 1};
@@ -78,7 +64,7 @@ class Buffers {
     for (std::size_t d = 0; d < array.shape().size(); ++d) {
       region.axes.push_back({array.shape()[d], array.strides()[d]});
     }
-    region.holds_input = true;
+    region.holds_input = !argument.uninitialized;
     region.measure();
     return region;
   }
@@ -92,9 +78,12 @@ class Buffers {
       const int unit = std::gcd(std::gcd(region.element_bytes, other.element_bytes),
                                 region.origin - other.origin);
       const bool read_only = region.is_read_only() && other.is_read_only();
-      region = flat_region(other.name, read_only ? Role::input : Role::output, low,
-                           (high - low) / unit, unit);
-      region.holds_input = true;
+      const bool holds_input = region.holds_input || other.holds_input;
+      // Reports count elements from the start of the array that they name.
+      const std::string name = other.origin + other.begin == low ? other.name : region.name;
+      region =
+          flat_region(name, read_only ? Role::input : Role::output, low, (high - low) / unit, unit);
+      region.holds_input = holds_input;
       // The other's place is left empty, and its arguments follow the merged buffer.
       other = {};
       std::ranges::replace(owners_, i, regions_.size());
@@ -109,10 +98,11 @@ class Buffers {
 
 std::vector<std::byte> pack(const Entry& entry, const std::vector<KernelArgument>& arguments,
                             const Buffers& buffers) {
+  const std::string name = driver::readable_name(entry.name);
   if (arguments.size() != entry.parameters.size()) {
     std::vector<std::size_t> sizes;
     for (const Entry::Parameter& parameter : entry.parameters) sizes.push_back(parameter.bytes);
-    throw InputError(fmt::format("{} takes {} arguments, of [{}] bytes, but got {}", entry.name,
+    throw InputError(fmt::format("{} takes {} arguments, of [{}] bytes, but got {}", name,
                                  sizes.size(), fmt::join(sizes, ", "), arguments.size()));
   }
   std::vector<std::byte> packed;
@@ -123,10 +113,14 @@ std::vector<std::byte> pack(const Entry& entry, const std::vector<KernelArgument
     const std::span<const std::byte> bytes =
         argument.array ? std::as_bytes(std::span(&address, 1)) : std::span(argument.bytes);
     if (bytes.size() != parameter.bytes) {
-      throw InputError(
-          fmt::format("parameter {} of {} has {} bytes, but got {}. Pass a value of its own type",
-                      i, entry.name, parameter.bytes,
-                      argument.array ? "an array" : fmt::format("{} bytes", bytes.size())));
+      throw InputError(fmt::format(
+          "parameter {} of {} has {} bytes, but got {}. Pass a value of its own type", i, name,
+          parameter.bytes, argument.array ? "an array" : fmt::format("{} bytes", bytes.size())));
+    }
+    if (parameter.pointer && !argument.array &&
+        std::ranges::any_of(bytes, [](std::byte b) { return b != std::byte{}; })) {
+      throw InputError(fmt::format(
+          "parameter {} of {} is a pointer, but got a number. Pass the array itself", i, name));
     }
     packed.resize(std::max(packed.size(), parameter.offset + parameter.bytes));
     std::ranges::copy(bytes, packed.begin() + static_cast<std::ptrdiff_t>(parameter.offset));
@@ -134,23 +128,42 @@ std::vector<std::byte> pack(const Entry& entry, const std::vector<KernelArgument
   return packed;
 }
 
+bool is_ptx(const Image& image) { return image.arch().starts_with("sm_"); }
+
+/// The target that the code was compiled for.
+std::string target_name(const Image& image, const Entry& entry) {
+  if (is_ptx(image)) return "cuda:" + image.arch();
+  const bool has_choice = !image.arch().starts_with("gfx9");
+  return "rocm:" + image.arch() + (has_choice && entry.warp_size == 64 ? ",warp=64" : "");
+}
+
 void check_target(const Image& image, const Entry& entry, const Target& target) {
-  const bool ptx = image.arch().starts_with("sm_");
   // PTX also runs on later chips.
-  const auto capability = [](const std::string& arch) { return std::stoi(arch.substr(3)); };
+  const auto capability = [](const std::string& arch) {
+    return std::strtol(arch.c_str() + 3, nullptr, 10);
+  };
   const std::string& arch = target.info().arch;
-  const bool fits = ptx ? arch.starts_with("sm_") && capability(arch) >= capability(image.arch())
+  const bool fits = is_ptx(image)
+                        ? arch.starts_with("sm_") && capability(arch) >= capability(image.arch())
                         : arch == image.arch() && target.warp_size() == entry.warp_size;
   if (fits) return;
-  throw InputError(fmt::format("the code is for {} with warps of {} lanes, not for {}",
-                               image.arch(), entry.warp_size, target.name()));
+  throw InputError(fmt::format("the code is for {}, not for {}. Name that target, or none",
+                               target_name(image, entry), target.name()));
+}
+
+void check_nvidia_limits(const Launch& launch) {
+  if (launch.grid[1] > 65535 || launch.grid[2] > 65535 || launch.block[2] > 64) {
+    throw InputError(
+        "NVIDIA's chips take at most 65535 blocks along y and z, and 64 threads along z. Put the "
+        "long axis along x");
+  }
 }
 
 void check_block(const Entry& entry, const Launch& launch) {
   if (entry.required_threads != Extent{} && entry.required_threads != launch.block) {
-    throw InputError(fmt::format("{} was compiled for blocks of [{}] threads, not [{}]", entry.name,
-                                 fmt::join(entry.required_threads, ", "),
-                                 fmt::join(launch.block, ", ")));
+    throw InputError(fmt::format(
+        "{} was compiled for blocks of [{}] threads, not [{}]", driver::readable_name(entry.name),
+        fmt::join(entry.required_threads, ", "), fmt::join(launch.block, ", ")));
   }
   constexpr std::int64_t most_shared_bytes = 227 << 10;  // Of any chip.
   if (launch.shared_bytes < 0 || launch.shared_bytes > most_shared_bytes) {
@@ -162,7 +175,7 @@ void check_block(const Entry& entry, const Launch& launch) {
 Run run_once(const Image& image, const Launch& launch, std::vector<Region> regions,
              std::uint64_t seed, std::int64_t loop_limit) {
   Run run{.thorough = true, .seed = seed, .loop_limit = loop_limit};
-  Surroundings surroundings;
+  Surroundings surroundings{.kernel = driver::readable_name(image.entries()[launch.entry].name)};
   for (Region& region : regions) {
     if (!region.name.empty()) surroundings.buffers.push_back(&region);
   }
@@ -182,20 +195,21 @@ std::optional<Fault> compare_seeds(const Region& first, const Region& second) {
                            first.element_name(first.element_at(at - first.origin)))};
 }
 
-}  // namespace
-
-CheckReport check_kernel(std::string_view code, const Target& target,
+CheckReport check_launch(std::string_view code, const Target* target,
                          const std::vector<std::int64_t>& grid,
                          const std::vector<std::int64_t>& block,
                          const std::vector<KernelArgument>& arguments,
                          const KernelCheckOptions& options) {
-  const std::unique_ptr<Image> image = load_image(code);
-  Launch launch{.entry = find_entry(*image, options.name), .shared_bytes = options.shared_bytes};
+  const std::unique_ptr<Image> image =
+      driver::load_kernel_file(code, target != nullptr ? target->info().arch : "");
+  Launch launch{.entry = driver::find_entry(*image, options.name),
+                .shared_bytes = options.shared_bytes};
   const Entry& entry = image->entries()[launch.entry];
-  check_target(*image, entry, target);
+  if (target != nullptr) check_target(*image, entry, *target);
   launch.grid = extent_of("grid", grid, std::numeric_limits<std::int32_t>::max());
-  launch.block = extent_of("block", block, std::min(entry.max_threads, target.max_threads()));
+  launch.block = extent_of("block", block, std::min(entry.max_threads, Entry().max_threads));
   check_block(entry, launch);
+  if (is_ptx(*image)) check_nvidia_limits(launch);
   const Buffers buffers(arguments);
   launch.arguments = pack(entry, arguments, buffers);
 
@@ -208,7 +222,7 @@ CheckReport check_kernel(std::string_view code, const Target& target,
         storage.emplace_back(copy.origin + copy.begin, copy.origin + copy.end).data() - copy.begin;
   }
   const Run run = run_once(*image, launch, buffers.regions(), options.seed, options.loop_limit);
-  CheckReport report{.target = target.name(),
+  CheckReport report{.target = target != nullptr ? target->name() : target_name(*image, entry),
                      .ran_on = CheckReport::RanOn::emulator,
                      .faults = run.log.faults(),
                      .kernels = 1,
@@ -224,6 +238,23 @@ CheckReport check_kernel(std::string_view code, const Target& target,
   }
   report.ok = report.faults.empty();
   return report;
+}
+
+}  // namespace
+
+CheckReport check_kernel(std::string_view code, const Target& target,
+                         const std::vector<std::int64_t>& grid,
+                         const std::vector<std::int64_t>& block,
+                         const std::vector<KernelArgument>& arguments,
+                         const KernelCheckOptions& options) {
+  return check_launch(code, &target, grid, block, arguments, options);
+}
+
+CheckReport check_kernel(std::string_view code, const std::vector<std::int64_t>& grid,
+                         const std::vector<std::int64_t>& block,
+                         const std::vector<KernelArgument>& arguments,
+                         const KernelCheckOptions& options) {
+  return check_launch(code, nullptr, grid, block, arguments, options);
 }
 
 }  // namespace warpfold
