@@ -51,5 +51,6 @@ void bind_arrays(nb::module_& m);
 void bind_kernels(nb::module_& m);
 void bind_models(nb::module_& m);
 void bind_tools(nb::module_& m);
+void bind_foreign(nb::module_& m);
 
 }  // namespace warpfold::python

@@ -75,4 +75,5 @@ NB_MODULE(_core, m) {
   bind_kernels(m);
   bind_models(m);
   bind_tools(m);
+  bind_foreign(m);
 }
