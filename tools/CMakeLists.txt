@@ -11,8 +11,8 @@ target_link_libraries(warpfold_program PRIVATE warpfold warpfold_internal CLI11:
 set_source_files_properties(cli/main.cpp PROPERTIES
                             COMPILE_DEFINITIONS WARPFOLD_VERSION="${PROJECT_VERSION}")
 # These run once, and take far longer to optimise than to run.
-set_source_files_properties(cli/commands.cpp cli/imagenet.cpp cli/main.cpp cli/onnx.cpp cli/tune.cpp
-                            PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(cli/commands.cpp cli/imagenet.cpp cli/kernel_file.cpp cli/main.cpp
+                            cli/onnx.cpp cli/tune.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(warpfold_bench MODULE)
 warpfold_add_sources(warpfold_bench bench)

@@ -117,6 +117,14 @@ Json to_json(const CheckReport& report) {
   return object;
 }
 
+void print_report(const CheckReport& report, const Options& options) {
+  if (options.json) {
+    print_json(to_json(report));
+  } else {
+    fmt::print("{}\n", report.to_string());
+  }
+}
+
 std::function<CheckReport(const Target&)> checker_of(const Options& options) {
   if (is_onnx(options)) {
     return [&, workload = OnnxWorkload(options, true, options.seed)](const Target& target) {
@@ -277,6 +285,11 @@ ExitStatus run_command(const Options& options) {
 }
 
 ExitStatus check_command(const Options& options) {
+  if (wants_kernel_file(options)) {
+    const CheckReport report = check_kernel_file(options);
+    print_report(report, options);
+    return report.ok ? success : failure;
+  }
   const bool named = !options.targets.empty();
   const std::vector<Target> targets =
       named ? std::vector<Target>(options.targets.begin(), options.targets.end())
@@ -301,11 +314,7 @@ ExitStatus check_command(const Options& options) {
     }
     if (!accepted) continue;
     for (const CheckReport& report : std::exchange(waiting, {})) {
-      if (options.json) {
-        print_json(to_json(report));
-      } else {
-        fmt::print("{}\n", report.to_string());
-      }
+      print_report(report, options);
       const bool checked = report.ran_on != CheckReport::RanOn::nothing;
       ran |= checked;
       failed |= !report.ok && (checked || named);

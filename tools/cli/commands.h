@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tools/cli/imagenet.h"
+#include "tools/cli/kernel_file.h"
 #include "tools/cli/workload.h"
 
 namespace warpfold::cli {
@@ -24,6 +25,7 @@ struct Options : WorkloadOptions {
   bool json = false;
   bool print_after_all = false;
   ImagenetOptions imagenet;
+  LaunchOptions launch;
 
   Target target() const { return targets.empty() ? "cpu" : targets[0]; }
 };

@@ -35,6 +35,7 @@ class CommandLine {
     check.add_flag("--emulate", options_.emulate, "Use the emulator even if there is a device");
     check.add_option("--seed", options_.seed, "For the inputs and the order of warps");
     add_json(check);
+    add_launch(check);
 
     CLI::App& bench = add_workload("bench", "Time on a device", bench_command);
     add_threads(bench);
@@ -103,6 +104,21 @@ class CommandLine {
   void add_threads(CLI::App& command) {
     command.add_option("--threads", options_.threads, "CPU threads; by default one a core")
         ->check(CLI::Range(1, 1024));
+  }
+
+  void add_launch(CLI::App& command) {
+    CLI::Option* what = command.get_option("WHAT");
+    what->description("A .ptx or .hsaco file. Or: " + what->get_description());
+    LaunchOptions& own = options_.launch;
+    command.option_defaults()->group("For a .ptx or .hsaco file");
+    command.add_option("--grid", own.grid, "Blocks, such as 64 or 8,8")->type_name("X[,Y[,Z]]");
+    command.add_option("--block", own.block, "Threads in a block")->type_name("X[,Y[,Z]]");
+    command.add_option("--shared", own.shared_bytes, "Bytes of dynamic shared memory");
+    command.add_option("--kernel", own.kernel, "Its name, if the file holds several");
+    add_list(command, "--arg", own.arguments, "[NAME=]VALUE",
+             "Once for each parameter: FILE.npy, a value such as i32:1000, null, bytes:HEX, or a "
+             "new array such as zeros:f32:64,1000 (or empty:, or random:)");
+    add_list(command, "--save", own.saves, "NAME=FILE", "Write an array afterwards, as .npy");
   }
 
   void add_imagenet(CLI::App& command) {

@@ -10,6 +10,7 @@
 #include "arith/simplify.h"
 #include "driver/jit.h"
 #include "ir/text.h"
+#include "tools/cli/kernel_file.h"
 #include "tools/cli/npy.h"
 
 namespace warpfold::cli {
@@ -112,6 +113,7 @@ Workload::Workload(WorkloadOptions options)
                                    options_.what, by_name::operator_names()));
     }
     if (is_onnx(options_)) throw InputError("only run, check, bench and compile take an ONNX file");
+    if (is_kernel_file(options_.what)) throw InputError("only check takes a compiled kernel");
     ir_text_ = read_ir_file(options_.what).text;
   }
 
