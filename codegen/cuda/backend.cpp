@@ -98,7 +98,7 @@ class CudaBackend final : public nvidia::ChipBackend {
     const nvidia::Chip& chip = chip_named(target.arch);
     std::string source = source_of(program, chip);
     if (format == Format::source) return source;
-    if (format == Format::llvm) return run_clang(find_toolkit(), source, chip, ClangOutput::text);
+    if (format == Format::llvm) return run_clang(find_toolkit(), source, chip);
     const Compiled compiled =
         run_nvrtc(find_toolkit(), source, target.arch, format == Format::binary);
     return format == Format::binary ? compiled.cubin : compiled.ptx;
@@ -118,13 +118,10 @@ class CudaBackend final : public nvidia::ChipBackend {
                                    program);
   }
 
-  bool checks_bitcode() const override { return true; }
-
   std::string checked_code(const ir::Program& program,
                            const ir::TargetInfo& target) const override {
-    const nvidia::Chip& chip = chip_named(target.arch);
-    return run_clang(find_toolkit(), source_of(program, chip, true), chip,
-                     ClangOutput::bitcode_with_lines);
+    const std::string source = source_of(program, chip_named(target.arch), true);
+    return run_nvrtc(find_toolkit(), source, target.arch, false, true).ptx;
   }
 };
 

@@ -12,15 +12,14 @@
 namespace warpfold::codegen::cuda {
 namespace {
 
-// What NVRTC declares of its own accord, as far as our source uses it. Functions without debug
-// information take the line of their caller.
+// What NVRTC declares of its own accord, as far as our source uses it.
 constexpr std::string_view prelude = R"(
 #define __global__ __attribute__((global))
 #define __device__ __attribute__((device))
 #define __shared__ __attribute__((shared))
 #define __align__(n) __attribute__((aligned(n)))
 #define __launch_bounds__(n) __attribute__((launch_bounds(n)))
-#define __forceinline__ inline __attribute__((always_inline, nodebug))
+#define __forceinline__ inline __attribute__((always_inline))
 #define INLINE static __device__ __forceinline__
 
 struct Index { unsigned x; };
@@ -86,31 +85,26 @@ std::string find_clang() {
     if (access(path.c_str(), X_OK) == 0) return path;
   }
   throw Error(
-      "there is no clang to turn the cuda back end's source into LLVM IR, as the emulator needs. "
+      "there is no clang to turn the cuda back end's source into LLVM IR. "
       "Install clang-22 or set WARPFOLD_CLANG to it, or use the nvptx back end");
 }
 
 }  // namespace
 
 std::string run_clang(const nvidia::Toolkit& toolkit, const std::string& source,
-                      const nvidia::Chip& chip, ClangOutput output) {
+                      const nvidia::Chip& chip) {
   const ToolFolder folder;
   // clang-format off
-  std::vector<std::string> command{
+  const std::vector<std::string> command{
       find_clang(), "-x", "cuda", "-std=c++17", "--cuda-device-only", "-nocudainc", "-nocudalib",
       "--cuda-path=" + folder.path(),
       fmt::format("--cuda-gpu-arch={}", chip.arch), fmt::format("--cuda-feature=+ptx{}", chip.ptx),
       "-Xclang", "-mlink-builtin-bitcode", "-Xclang", toolkit.required_libdevice(),
       "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-vectorize", "-fno-slp-vectorize",
       "-mllvm", "-disable-vector-combine",  // It splits vector loads, which NVRTC keeps whole.
-      "-fno-unroll-loops", "-w", "-emit-llvm", "-include", folder.write("prelude.h", prelude),
+      "-fno-unroll-loops", "-w", "-emit-llvm", "-S", "-include", folder.write("prelude.h", prelude),
       folder.write("kernel.cu", source), "-o", folder.path("kernel")};
   // clang-format on
-  if (output == ClangOutput::text) {
-    command.emplace_back("-S");
-  } else {
-    command.insert(command.end(), {"-c", "-gline-tables-only", "--cuda-noopt-device-debug"});
-  }
   folder.run(command);
   return folder.read("kernel");
 }

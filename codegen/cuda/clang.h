@@ -1,4 +1,4 @@
-// CUDA source through clang, which unlike NVRTC will show its LLVM module to the emulator.
+// CUDA source through clang, which unlike NVRTC will show its LLVM module.
 #pragma once
 
 #include <string>
@@ -8,11 +8,9 @@
 
 namespace warpfold::codegen::cuda {
 
-enum class ClangOutput : std::uint8_t { text, bitcode_with_lines };
-
-/// The optimised module, with libdevice linked in. Uses the program in WARPFOLD_CLANG if that is
-/// set, and throws Error if there is no clang.
+/// The text of the optimised module, with libdevice linked in. Uses the program in WARPFOLD_CLANG
+/// if that is set, and throws Error if there is no clang.
 std::string run_clang(const nvidia::Toolkit& toolkit, const std::string& source,
-                      const nvidia::Chip& chip, ClangOutput output);
+                      const nvidia::Chip& chip);
 
 }  // namespace warpfold::codegen::cuda

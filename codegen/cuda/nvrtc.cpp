@@ -81,11 +81,13 @@ class Nvrtc {
     if (!fs::exists(builtins_, absent)) toolkit_.lacks(builtins_.filename().string());
   }
 
-  Compiled compile(const std::string& source, const std::string& arch, bool assemble) const {
+  Compiled compile(const std::string& source, const std::string& arch, bool assemble,
+                   bool lines) const {
     const std::string chip =
         (assemble ? "-arch=sm" : "-arch=compute") + arch.substr(arch.find('_'));
     std::vector<const char*> options{chip.c_str(), "--std=c++17", "--fmad=false",
                                      "--disable-warnings", "--ptxas-options=--verbose"};
+    if (lines) options.push_back("--generate-line-info");
     if (version_ >= std::pair(12, 4)) options.push_back("--minimal");
     // NVRTC's own cache starts the driver, and has no report for what it finds.
     if (version_ >= std::pair(12, 9)) options.push_back("--no-cache");
@@ -174,8 +176,8 @@ const Nvrtc& nvrtc_of(const nvidia::Toolkit& chosen) {
 }  // namespace
 
 Compiled run_nvrtc(const nvidia::Toolkit& toolkit, const std::string& source,
-                   const std::string& arch, bool assemble) {
-  return nvrtc_of(toolkit).compile(source, arch, assemble);
+                   const std::string& arch, bool assemble, bool lines) {
+  return nvrtc_of(toolkit).compile(source, arch, assemble, lines);
 }
 
 std::string describe_nvrtc(const nvidia::Toolkit& toolkit) { return nvrtc_of(toolkit).describe(); }

@@ -18,9 +18,10 @@ struct Compiled {
   std::string report;  ///< The assembler's.
 };
 
-/// Without `assemble` it stops at PTX.
+/// Without `assemble` it stops at PTX. With `lines`, the PTX says which line each instruction is
+/// from.
 Compiled run_nvrtc(const nvidia::Toolkit& toolkit, const std::string& source,
-                   const std::string& arch, bool assemble);
+                   const std::string& arch, bool assemble, bool lines = false);
 
 /// Its version and folder. Throws Error unless it is ready to compile.
 std::string describe_nvrtc(const nvidia::Toolkit& toolkit);

@@ -2,6 +2,6 @@
 set(Boost_USE_STATIC_LIBS OFF)
 find_package(Boost REQUIRED CONFIG COMPONENTS context)
 
-warpfold_add_sources(warpfold . spirv)
+warpfold_add_sources(warpfold . ptx spirv)
 warpfold_use_llvm_target(${LLVM_NATIVE_ARCH})
 target_link_libraries(warpfold PRIVATE Boost::context)

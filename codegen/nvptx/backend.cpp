@@ -219,11 +219,9 @@ class NvptxBackend final : public nvidia::ChipBackend {
     return assemble(toolkit, program, ptx, target.arch).resources;
   }
 
-  bool checks_bitcode() const override { return true; }
-
   std::string checked_code(const ir::Program& program,
                            const ir::TargetInfo& target) const override {
-    return build(program, target, true).bitcode();
+    return build(program, target, true).emit(Format::assembly);
   }
 };
 

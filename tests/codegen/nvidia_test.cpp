@@ -84,8 +84,8 @@ TEST_P(Nvidia, EachExchangeIsOneInstructionOverTheWholeWarp) {
 
 TEST_P(Nvidia, ClangAndLlvmKnowEveryExchange) {
   const ir::TargetInfo target = chip("sm_100a");
-  EXPECT_THAT(backend.checked_code(program(every_exchange(target), target), target),
-              StartsWith("BC"));
+  EXPECT_THAT(backend.emit(program(every_exchange(target), target), target, Format::llvm),
+              HasSubstr("llvm.nvvm.redux.sync"));
 }
 
 TEST_P(Nvidia, EveryOperationGivesWhatItDoesOnTheCpu) {
@@ -299,11 +299,11 @@ TEST_P(Nvidia, AChosenFolderThatIsNoToolkitIsNamed) {
               ThrowsMessage<Error>(HasSubstr("WARPFOLD_CUDA_ROOT is /no/such/toolkit")));
 }
 
-TEST_P(Cuda, WithoutClangOnlyTheEmulatorIsRefused) {
+TEST_P(Cuda, WithoutClangOnlyLlvmIrIsRefused) {
   const Setting clang("WARPFOLD_CLANG", "/no/such/clang");
   const ir::TargetInfo target = chip("sm_90");
   const std::string text = every_exchange(target);
-  EXPECT_THAT([&] { backend.checked_code(program(text, target), target); },
+  EXPECT_THAT([&] { backend.emit(program(text, target), target, Format::llvm); },
               ThrowsMessage<Error>(HasSubstr("Install clang")));
   EXPECT_THAT(emit(text, Format::binary), elf);
 }

@@ -1,1 +1,2 @@
 warpfold_add_tests(emulator_tests warpfold)
+add_subdirectory(ptx)

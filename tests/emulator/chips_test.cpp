@@ -194,17 +194,14 @@ TEST_P(Cuda, WrongMask) {
               Reports(Kind::wrong_mask, {"`y[thread_x] = "}));
 }
 
-TEST_P(Cuda, IsNotCheckedWithoutClang) {
+TEST_P(Cuda, IsCheckedWithoutClang) {
   const Setting no_clang("WARPFOLD_CLANG", "/no/such/clang");
-  const CheckReport report = through_passes(one_warp(target, "v"));
-  EXPECT_EQ(report.ran_on, CheckReport::RanOn::nothing);
-  EXPECT_FALSE(report.ok);
-  EXPECT_THAT(report.to_string(), testing::ContainsRegex("not checked: .*Install clang"));
+  EXPECT_THAT(through_passes(one_warp(target, "v")), IsClean());
 }
 
-TEST_P(Cuda, UnknownIntrinsicIsNamed) {
-  EXPECT_THAT([&] { check_warp(target, "@__nvvm_read_ptx_sreg_smid<i32>()"); },
-              ThrowsMessage<Error>(HasSubstr("does not know llvm.nvvm.read.ptx.sreg.smid")));
+TEST_P(Cuda, UnknownInstructionIsNamed) {
+  EXPECT_THAT([&] { check_warp(target, "@__vabsdiff4<i32>(v, lane)"); },
+              ThrowsMessage<Error>(HasSubstr("does not know the instruction `vabsdiff4")));
 }
 
 class Amd : public GpuTest {
