@@ -58,10 +58,17 @@ inline auto same_values(const Values& expected) {
 
 class OnTarget : public testing::TestWithParam<std::string> {
  protected:
-  /// Fails unless the result matches the reference and the checker finds nothing.
+  /// Fails unless the result matches the reference and the checker finds nothing. What asks for the
+  /// emulator, as for its counters, runs on the device too.
   CheckReport checked(const Operator& op, const std::vector<Array>& inputs = {},
                       CheckOptions options = {.assemble = false}) const {
     options.verify = true;
+    if (options.emulate && device != Device{}) {
+      CheckOptions on_device = options;
+      on_device.emulate = false;
+      on_device.compare = true;
+      checked(op, inputs, on_device);
+    }
     CheckReport report = check(op, target, {inputs.begin(), inputs.end()}, options);
     EXPECT_TRUE(report.ok) << report.to_string();
     return report;
@@ -84,6 +91,9 @@ class OnTarget : public testing::TestWithParam<std::string> {
 
   const Target target{GetParam()};
   const int warp = target.warp_size();
+  /// Where the arguments of a kernel go that was compiled with `where_it_can_run`.
+  const Device device{target.has_device() ? target.device_kind() : Device::Kind::cpu};
+  const CompileOptions where_it_can_run{.emulate = device == Device{}};
 };
 
 }  // namespace warpfold::test

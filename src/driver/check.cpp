@@ -8,6 +8,7 @@
 #include "codegen/emulator/emulator.h"
 #include "driver/absent_lanes.h"
 #include "driver/jit.h"
+#include "driver/mirror.h"
 #include "driver/samples.h"
 #include "ir/text.h"
 #include "runtime/arguments.h"
@@ -128,19 +129,18 @@ class Check {
 
   Findings call(std::uint64_t seed, std::vector<Array>& outputs) {
     std::vector<Argument> arguments = host_.arguments;
-    std::vector<Array> placed(arguments.size());
+    std::vector<std::optional<Mirror>> placed(arguments.size());
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       if (parameters()[i].role == Role::scalar) continue;
-      placed[i] = view_of(arguments[i]);
+      const Array view = view_of(arguments[i]);
       const int overwritten = parameters()[i].overwritten;
       if (overwritten >= 0) {
-        fill(placed[i], view_of(host_.arguments[overwritten]));
+        fill(view, view_of(host_.arguments[overwritten]));
       } else if (parameters()[i].role == Role::output) {
-        spoil(placed[i], seed);
+        spoil(view, seed);
       }
-      if (device_ != Device{}) placed[i] = placed[i].to(device_);
-      arguments[i] = placed[i];
-      if (overwritten >= 0) arguments[overwritten] = placed[i];
+      arguments[i] = placed[i].emplace(view, device_).array();
+      if (overwritten >= 0) arguments[overwritten] = arguments[i];
     }
 
     checker_.start(seed, options_.loop_limit);
@@ -156,7 +156,9 @@ class Check {
     if (refusal && findings.faults.empty()) std::rethrow_exception(refusal);
 
     for (std::size_t i = 0; i < arguments.size(); ++i) {
-      if (parameters()[i].role == Role::output) outputs.push_back(placed[i].to({}));
+      if (parameters()[i].role != Role::output) continue;
+      placed[i]->write_back();
+      outputs.push_back(view_of(host_.arguments[i]).to({}));
     }
     return findings;
   }

@@ -116,10 +116,10 @@ TEST_P(InPlace, TheTensorsMustBeAlikeAndListed) {
 TEST_P(InPlace, ACallPassesTheSameViewOrASeparateOne) {
   const Tensor a = placeholder("a", {3}, i32);
   const Tensor y = compute("y", {3}, [&](Var i) { return a(i) * 10; });
-  const Kernel kernel = compile({a, in_place(y, a)}, target, {.emulate = true});
-  const Array memory = Array::from_values({6}, i32, {1, 2, 3, 4, 5, 6});
+  const Kernel kernel = compile({a, in_place(y, a)}, target, where_it_can_run);
+  const Array memory = Array::from_values({6}, i32, {1, 2, 3, 4, 5, 6}).to(device);
   const auto view = [&](int first, int stride) {
-    return Array::view(memory.data<std::int32_t>() + first, {3}, i32, {}, {stride});
+    return Array::view(memory.data<std::int32_t>() + first, {3}, i32, device, {stride});
   };
   kernel(view(0, 2), view(0, 2));
   EXPECT_THAT(memory.values(), ElementsAre(10, 2, 30, 4, 50, 6));

@@ -315,22 +315,19 @@ TEST_P(Norms, CrossEntropyBackward) {
 TEST_P(Norms, AnIgnoredLabelGivesZeroAndAnyOtherOutOfRangeIsAnError) {
   const Array logits = Array::from_values({2, 2}, f32, {nan, 1, -inf, 5});
   const Array ones = Array::from_values({2}, f32, {1, 1});
-  const Kernel forward =
-      compile(ops::cross_entropy({2, 2}, f32, 1, -100, target), target, {.emulate = true});
-  const Kernel backward =
-      compile(ops::cross_entropy_backward({2, 2}, f32, 1, -100, target), target, {.emulate = true});
-  const Array loss({2}, f32);
-  const Array gradient({2, 2}, f32);
+  const Operator forward = ops::cross_entropy({2, 2}, f32, 1, -100, target);
+  const Operator backward = ops::cross_entropy_backward({2, 2}, f32, 1, -100, target);
+  const auto result = [&](const Operator& op, const std::vector<Array>& inputs) {
+    return checked(op, inputs, {.assemble = false, .compare = false}).outputs.at(0).values();
+  };
   const Array labels = Array::from_values({2}, i64, {-100, 0});
-  forward(logits, labels, loss);
-  backward(logits, labels, ones, gradient);
-  EXPECT_THAT(loss.values(), ElementsAre(0, inf));
-  EXPECT_THAT(gradient.values(), ElementsAre(0, 0, -1, 1));
+  EXPECT_THAT(result(forward, {logits, labels}), ElementsAre(0, inf));
+  EXPECT_THAT(result(backward, {logits, labels, ones}), ElementsAre(0, 0, -1, 1));
   for (const double label : {-1.0, 2.0, 0x1p32}) {
     const Array bad = Array::from_values({2}, i64, {0, label});
     const auto refused = ThrowsMessage<InputError>(HasSubstr("index out of range"));
-    EXPECT_THAT([&] { forward(logits, bad, loss); }, refused);
-    EXPECT_THAT([&] { backward(logits, bad, ones, gradient); }, refused);
+    EXPECT_THAT([&] { result(forward, {logits, bad}); }, refused);
+    EXPECT_THAT([&] { result(backward, {logits, bad, ones}); }, refused);
   }
 }
 

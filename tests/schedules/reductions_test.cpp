@@ -224,10 +224,9 @@ TEST_P(Reductions, AnyAxesAndTypes) {
 }
 
 TEST_P(Reductions, OneKernelServesEverySize) {
-  const Device device{target.has_device() ? target.device_kind() : Device::Kind::cpu};
   for (const int axis : {1, 0}) {
-    const Kernel kernel = compile(ops::sum({Var("m"), Var("n")}, i32, {axis}, target), target,
-                                  {.emulate = !target.has_device()});
+    const Kernel kernel =
+        compile(ops::sum({Var("m"), Var("n")}, i32, {axis}, target), target, where_it_can_run);
     for (const Sizes& shape : std::vector<Sizes>{{5, 12}, {0, 4}, {3, 0}, {2, 70001}, {601, 45}}) {
       const Array x = array(shape, i32, [](auto i) { return i % 101; });
       const Array y({shape[1 - axis]}, i32, device);
@@ -239,8 +238,8 @@ TEST_P(Reductions, OneKernelServesEverySize) {
 
 TEST_P(Reductions, AnEmptyAxisGivesTheIdentityOrAnError) {
   const Array empty({3, 0}, f32);
-  const Array sums = Array::from_values({3}, f32, {99, 99, 99});
-  compile(ops::sum({3, 0}, f32, {1}, target), target, {.emulate = true})(empty, sums);
+  const Array sums = Array::from_values({3}, f32, {99, 99, 99}).to(device);
+  compile(ops::sum({3, 0}, f32, {1}, target), target, where_it_can_run)(empty.to(device), sums);
   EXPECT_THAT(sums.values(), ElementsAre(0, 0, 0));
   EXPECT_THAT(output(ops::max({3, Var("n")}, f32, {1}, target), {empty}).values(), Each(-inf));
   EXPECT_THAT(result(along(ops::all), empty, 1), ElementsAre(1, 1, 1));
@@ -260,13 +259,17 @@ TEST_P(Reductions, ViewsMayStepBackwardsOrStartOffAlignment) {
   EXPECT_THAT(result(sum, Array::view(b, {1, 5}, f32, {}, {999, 1}), 1), ElementsAre(10));
 }
 
-TEST_P(Reductions, OffsetsPastTwoToThe31OnTheCpuAndInTheEmulator) {
+TEST_P(Reductions, OffsetsPastTwoToThe31) {
   const std::int64_t stride = std::int64_t{1} << 30;
-  const Array pages({2 * stride + 4}, u8);  // Only three of its pages are ever touched.
-  for (int row = 0; row < 3; ++row) std::fill_n(pages.data<char>() + row * stride, 4, row + 1);
-  const Array sums({3}, u8);
-  compile(ops::sum({3, 4}, u8, {1}, target), target, {.emulate = true})(
-      Array::view(pages.data(), {3, 4}, u8, {}, {stride, 1}), sums);
+  const Array pages({2 * stride + 4}, u8, device);  // Only three of its pages are ever touched.
+  for (int row = 0; row < 3; ++row) {
+    pages.slice(0, row * stride, row * stride + 4).copy_from(array({4}, u8, [&](auto) {
+      return row + 1;
+    }));
+  }
+  const Array sums({3}, u8, device);
+  compile(ops::sum({3, 4}, u8, {1}, target), target, where_it_can_run)(
+      Array::view(pages.data(), {3, 4}, u8, device, {stride, 1}), sums);
   EXPECT_THAT(sums.values(), ElementsAre(4, 8, 12));
 }
 
@@ -386,10 +389,7 @@ std::vector<std::string> targets_with_devices() {
   return names;
 }
 
-class Long : public OnTarget {
- protected:
-  const Device device{target.device_kind()};
-};
+class Long : public OnTarget {};
 class Huge : public Long {};
 
 TEST_P(Long, ARowMayBeLongerThanTwoToThe31) {

@@ -119,9 +119,8 @@ TEST_P(Softmax, AnyRankAndAxis) {
 
 TEST_P(Softmax, OneKernelServesEverySize) {
   for (const int axis : {1, 0}) {
-    const Kernel kernel = compile(op({1, 1}, f32, {.axis = axis, .dynamic = true}), target,
-                                  {.emulate = !target.has_device()});
-    const Device device{target.has_device() ? target.device_kind() : Device::Kind::cpu};
+    const Kernel kernel =
+        compile(op({1, 1}, f32, {.axis = axis, .dynamic = true}), target, where_it_can_run);
     for (const Sizes& shape :
          std::vector<Sizes>{{5, 12}, {0, 4}, {3, 0}, {6, 11}, {2, 40000}, {600, 4}}) {
       const Array x = noise(shape, f32);

@@ -243,8 +243,7 @@ TEST_P(Lowering, AnIndexOutOfRangeIsAnErrorUnlessASelectGuardsIt) {
   };
   EXPECT_THAT(checked(gather(true), {values, indices}).outputs.at(0).values(),
               ElementsAre(13, 10, -1, -1, -1, 12));
-  const Kernel kernel = compile(gather(false), target, {.emulate = !target.has_device()});
-  const Device device = target.has_device() ? Device{target.device_kind()} : Device{};
+  const Kernel kernel = compile(gather(false), target, where_it_can_run);
   const std::array arrays{values.to(device), indices.to(device), Array({6}, f32, device)};
   const auto call = [&] {
     kernel(arrays[0], arrays[1], arrays[2]);

@@ -28,9 +28,9 @@ inline auto refused(const std::string& text) {
 class OnViews : public OnTarget {
  protected:
   /// Checks the target's kernel for a traversal of CPU views, and leaves its results in them.
-  CheckReport traverse(const Traversal& traversal) const {
+  CheckReport traverse(const Traversal& traversal, bool in_emulator = false) const {
     CheckReport report = check(traversal.schedule(target), target, traversal.arguments(),
-                               {.emulate = true, .assemble = false, .verify = true});
+                               {.emulate = in_emulator, .assemble = false, .verify = true});
     EXPECT_TRUE(report.ok) << report.to_string();
     return report;
   }

@@ -22,9 +22,8 @@ Array lazy_bytes(std::int64_t count) {
 
 class Strides : public OnViews {
  protected:
-  /// On the arguments as they lie, which a device could not take from the CPU.
   Values first_output(const Operator& op, const std::vector<Argument>& arguments) const {
-    const CheckReport report = check(op, target, arguments, {.emulate = true, .assemble = false});
+    const CheckReport report = check(op, target, arguments, {.assemble = false});
     EXPECT_TRUE(report.ok) << report.to_string();
     return report.outputs.at(0).values();
   }

@@ -82,8 +82,7 @@ TEST_P(TransposesInEmulator, AreCoalescedBothWaysWithNoBankConflicts) {
   if (is_full_run()) expect_coalesced(permuted({128, 256}, u8, {1, 0}), 128 * 256);
   expect_coalesced(permuted({32, 3, 2, 32}, f32, {3, 2, 1, 0}), 6 * 1024 * 4);
   expect_coalesced(permuted({2, 4, 512}, f32, {0, 2, 1}), 4096 * 4);
-  const CheckReport report =
-      check(ops::symmetrize({96, 96}, f32, target), target, {}, {.emulate = true});
+  const CheckReport report = checked(ops::symmetrize({96, 96}, f32, target), {}, {.emulate = true});
   expect_coalesced(report, 96 * 96 * 4, 2);
   EXPECT_EQ(report.spill_bytes.value_or(0), 0);
 }
@@ -91,7 +90,7 @@ TEST_P(TransposesInEmulator, AreCoalescedBothWaysWithNoBankConflicts) {
 TEST_P(TransposesInEmulator, SoIsAMapOverPermutedViews) {
   const Array out({72, 96}, f32);
   const Array x = counting({96, 80}).slice(1, 8, 80).permute({1, 0});
-  expect_coalesced(traverse({out, {x}, same}), out.size() * 4);
+  expect_coalesced(traverse({out, {x}, same}, true), out.size() * 4);
 }
 
 TEST(TransposeOperators, RefuseBadAxesAndShapes) {

@@ -152,7 +152,6 @@ TEST_P(Traversals, ALongAccumulationAddsTheOutputOnce) {
 }
 
 TEST_P(Traversals, RunOnTheDeviceOfTheirViews) {
-  const Device device = target.has_device() ? Device{target.device_kind()} : Device{};
   const Array a = counting({40, 50}).to(device);
   const Array sums = filled({50}, 1).to(device);
   const Array turned({50, 40}, f32, device);

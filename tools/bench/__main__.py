@@ -100,7 +100,7 @@ def run_gpu(report: Report, options: argparse.Namespace) -> None:
     from . import gpu
 
     cases = [row for f in chosen_families(options) for row in f.gpu if chosen(options, [row.case])]
-    gpu.run(report, cases, options.target, options.rounds)
+    gpu.run(report, cases, options.target, options.rounds, options.rehearse)
 
 
 def run_networks(report: Report, options: argparse.Namespace) -> None:
@@ -113,7 +113,7 @@ def run_networks(report: Report, options: argparse.Namespace) -> None:
 def run_gpu_networks(report: Report, options: argparse.Namespace) -> None:
     from . import gpu_networks
 
-    gpu_networks.run(report, options.only, options.target, options.rounds)
+    gpu_networks.run(report, options.only, options.target, options.rounds, options.rehearse)
 
 
 BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
@@ -145,6 +145,7 @@ def main() -> int:
     add("--onnx", type=Path, nargs="+", metavar="FILE", help="for networks, in place of its own")
     add("--models", type=Path, default=BUILD / "models", metavar="FOLDER", help="of its own files")
     add("--json", type=Path, default=BUILD / "benchmarks.json", metavar="FILE")
+    add("--rehearse", action="store_true", help="for gpu and gpu-networks: check, and time nothing")
     add("--page", action="store_true", help="rewrite the figures and plots of docs/benchmarks.md")
     options = parser.parse_args()
     if options.page and (options.only or options.family or options.onnx or options.target):

@@ -1,6 +1,6 @@
 """Bandwidth on an NVIDIA GPU beside PyTorch, torch.compile, Triton and a device copy.
 
-With the target `cpu` it rehearses the same steps on small inputs, and reports no times.
+A rehearsal takes the same steps on small inputs with the peers on the CPU, and reports no times.
 """
 
 import functools
@@ -82,16 +82,18 @@ def measure(report: Report, case: Case, targets: list[str], device: str, rounds:
     }
 
 
-def run(report: Report, cases: list[GpuCase], targets: list[str] | None, rounds: int) -> None:
+def run(
+    report: Report, cases: list[GpuCase], targets: list[str] | None, rounds: int, rehearse: bool
+) -> None:
     targets = targets or ["cuda", "nvptx"]
-    device = "cpu" if targets == ["cpu"] else "cuda"
+    device = "cpu" if rehearse else "cuda"
     if device == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"
     elif torch.cuda.is_available():
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         report.describe("machine", {"gpu": torch.cuda.get_device_name()})
     else:
-        raise RuntimeError("PyTorch finds no NVIDIA GPU. `--target cpu` rehearses without one")
+        raise RuntimeError("PyTorch finds no NVIDIA GPU. --rehearse needs none")
     report.describe("versions", {"PyTorch": torch.__version__})
 
     names = [*targets, *PEERS, COPY]

@@ -1,6 +1,6 @@
 """The built-in networks on an NVIDIA GPU beside PyTorch, with the same weights.
 
-With the target `cpu` it rehearses the same steps, and reports no times.
+A rehearsal takes the same steps with PyTorch on the CPU, and reports no times.
 """
 
 import functools
@@ -13,9 +13,9 @@ from torch.nn import functional
 
 from . import timing
 from .gpu import gpu_seconds
-from .native import Buffer
 from .native_models import Model, layers
 from .peers import PYTORCH
+from .problem import buffer_of
 from .report import Report
 from .timing import Call
 
@@ -85,7 +85,7 @@ def candidates(report: Report, name: str, targets: list[str], device: str) -> di
     expected = forward(network, image).cpu().numpy()
     for target in targets:
         try:
-            model = Model(name, [Buffer(image.data_ptr(), "f32", tuple(image.shape))], target)
+            model = Model(name, [buffer_of(image)], target)
             model()
             if not (error := model.error(0, expected)) <= TOLERANCE:
                 raise RuntimeError(f"it is off by {error:.1e} of the largest output")
@@ -95,11 +95,11 @@ def candidates(report: Report, name: str, targets: list[str], device: str) -> di
     return calls
 
 
-def run(report: Report, only: str, targets: list[str] | None, rounds: int) -> None:
+def run(report: Report, only: str, targets: list[str] | None, rounds: int, rehearse: bool) -> None:
     targets = targets or ["nvptx"]
-    device = "cpu" if targets == ["cpu"] else "cuda"
+    device = "cpu" if rehearse else "cuda"
     if device == "cuda" and not torch.cuda.is_available():
-        raise RuntimeError("PyTorch finds no NVIDIA GPU. `--target cpu` rehearses without one")
+        raise RuntimeError("PyTorch finds no NVIDIA GPU. --rehearse needs none")
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     report.describe("versions", {PYTORCH: torch.__version__})

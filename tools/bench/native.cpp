@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "ir/expr.h"
 #include "schedules/named/table.h"
 #include "tools/bench/native.h"
 
@@ -26,7 +25,8 @@ struct CallDescription {
 
 struct BoundKernel {
   Kernel kernel;
-  std::vector<Array> arrays;
+  std::vector<Array> given;
+  std::vector<Array> arrays;  ///< The same, or copies on the target's device.
   std::vector<std::pair<std::ptrdiff_t, double>>
       scalars;  ///< With their places among the arguments.
   std::vector<Argument> arguments;
@@ -43,10 +43,8 @@ std::unique_ptr<BoundKernel> bind(const CallDescription& call) {
   std::vector<Shape> shapes;
   for (const BufferDescription& buffer : std::span(call.buffers, call.buffer_count)) {
     shapes.push_back(by_name::parse_shapes({buffer.shape})[0]);
-    std::vector<std::int64_t> sizes;
-    for (const Expr& size : shapes.back()) sizes.push_back(ir::as_integer(size).value());
-    bound->arrays.push_back(
-        Array::view(buffer.data, sizes, DType::parse(buffer.type), {target.device_kind()}));
+    const Array& given = bound->given.emplace_back(buffer.view(target));
+    bound->arrays.push_back(on_device(given, target));
   }
   shapes.resize(call.input_count);
   std::map<std::string, Var> variables;
@@ -81,12 +79,19 @@ extern "C" const char* warpfold_bench_bind(const CallDescription* call, BoundKer
 /// Each call starts from the Arrays, as `kernel(x, y)` does. A GPU's go to its default stream.
 extern "C" const char* warpfold_bench_call(BoundKernel* bound, int calls) {
   return guarded([&] {
+    const bool copies = bound->given[0].device() != bound->arrays[0].device();
+    for (std::size_t i = 0; copies && i < bound->given.size(); ++i) {
+      bound->arrays[i].copy_from(bound->given[i]);
+    }
     for (int call = 0; call < calls; ++call) {
       bound->arguments.assign(bound->arrays.begin(), bound->arrays.end());
       for (const auto& [place, value] : bound->scalars) {
         bound->arguments.insert(bound->arguments.begin() + place, value);
       }
       bound->kernel.run(bound->arguments, bound->options);
+    }
+    for (std::size_t i = 0; copies && i < bound->given.size(); ++i) {
+      bound->given[i].copy_from(bound->arrays[i]);
     }
   });
 }

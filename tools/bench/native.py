@@ -33,10 +33,18 @@ class Buffer(NamedTuple):
     address: int
     dtype: str
     shape: Shape
+    on_host: bool = True
 
 
 class BufferDescription(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("type", c_char_p), ("shape", c_char_p))
+    _fields_ = (("data", c_void_p), ("type", c_char_p), ("shape", c_char_p), ("on_host", c_int))
+
+
+def describe(buffers: Sequence[Buffer]) -> ctypes.Array[BufferDescription]:
+    fields = [
+        (b.address, b.dtype.encode(), shape_text(b.shape).encode(), b.on_host) for b in buffers
+    ]
+    return (BufferDescription * len(fields))(*(BufferDescription(*each) for each in fields))
 
 
 class CallDescription(ctypes.Structure):
@@ -75,18 +83,14 @@ class Kernel:
         run_time_sizes: bool = False,
     ) -> None:
         settings = [text.encode() for text in case.setting_texts()]
-        described = [
-            BufferDescription(b.address, b.dtype.encode(), shape_text(b.shape).encode())
-            for b in buffers
-        ]
         call = CallDescription(
             case.operator.encode(),
             target.encode(),
             (c_char_p * len(settings))(*settings),
-            (BufferDescription * len(described))(*described),
+            describe(buffers),
             len(settings),
             len(case.shapes),
-            len(described),
+            len(buffers),
             threads,
             run_time_sizes,
         )

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "graph/networks.h"
-#include "schedules/named/table.h"
 #include "tools/bench/native.h"
 #include "warpfold/onnx.h"
 
@@ -56,11 +55,7 @@ extern "C" const char* warpfold_bench_load(const char* what, const char* target_
     const Target target(target_name);
     auto bound = std::make_unique<BoundModel>();
     for (const BufferDescription& buffer : std::span(buffers, count)) {
-      const Shape shape = by_name::parse_shapes({buffer.shape})[0];
-      std::vector<std::int64_t> sizes;
-      for (const Expr& size : shape) sizes.push_back(size.constant().value());
-      bound->inputs.push_back(
-          Array::view(buffer.data, sizes, DType::parse(buffer.type), {target.device_kind()}));
+      bound->inputs.push_back(on_device(buffer.view(target), target));
     }
     bound->model = compile(describe(what, bound->inputs), target);
     *result = bound.release();

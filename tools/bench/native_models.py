@@ -6,8 +6,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from .cases import shape_text
-from .native import Buffer, BufferDescription, library
+from .native import Buffer, describe, library
 
 
 def call(name: str, *arguments: object) -> None:
@@ -21,15 +20,9 @@ class Model:
     """A built-in network or an ONNX file, bound to its inputs, which must outlive it."""
 
     def __init__(self, what: str, inputs: Sequence[Buffer], target: str = "cpu") -> None:
-        described = (BufferDescription * len(inputs))(
-            *(
-                BufferDescription(b.address, b.dtype.encode(), shape_text(b.shape).encode())
-                for b in inputs
-            )
-        )
         self._bound = ctypes.c_void_p()
         place = ctypes.byref(self._bound)
-        call("load", what.encode(), target.encode(), described, len(inputs), place)
+        call("load", what.encode(), target.encode(), describe(inputs), len(inputs), place)
         weakref.finalize(self, library().warpfold_bench_unload, self._bound)
 
     def __call__(self, threads: int = 0) -> None:

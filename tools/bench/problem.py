@@ -75,7 +75,7 @@ def allocate(shape: Shape, dtype: torch.dtype, device: str) -> torch.Tensor:
 
 
 def buffer_of(tensor: torch.Tensor) -> Buffer:
-    return Buffer(tensor.data_ptr(), TYPE_NAMES[tensor.dtype], tuple(tensor.shape))
+    return Buffer(tensor.data_ptr(), TYPE_NAMES[tensor.dtype], tuple(tensor.shape), tensor.is_cpu)
 
 
 def as_tensors(result: Any) -> list[torch.Tensor]:
