@@ -110,12 +110,12 @@ class Model {
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
-  /// Where the inputs and outputs live.
+  /// The first device that runs the target's code. A run goes to whichever its inputs are on.
   Device device() const;
 
   /// Queues a run. Each element of `outputs` is overwritten if it has the right shape, type and
-  /// device, and otherwise replaced; `outputs` may start empty. Repeating a run allocates nothing,
-  /// unless an input must first be copied into row-major order.
+  /// device, and otherwise replaced; `outputs` may start empty. The first run on a device loads the
+  /// kernels and weights there. Repeating a run allocates nothing.
   void run(std::span<const Array> inputs, std::vector<Array>& outputs,
            const RunOptions& options = {}) const;
   std::vector<Array> operator()(const std::vector<Array>& inputs,

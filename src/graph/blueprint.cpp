@@ -5,6 +5,7 @@
 #include <map>
 #include <ranges>
 
+#include "driver/jit.h"
 #include "graph/listing.h"
 #include "runtime/driver.h"
 #include "runtime/layout.h"
@@ -276,6 +277,13 @@ class Compiler {
   std::vector<Step> steps_;
 };
 
+Device first_device_for(const Target& target) {
+  for (const DeviceInfo& info : devices(target.device_kind())) {
+    if (driver::backend_of(target).runs_on(target.info(), info)) return info.device;
+  }
+  return {target.device_kind()};  // Loading there says what to compile for.
+}
+
 }  // namespace
 
 Blueprint make_blueprint(Graph graph, const Target& target, const CompileOptions& options) {
@@ -286,17 +294,19 @@ Blueprint make_blueprint(Graph graph, const Target& target, const CompileOptions
 Model instantiate(Blueprint blueprint, const Target& target, const CompileOptions& options) {
   runtime::NetworkPlan& plan = blueprint.plan;
   plan.emulated = options.emulate && target.is_gpu();
-  if (plan.emulated) plan.device = {};
-  if (plan.device != Device{}) blueprint.weights = blueprint.weights.to(plan.device);
+  plan.device = target.is_gpu() && !plan.emulated ? first_device_for(target) : Device();
+  const auto packer = [target, options](DType type, std::size_t rank) {
+    return compile(input_packer(type, rank, target), target, options);
+  };
   return Model(std::make_shared<runtime::Network>(std::move(plan),
                                                   build_kernels(blueprint.kernels, target, options),
-                                                  std::move(blueprint.weights)));
+                                                  std::move(blueprint.weights), packer));
 }
 
 }  // namespace graph
 
 Model compile(const ModelBuilder& builder, const Target& target, const CompileOptions& options) {
-  if (!options.emulate) runtime::context_of({target.device_kind()});  // Throws if there is none.
+  if (!options.emulate) devices(target.device_kind());  // Throws if there is none.
   return graph::instantiate(graph::make_blueprint(builder.graph(), target, options), target,
                             options);
 }

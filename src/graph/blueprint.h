@@ -19,7 +19,7 @@ struct Blueprint {
 /// It needs no device: whatever depends on constants alone is computed on the host.
 Blueprint make_blueprint(Graph graph, const Target& target, const CompileOptions& options = {});
 
-/// Builds the kernels, and moves the weights to the target's device.
+/// Builds the kernels. They and the weights go to a GPU when the model first runs there.
 Model instantiate(Blueprint blueprint, const Target& target, const CompileOptions& options);
 
 }  // namespace warpfold::graph

@@ -1,5 +1,7 @@
 #include "warpfold/export.h"
 
+#include <set>
+
 #include "driver/library_writer.h"
 #include "driver/stored.h"
 #include "graph/blueprint.h"
@@ -8,9 +10,9 @@ namespace warpfold {
 namespace {
 
 using runtime::PlanParameter;
+using Home = runtime::NetworkPlan::Home;
 
 std::vector<PlanParameter> ports_of(const runtime::NetworkPlan& plan) {
-  using Home = runtime::NetworkPlan::Home;
   std::vector<PlanParameter> ports;
   for (const runtime::NetworkPlan::Buffer& buffer : plan.buffers) {
     if (buffer.home != Home::input && buffer.home != Home::output) continue;
@@ -31,6 +33,14 @@ void add_model(driver::LibraryWriter& writer, std::size_t entry, const ModelBuil
     const graph::KernelSource& source = blueprint.kernels[i];
     graph::in_layer(source.name, [&] { build.kernels[i] = graph::plan_of(source.op, target); });
   });
+  std::set<std::string> packed;
+  for (const runtime::NetworkPlan::Buffer& buffer : blueprint.plan.buffers) {
+    const std::size_t rank = buffer.shape.size();
+    if (buffer.home != Home::input || rank == 0) continue;
+    if (!packed.insert(buffer.type.name() + " " + std::to_string(rank)).second) continue;
+    build.kernels.push_back(
+        driver::complete_plan(graph::input_packer(buffer.type, rank, target), target));
+  }
   writer.add(entry, target, std::move(build), ports_of(blueprint.plan),
              {blueprint.weights.data<char>(), static_cast<std::size_t>(blueprint.weights.size())});
 }

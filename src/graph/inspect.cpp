@@ -14,10 +14,11 @@ std::vector<Array> trace(const ModelBuilder& builder, const Target& target,
   const Blueprint blueprint = make_blueprint(builder.graph(), target);
   const Model model = instantiate(blueprint, target, {.emulate = true});
   std::vector<Array> outputs;
-  model.network().run(inputs, outputs, {}, [&](const runtime::StepCall& call, const auto& queue) {
+  const auto show = [&](const runtime::StepCall& call, const auto& queue) {
     tracer(call.step.name, blueprint.kernels[call.step.kernel].op, call.arguments);
     queue();
-  });
+  };
+  model.network().run(inputs, outputs, {}, {.observer = show});
   return outputs;
 }
 

@@ -47,7 +47,7 @@ bool is_reached(const Variant& variant, std::span<const Variant> earlier) {
 Kernel build_kernel(const KernelSource& source, const Target& target,
                     const CompileOptions& options) {
   const bool emulated = options.emulate && target.is_gpu();
-  if (emulated || source.op.variants().empty() || !target.has_device()) {
+  if (emulated || source.op.variants().empty() || (!target.is_gpu() && !target.has_device())) {
     return compile(source.op, target, options);
   }
   const codegen::Backend& backend = driver::backend_of(target);
@@ -104,11 +104,16 @@ std::vector<Kernel> build_kernels(const std::vector<KernelSource>& sources, cons
   in_parallel(sources.size(), [&](std::size_t i) {
     in_layer(sources[i].name, [&] { kernels[i] = build_kernel(sources[i], target, options); });
   });
-  // A driver loads code into the context of the calling thread.
-  for (std::size_t i = 0; i < kernels.size() && target.is_gpu() && !options.emulate; ++i) {
-    kernels[i].load({target.device_kind()});
-  }
   return kernels;
+}
+
+Operator input_packer(DType type, std::size_t rank, const Target& target) {
+  Shape shape;
+  for (std::size_t d = 0; d < rank; ++d) shape.push_back(Var(fmt::format("n{}", d)));
+  const Tensor input = placeholder("input", shape, type);
+  const Tensor copy =
+      compute("row_major", shape, [&](const std::vector<Expr>& i) { return input(i); });
+  return auto_schedule({input, copy}, target);
 }
 
 void in_parallel(std::size_t count, const std::function<void(std::size_t)>& task) {

@@ -26,9 +26,12 @@ runtime::Plan plan_of(const Operator& op, const Target& target, bool verify = fa
 /// Whether every variant's schedule can be lowered. The cache keeps the answer.
 bool is_legal(const KernelSource& source, const Target& target);
 
-/// Loaded and ready to run. One that the cache holds is not even lowered.
+/// Compiled, but not yet on any GPU. One that the cache holds is not even lowered.
 std::vector<Kernel> build_kernels(const std::vector<KernelSource>& sources, const Target& target,
                                   const CompileOptions& options);
+
+/// Copies any view of this type and rank into a row-major array.
+Operator input_packer(DType type, std::size_t rank, const Target& target);
 
 /// Runs `task(0)` to `task(count - 1)` on all cores, and throws the first one's error, if any.
 void in_parallel(std::size_t count, const std::function<void(std::size_t)>& task);

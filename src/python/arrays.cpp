@@ -6,7 +6,7 @@
 
 #include "runtime/arguments.h"
 #include "runtime/dlpack_codes.h"
-#include "warpfold/dlpack.h"
+#include "runtime/driver.h"
 
 namespace warpfold::python {
 
@@ -34,6 +34,19 @@ struct Result {
   Array array;
   Stream stream;  // On which it is written.
 };
+
+// Tensors that stay borrowed until an event has passed.
+struct InFlight {
+  runtime::Context* context;
+  std::shared_ptr<void> event;
+  std::vector<Array> tensors;
+};
+
+// The GIL guards it. It is never destroyed, as a deleter may need the interpreter.
+std::list<InFlight>& in_flight() {
+  static auto* const calls = new std::list<InFlight>;
+  return *calls;
+}
 
 void check(int status) {
   if (status != 0) throw nb::python_error();
@@ -95,8 +108,8 @@ Array consume(nb::handle capsule) {
   void* tensor = PyCapsule_GetPointer(capsule.ptr(), versioned ? versioned_name : legacy_name);
   check(tensor == nullptr || PyCapsule_SetName(capsule.ptr(), versioned ? "used_dltensor_versioned"
                                                                         : "used_dltensor") != 0);
-  return versioned ? from_dlpack(static_cast<DLManagedTensorVersioned*>(tensor))
-                   : from_dlpack(static_cast<DLManagedTensor*>(tensor));
+  return versioned ? runtime::borrow_dlpack(static_cast<DLManagedTensorVersioned*>(tensor))
+                   : runtime::borrow_dlpack(static_cast<DLManagedTensor*>(tensor));
 }
 
 template <class Managed>
@@ -154,7 +167,11 @@ nb::object lend(const Result& self, std::optional<std::int64_t> stream,
   const bool moves = wanted != self.array.device();
   if (moves && copy == false) throw nb::buffer_error("the array is on another device");
   std::optional<Array> copied;
-  const Array& array = moves || copy == true ? copied.emplace(self.array.to(wanted)) : self.array;
+  if (moves || copy == true) {
+    const nb::gil_scoped_release released;
+    copied = self.array.to(wanted);
+  }
+  const Array& array = copied ? *copied : self.array;
   const Handover handover{moves ? Stream() : self.stream, stream};
   return max_version && max_version->first >= 1 ? capsule_of(to_dlpack_versioned(array, handover))
                                                 : capsule_of(to_dlpack(array, handover));
@@ -169,36 +186,45 @@ bool is_aligned(const Argument& tensor) {
 
 Array aligned(const Array& array) { return is_aligned(array) ? array : array.to({}); }
 
+void release_finished_tensors() {
+  // A deleter may give up the GIL, so the list must be whole again before any runs.
+  std::list<InFlight> finished;
+  for (auto call = in_flight().begin(); call != in_flight().end();) {
+    const auto current = call++;
+    if (current->context->passed(current->event.get()))
+      finished.splice(finished.end(), in_flight(), current);
+  }
+}
+
 void Exchange::begin(nb::handle object, Device device, const ExchangeApi* api) {
-  if (first_.is_valid()) return;
+  if (first_.is_valid() && (device_ != Device() || device == Device())) return;
   first_ = object;
   api_ = api;
   device_ = device;
-  if (device.kind == Device::Kind::cpu) return;
-  void* handle = reinterpret_cast<void*>(chosen_.value_or(0));
-  if (!chosen_ && api != nullptr)
-    check(api->current_stream(runtime::dlpack_device(device).device_type, device.index, &handle));
-  stream_ = Stream(device, handle);
+  if (device == Device()) return;
+  if (api != nullptr) {
+    check(api->current_stream(runtime::dlpack_device(device).device_type, device.index,
+                              &library_stream_));
+  }
+  stream_ = Stream(device, chosen_ ? reinterpret_cast<void*>(*chosen_) : library_stream_);
 }
 
 Array Exchange::borrow(nb::handle object) {
   const ExchangeApi* api = exchange_api_of(object);
-  if (api != nullptr && (api == api_ || !first_.is_valid())) {
+  if (api != nullptr && (api == api_ || device_ == Device())) {
     DLManagedTensorVersioned* tensor = nullptr;
     check(api->from_object(object.ptr(), &tensor));
-    const std::shared_ptr<void> owner(tensor, release<DLManagedTensorVersioned>);
-    Array array = runtime::view_of(tensor->dl_tensor, owner);
+    Array array = runtime::borrow_dlpack(tensor);
     refuse_lazy_view(object, array.type());
     begin(object, array.device(), api);
-    // On a stream that is not the library's own, the library has to order the work.
-    if (!chosen_ || array.device().kind == Device::Kind::cpu)
-      return (tensor->flags & 1) != 0 ? array.read_only() : std::move(array);
+    return array;
   }
   const Device device = is_numpy(object) ? Device() : device_of(object);
   begin(object, device, nullptr);
   Array array = consume(
       request_capsule(object, dlpack_stream_code(device, device == device_ ? stream_ : Stream())));
   if (api != nullptr) refuse_lazy_view(object, array.type());
+  if (device != Device()) foreign_.push_back(array);
   return array;
 }
 
@@ -230,11 +256,8 @@ void Exchange::realign(Argument& input) {
   input = copies_.emplace_back(aligned(view));
 }
 
-std::pair<nb::object, Array> Exchange::allocate(std::vector<std::int64_t> shape, DType type) const {
-  if (api_ == nullptr || chosen_) {
-    Array array(std::move(shape), type, device_);
-    return {give(array), std::move(array)};
-  }
+DLManagedTensorVersioned* Exchange::allocate_managed(std::vector<std::int64_t> shape,
+                                                     DType type) const {
   DLTensor like{.device = runtime::dlpack_device(device_),
                 .ndim = static_cast<int>(shape.size()),
                 .dtype = runtime::dlpack_type(type),
@@ -245,8 +268,74 @@ std::pair<nb::object, Array> Exchange::allocate(std::vector<std::int64_t> shape,
     *static_cast<std::string*>(text) = message;
   };
   if (api_->allocate(&like, &tensor, &problem, note) != 0) throw Error(problem);
+  return tensor;
+}
+
+runtime::Allocator Exchange::allocator() {
+  if (api_ == nullptr) return {};
+  return [this](std::vector<std::int64_t> shape, DType type) {
+    Array array = runtime::borrow_dlpack(allocate_managed(std::move(shape), type));
+    if (forked_) {
+      // Another thread's work may have used this memory since the fork.
+      runtime::order_streams(device_, library_stream_, stream_.handle());
+      allocated_.push_back(array);
+    }
+    return array;
+  };
+}
+
+std::pair<nb::object, Array> Exchange::allocate(std::vector<std::int64_t> shape, DType type) const {
+  if (api_ == nullptr) {
+    Array array(std::move(shape), type, device_);
+    return {give(array), std::move(array)};
+  }
+  DLManagedTensorVersioned* tensor = allocate_managed(std::move(shape), type);
   Array array = runtime::view_of(tensor->dl_tensor);
   return {object_of(*api_, tensor), std::move(array)};
+}
+
+// A library with a table reuses memory in the order of its current stream. So work on any other
+// stream is forked from that one and joined to it again, which holds up the device but not the
+// host.
+void Exchange::queue(const std::function<void(const runtime::Allocator&)>& work) {
+  if (device_ == Device()) {
+    const nb::gil_scoped_release released;
+    return work({});
+  }
+  void* const stream = stream_.handle();
+  const auto capturing = [&](void* handle) {
+    return runtime::context_of(device_).capturing(handle);
+  };
+  // A graph that the library knows nothing of can neither wait for its stream nor keep its memory.
+  const bool ordered = api_ != nullptr && (stream == library_stream_ || !capturing(stream) ||
+                                           capturing(library_stream_));
+  forked_ = ordered && stream != library_stream_;
+  const auto finish = [&] {
+    if (forked_) runtime::order_streams(device_, stream, library_stream_);
+    if (!foreign_.empty() && !capturing(stream)) keep_foreign_tensors();
+  };
+  if (forked_) runtime::order_streams(device_, library_stream_, stream);
+  try {
+    const nb::gil_scoped_release released;
+    work(ordered ? allocator() : runtime::Allocator());
+  } catch (...) {
+    finish();  // Some kernels may be queued.
+    throw;
+  }
+  finish();
+}
+
+// Nothing says when their library would reuse their memory.
+void Exchange::keep_foreign_tensors() {
+  if (!chosen_) {
+    const nb::gil_scoped_release released;
+    return stream_.synchronize();
+  }
+  runtime::Context& context = runtime::context_of(device_);
+  std::shared_ptr<void> event = context.create_event();
+  context.record(event.get(), stream_.handle());
+  in_flight().push_back({&context, std::move(event), std::move(foreign_)});
+  release_finished_tensors();
 }
 
 nb::object Exchange::give(const Array& array) const {

@@ -3,7 +3,7 @@
 #include "driver/stored.h"
 #include "python/arrays.h"
 #include "runtime/arguments.h"
-#include "runtime/module.h"
+#include "runtime/driver.h"
 
 namespace warpfold::python {
 namespace {
@@ -43,8 +43,10 @@ nb::object run(const Compiled& self, Exchange& exchange, std::vector<Argument> a
     result = allocate_outputs(plan, exchange, arguments, outputs);
     arguments = runtime::with_outputs(plan, arguments, outputs);
   }
-  const nb::gil_scoped_release released;
-  self.kernel.run(arguments, {.stream = exchange.stream(), .threads = threads});
+  const RunOptions options{.stream = exchange.stream(), .threads = threads};
+  exchange.queue([&](const runtime::Allocator& scratch) {
+    runtime::run_kernel(self.kernel, arguments, options, scratch);
+  });
   return result;
 }
 
@@ -111,8 +113,13 @@ void bind_kernels(nb::module_& m) {
         nb::sig("def _call_by_name(*arguments: object) -> typing.Any"));
   m.def("_compile", compile_kernel, "op"_a, "target"_a, "emulate"_a, WithoutGil());
   m.def(
-      "synchronize", [] { Stream().synchronize(); }, WithoutGil(),
-      "Waits for the default streams, and raises if a kernel met an index out of range.");
+      "synchronize",
+      [] {
+        (nb::gil_scoped_release(), runtime::synchronize_used_devices());
+        release_finished_tensors();
+      },
+      "Waits for every stream of each device in use, and raises if a kernel met an index out of "
+      "range.");
 }
 
 }  // namespace warpfold::python

@@ -3,26 +3,59 @@
 
 #include "graph/onnx/file.h"
 #include "python/arrays.h"
+#include "runtime/network.h"
 #include "warpfold/onnx.h"
 
 namespace warpfold::python {
 namespace {
 
-struct Loaded {
-  OnnxFile file;
-  OnnxModel model;
+// A file, and its plans for each target that its inputs have called for. The GIL guards it.
+class Loaded {
+ public:
+  Loaded(const std::string& path, const std::optional<TargetOrName>& target, bool emulate)
+      : file(path), options_{.emulate = emulate} {
+    if (!target) return;
+    const Target named = target_of(*target);
+    named_.emplace(file, named, options_);
+    kind_ = named.device_kind();
+    const auto* text = std::get_if<std::string>(&*target);
+    if (text != nullptr && named.is_gpu() && text->find(':') == std::string::npos) open_ = *text;
+  }
+
+  const OnnxModel& model_for(Device device) {
+    if (named_ && (open_.empty() || device.kind != kind_)) return *named_;
+    runtime::context_of(device);  // Throws if there is no such device.
+    const std::string arch = devices(device.kind).at(device.index).arch;
+    if (const auto known = by_arch_.find(arch); known != by_arch_.end()) return known->second;
+    const std::size_t options = std::min(open_.find(','), open_.size());
+    const Target target =
+        open_.empty() ? target_for(device) : std::string(open_).insert(options, ":" + arch);
+    return by_arch_.try_emplace(arch, file, target, options_).first->second;
+  }
+
+  const OnnxFile file;
+
+ private:
+  CompileOptions options_;
+  std::optional<OnnxModel> named_;  // For the target that was given.
+  Device::Kind kind_ = Device::Kind::cpu;
+  std::string open_;  // That target, if it leaves the chip to the inputs' device.
+  std::map<std::string, OnnxModel> by_arch_;
 };
 
-std::vector<nb::object> run(const Loaded& self, const nb::list& tensors, int threads,
+std::vector<nb::object> run(Loaded& self, const nb::list& tensors, int threads,
                             std::optional<std::uintptr_t> stream) {
   Exchange exchange(stream);
   std::vector<Array> inputs;
   for (const nb::handle tensor : tensors) inputs.push_back(aligned(exchange.borrow(tensor)));
+  const OnnxModel& plans = self.model_for(exchange.device());
   std::vector<Array> outputs;
-  {
-    const nb::gil_scoped_release released;
-    self.model.run(inputs, outputs, {.stream = exchange.stream(), .threads = threads});
-  }
+  exchange.queue([&](const runtime::Allocator& scratch) {
+    const Model model = plans.plan_for(inputs);
+    runtime::RunHooks hooks{.scratch = scratch};
+    if (model.device().kind == exchange.device().kind) hooks.outputs = exchange.allocator();
+    model.network().run(inputs, outputs, {.stream = exchange.stream(), .threads = threads}, hooks);
+  });
   std::vector<nb::object> results;
   for (const Array& output : outputs) results.push_back(exchange.give(output));
   return results;
@@ -38,13 +71,8 @@ void bind_models(nb::module_& m) {
       .def("__repr__",
            [](const Port& port) { return port.name + ": " + port.type.name() + port.shape_text; });
   nb::class_<Loaded>(m, "_Onnx")
-      .def(
-          "__init__",
-          [](Loaded* self, const std::string& path, const TargetOrName& target, bool emulate) {
-            const OnnxFile file(path);
-            new (self) Loaded{file, OnnxModel(file, target_of(target), {.emulate = emulate})};
-          },
-          "path"_a, "target"_a, "emulate"_a, WithoutGil())
+      .def(nb::init<const std::string&, const std::optional<TargetOrName>&, bool>(), "path"_a,
+           "target"_a.none(), "emulate"_a, WithoutGil())
       .def("inputs", [](const Loaded& self) { return std::vector(self.file.inputs()); })
       .def("output_names", [](const Loaded& self) { return self.file.output_names(); })
       .def("data_files", [](const Loaded& self) { return self.file.file().data_files; })

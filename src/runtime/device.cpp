@@ -36,29 +36,12 @@ bool is_default(const Stream& stream) {
 void synchronize_stream(Device device, void* stream) {
   runtime::Context& context = runtime::context_of(device);
   context.synchronize_stream(stream);
-  context.raise_kernel_error();
+  context.error_words().raise();
 }
 
 }  // namespace
 
 namespace runtime {
-
-std::int32_t* Context::error_word() {
-  if (std::int32_t* word = error_word_) return word;
-  const std::scoped_lock lock(error_mutex_);
-  if (error_word_ == nullptr) {
-    error_word_ = new (allocate_mapped(sizeof(std::int32_t))) std::int32_t(0);
-  }
-  return error_word_;
-}
-
-void Context::raise_kernel_error() {
-  std::int32_t* word = error_word_;
-  if (word == nullptr || std::atomic_ref(*word).exchange(0) == 0) return;
-  throw InputError(
-      "a kernel met an index out of range since the last synchronisation. Check the tensors that "
-      "hold indices");
-}
 
 Context& context_of(Device device) {
   Driver& driver = driver_of(device.kind);
@@ -70,6 +53,21 @@ Context& context_of(Device device) {
   }
   if (!used_devices().find([&](Device used) { return used == device; })) used_devices().add(device);
   return driver.context(device.index);
+}
+
+void synchronize_used_devices() {
+  used_devices().find([](Device device) {
+    synchronize(device);
+    return false;
+  });
+}
+
+void order_streams(Device device, void* earlier, void* later) {
+  if (earlier == later) return;
+  Context& context = context_of(device);
+  const std::shared_ptr<void> event = context.create_event();
+  context.record(event.get(), earlier);
+  context.wait(later, event.get());
 }
 
 void check_stream(const Stream& stream, Device device) {
@@ -119,7 +117,7 @@ void Stream::synchronize() const {
 void synchronize(Device device) {
   runtime::Context& context = runtime::context_of(device);
   context.synchronize();
-  context.raise_kernel_error();
+  context.error_words().raise();
 }
 
 Event::Event(Device device)
@@ -137,7 +135,7 @@ double Event::milliseconds_since(const Event& start) const {
   }
   runtime::Context& context = runtime::context_of(device_);
   const double milliseconds = context.milliseconds_between(start.handle_.get(), handle_.get());
-  context.raise_kernel_error();
+  context.error_words().raise();
   return milliseconds;
 }
 

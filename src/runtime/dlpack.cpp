@@ -46,7 +46,8 @@ class Lease {
   explicit Lease(Managed* tensor) : tensor_(tensor) {
     if (tensor == nullptr) throw InputError("cannot import a DLPack tensor from a null pointer");
   }
-  Lease(Lease&& other) noexcept : tensor_(std::exchange(other.tensor_, nullptr)) {}
+  Lease(Lease&& other) noexcept
+      : tensor_(std::exchange(other.tensor_, nullptr)), context_(other.context_) {}
 
   ~Lease() {
     if (tensor_ == nullptr || tensor_->deleter == nullptr) return;
@@ -57,12 +58,20 @@ class Lease {
     tensor_->deleter(tensor_);
   }
 
-  Array to_array() && {
-    const DLTensor& tensor = tensor_->dl_tensor;
-    runtime::Context& context = runtime::context_of(Argument(tensor).device);
-    const auto owner = std::make_shared<Lease>(std::move(*this));
-    owner->context_ = &context;
-    return runtime::view_of(tensor, owner);
+  // With `waits`, the tensor goes back only after the work that is queued on its device.
+  Array to_array(bool waits) && {
+    bool read_only = false;
+    if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {
+      if (const DLPackVersion version = tensor_->version; version.major != own_version.major) {
+        throw InputError(fmt::format("a tensor has DLPack version {}.{}. Ask its producer for {}.x",
+                                     version.major, version.minor, own_version.major));
+      }
+      read_only = (tensor_->flags & read_only_flag) != 0;
+    }
+    const Argument tensor(tensor_->dl_tensor);
+    if (waits) context_ = &runtime::context_of(tensor.device);
+    Array array = runtime::view_of(tensor, std::make_shared<Lease>(std::move(*this)));
+    return read_only ? array.read_only() : std::move(array);
   }
 
  private:
@@ -84,15 +93,11 @@ void* stream_of(std::int64_t code, Device device) {
       cuda ? "1 or 2 for the legacy or per-thread default stream" : "0 for the default stream"));
 }
 
-void order_streams(Device device, const Handover& handover) {
+void hand_over(Device device, const Handover& handover) {
   runtime::check_stream(handover.producer, device);
   if (handover.consumer == no_stream) return;
   void* const consumer = handover.consumer ? stream_of(*handover.consumer, device) : nullptr;
-  if (consumer == handover.producer.handle()) return;
-  runtime::Context& context = runtime::context_of(device);
-  const std::shared_ptr<void> event = context.create_event();
-  context.record(event.get(), handover.producer.handle());
-  context.wait(consumer, event.get());
+  runtime::order_streams(device, handover.producer.handle(), consumer);
 }
 
 template <class Managed>
@@ -105,7 +110,7 @@ Managed* lend(const Array& array, const Handover& handover) {
         "cannot export an array that has no data. Construct it with a shape and a type");
   }
   const DLDevice device = runtime::dlpack_device(array.device());
-  order_streams(array.device(), handover);
+  hand_over(array.device(), handover);
 
   // The consumer gets its own shape and strides, as it may write to them.
   struct Loan {
@@ -158,6 +163,9 @@ DLDevice dlpack_device(Device device) {
 
 DLDataType dlpack_type(DType type) { return {code_of(type), type.bits, 1}; }
 
+Array borrow_dlpack(DLManagedTensor* tensor) { return Lease(tensor).to_array(false); }
+Array borrow_dlpack(DLManagedTensorVersioned* tensor) { return Lease(tensor).to_array(false); }
+
 }  // namespace runtime
 
 Argument::Argument(const DLTensor& tensor)
@@ -171,17 +179,8 @@ Argument::Argument(const DLTensor& tensor)
   if (tensor.data != nullptr) data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
 }
 
-Array from_dlpack(DLManagedTensor* tensor) { return Lease(tensor).to_array(); }
-
-Array from_dlpack(DLManagedTensorVersioned* tensor) {
-  Lease lease(tensor);
-  if (tensor->version.major != own_version.major) {
-    throw InputError(fmt::format("a tensor has DLPack version {}.{}. Ask its producer for {}.x",
-                                 tensor->version.major, tensor->version.minor, own_version.major));
-  }
-  const Array array = std::move(lease).to_array();
-  return (tensor->flags & read_only_flag) != 0 ? array.read_only() : array;
-}
+Array from_dlpack(DLManagedTensor* tensor) { return Lease(tensor).to_array(true); }
+Array from_dlpack(DLManagedTensorVersioned* tensor) { return Lease(tensor).to_array(true); }
 
 std::optional<std::int64_t> dlpack_stream_code(Device device, const Stream& stream) {
   runtime::check_stream(stream, device);

@@ -1,13 +1,12 @@
 // What the runtime needs from a kind of device. Each vendor's side is one file in drivers/.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "runtime/error_words.h"
 #include "runtime/module.h"
 
 namespace warpfold::runtime {
@@ -39,20 +38,18 @@ class Context {
   virtual void record(void* event, void* stream) = 0;
   /// Holds back the stream's later work until the event's last record has passed.
   virtual void wait(void* stream, void* event) = 0;
+  /// Whether the event's last record has passed. It does not wait.
+  virtual bool passed(void* /*event*/) { return true; }
   /// Waits for both events.
   virtual double milliseconds_between(void* start, void* end) = 0;
 
   /// Loads `code.binary` completely, so that a launch has nothing left to load.
   virtual std::unique_ptr<Module> load(const Code& code) = 0;
 
-  /// The error word of all the kernels in this context. The first call allocates it.
-  std::int32_t* error_word();
-  /// Throws, and clears the word, if a kernel has set it.
-  void raise_kernel_error();
+  ErrorWords& error_words() { return error_words_; }
 
  private:
-  std::mutex error_mutex_;
-  std::atomic<std::int32_t*> error_word_ = nullptr;
+  ErrorWords error_words_{*this};
 };
 
 class Driver {
@@ -70,6 +67,12 @@ class Driver {
 Driver* find_driver(Device::Kind kind);
 
 Context& context_of(Device device);
+
+/// As `synchronize`, for every device that this process has used.
+void synchronize_used_devices();
+
+/// Holds back what is queued on `later` from now on, until what is on `earlier` has run.
+void order_streams(Device device, void* earlier, void* later);
 
 /// Throws InputError unless the stream is a default one or belongs to the device.
 void check_stream(const Stream& stream, Device device);

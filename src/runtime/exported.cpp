@@ -23,6 +23,24 @@ struct Instance {
   std::optional<Model> model;
 };
 
+// Removes the kernels that follow those of the model's steps.
+InputPacker::Source take_packers(const NetworkPlan& plan, std::vector<Kernel>& kernels) {
+  std::size_t called = 0;
+  for (const NetworkPlan::Phase& phase : plan.phases) {
+    for (const NetworkPlan::Step& step : phase.steps) called = std::max(called, step.kernel + 1);
+  }
+  const std::vector<Kernel> packers(kernels.begin() + static_cast<std::ptrdiff_t>(called),
+                                    kernels.end());
+  kernels.resize(called);
+  return [packers](DType type, std::size_t rank) -> std::optional<Kernel> {
+    for (const Kernel& kernel : packers) {
+      const PlanParameter& input = plan_of(kernel).parameters.at(0);
+      if (input.type == type && input.shape.size() == rank) return kernel;
+    }
+    return std::nullopt;
+  };
+}
+
 // It is never destroyed, as a driver may be gone by the time that the process ends.
 class Opened {
  public:
@@ -99,13 +117,13 @@ class Opened {
     if (!build.network) return {entry, device, kernels.at(0)};
     for (const Kernel& kernel : kernels) kernel.load(device);
     const std::string_view bytes = blob(build.weights);
-    Array weights = Array::view(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, u8);
-    if (device != Device()) weights = weights.to(device);
+    const Array weights = Array::view(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, u8);
     build.network->device = device;
-    return {entry,
-            device,
-            {},
-            Model(std::make_shared<Network>(*std::move(build.network), kernels, weights))};
+    InputPacker::Source packers = take_packers(*build.network, kernels);
+    const auto network = std::make_shared<Network>(*std::move(build.network), std::move(kernels),
+                                                   weights, std::move(packers));
+    network->load(device);
+    return {entry, device, {}, Model(network)};
   }
 
   const WarpfoldLibrary& library_;

@@ -27,6 +27,12 @@ int default_threads(const Plan& plan, const std::int64_t* slots) {
   return 1;
 }
 
+/// A graph holds only the address of its code, and nothing tells us when the graph is destroyed.
+void keep_for_good(std::shared_ptr<Module> module) {
+  static auto* const kept = new GrowingList<std::shared_ptr<Module>>;
+  kept->add(std::move(module));
+}
+
 }  // namespace
 
 class Executable {
@@ -36,7 +42,8 @@ class Executable {
 
   const Plan& plan() const { return plan_; }
 
-  void run(std::span<const Argument> arguments, const RunOptions& options) {
+  void run(std::span<const Argument> arguments, const RunOptions& options,
+           const Allocator& allocator = {}, std::optional<std::string_view> layer = {}) {
     StackArray<std::int64_t> storage(plan_.slots);
     std::int64_t* slots = storage.data();
     const auto [device, empty] = bind_arguments(plan_, arguments, slots);
@@ -46,27 +53,24 @@ class Executable {
                                    plan_.name, options.threads));
     }
     if (empty) return;
+    Context& context = context_of(device);
+    if (!layer) context.error_words().raise();
     const bool chosen = options.threads != 0 || device.kind != Device::Kind::cpu;
     slots[threads_slot] = chosen ? std::max(options.threads, 1) : default_threads(plan_, slots);
 
     const std::size_t variant = choose(slots);
-    Context& context = context_of(device);
     void* stream = options.stream.handle();
-    Module* module = find_module(variant, context);
-    if (module == nullptr) {
-      refuse_capture(context, stream, "is not loaded. Call Kernel::load before the capture");
-      module = &load(variant, context);
-    }
+    Module& module = module_for(variant, context, stream);
     const Code& code = variants_[variant].built.code;
 
-    std::optional<WorkspaceLease> lease;
+    std::optional<Scratch> scratch;
     if (const std::size_t bytes = workspace_bytes(code, slots); bytes != 0) {
       void* workspace = options.workspace.data();
       if (workspace != nullptr) {
         check_workspace(options.workspace, bytes);
       } else {
-        refuse_capture(context, stream, "needs a workspace. Pass one in RunOptions");
-        workspace = lease.emplace(workspaces_, context, stream, bytes).data();
+        workspace =
+            scratch.emplace(plan_.name, allocator, workspaces_, context, stream, bytes).data();
       }
       slots[workspace_slot] = reinterpret_cast<std::int64_t>(workspace);
     }
@@ -74,22 +78,26 @@ class Executable {
     // On the host a call is over when it returns, so it can have an error word of its own.
     std::int32_t error = 0;
     const bool queued = code.sets_error && device.kind != Device::Kind::cpu;
-    slots[error_slot] = reinterpret_cast<std::int64_t>(queued ? context.error_word() : &error);
-    for (std::size_t i = 0; i < code.launches.size(); ++i) launch(*module, code, i, slots, options);
+    slots[error_slot] = reinterpret_cast<std::int64_t>(
+        queued ? context.error_words().word_for(layer.value_or(plan_.name)) : &error);
+    for (std::size_t i = 0; i < code.launches.size(); ++i) launch(module, code, i, slots, options);
     if (error != 0) {
       throw InputError(fmt::format(
           "{} met an index out of range. Check the tensors that hold indices", plan_.name));
     }
   }
 
-  void load_all(Device device) {
+  void load_all(Device device, std::optional<std::string_view> layer = {}) {
     if (device.kind != plan_.device) {
       throw InputError(fmt::format("cannot load {} on {}: this kernel for {} runs on {}",
                                    plan_.name, device.name(), plan_.target,
                                    Device{plan_.device}.name()));
     }
     Context& context = context_of(device);
-    for (std::size_t variant = 0; variant < variants_.size(); ++variant) load(variant, context);
+    for (std::size_t variant = 0; variant < variants_.size(); ++variant) {
+      load(variant, context);
+      if (layer && variants_[variant].built.code.sets_error) context.error_words().word_for(*layer);
+    }
   }
 
   std::size_t workspace_bytes(std::span<const Argument> arguments) {
@@ -105,7 +113,8 @@ class Executable {
     Loaded(Context& context, std::unique_ptr<Module> module)
         : context(context), module(std::move(module)) {}
     Context& context;
-    std::unique_ptr<Module> module;
+    std::shared_ptr<Module> module;
+    std::atomic<bool> captured = false;
   };
 
   struct VariantState {
@@ -141,26 +150,33 @@ class Executable {
     return state.built;
   }
 
-  Module* find_module(std::size_t variant, const Context& context) const {
-    const VariantState& state = variants_[variant];
-    if (!state.ready) return nullptr;
-    if (state.built.module) return state.built.module.get();
-    const Loaded* loaded = state.loaded.find([&](Loaded& it) { return &it.context == &context; });
-    return loaded != nullptr ? loaded->module.get() : nullptr;
+  Loaded* find_loaded(std::size_t variant, const Context& context) const {
+    return variants_[variant].loaded.find([&](Loaded& it) { return &it.context == &context; });
   }
 
   Module& load(std::size_t variant, Context& context) {
-    const Code& code = build(variant).code;
+    const BuiltVariant& built = build(variant);
+    if (built.module) return *built.module;
     VariantState& state = variants_[variant];
     const std::scoped_lock lock(state.mutex);
-    if (Module* module = find_module(variant, context)) return *module;
-    if (code.sets_error) context.error_word();
-    return *state.loaded.add(context, context.load(code)).module;
+    if (const Loaded* loaded = find_loaded(variant, context)) return *loaded->module;
+    if (built.code.sets_error) context.error_words().word_for(plan_.name);
+    return *state.loaded.add(context, context.load(built.code)).module;
   }
 
-  void refuse_capture(Context& context, void* stream, const char* problem) const {
-    if (!context.capturing(stream)) return;
-    throw InputError(fmt::format("a graph cannot capture {}, which {}", plan_.name, problem));
+  Module& module_for(std::size_t variant, Context& context, void* stream) {
+    Loaded* loaded = find_loaded(variant, context);
+    if (!context.capturing(stream)) {
+      return loaded != nullptr ? *loaded->module : load(variant, context);
+    }
+    if (loaded == nullptr) {
+      throw InputError(
+          fmt::format("a graph cannot capture {}, which is not loaded. Call Kernel::load, or make "
+                      "the same call once, before the capture",
+                      plan_.name));
+    }
+    if (!loaded->captured.exchange(true)) keep_for_good(loaded->module);
+    return *loaded->module;
   }
 
   std::size_t workspace_bytes(const Code& code, const std::int64_t* slots) const {
@@ -201,6 +217,20 @@ Kernel make_kernel(Plan plan, VariantBuilder builder) {
 }
 
 const Plan& plan_of(const Kernel& kernel) { return kernel.executable().plan(); }
+
+void run_kernel(const Kernel& kernel, std::span<const Argument> arguments,
+                const RunOptions& options, const Allocator& allocator) {
+  kernel.executable().run(arguments, options, allocator);
+}
+
+void load_layer(const Kernel& kernel, std::string_view layer, Device device) {
+  kernel.executable().load_all(device, layer);
+}
+
+void run_layer(const Kernel& kernel, std::string_view layer, std::span<const Argument> arguments,
+               const RunOptions& options) {
+  kernel.executable().run(arguments, options, {}, layer);
+}
 
 }  // namespace runtime
 

@@ -21,6 +21,7 @@ inline constexpr std::string_view manifest_version = "1";
 
 /// One export's code for one target.
 struct Build {
+  /// After those that a model's steps call come any that copy its inputs into row-major order.
   std::vector<Plan> kernels;
   std::optional<NetworkPlan> network;  ///< For a model. Otherwise there is one kernel.
   std::size_t weights = 0;             ///< A model's blob.

@@ -31,15 +31,17 @@ std::vector<LayerProfile> Model::profile(std::span<const Array> inputs,
   std::vector<LayerProfile> layers;
   std::vector<std::pair<Event, Event>> events;
   std::vector<Array> outputs;
-  network().run(inputs, outputs, options, [&](const runtime::StepCall& call, const auto& queue) {
+  const auto time = [&](const runtime::StepCall& call, const auto& queue) {
     const auto shape = call.arguments[call.step.tensors.size() - 1].shape;
     layers.push_back(
         {call.step.name, call.step.kind, {shape.begin(), shape.end()}, {}, call.live_bytes});
-    auto& [start, end] = events.emplace_back(device(), device());
+    const Device device = call.arguments[0].device;
+    auto& [start, end] = events.emplace_back(device, device);
     start.record(options.stream);
     queue();
     end.record(options.stream);
-  });
+  };
+  network().run(inputs, outputs, options, {.observer = time});
   for (std::size_t i = 0; i < layers.size() && !network().plan().emulated; ++i) {
     layers[i].milliseconds = events[i].second.milliseconds_since(events[i].first);
   }
@@ -48,7 +50,7 @@ std::vector<LayerProfile> Model::profile(std::span<const Array> inputs,
 
 ModelMemory Model::memory(std::span<const Array> inputs) const {
   std::vector<Array> outputs;
-  return {static_cast<std::size_t>(network().weights().size()), network().run(inputs, outputs, {})};
+  return {network().weight_bytes(), network().run(inputs, outputs, {})};
 }
 
 }  // namespace warpfold

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "runtime/plan.h"
@@ -47,5 +48,19 @@ using VariantBuilder = std::function<BuiltVariant(std::size_t)>;
 Kernel make_kernel(Plan plan, VariantBuilder builder = {});
 
 const Plan& plan_of(const Kernel& kernel);
+
+/// Gives row-major memory on a call's device from the caller's own pool, such as PyTorch's. The
+/// pool reuses memory in the order of the call's stream, so it may be dropped once work is queued.
+using Allocator = std::function<Array(std::vector<std::int64_t> shape, DType type)>;
+
+/// Kernel::run, which takes a workspace that the options lack from `allocator`, if that is set.
+void run_kernel(const Kernel& kernel, std::span<const Argument> arguments,
+                const RunOptions& options, const Allocator& allocator);
+
+/// Kernel::load and Kernel::run for one layer of a model. A GPU's index errors then name the layer,
+/// and are left for the model to raise.
+void load_layer(const Kernel& kernel, std::string_view layer, Device device);
+void run_layer(const Kernel& kernel, std::string_view layer, std::span<const Argument> arguments,
+               const RunOptions& options);
 
 }  // namespace warpfold::runtime

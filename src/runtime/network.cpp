@@ -28,6 +28,15 @@ std::optional<std::int64_t> lone(const Formula& formula, Formula::Op op) {
 
 std::int64_t address_of(const Array& array) { return reinterpret_cast<std::int64_t>(array.data()); }
 
+std::size_t round_up(std::size_t bytes) {
+  return (bytes + max_alignment - 1) / max_alignment * max_alignment;
+}
+
+bool holds(std::span<std::byte> workspace, std::size_t bytes) {
+  const auto address = reinterpret_cast<std::uintptr_t>(workspace.data());
+  return address != 0 && address % max_alignment == 0 && workspace.size() >= bytes;
+}
+
 }  // namespace
 
 // What one run needs on the host. It is worked out again only when the sizes change.
@@ -58,6 +67,7 @@ class Network::Session : public Claimable {
       }
       if (const auto& read = plan_.phases[p].read) use(read->count);
     }
+    for (const std::optional<Lifetime>& lifetime : lifetimes) used_.push_back(lifetime.has_value());
     for (std::size_t p = 0; p < plan_.phases.size(); ++p) {
       std::vector<Lifetime> blocks;
       for (std::size_t i = 0; i < plan_.phases[p].steps.size(); ++i) {
@@ -71,11 +81,17 @@ class Network::Session : public Claimable {
     }
   }
 
-  std::size_t run(std::span<const Array> inputs, std::vector<Array>& outputs,
-                  const RunOptions& options, const StepObserver& observer) {
-    check_stream(options.stream, plan_.device);
+  std::size_t run(Device device, std::span<const Array> inputs, std::vector<Array>& outputs,
+                  const RunOptions& options, const RunHooks& hooks) {
+    device_ = device;
     options_ = options;
+    hooks_ = &hooks;
     bind_inputs(inputs);
+    check_stream(options.stream, device);
+    Context& context = context_of(device);
+    context.error_words().raise();
+    if (context.capturing(options.stream.handle())) network_.prepare_capture(device);
+    weights_ = address_of(network_.load(device));
     outputs.resize(network_.outputs_.size());
     std::size_t bytes = 0;
     for (std::size_t p = 0; p < phases_.size(); ++p) {
@@ -84,9 +100,10 @@ class Network::Session : public Claimable {
         plan(phase);
         planned_ = p + 1;
       }
-      const std::int64_t arena = take_arena(p, options);
+      const std::int64_t arena = take_arena(p, options.workspace);
       bind_buffers(phase, arena, inputs, outputs);
-      for (std::size_t i = 0; i < phase.calls.size(); ++i) call(phase, i, arena, observer);
+      if (p == 0) bytes += pack_inputs(inputs, options.workspace);
+      for (std::size_t i = 0; i < phase.calls.size(); ++i) call(phase, i, arena);
       if (phase.plan.read) read_size(*phase.plan.read, p + 1);
       bytes += phase.total;
     }
@@ -94,8 +111,8 @@ class Network::Session : public Claimable {
   }
 
   void finish() {
-    for (Phase& phase : phases_) phase.lease.reset();
-    staged_.clear();
+    for (Phase& phase : phases_) phase.arena.reset();
+    packed_.reset();
     options_ = {};
     release();
   }
@@ -133,7 +150,7 @@ class Network::Session : public Claimable {
     Numbers bytes;
     Numbers offsets;
     std::size_t total = 0;
-    std::optional<WorkspaceLease> lease;
+    std::optional<Scratch> arena;
   };
 
   void set_slot(std::size_t slot, std::int64_t value, std::size_t phase) {
@@ -171,10 +188,11 @@ class Network::Session : public Claimable {
         throw InputError(fmt::format("the input {} must have type {}, but has {}", buffer.name,
                                      buffer.type.name(), input.type().name()));
       }
-      if (input.device() != plan_.device) {
+      // An input that only set a shape or an axis may stay on the host.
+      if (input.device() != device_ && used_[i]) {
         throw InputError(
             fmt::format("the input {} is on {}, but the model runs on {}. Move it with Array::to",
-                        buffer.name, input.device().name(), plan_.device.name()));
+                        buffer.name, input.device().name(), device_.name()));
       }
       if (input.shape().size() != buffer.shape.size()) refuse_shape(i, input);
       if (input.size() != 0 && input.data() == nullptr) {
@@ -190,9 +208,31 @@ class Network::Session : public Claimable {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       evaluate(plan_.buffers[i].shape, slots_, shapes_[i]);
       if (inputs[i].shape() != shapes_[i]) refuse_shape(i, inputs[i]);
-      addresses_[i] = address_of(
-          fits_kernels(inputs[i]) ? inputs[i] : staged_.emplace_back(inputs[i].to(plan_.device)));
+      addresses_[i] = address_of(inputs[i]);
     }
+  }
+
+  // The copies follow the first arena in the caller's workspace, if that has room for them.
+  std::size_t pack_inputs(std::span<const Array> inputs, std::span<std::byte> workspace) {
+    const auto bytes_of = [&](std::size_t i) -> std::size_t {
+      const bool packs = used_[i] && !fits_kernels(inputs[i]);
+      return packs ? round_up(inputs[i].size() * inputs[i].type().bytes()) : 0;
+    };
+    std::size_t total = 0;
+    for (std::size_t i = 0; i < inputs.size(); ++i) total += bytes_of(i);
+    if (total == 0) return 0;
+    const std::size_t start = round_up(phases_[0].total);
+    std::int64_t next = holds(workspace, start + total)
+                            ? reinterpret_cast<std::int64_t>(&workspace[start])
+                            : take(packed_, network_.packed_inputs_, total);
+    options_.workspace = {};
+    for (std::size_t i = 0; i < inputs.size(); next += bytes_of(i++)) {
+      if (bytes_of(i) == 0) continue;
+      addresses_[i] = next;
+      network_.packer_.pack(plan_.buffers[i].name, inputs[i], reinterpret_cast<void*>(next),
+                            options_);
+    }
+    return start + total - phases_[0].total;
   }
 
   void plan(Phase& phase) {
@@ -246,23 +286,22 @@ class Network::Session : public Claimable {
     }
   }
 
-  std::int64_t take_arena(std::size_t p, const RunOptions& options) {
+  std::int64_t take(std::optional<Scratch>& scratch, GrowingList<Workspace>& kept,
+                    std::size_t bytes) {
+    scratch.emplace("this model", hooks_->scratch, kept, context_of(device_),
+                    options_.stream.handle(), bytes);
+    return reinterpret_cast<std::int64_t>(scratch->data());
+  }
+
+  std::int64_t take_arena(std::size_t p, std::span<std::byte> workspace) {
     Phase& phase = phases_[p];
-    const auto brought = reinterpret_cast<std::int64_t>(options.workspace.data());
     if (phase.total == 0) return 0;
-    if (p == 0 && brought != 0) {
-      if (brought % max_alignment == 0 && options.workspace.size() >= phase.total) return brought;
-      throw InputError(fmt::format(
-          "the model needs a workspace of {} bytes aligned to {}, but was given {} bytes at {:#x}",
-          phase.total, max_alignment, options.workspace.size(), brought));
-    }
-    Context& context = context_of(plan_.device);
-    void* stream = options.stream.handle();
-    if (context.capturing(stream)) {
-      throw InputError("a graph cannot capture a model without a workspace in RunOptions");
-    }
-    return reinterpret_cast<std::int64_t>(
-        phase.lease.emplace(network_.arenas_[p], context, stream, phase.total).data());
+    const auto brought = reinterpret_cast<std::int64_t>(workspace.data());
+    if (p != 0 || brought == 0) return take(phase.arena, network_.arenas_[p], phase.total);
+    if (holds(workspace, phase.total)) return brought;
+    throw InputError(fmt::format(
+        "the model needs a workspace of {} bytes aligned to {}, but was given {} bytes at {:#x}",
+        phase.total, max_alignment, workspace.size(), brought));
   }
 
   void bind_buffers(const Phase& phase, std::int64_t arena, std::span<const Array> inputs,
@@ -273,7 +312,7 @@ class Network::Session : public Claimable {
       if (buffer.home == Home::arena) {
         addresses_[b] = arena + phase.offsets[phase.calls.size() + i];
       } else if (buffer.home == Home::weights) {
-        addresses_[b] = address_of(network_.weights_) + buffer.offset;
+        addresses_[b] = weights_ + buffer.offset;
       } else if (buffer.home == Home::output) {
         addresses_[b] = address_of(prepare_output(b, inputs, outputs));
       }
@@ -284,9 +323,10 @@ class Network::Session : public Claimable {
                               std::vector<Array>& outputs) const {
     const NetworkPlan::Buffer& buffer = plan_.buffers[b];
     Array& output = outputs[b - inputs.size()];
-    if (output.type() != buffer.type || output.device() != plan_.device ||
+    if (output.type() != buffer.type || output.device() != device_ ||
         output.shape() != shapes_[b] || (output.data() == nullptr && output.size() != 0)) {
-      return output = Array(shapes_[b], buffer.type, plan_.device);
+      if (!hooks_->outputs) return output = Array(shapes_[b], buffer.type, device_);
+      output = hooks_->outputs(shapes_[b], buffer.type);
     }
     if (!fits_kernels(output) || output.is_read_only()) {
       throw InputError(fmt::format("the output {} must be writable, row-major and aligned to {}",
@@ -294,7 +334,7 @@ class Network::Session : public Claimable {
     }
     const auto shares_memory = [&](const Array& other) {
       return &other != &output && other.data() != nullptr && output.size() != 0 &&
-             other.size() != 0 && other.device() == plan_.device &&
+             other.size() != 0 && other.device() == device_ &&
              overlap(layout_of(output), layout_of(other));
     };
     if (std::ranges::any_of(inputs, shares_memory) || std::ranges::any_of(outputs, shares_memory)) {
@@ -305,20 +345,22 @@ class Network::Session : public Claimable {
     return output;
   }
 
-  void call(Phase& phase, std::size_t i, std::int64_t arena, const StepObserver& observer) {
+  void call(Phase& phase, std::size_t i, std::int64_t arena) {
     const NetworkPlan::Step& step = phase.plan.steps[i];
     Call& call = phase.calls[i];
     for (std::size_t t = 0; t < step.tensors.size(); ++t) {
+      call.arguments[t].device = device_;
       call.arguments[t].data =
           reinterpret_cast<void*>(addresses_[step.tensors[t].buffer] + call.tensors[t].offset);
     }
     options_.workspace = {reinterpret_cast<std::byte*>(arena + phase.offsets[i]),
                           static_cast<std::size_t>(phase.bytes[i])};
     const auto queue = [&] {
-      in_layer(step, [&] { network_.kernels_[step.kernel].run(call.arguments, options_); });
+      const Kernel& kernel = network_.kernels_[step.kernel];
+      in_layer(step, [&] { run_layer(kernel, step.name, call.arguments, options_); });
     };
-    if (!observer) return queue();
-    observer({step, call.arguments, live_bytes(phase, phase.start + i)}, queue);
+    if (!hooks_->observer) return queue();
+    hooks_->observer({step, call.arguments, live_bytes(phase, phase.start + i)}, queue);
   }
 
   std::size_t live_bytes(const Phase& current, std::size_t time) const {
@@ -333,13 +375,13 @@ class Network::Session : public Claimable {
   }
 
   void read_size(const NetworkPlan::SizeRead& read, std::size_t next_phase) {
-    Context& context = context_of(plan_.device);
+    Context& context = context_of(device_);
     std::int64_t value = 0;
     const std::int64_t address =
         addresses_[read.count.buffer] + read.count.offset.evaluate(slots_.data()) * i64.bytes();
     context.copy(&value, reinterpret_cast<void*>(address), sizeof value, options_.stream.handle());
     context.synchronize_stream(options_.stream.handle());
-    context.raise_kernel_error();
+    context.error_words().raise();
     if (const std::int64_t most = read.most.evaluate(slots_.data()); value < 0 || value > most) {
       throw InputError(
           fmt::format("the size {} is {}, but must be from 0 to {}", read.name, value, most));
@@ -361,18 +403,27 @@ class Network::Session : public Claimable {
   const NetworkPlan& plan_;
   Numbers slots_;
   std::vector<bool> given_;
-  std::vector<Numbers> shapes_;  // These two are for each buffer.
+  std::vector<Numbers> shapes_;  // These three are for each buffer.
   Numbers addresses_;
+  std::vector<bool> used_;
   std::deque<Phase> phases_;
   std::size_t planned_ = 0;  // The phases that are up to date with the slots.
-  std::vector<Array> staged_;
+
+  // Of the current run.
+  Device device_;
   RunOptions options_;
+  const RunHooks* hooks_ = nullptr;
+  std::int64_t weights_ = 0;
+  std::optional<Scratch> packed_;
 };
 
-Network::Network(NetworkPlan plan, std::vector<Kernel> kernels, Array weights)
+Network::Network(NetworkPlan plan, std::vector<Kernel> kernels, Array weights,
+                 InputPacker::Source packing_kernels)
     : plan_(std::move(plan)),
       kernels_(std::move(kernels)),
-      weights_(std::move(weights)),
+      weight_bytes_(weights.size()),
+      packer_(std::move(packing_kernels)),
+      latest_weights_(std::move(weights)),
       arenas_(plan_.phases.size()) {
   for (const NetworkPlan::Buffer& buffer : plan_.buffers) {
     if (buffer.home != Home::input && buffer.home != Home::output) continue;
@@ -386,15 +437,56 @@ Network::Network(NetworkPlan plan, std::vector<Kernel> kernels, Array weights)
 
 Network::~Network() = default;
 
+const Array* Network::weights_on(Device device) const {
+  return weights_.find([&](const Array& weights) { return weights.device() == device; });
+}
+
+const Array& Network::load(Device device) {
+  if (const Array* weights = weights_on(device)) return *weights;
+  const std::scoped_lock lock(load_mutex_);
+  if (const Array* weights = weights_on(device)) return *weights;
+  if (device != Device()) {
+    for (const NetworkPlan::Phase& phase : plan_.phases) {
+      for (const NetworkPlan::Step& step : phase.steps) {
+        load_layer(kernels_[step.kernel], step.name, device);
+      }
+    }
+    latest_weights_ = latest_weights_.to(device);  // This lets go of the host's copy.
+  }
+  return weights_.add(latest_weights_);
+}
+
+Device Network::device_for(std::span<const Array> inputs, const Stream& stream) const {
+  if (plan_.device == Device()) return {};
+  for (const Array& input : inputs) {
+    if (input.device().kind == plan_.device.kind) return input.device();
+  }
+  return stream.device().kind == plan_.device.kind ? stream.device() : plan_.device;
+}
+
+void Network::prepare_capture(Device device) {
+  if (const auto& read = plan_.phases.front().read) {
+    throw InputError(
+        fmt::format("a graph cannot capture this model, because the host must wait for the size {}",
+                    read->name));
+  }
+  if (weights_on(device) == nullptr) {
+    throw InputError(fmt::format(
+        "a graph cannot capture a model's first run on {}. Run it once before the capture",
+        device.name()));
+  }
+  captured_ = true;
+}
+
 std::size_t Network::run(std::span<const Array> inputs, std::vector<Array>& outputs,
-                         const RunOptions& options, const StepObserver& observer) {
+                         const RunOptions& options, const RunHooks& hooks) {
   if (!inputs.empty() && inputs.data() == outputs.data()) {
     throw InputError("a model's inputs and outputs cannot be the same list. Use two");
   }
   Session* idle = sessions_.find([](Session& session) { return session.claim(); });
   const std::unique_ptr<Session, void (*)(Session*)> session(
       idle != nullptr ? idle : &sessions_.add(*this), [](Session* self) { self->finish(); });
-  return session->run(inputs, outputs, options, observer);
+  return session->run(device_for(inputs, options.stream), inputs, outputs, options, hooks);
 }
 
 }  // namespace warpfold::runtime

@@ -62,7 +62,7 @@ struct NetworkPlan {
     std::optional<SizeRead> read;  ///< After the steps.
   };
 
-  Device device;
+  Device device;  ///< It runs on any of this kind. This one is for a run with no inputs.
   bool emulated = false;
   int alignment = 1;  ///< What the kernels assume of an input or an output, in bytes.
   std::size_t slots = 0;

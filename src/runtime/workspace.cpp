@@ -1,5 +1,7 @@
 #include "runtime/workspace.h"
 
+#include <fmt/format.h>
+
 namespace warpfold::runtime {
 namespace {
 
@@ -54,6 +56,24 @@ WorkspaceLease::~WorkspaceLease() {
     workspace_.memory.reset();
   }
   workspace_.release();
+}
+
+Scratch::Scratch(std::string_view user, const Allocator& allocator, GrowingList<Workspace>& kept,
+                 Context& context, void* stream, std::size_t bytes) {
+  if (allocator) {
+    std::size_t space = bytes + max_alignment;
+    data_ = allocated_.emplace(allocator({static_cast<std::int64_t>(space)}, u8)).data();
+    std::align(max_alignment, bytes, data_, space);
+    return;
+  }
+  // A replay could not take its turn with the other users of leased memory.
+  if (context.capturing(stream)) {
+    throw InputError(fmt::format(
+        "a graph cannot capture {}, which needs a workspace. Pass one in RunOptions. In Python, "
+        "capture the current stream of a library that lends its allocator, as PyTorch does",
+        user));
+  }
+  data_ = lease_.emplace(kept, context, stream, bytes).data();
 }
 
 }  // namespace warpfold::runtime

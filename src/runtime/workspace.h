@@ -1,9 +1,11 @@
-// The workspaces that a kernel keeps for callers who bring none.
+// Scratch memory for callers who bring no workspace.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <optional>
+#include <string_view>
 
 #include "runtime/containers.h"
 #include "runtime/driver.h"
@@ -32,6 +34,23 @@ class WorkspaceLease {
 
  private:
   Workspace& workspace_;
+};
+
+/// Scratch memory for as long as one call queues its launches: from the caller's allocator if there
+/// is one, and otherwise leased from `kept`.
+class Scratch {
+ public:
+  /// `user` names the kernel or model, for the error if a graph would capture leased memory.
+  Scratch(std::string_view user, const Allocator& allocator, GrowingList<Workspace>& kept,
+          Context& context, void* stream, std::size_t bytes);
+
+  /// Aligned to max_alignment.
+  void* data() const { return data_; }
+
+ private:
+  std::optional<Array> allocated_;
+  std::optional<WorkspaceLease> lease_;
+  void* data_ = nullptr;
 };
 
 }  // namespace warpfold::runtime

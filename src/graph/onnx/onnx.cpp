@@ -9,6 +9,7 @@
 
 #include "graph/onnx/converters.h"
 #include "graph/onnx/import.h"
+#include "runtime/network.h"
 
 namespace warpfold {
 
@@ -36,7 +37,11 @@ class Plans {
     Model model = compile(imported.builder, target_, options_);
     const std::scoped_lock lock(mutex_);
     plans_.push_front({model, std::move(imported.scope)});
-    if (plans_.size() > most_plans) plans_.pop_back();
+    // A graph may replay a captured plan at any time, so its weights stay.
+    std::size_t kept = 0;
+    plans_.remove_if([&](const Plan& plan) {
+      return !plan.model.network().was_captured() && ++kept > most_plans;
+    });
     return model;
   }
 

@@ -7,11 +7,18 @@ from ._compiling import Setting, compile, operator
 from ._core import Array, Expr, InputError, Kernel, Var, _call_by_name
 
 MOST_REMEMBERED = 4096
+MOST_KERNELS = 512
+
+# Each distinct size of a call as a kernel takes it: a constant, or None for a run-time size.
+Sizes = tuple[int | None, ...]
+Built = tuple[tuple[Sizes, Kernel], ...]
 
 _threads = 0
+# A shortcut. Its kernels are all in `_by_pattern` too, so emptying it unloads nothing.
 _by_call: dict[Hashable, Kernel] = {}
-# For calls whose sizes are equal in the same places: the sizes that have never changed, or None.
-_by_pattern: dict[Hashable, tuple[list[int | None], Kernel]] = {}
+# The kernels for calls whose sizes are equal in the same places, the most general one last. The
+# pattern that was looked up longest ago comes first.
+_by_pattern: dict[Hashable, Built] = {}
 
 
 def set_threads(threads: int) -> None:
@@ -22,16 +29,40 @@ def set_threads(threads: int) -> None:
     _threads = threads
 
 
+def _remember(pattern: Hashable, built: Built) -> None:
+    _by_pattern.pop(pattern, None)
+    _by_pattern[pattern] = built
+
+
+def _drop_oldest_kernels() -> None:
+    """The runtime keeps the code of any that a graph has captured."""
+    known = _by_pattern.copy()  # Other threads may change it.
+    excess = sum(map(len, known.values())) - MOST_KERNELS
+    for pattern, built in known.items():
+        if excess <= 0:
+            break
+        # Calls in use then look their patterns up again, which keeps those from going next.
+        _by_call.clear()
+        if excess < len(built):
+            _by_pattern[pattern] = built[excess:]
+        else:
+            _by_pattern.pop(pattern, None)
+        excess -= len(built)
+
+
 def _kernel_for(name: str, inputs: tuple[Any, ...], settings: dict[str, Setting]) -> Kernel:
     """A size starts as a constant, and becomes a run-time size once a call changes it."""
     if len(_by_call) >= MOST_REMEMBERED:
         _by_call.clear()
     arrays = [Array(x) for x in inputs]
     dtype, target = arrays[0].dtype, arrays[0].target
-    sizes = list(dict.fromkeys([1, *(size for array in arrays for size in array.shape)]))
+    sizes = tuple(dict.fromkeys([1, *(size for array in arrays for size in array.shape)]))
     places = tuple(tuple(map(sizes.index, array.shape)) for array in arrays)
 
-    def build(fixed: list[int | None]) -> Kernel:
+    def shared_with(fixed: Sizes) -> Sizes:
+        return tuple(old if old == size else None for old, size in zip(fixed, sizes, strict=True))
+
+    def build(fixed: Sizes) -> Kernel:
         symbols: list[Expr | int] = [
             Var(f"n{i}") if size is None else size for i, size in enumerate(fixed)
         ]
@@ -39,16 +70,22 @@ def _kernel_for(name: str, inputs: tuple[Any, ...], settings: dict[str, Setting]
         return compile(operator(name, shapes, dtype, target, **settings), target)
 
     pattern = (name, tuple(settings.items()), dtype, target.name, places)
-    before, kernel = _by_pattern.get(pattern, (list(sizes), None))
-    fixed = [old if old == size else None for old, size in zip(before, sizes, strict=True)]
-    if kernel is None or fixed != before:
-        try:
-            kernel = build(fixed)
-        except InputError:
-            if None not in fixed:
-                raise
-            return build(list(sizes))  # The operator needs one of these sizes to be a constant.
-        _by_pattern[pattern] = fixed, kernel
+    built = _by_pattern.get(pattern, ())
+    # A call always gets the same kernel, so one that has run before can be captured.
+    for fixed, kernel in built:
+        if shared_with(fixed) == fixed:
+            _remember(pattern, built)
+            return kernel
+    fixed = shared_with(built[-1][0]) if built else sizes
+    try:
+        kernel = build(fixed)
+        _remember(pattern, (*built, (fixed, kernel)))
+    except InputError:
+        if None not in fixed:
+            raise
+        kernel = build(sizes)  # The operator needs one of these sizes to be a constant.
+        _remember(pattern, (*built[:-1], (sizes, kernel), built[-1]))
+    _drop_oldest_kernels()
     return kernel
 
 

@@ -12,11 +12,18 @@ from ._core import InputError, Port, Target, _Onnx
 class Model:
     """An ONNX file, compiled when it first runs. It may be run from many threads at once.
 
+    It runs on its inputs' device. Without a target, or with one that names no chip, such as "cuda",
+    it is compiled for that device.
+
     A pickle holds the file and its weights, so the process that loads it needs no shared disk.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], target: Target | str = "cpu", *, emulate: bool = False
+        self,
+        path: str | os.PathLike[str],
+        target: Target | str | None = None,
+        *,
+        emulate: bool = False,
     ) -> None:
         self._path = Path(path).absolute()
         self._options = target, emulate
@@ -28,7 +35,7 @@ class Model:
 
     @classmethod
     def from_files(
-        cls, files: Mapping[str, bytes], target: Target | str = "cpu", emulate: bool = False
+        cls, files: Mapping[str, bytes], target: Target | str | None = None, emulate: bool = False
     ) -> "Model":
         """From the contents of an ONNX file and then of its external data, by relative path."""
         folder = tempfile.TemporaryDirectory(prefix="warpfold-")

@@ -1,5 +1,6 @@
 """ONNX's standard backend interface. It needs the packages onnx and numpy."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,11 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from ._core import Error, InputError, Target
 from ._model import Model
+
+
+def _target_of(device: str) -> str:
+    """The number in "CUDA:1" is dropped, as a model runs where its inputs are."""
+    return re.sub(r":\d+$", "", device.lower())
 
 
 class WarpfoldRep(BackendRep):
@@ -32,12 +38,12 @@ class WarpfoldRep(BackendRep):
 
 
 class WarpfoldBackend(Backend):
-    """A device is "CPU", "CUDA" or any target. On a GPU, the tensors are on that GPU."""
+    """A device is "CPU", "CUDA", "CUDA:1" or any target. On a GPU, the tensors are on that GPU."""
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **_: Any) -> WarpfoldRep:
         return WarpfoldRep(
-            Model.from_files({"model.onnx": model.SerializeToString()}, device.lower())
+            Model.from_files({"model.onnx": model.SerializeToString()}, _target_of(device))
         )
 
     @classmethod
@@ -62,7 +68,7 @@ class WarpfoldBackend(Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         try:
-            return Target(device.lower()).has_device
+            return Target(_target_of(device)).has_device
         except Error:
             return False
 

@@ -61,6 +61,7 @@ struct Api {
   PFN_cuEventCreate_v2000 create_event = library["cuEventCreate"];
   PFN_cuEventDestroy_v4000 destroy_event = library["cuEventDestroy_v2"];
   PFN_cuEventRecord_v2000 record_event = library["cuEventRecord"];
+  PFN_cuEventQuery_v2000 query_event = library["cuEventQuery"];
   PFN_cuEventSynchronize_v2000 synchronize_event = library["cuEventSynchronize"];
   PFN_cuEventElapsedTime_v2000 elapsed_time = library["cuEventElapsedTime"];
   PFN_cuModuleLoadData_v2000 load_module = library["cuModuleLoadData"];
@@ -89,6 +90,7 @@ struct Api {
       case CUDA_ERROR_INVALID_PTX:
       case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
         return ". Compile for " + device.arch + ", with a toolkit no newer than the driver";
+      case CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED: return ". Do this outside the graph's capture";
       case CUDA_ERROR_INVALID_HANDLE:
         return ". Streams and events must belong to the current context, and an event must be "
                "recorded before it is timed";
@@ -177,6 +179,12 @@ class CudaContext final : public Context {
   void wait(void* stream, void* event) override {
     call("wait for an event", api_.wait_event, static_cast<CUstream>(stream),
          static_cast<CUevent>(event), 0U);
+  }
+
+  bool passed(void* event) override {
+    const CUresult result = inside([&] { return api_.query_event(static_cast<CUevent>(event)); });
+    if (result != CUDA_ERROR_NOT_READY) api_.check(result, device_, "query an event");
+    return result == CUDA_SUCCESS;
   }
 
   double milliseconds_between(void* start, void* end) override {

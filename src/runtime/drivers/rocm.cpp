@@ -42,6 +42,7 @@ struct Api {
   decltype(&hipEventCreate) create_event = library["hipEventCreate"];
   decltype(&hipEventDestroy) destroy_event = library["hipEventDestroy"];
   decltype(&hipEventRecord) record_event = library["hipEventRecord"];
+  decltype(&hipEventQuery) query_event = library["hipEventQuery"];
   decltype(&hipEventSynchronize) synchronize_event = library["hipEventSynchronize"];
   decltype(&hipEventElapsedTime) elapsed_time = library["hipEventElapsedTime"];
   decltype(&hipModuleLoadData) load_module = library["hipModuleLoadData"];
@@ -68,6 +69,7 @@ struct Api {
       case hipErrorInvalidImage:
       case hipErrorInvalidKernelFile:
       case hipErrorSharedObjectInitFailed: return ". Compile for this device, " + device.arch;
+      case hipErrorStreamCaptureUnsupported: return ". Do this outside the graph's capture";
       case hipErrorInvalidHandle:
         return ". Streams and events must belong to the device, and an event must be recorded "
                "before it is timed";
@@ -159,6 +161,12 @@ class HipContext final : public Context {
   void wait(void* stream, void* event) override {
     call("wait for an event", api_.wait_event, static_cast<hipStream_t>(stream),
          static_cast<hipEvent_t>(event), 0U);
+  }
+
+  bool passed(void* event) override {
+    const hipError_t result = inside(api_.query_event, static_cast<hipEvent_t>(event));
+    if (result != hipErrorNotReady) api_.check(result, device_, "query an event");
+    return result == hipSuccess;
   }
 
   double milliseconds_between(void* start, void* end) override {
