@@ -4,7 +4,7 @@ if(NOT (WARPFOLD_WITH_CUDA OR WARPFOLD_WITH_NVPTX OR WARPFOLD_WITH_ROCM))
 endif()
 
 find_package(nlohmann_json REQUIRED)
-add_library(standin SHARED gpu/gpu.cpp gpu/binary.cpp)
+add_library(standin SHARED gpu/binary.cpp gpu/chips.cpp gpu/gpu.cpp gpu/memory.cpp)
 target_link_libraries(standin PRIVATE warpfold_internal nlohmann_json::nlohmann_json)
 target_compile_options(standin PRIVATE -O0)
 
@@ -20,6 +20,14 @@ if(WARPFOLD_WITH_ROCM)
   target_include_directories(standin SYSTEM PRIVATE ${WARPFOLD_HIP_INCLUDE})
   target_compile_definitions(standin PRIVATE __HIP_PLATFORM_AMD__)
 endif()
+
+# With this folder on LD_LIBRARY_PATH, any program finds the stand-ins as its drivers.
+set(drivers ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/standin)
+file(MAKE_DIRECTORY ${drivers})
+foreach(name libcuda.so.1 libamdhip64.so libamdhip64.so.7)
+  file(CREATE_LINK ../libstandin.so ${drivers}/${name} SYMBOLIC)
+endforeach()
+set_target_properties(standin PROPERTIES BUILD_RPATH $ORIGIN/..)
 
 # HIP 6 and 7: the same library with one more function.
 add_library(standin_hip6 SHARED gpu/hip6.cpp)

@@ -75,7 +75,7 @@ class OnGpu : public testing::TestWithParam<Gpu> {
   const Device other_device{device.kind, 1 - device.index};
   const standin::Vendor vendor = GetParam().vendor();
   const Target target{GetParam().kind + ":" + GetParam().arch};
-  const standin::Counts before = standin::counts();
+  standin::Counts before = standin::counts();
   const int context_before = standin::current_context(vendor);
   std::vector<standin::Launch> launches;
   Kernel affine = compiled();
@@ -160,6 +160,14 @@ TEST_P(OnGpu, AnIndexOutOfRangeIsRaisedOnceAtTheNextSynchronisation) {
   EXPECT_THAT(y.values(), Each(3));
 }
 
+TEST_P(OnGpu, AnIndexOutOfRangeIsRaisedByTheNextCallWhichNamesTheKernel) {
+  compiled()(x, -1, y);  // Dropping the kernel waits for it.
+  launches.clear();
+  EXPECT_THAT([&] { affine(x, 1, y); }, fails_with("affine met an index out of range in an earl"));
+  synchronize(device);
+  EXPECT_TRUE(launches.empty());
+}
+
 TEST_P(OnGpu, StreamsNeverMeetInAWorkspaceAndFewWorkspacesAreKept) {
   std::vector<Stream> streams;
   std::vector<Array> outputs;
@@ -208,6 +216,8 @@ TEST_P(OnGpu, AGraphCapturesALoadedKernelWithTheCallersWorkspace) {
   const auto replay = standin::end_capture(stream.handle());
   ASSERT_TRUE(replay);
   EXPECT_THAT(x.values(), Each(2));
+  affine = {};
+  ++before.modules;  // Its code stays loaded for the graph.
   replay();
   replay();
   EXPECT_THAT(x.values(), Each(26));

@@ -69,15 +69,8 @@ TEST_P(ModelOnGpu, ASizeIsReadFromTheDevice) {
   synchronize(device);
 }
 
-// A model runs on the first device.
-std::vector<Gpu> first_gpus() {
-  std::vector<Gpu> gpus = standin_gpus();
-  std::erase_if(gpus, [](const Gpu& gpu) { return gpu.device.index != 0; });
-  return gpus;
-}
-
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(ModelOnGpu);
-INSTANTIATE_TEST_SUITE_P(Standin, ModelOnGpu, testing::ValuesIn(first_gpus()),
+INSTANTIATE_TEST_SUITE_P(Standin, ModelOnGpu, testing::ValuesIn(standin_gpus()),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -85,7 +85,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDeviceGetCount(int* count) {
-  return call([&] { *count = devices; });
+  return call([&] { *count = device_count(nvidia); });
 }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return call([&] { *device = first_device + ordinal; });
@@ -199,6 +199,9 @@ CUresult cuEventDestroy(CUevent event) {
 }
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return call([&] { record(nvidia, event, stream); });
+}
+CUresult cuEventQuery(CUevent event) {
+  return call([&] { query_event(nvidia, event); });
 }
 CUresult cuEventSynchronize(CUevent event) {
   return release([&] { synchronize_event(nvidia, event); });

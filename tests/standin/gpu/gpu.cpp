@@ -1,14 +1,15 @@
 #include "tests/standin/gpu/gpu.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstring>
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <utility>
+
+#include "tests/standin/gpu/memory.h"
 
 namespace standin {
 namespace {
@@ -16,17 +17,22 @@ namespace {
 /// Returns false if it has to wait.
 using Operation = std::function<bool()>;
 
+struct Capture {
+  std::vector<Operation> graph;
+  bool spoilt = false;
+};
+
 struct Stream {
   int context;
   std::deque<Operation> queue;
-  std::optional<std::vector<Operation>> graph;  ///< While it captures.
-  bool spoilt = false;
+  std::shared_ptr<Capture> capture;  ///< The one that it began or joined, until that ends.
 };
 
 struct Event {
   int context;
   /// Of the last record: negative until the stream gets there.
   std::shared_ptr<int> time;
+  std::weak_ptr<Capture> capture;
 };
 
 struct Module {
@@ -42,31 +48,25 @@ struct Function {
   KernelInfo info;
 };
 
-struct Allocation {
-  std::size_t bytes;
-  bool on_host;
-  bool freed = false;
-};
-
 /// Objects stay where they are for good, so a handle is never mistaken for a later one.
 template <class T>
 class Handles {
  public:
   void* add(T object) {
     T* handle = &all.emplace_back(std::move(object));
-    live.push_back(handle);
+    live.insert(handle);
     return handle;
   }
-  bool contains(void* handle) const { return std::ranges::count(live, handle) != 0; }
+  bool contains(void* handle) const { return live.contains(handle); }
   T& at(void* handle, int context) const {
     require(contains(handle) && static_cast<T*>(handle)->context == context,
             Status::invalid_handle);
     return *static_cast<T*>(handle);
   }
-  void remove(void* handle, int context) { std::erase(live, &at(handle, context)); }
+  void remove(void* handle, int context) { live.erase(&at(handle, context)); }
 
   std::deque<T> all;
-  std::vector<void*> live;
+  std::set<void*> live;
 };
 
 struct State {
@@ -74,7 +74,7 @@ struct State {
   std::vector<int> context_devices{0, 1, 0, 1};  ///< The primary contexts come first.
   /// By context, and by thread for a per-thread one.
   std::map<std::pair<int, std::thread::id>, void*> default_streams;
-  std::map<const char*, Allocation> allocations;
+  Memory memory;
   Handles<Stream> streams;
   Handles<Event> events;
   Handles<Module> modules;
@@ -84,6 +84,7 @@ struct State {
   int calls_before_failure = 0;
   int clock = 0;
   int stale_uses = 0;
+  Totals totals;
 };
 State& state = *new State;
 
@@ -104,38 +105,16 @@ Stream& stream_of(Vendor vendor, void* handle) {
 }
 
 void enqueue(Stream& stream, Operation operation) {
-  if (stream.graph) return stream.graph->push_back(std::move(operation));
+  if (stream.capture) return stream.capture->graph.push_back(std::move(operation));
   stream.queue.push_back(std::move(operation));
 }
 
 void forbid_in_capture() {
   bool forbidden = false;
   for (Stream& stream : state.streams.all) {
-    if (stream.graph) forbidden = stream.spoilt = true;
+    if (stream.capture) forbidden = stream.capture->spoilt = true;
   }
   require(!forbidden, Status::capture_unsupported);
-}
-
-/// The allocation that holds an address, and how many of its bytes lie from there on.
-std::pair<Allocation*, std::size_t> allocation_at(const void* address) {
-  const auto* at = static_cast<const char*>(address);
-  auto after = state.allocations.upper_bound(at);
-  if (after == state.allocations.begin()) return {};
-  auto& [start, allocation] = *--after;
-  if (at >= start + allocation.bytes) return {};
-  return {&allocation, start + allocation.bytes - at};
-}
-
-bool is_freed(const void* address) {
-  const Allocation* allocation = allocation_at(address).first;
-  return allocation != nullptr && allocation->freed;
-}
-
-void protect_device_memory(int access) {
-  for (const auto& [start, allocation] : state.allocations) {
-    if (allocation.on_host || allocation.freed) continue;
-    mprotect(const_cast<char*>(start), allocation.bytes, access);
-  }
 }
 
 bool step(Stream& stream) {
@@ -147,12 +126,13 @@ bool step(Stream& stream) {
 /// Runs `first` alone for as long as it can go on, and otherwise all the streams in turn.
 void run_until(const std::function<bool()>& done, Stream* first = nullptr) {
   forbid_in_capture();
-  protect_device_memory(PROT_READ | PROT_WRITE);
+  ++state.totals.waits;
+  state.memory.set_open(true);
   while (!done()) {
     if (first != nullptr && step(*first)) continue;
     for (Stream& stream : state.streams.all) step(stream);
   }
-  protect_device_memory(PROT_NONE);
+  state.memory.set_open(false);
 }
 
 std::vector<std::int64_t> read_arguments(const KernelInfo& kernel, const LaunchRequest& request) {
@@ -166,7 +146,7 @@ std::vector<std::int64_t> read_arguments(const KernelInfo& kernel, const LaunchR
                                           : static_cast<const char*>(request.packed) + offset;
     std::int64_t& value = arguments.emplace_back();
     std::memcpy(&value, from, bytes);
-    require(!pointer || value == 0 || allocation_at(reinterpret_cast<void*>(value)).first,
+    require(!pointer || value == 0 || state.memory.find(reinterpret_cast<void*>(value)),
             Status::illegal_address);
   }
   require(request.parameters || end == request.packed_bytes);
@@ -174,23 +154,6 @@ std::vector<std::int64_t> read_arguments(const KernelInfo& kernel, const LaunchR
 }
 
 }  // namespace
-
-const Chip& chip(Vendor vendor, int device) {
-  static const std::array<Chip, 4> chips{{{"Stand-in H100", "sm_90", 32, 132},
-                                          {"Stand-in A100", "sm_80", 32, 108},
-                                          {"Stand-in MI300X", "gfx942", 64, 304},
-                                          {"Stand-in Radeon", "gfx1100", 32, 48}}};
-  require(device >= 0 && device < devices);
-  return chips[primary_context(vendor, device)];
-}
-
-void write_hip_properties(void* properties, int device, std::size_t bytes,
-                          std::size_t arch_offset) {
-  const Chip& model = chip(Vendor::amd, device);
-  auto* text = static_cast<char*>(std::memset(properties, 0, bytes));
-  std::ranges::copy(model.name, text);
-  std::ranges::copy(model.arch + (device == 0 ? ":sramecc+:xnack-" : ""), text + arch_offset);
-}
 
 std::optional<Status> enter(const std::function<void()>& body, bool may_fail) {
   const std::scoped_lock lock(state.mutex);
@@ -217,34 +180,28 @@ int device_of(int context) {
 }
 
 void* allocate(Vendor vendor, std::size_t bytes, bool on_host) {
-  current(vendor);
+  const int device = primary_context(vendor, device_of(current(vendor)));
   forbid_in_capture();
-  require(bytes != 0);
-  require(bytes <= std::size_t{80} << 30, Status::out_of_memory);
-  void* memory = mmap(nullptr, bytes, on_host ? PROT_READ | PROT_WRITE : PROT_NONE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  require(memory != MAP_FAILED, Status::out_of_memory);
-  if (on_host) std::memset(memory, 0xff, bytes);
-  state.allocations[static_cast<char*>(memory)] = {bytes, on_host};
-  return memory;
+  ++state.totals.allocations;
+  return state.memory.allocate(bytes, on_host ? Memory::on_host : device);
 }
 
 void free(Vendor vendor, void* memory) {
   current(vendor);
   forbid_in_capture();
-  const auto found = state.allocations.find(static_cast<char*>(memory));
-  require(found != state.allocations.end() && !found->second.freed);
-  found->second.freed = true;
+  state.memory.free(memory);
 }
 
 void copy(Vendor vendor, void* to, const void* from, std::size_t bytes, void* stream) {
   for (const void* side : {static_cast<const void*>(to), from}) {
-    const auto [allocation, left] = allocation_at(side);
-    require(side != nullptr && (allocation == nullptr || bytes <= left));
+    const Memory::Allocation* allocation = state.memory.find(side);
+    require(side != nullptr);
+    require(allocation == nullptr ||
+            static_cast<const char*>(side) + bytes <= allocation->start + allocation->bytes);
   }
   enqueue(stream_of(vendor, stream), [=] {
     ++state.clock;
-    if (is_freed(to) || is_freed(from)) {
+    if (state.memory.is_freed(to) || state.memory.is_freed(from)) {
       ++state.stale_uses;
     } else {
       std::memcpy(to, from, bytes);
@@ -269,7 +226,7 @@ void synchronize(Vendor vendor) {
   });
 }
 
-bool capturing(Vendor vendor, void* stream) { return stream_of(vendor, stream).graph.has_value(); }
+bool capturing(Vendor vendor, void* stream) { return stream_of(vendor, stream).capture != nullptr; }
 
 void* create_event(Vendor vendor) { return state.events.add({current(vendor)}); }
 void destroy_event(Vendor vendor, void* event) { state.events.remove(event, current(vendor)); }
@@ -278,6 +235,7 @@ void record(Vendor vendor, void* handle, void* stream) {
   Event& event = state.events.at(handle, current(vendor));
   Stream& queue = stream_of(vendor, stream);
   event.time = std::make_shared<int>(-1);
+  event.capture = queue.capture;
   enqueue(queue, [time = event.time] {
     *time = state.clock;
     return true;
@@ -285,10 +243,22 @@ void record(Vendor vendor, void* handle, void* stream) {
 }
 
 void wait(Vendor vendor, void* stream, void* event) {
-  // A graph cannot depend on work outside it.
-  if (capturing(vendor, stream)) forbid_in_capture();
-  enqueue(stream_of(vendor, stream),
-          [time = state.events.at(event, current(vendor)).time] { return !time || *time >= 0; });
+  Stream& waiter = stream_of(vendor, stream);
+  const Event& awaited = state.events.at(event, current(vendor));
+  if (const std::shared_ptr<Capture> capture = awaited.capture.lock()) {
+    // The stream joins that capture. A graph runs in the order of capture, so it needs no wait.
+    if (waiter.capture != nullptr && waiter.capture != capture) forbid_in_capture();
+    waiter.capture = capture;
+    return;
+  }
+  if (waiter.capture) forbid_in_capture();  // A graph cannot depend on work outside it.
+  enqueue(waiter, [time = awaited.time] { return !time || *time >= 0; });
+}
+
+void query_event(Vendor vendor, void* event) {
+  forbid_in_capture();
+  const auto& time = state.events.at(event, current(vendor)).time;
+  require(!time || *time >= 0, Status::not_ready);
 }
 
 void synchronize_event(Vendor vendor, void* event) {
@@ -353,11 +323,14 @@ void launch(Vendor vendor, const LaunchRequest& request) {
                 .arch = chip(vendor, device_of(function.context)).arch,
                 .image = loaded.image};
   for (const std::int64_t value : queued.arguments) {
-    queued.bytes_from.push_back(allocation_at(reinterpret_cast<void*>(value)).second);
+    const auto* at = state.memory.find(reinterpret_cast<void*>(value));
+    queued.bytes_from.push_back(at ? at->start + at->bytes - reinterpret_cast<char*>(value) : 0);
   }
   enqueue(stream_of(vendor, request.stream), [queued, module = function.module] {
     ++state.clock;
-    const auto freed = [](std::int64_t value) { return is_freed(reinterpret_cast<void*>(value)); };
+    const auto freed = [](std::int64_t value) {
+      return state.memory.is_freed(reinterpret_cast<void*>(value));
+    };
     if (!state.modules.contains(module) || std::ranges::any_of(queued.arguments, freed)) {
       ++state.stale_uses;
     } else if (state.kernel) {
@@ -388,10 +361,15 @@ Counts counts() {
   Counts counts{0, static_cast<int>(state.modules.live.size()),
                 static_cast<int>(state.streams.live.size() - state.default_streams.size()),
                 static_cast<int>(state.events.live.size()), state.stale_uses};
-  for (const auto& [start, allocation] : state.allocations) {
-    counts.allocations += allocation.on_host || allocation.freed ? 0 : 1;
+  for (const auto& [start, allocation] : state.memory.allocations()) {
+    counts.allocations += allocation.device == Memory::on_host ? 0 : 1;
   }
   return counts;
+}
+
+Totals totals() {
+  const std::scoped_lock lock(state.mutex);
+  return state.totals;
 }
 
 int current_context(Vendor vendor) {
@@ -414,18 +392,25 @@ void leave_context(Vendor vendor) { context_stack(vendor).pop_back(); }
 
 void begin_capture(void* stream) {
   const std::scoped_lock lock(state.mutex);
-  static_cast<Stream*>(stream)->graph.emplace();
+  static_cast<Stream*>(stream)->capture = std::make_shared<Capture>();
 }
 
 std::function<void()> end_capture(void* handle) {
   const std::scoped_lock lock(state.mutex);
   Stream& stream = *static_cast<Stream*>(handle);
-  const std::vector<Operation> graph = *std::exchange(stream.graph, std::nullopt);
-  if (std::exchange(stream.spoilt, false)) return nullptr;
-  return [&stream, graph] {
+  const std::shared_ptr<Capture> capture = stream.capture;
+  for (Stream& each : state.streams.all) {
+    if (each.capture == capture) each.capture = nullptr;
+  }
+  if (capture->spoilt) return nullptr;
+  return [&stream, graph = capture->graph] {
     const std::scoped_lock relock(state.mutex);
     stream.queue.insert(stream.queue.end(), graph.begin(), graph.end());
   };
 }
 
 }  // namespace standin
+
+// For tests in Python.
+extern "C" void standin_counts(standin::Counts* counts) { *counts = standin::counts(); }
+extern "C" void standin_totals(standin::Totals* totals) { *totals = standin::totals(); }

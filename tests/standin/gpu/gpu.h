@@ -10,18 +10,10 @@
 #include <vector>
 
 #include "tests/standin/gpu/binary.h"
+#include "tests/standin/gpu/chips.h"
 #include "tests/standin/gpu/standin.h"
 
 namespace standin {
-
-struct Chip {
-  std::string name;
-  std::string arch;
-  int warp_size;
-  int multiprocessors;
-};
-const Chip& chip(Vendor vendor, int device);
-void write_hip_properties(void* properties, int device, std::size_t bytes, std::size_t arch_offset);
 
 inline void require(bool condition, Status otherwise = Status::invalid_value) {
   if (!condition) throw otherwise;
@@ -50,6 +42,8 @@ void* create_event(Vendor vendor);
 void destroy_event(Vendor vendor, void* event);
 void record(Vendor vendor, void* event, void* stream);
 void wait(Vendor vendor, void* stream, void* event);
+/// Throws `not_ready` unless the event has passed.
+void query_event(Vendor vendor, void* event);
 void synchronize_event(Vendor vendor, void* event);
 /// The clock moves by one millisecond for each launch or copy.
 float elapsed(Vendor vendor, void* start, void* end);

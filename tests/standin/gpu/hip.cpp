@@ -46,7 +46,7 @@ const char* hipGetErrorName(hipError_t result) {
 }
 
 hipError_t hipGetDeviceCount(int* count) {
-  return call([&] { *count = devices; });
+  return call([&] { *count = device_count(amd); });
 }
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int device) {
 #if HIP_VERSION_MAJOR == 5
@@ -153,6 +153,9 @@ hipError_t hipEventDestroy(hipEvent_t event) {
 }
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
   return call([&] { record(amd, event, stream); });
+}
+hipError_t hipEventQuery(hipEvent_t event) {
+  return call([&] { query_event(amd, event); });
 }
 hipError_t hipEventSynchronize(hipEvent_t event) {
   return release([&] { synchronize_event(amd, event); });

@@ -14,7 +14,7 @@ namespace standin {
 
 enum class Vendor : std::uint8_t { nvidia, amd };
 
-/// The devices are an sm_90 and an sm_80, or a gfx942 and a gfx1100.
+/// An sm_90 and an sm_80, or a gfx942 and a gfx1100, unless WARPFOLD_STANDIN_CHIPS names others.
 inline constexpr int devices = 2;
 
 enum class Status : std::uint8_t {
@@ -64,6 +64,14 @@ struct Counts {
   friend bool operator==(const Counts&, const Counts&) = default;
 };
 Counts counts();
+
+/// The costly calls so far, which a repeated call should not make.
+struct Totals {
+  int allocations = 0;
+  int waits = 0;  ///< Of the host for a device, a stream or an event.
+  friend bool operator==(const Totals&, const Totals&) = default;
+};
+Totals totals();
 
 /// The number of the calling thread's context, or -1 if it has none.
 int current_context(Vendor vendor);
