@@ -184,14 +184,14 @@ def test_the_next_call_raises_an_index_out_of_range():
     x, good, bad = random(4, 10), torch.tensor([1, 2]).cuda(), torch.tensor([1, 10]).cuda()
     ops.gather(x, bad)
     torch.cuda.synchronize()
-    with pytest.raises(wf.InputError, match="gather.* met an index out of range"):
+    with pytest.raises(wf.InputError, match=r"gather.* met an index out of range"):
         ops.gather(x, good)
     assert_near(ops.gather(x, good), exact(x)[:, 1:3])
 
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(HALF_A_SECOND // 5)
         ops.gather(x, bad)
-    with pytest.raises(wf.InputError, match="gather.* met an index out of range"):
+    with pytest.raises(wf.InputError, match=r"gather.* met an index out of range"):
         wf.synchronize()
     wf.synchronize()
 
