@@ -145,11 +145,9 @@ class RocmBackend final : public Backend {
     return kernels;
   }
 
-  bool checks_bitcode() const override { return true; }
-
   std::string checked_code(const ir::Program& program,
                            const ir::TargetInfo& target) const override {
-    return build(program, target, true).bitcode();
+    return rocm::link_code_object(build(program, target, true).emit(Format::binary));
   }
 };
 

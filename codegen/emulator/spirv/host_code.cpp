@@ -73,26 +73,6 @@ bool is_private(const Value* pointer) {
   });
 }
 
-/// The nearest fence on one side of a barrier, if nothing between them touches memory.
-const llvm::FenceInst* fence_beside(const Instruction* at, bool before) {
-  while ((at = before ? at->getPrevNode() : at->getNextNode())) {
-    const auto* fence = dyn_cast<llvm::FenceInst>(at);
-    if (!fence && at->mayReadOrWriteMemory() && !isa<llvm::CallInst>(at)) break;
-    if (fence && (before ? llvm::isReleaseOrStronger(fence->getOrdering())
-                         : llvm::isAcquireOrStronger(fence->getOrdering()))) {
-      return fence;
-    }
-  }
-  return nullptr;
-}
-
-/// A fence may be limited to "local" or "global" memory by a pair of strings.
-bool orders(const llvm::FenceInst* fence, llvm::StringRef space) {
-  if (!fence) return false;
-  const llvm::MDNode* limit = fence->getMetadata(llvm::LLVMContext::MD_mmra);
-  return !limit || limit->getOperand(limit->getNumOperands() - 1).equalsStr(space);
-}
-
 /// Rewrites a device module until only plain instructions and calls to fixed addresses are left.
 /// LLVM's fast instruction selector handles nearly all of those.
 class Translator {
@@ -266,12 +246,7 @@ class Translator {
     if (kind == Kind::function || kind == Kind::hint) return;
 
     site.orders_shared = site.orders_global = kind == Kind::barrier;
-    if (kind == Kind::bare_barrier) {
-      const llvm::FenceInst* release = fence_beside(at, true);
-      const llvm::FenceInst* acquire = fence_beside(at, false);
-      site.orders_shared = orders(release, "local") && orders(acquire, "local");
-      site.orders_global = orders(release, "global") && orders(acquire, "global");
-    } else if (kind == Kind::opencl_barrier) {
+    if (kind == Kind::opencl_barrier) {
       const auto* flags = dyn_cast<llvm::ConstantInt>(at->getArgOperand(0));
       site.orders_shared = flags && flags->getValue()[0];
       site.orders_global = flags && flags->getValue()[1];
@@ -353,8 +328,6 @@ class Translator {
                                     at.getType()));
     } else if (isa<llvm::UnreachableInst>(at)) {
       call(hooks::trap, b_.getVoidTy(), {add_site(at)});
-    } else if (isa<llvm::FenceInst>(at)) {
-      at.eraseFromParent();
     }
   }
 

@@ -35,7 +35,6 @@ void add_generic(Intrinsics& table, const std::string& type) {
 
 Intrinsics all_intrinsics() {
   Intrinsics table = ptx_intrinsics();
-  table.merge(amdgcn_intrinsics());
   table.merge(opencl_intrinsics());
   add_generic<float>(table, "f32");
   add_generic<double>(table, "f64");

@@ -43,7 +43,6 @@ struct Intrinsic {
     exchange,        ///< Among a warp, on 32-bit operands.
     hint,            ///< Has no effect.
     barrier,         ///< Orders all memory.
-    bare_barrier,    ///< Orders what the fences on both sides of it order.
     opencl_barrier,  ///< Orders what its operand says.
   };
 
@@ -66,7 +65,6 @@ inline Intrinsic exchange(std::uint32_t (*body)(Lane&), int mask_operand = -1) {
 /// By LLVM name, or for inline PTX by its opcodes. An exchange has no type suffix.
 using Intrinsics = std::map<std::string, Intrinsic, std::less<>>;
 Intrinsics ptx_intrinsics();
-Intrinsics amdgcn_intrinsics();
 Intrinsics opencl_intrinsics();
 
 /// Also knows LLVM's generic intrinsics on scalar floats. Null if unknown.
