@@ -59,10 +59,19 @@ nvidia::Toolkit paired_with_builtins(nvidia::Toolkit toolkit) {
   return toolkit;
 }
 
+// The loader gives every later request for an NVRTC of one major version the first that was opened.
+// If the process has another's builtins, that one goes first, so that its own users still get it.
+void* open_nvrtc(const fs::path& ours) {
+  const fs::path builtins = nvidia::loaded_library(builtins_prefix);
+  if (!builtins.empty())
+    dlopen((builtins.parent_path() / ours.filename()).c_str(), RTLD_LAZY | RTLD_LOCAL);
+  return open_library(ours);
+}
+
 class Nvrtc {
  public:
   explicit Nvrtc(const nvidia::Toolkit& toolkit)
-      : toolkit_(toolkit), library_(open_library(toolkit.nvrtc)) {
+      : toolkit_(toolkit), library_(open_nvrtc(toolkit.nvrtc)) {
     call<decltype(nvrtcVersion)>("nvrtcVersion", &version_.first, &version_.second);
     if (version_.first < 12) toolkit.lacks("NVRTC of version 12 or later");
     builtins_ = fs::path(toolkit.nvrtc).replace_filename(std::string(builtins_prefix) + version());

@@ -14,7 +14,7 @@ BUILTINS = sorted(TOOLKIT.glob("libnvrtc-builtins.so.*.*"))
 COMPILE = """
 import warpfold as wf
 op = wf.operator("softmax", [[4, 32]], wf.f32, "cuda:sm_90")
-assert ".entry" in wf.emit(op, "cuda:sm_90", wf.Format.assembly)
+assert b".entry" in wf.emit(op, "cuda:sm_90", wf.Format.assembly)
 """
 # What importing PyTorch does.
 PRELOAD = """

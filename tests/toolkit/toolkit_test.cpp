@@ -117,6 +117,22 @@ TEST_F(Toolkits, BuiltinsThatAWheelLoadedAreUsedWithThatWheelsNvrtc) {
   expect_in_new_process([&] { return compile_with(a); }, by(a));
 }
 
+TEST_F(Toolkits, AWheelOfAnotherVersionKeepsItsNvrtcForItsOwnUsers) {
+  const std::string wheel = folder / "wheel/lib";
+  expect_in_new_process(
+      [&]() -> std::string {
+        fs::create_directories(wheel);
+        fs::copy(mocks / "libmock_nvrtc.so", wheel + "/libnvrtc.so.12");
+        fs::copy(mocks / "libnvrtc-builtins.so.13.0", wheel + "/libnvrtc-builtins.so.12.9");
+        dlopen((wheel + "/libnvrtc-builtins.so.12.9").c_str(), RTLD_NOW);
+        const std::string ours = compile_with(a);
+        Dl_info by_name{};
+        dladdr(dlsym(dlopen("libmock_nvrtc.so", RTLD_NOW | RTLD_NOLOAD), "nvrtcVersion"), &by_name);
+        return std::string(by_name.dli_fname) + "; " + ours;
+      },
+      StartsWith(wheel + "/libnvrtc.so.12; compile 1 of " + a));
+}
+
 TEST_F(Toolkits, TheRealNvrtcIgnoresBuiltinsOnTheLoadersPath) {
   expect_in_new_process([&] { return compile_with(nvidia::find_toolkit().root).substr(1, 3); },
                         "ELF");
