@@ -1,4 +1,6 @@
 warpfold_add_tests(codegen_tests warpfold)
+set_source_files_properties(rocm_execution_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                            WARPFOLD_ROCM6_ROOT="${PROJECT_BINARY_DIR}/rocm6/lib")
 
 # A file whose name starts with a back end's kind is built only with that back end.
 foreach(kind IN LISTS WARPFOLD_BACKENDS)

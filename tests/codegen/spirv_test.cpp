@@ -129,10 +129,10 @@ TEST(Spirv, EveryDeviceHasATargetThatItRuns) {
   EXPECT_EQ(target_of("0xe20b"), "spirv:intel");
   EXPECT_EQ(target_of("cpu"), "spirv,warp=16");
   EXPECT_EQ(target_of("dg2"), "spirv:dg2");
-  const Setting path("PATH", "/no/such/folder");
-  EXPECT_EQ(target_of("dg2"), "spirv:intel");
   const Target any("spirv:0xe20b");
   EXPECT_NO_THROW(validate(emit(ops::softmax({8, 128256}, f32, -1, any), any, Format::binary)));
+  const Setting path("PATH", "/no/such/folder");
+  EXPECT_EQ(target_of("dg2"), "spirv:intel");
 }
 
 TEST(Spirv, AWrongChipOrWarpSizeListsTheChoices) {
