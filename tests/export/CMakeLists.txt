@@ -17,7 +17,7 @@ if(WARPFOLD_WITH_ROCM)
   list(APPEND gpus rocm:gfx942 rocm:gfx1100)
 endif()
 if(gpus)
-  set(gpus --driver $<TARGET_FILE:standin_emulating> --gpus ${gpus})
+  set(gpus --driver $<TARGET_FILE:standin> --gpus ${gpus})
 endif()
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME engine_tests

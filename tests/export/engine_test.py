@@ -101,6 +101,7 @@ class Engine(unittest.TestCase):
                 "LD_LIBRARY_PATH": f"{drivers}:{Path(given.driver).parent}",
                 "WARPFOLD_CUDA_DRIVER": given.driver,
                 "WARPFOLD_HIP_RUNTIME": given.driver,
+                "WARPFOLD_STANDIN_TRACE": "1",
             }
         command = [self.program, *device.split()]
         return subprocess.run(command, env=environment, capture_output=True, text=True)
@@ -130,7 +131,8 @@ class Engine(unittest.TestCase):
             with self.subTest(gpu):
                 done = self.run_engine(STANDIN_DEVICES[gpu])
                 self.expect_right_answers(done)
-                self.assertEqual(done.stderr.splitlines(), [gpu.split(":")[1] + " graph"] * 5)
+                launch = rf"stand-in {gpu.split(':')[1]}: \w+: ran in a graph\n"
+                self.assertRegex(done.stderr, f"^({launch}){{5}}$")
 
     @unittest.skipUnless("cuda:sm_90" in given.gpus, "the cuda back end is left out")
     def test_names_a_chip_that_it_has_no_code_for(self) -> None:

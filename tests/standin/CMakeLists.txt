@@ -3,9 +3,8 @@ if(NOT (WARPFOLD_WITH_CUDA OR WARPFOLD_WITH_NVPTX OR WARPFOLD_WITH_ROCM))
   return()
 endif()
 
-find_package(nlohmann_json REQUIRED)
 add_library(standin SHARED gpu/binary.cpp gpu/chips.cpp gpu/gpu.cpp gpu/memory.cpp)
-target_link_libraries(standin PRIVATE warpfold_internal nlohmann_json::nlohmann_json)
+target_link_libraries(standin PRIVATE warpfold warpfold_internal)
 target_compile_options(standin PRIVATE -O0)
 
 warpfold_add_tests(standin_tests warpfold standin)
@@ -19,6 +18,17 @@ if(WARPFOLD_WITH_ROCM)
   target_sources(standin PRIVATE gpu/hip.cpp)
   target_include_directories(standin SYSTEM PRIVATE ${WARPFOLD_HIP_INCLUDE})
   target_compile_definitions(standin PRIVATE __HIP_PLATFORM_AMD__)
+endif()
+
+set(targets "")
+if(WARPFOLD_WITH_CUDA)
+  list(APPEND targets cuda:sm_90)
+endif()
+if(WARPFOLD_WITH_NVPTX)
+  list(APPEND targets nvptx:sm_80)
+endif()
+if(WARPFOLD_WITH_ROCM)
+  list(APPEND targets rocm:gfx942 rocm:gfx1100 rocm:gfx1100,warp=64)
 endif()
 
 # With this folder on LD_LIBRARY_PATH, any program finds the stand-ins as its drivers.
@@ -35,7 +45,20 @@ target_link_libraries(standin_hip6 PRIVATE standin warpfold_internal)
 add_dependencies(standin_tests standin_hip6)
 target_compile_definitions(standin_tests PRIVATE STANDIN_HIP6="$<TARGET_FILE:standin_hip6>")
 
-# The same library, on which the kernels of the manual's engine really run.
-add_library(standin_emulating MODULE emulating/emulating.cpp)
-target_link_libraries(standin_emulating PRIVATE standin warpfold warpfold_internal)
-target_compile_options(standin_emulating PRIVATE -O0)
+# The operator tests, with these as their devices.
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_test(NAME standin_operator_tests
+         COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/operators_test.py
+                 ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${targets})
+set_tests_properties(standin_operator_tests PROPERTIES ENVIRONMENT
+                     "${test_environment};LD_LIBRARY_PATH=${drivers}")
+
+# A process opens a driver once, so these cannot share one with the other Python tests.
+if(WARPFOLD_PYTHON)
+  add_test(NAME standin_python_tests WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/python
+           COMMAND ${Python_EXECUTABLE} -B -m pytest -q -p no:cacheprovider)
+  set(variables PYTHONPATH=${PROJECT_BINARY_DIR}/python LD_LIBRARY_PATH=${drivers}
+                WARPFOLD_PROGRAM=$<TARGET_FILE:warpfold_program>)
+  set_tests_properties(standin_python_tests PROPERTIES ENVIRONMENT
+                       "${test_environment};${variables}")
+endif()

@@ -1,6 +1,4 @@
 // Ownership and stream order of DLPack tensors on GPUs.
-#include <numeric>
-
 #include "tests/standin/gpus.h"
 #include "tests/views/producer.h"
 #include "warpfold/views.h"
@@ -17,16 +15,10 @@ kernel fill grid(8) threads(128) {
   x[block_x * 128 + thread_x] = 3.0
 })";
 
-/// Any kernel but that one sums its first argument into its second.
 class Handovers : public testing::TestWithParam<Gpu> {
  protected:
   Handovers() {
-    standin::on_launch([this](const standin::Launch& launch) {
-      const std::span values(reinterpret_cast<float*>(launch.arguments[0]), 1024);
-      ++launches;
-      if (launch.symbol.ends_with("fill")) return std::ranges::fill(values, 3), void();
-      total = std::reduce(values.begin(), values.end());
-    });
+    standin::on_launch([this](const standin::Launch&) { ++launches; });
   }
   ~Handovers() override {
     synchronize(device);
@@ -44,10 +36,10 @@ class Handovers : public testing::TestWithParam<Gpu> {
   }
 
   /// What a kernel on `stream` finds in the array, if that stream runs ahead of all others.
-  float sum_on(const Stream& stream, const Array& array) {
+  double sum_on(const Stream& stream, const Array& array) {
     sum.run({{array, result}}, {.stream = stream});
     stream.synchronize();
-    return total;
+    return result.values()[0];
   }
 
   /// Each stream of another library's, with its code.
@@ -62,7 +54,7 @@ class Handovers : public testing::TestWithParam<Gpu> {
 
   const Device device = GetParam().device;
   const bool cuda = device.kind == Device::Kind::cuda;
-  const Target target{GetParam().kind + ":" + GetParam().arch};
+  const Target target{GetParam().target()};
   const int stale_before = standin::counts().stale_uses;
   const Kernel fill = compile(Operator::from_ir(fill_text), target);
   const Kernel sum = [&] {
@@ -73,7 +65,6 @@ class Handovers : public testing::TestWithParam<Gpu> {
   }();
   const Array result{{}, f32, device};
   int launches = 0;
-  float total = -1;
 };
 INSTANTIATE_TEST_SUITE_P(StandIn, Handovers, testing::ValuesIn(standin_gpus()),
                          testing::PrintToStringParamName());
@@ -152,6 +143,7 @@ TEST_P(Handovers, AMapIsCompiledForTheDeviceOfItsViews) {
   EXPECT_EQ(launches, 0);
   stream.synchronize();
   EXPECT_EQ(launches, 1);
+  EXPECT_THAT(y.values(), testing::Each(1));
 }
 
 }  // namespace

@@ -21,12 +21,16 @@ struct Gpu {
   std::string kind;
   std::string arch;
   Device device;
+  int warp = 0;  ///< If not the chip's usual one.
 
+  std::string target() const {
+    return kind + ":" + arch + (warp != 0 ? ",warp=" + std::to_string(warp) : "");
+  }
   standin::Vendor vendor() const {
     return device.kind == Device::Kind::cuda ? standin::Vendor::nvidia : standin::Vendor::amd;
   }
   friend std::ostream& operator<<(std::ostream& out, const Gpu& gpu) {
-    return out << gpu.kind << "_" << gpu.arch;
+    return out << gpu.kind << "_" << gpu.arch << (gpu.warp != 0 ? "_wide" : "");
   }
 };
 
@@ -40,6 +44,13 @@ inline std::vector<Gpu> standin_gpus() {
       return entry.kind == gpu.kind && entry.backend != nullptr;
     });
   });
+  return gpus;
+}
+
+/// With the wave size that is not the default too, for tests of what kernels compute.
+inline std::vector<Gpu> standin_gpus_and_waves() {
+  std::vector<Gpu> gpus = standin_gpus();
+  if (gpus.back().arch == "gfx1100") gpus.emplace_back(Gpu(gpus.back())).warp = 64;
   return gpus;
 }
 

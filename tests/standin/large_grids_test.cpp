@@ -10,12 +10,13 @@ namespace {
 class LargeGrids : public testing::TestWithParam<Gpu> {
  protected:
   LargeGrids() {
-    standin::on_launch([this](const standin::Launch& launch) { launches.push_back(launch); });
+    standin::on_launch([this](const standin::Launch& launch) { launches.push_back(launch); },
+                       standin::Kernels::skipped);
   }
   ~LargeGrids() override { standin::on_launch(nullptr); }
 
   const Device device = GetParam().device;
-  const Target target{GetParam().kind + ":" + GetParam().arch};
+  const Target target{GetParam().target()};
   const bool amd = GetParam().vendor() == standin::Vendor::amd;
   const Operator op = Operator::from_ir(R"(warpfold ir 1
     scalar blocks: index output y: f32[256]

@@ -1,7 +1,7 @@
 // Really compiled kernels, launched through the public API on the stand-in drivers.
-#include <bit>
 #include <thread>
 
+#include "tests/environment.h"
 #include "tests/standin/gpus.h"
 #include "warpfold/check.h"
 #include "warpfold/ops/softmax.h"
@@ -10,8 +10,11 @@ namespace warpfold {
 namespace {
 
 using runtime::fails_with;
+using testing::AllOf;
+using testing::ContainsRegex;
 using testing::Each;
 using testing::ElementsAre;
+using testing::HasSubstr;
 
 /// y = factor * x + 1, by way of the workspace. A negative product sets the error word.
 constexpr const char* affine_text = R"(warpfold ir 1
@@ -31,32 +34,10 @@ kernel add grid((n + 127) / 128) threads(128) {
   error[0 if t[i if i < n] < 0.0] = 1
 })";
 
-/// What those two kernels do with their arguments.
-void run_affine(const standin::Launch& launch) {
-  ASSERT_EQ(launch.arguments.size(), 4);
-  const auto floats = [&](int i) { return reinterpret_cast<float*>(launch.arguments[i]); };
-  const bool first = launch.symbol.ends_with("multiply");
-  const std::int64_t n = launch.arguments[first ? 2 : 3];
-  ASSERT_EQ(launch.threads, 128);
-  ASSERT_EQ(launch.blocks, (n + 127) / 128);
-  for (std::int64_t i = 0; i < n; ++i) {
-    if (first) {
-      const auto factor = std::bit_cast<float>(static_cast<std::uint32_t>(launch.arguments[3]));
-      floats(1)[i] = floats(0)[i] * factor;
-    } else {
-      floats(0)[i] = floats(1)[i] + 1;
-      if (floats(1)[i] < 0) *reinterpret_cast<std::int32_t*>(launch.arguments[2]) = 1;
-    }
-  }
-}
-
 class OnGpu : public testing::TestWithParam<Gpu> {
  protected:
   OnGpu() {
-    standin::on_launch([this](const standin::Launch& launch) {
-      launches.push_back(launch);
-      run_affine(launch);
-    });
+    standin::on_launch([this](const standin::Launch& launch) { launches.push_back(launch); });
   }
   ~OnGpu() override {
     x = y = {};
@@ -74,7 +55,7 @@ class OnGpu : public testing::TestWithParam<Gpu> {
   const Device device = GetParam().device;
   const Device other_device{device.kind, 1 - device.index};
   const standin::Vendor vendor = GetParam().vendor();
-  const Target target{GetParam().kind + ":" + GetParam().arch};
+  const Target target{GetParam().target()};
   standin::Counts before = standin::counts();
   const int context_before = standin::current_context(vendor);
   std::vector<standin::Launch> launches;
@@ -95,7 +76,6 @@ TEST_P(OnGpu, ResultsFlowThroughTwoLaunchesOnTheCallersStream) {
 }
 
 TEST_P(OnGpu, SoftmaxLoadsWithTheArgumentsThatItsBinariesDeclare) {
-  standin::on_launch([&](const standin::Launch& launch) { launches.push_back(launch); });
   const Kernel softmax = compile(ops::softmax({Var("rows"), 1000}, f16, -1, target), target);
   const Array in({37, 1000}, f16, device);
   const Array out = softmax.allocate_outputs({{in}})[0];
@@ -108,7 +88,7 @@ TEST_P(OnGpu, SoftmaxLoadsWithTheArgumentsThatItsBinariesDeclare) {
 
 TEST_P(OnGpu, ATargetWithoutAnArchIsTheFirstDevice) {
   const Target present(GetParam().kind);
-  EXPECT_THAT(present.name(), testing::HasSubstr(devices(device.kind)[0].arch));
+  EXPECT_THAT(present.name(), HasSubstr(devices(device.kind)[0].arch));
   EXPECT_TRUE(present.has_device());
 }
 
@@ -246,13 +226,32 @@ output y: f32[300]
 kernel k grid(blocks) threads(128) { y[thread_x if block_x == 0] = 0.0 })"),
                               target);
   const std::int64_t most = INT32_MAX;
-  standin::on_launch([&](const standin::Launch& launch) { launches.push_back(launch); });
+  standin::on_launch([&](const standin::Launch& launch) { launches.push_back(launch); },
+                     standin::Kernels::skipped);
   wide(0, y);
   wide(most, y);
   EXPECT_THAT([&] { wide(most + 1, y); }, fails_with("can launch only " + std::to_string(most)));
   synchronize(device);
   ASSERT_EQ(launches.size(), 1);
   EXPECT_GE(std::int64_t{launches[0].blocks} * launches[0].rows, most);
+}
+
+TEST_P(OnGpu, AFaultInAKernelFailsAllLaterWorkAndIsExplained) {
+  const auto overrun = [&] {
+    const Kernel kernel = compile(Operator::from_ir(R"(warpfold ir 1
+scalar n: index
+output y: f32[300]
+kernel overrun grid(1) threads(128) { y[thread_x + n] = 0.0 })"),
+                                  target);
+    kernel(173, y);
+    EXPECT_THROW(y.values(), Error);
+    synchronize(device);
+    return std::string();
+  };
+  const bool nvidia = vendor == standin::Vendor::nvidia;
+  expect_in_new_process(
+      overrun, AllOf(ContainsRegex("stand-in " + GetParam().arch + ": .*overrun: .*arg0.1200."),
+                     HasSubstr(nvidia ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "hipErrorIllegalAddress")));
 }
 
 TEST_P(OnGpu, AFailureOfAnyCallLeaksNothingAndTheNextTryWorks) {
@@ -269,7 +268,7 @@ TEST_P(OnGpu, AFailureOfAnyCallLeaksNothingAndTheNextTryWorks) {
     try {
       use();
     } catch (const Error& error) {
-      EXPECT_THAT(error.what(), testing::HasSubstr("on " + device.name()));
+      EXPECT_THAT(error.what(), HasSubstr("on " + device.name()));
       ++errors;
     }
     if (standin::cancel_failure()) break;

@@ -2,13 +2,19 @@
 
 #include <elf.h>
 
+#include <algorithm>
 #include <cstring>
-#include <nlohmann/json.hpp>
-#include <sstream>
+#include <map>
+#include <set>
 #include <string_view>
+
+#include "codegen/emulator/machine.h"
+#include "warpfold/error.h"
 
 namespace standin {
 namespace {
+
+namespace emulator = warpfold::codegen::emulator;
 
 template <class T>
 T read(const char* at) {
@@ -43,13 +49,13 @@ Binary read_cubin(const char* image) {
   Binary binary{"sm_" + std::to_string(header.e_flags >> shift & 0xff)};
   for (auto [name, records] : sections(image)) {
     if (!name.starts_with(prefix)) continue;
-    KernelInfo& kernel = binary.kernels[name.substr(prefix.size())];
+    Entry& kernel = binary.entries.emplace_back(Entry{name.substr(prefix.size())});
     while (!records.empty()) {
       const char attribute = records[1];
       const char* data = &records[2] + 2;
       if (attribute == max_threads || attribute == exact_threads) {
-        kernel.max_threads = read<std::uint32_t>(data);
-        kernel.exact_threads |= attribute == exact_threads;
+        kernel.max_threads = read<std::int32_t>(data);
+        if (attribute == exact_threads) kernel.required_threads = {kernel.max_threads, 1, 1};
       } else if (attribute == parameter) {
         const std::size_t position = read<std::uint16_t>(data + 4);
         kernel.parameters.resize(std::max(kernel.parameters.size(), position + 1));
@@ -62,51 +68,20 @@ Binary read_cubin(const char* image) {
   return binary;
 }
 
-/// The metadata is MessagePack, in the only note, whose owner's name takes 8 bytes.
-Binary read_code_object(const char* image) {
-  const char* note = sections(image).at(".note").data();
-  const char* data = note + sizeof(Elf64_Nhdr) + 8;
-  const auto metadata = nlohmann::json::from_msgpack(data, data + read<Elf64_Nhdr>(note).n_descsz);
-  const std::string target = metadata.at("amdhsa.target");
-  const std::size_t start = target.find("gfx");
-  Binary binary{target.substr(start, target.find(':') - start)};
-  for (const auto& entry : metadata.at("amdhsa.kernels")) {
-    KernelInfo& kernel = binary.kernels[entry.at(".name")];
-    kernel.max_threads = entry.at(".max_flat_workgroup_size");
-    kernel.exact_threads = entry.contains(".reqd_workgroup_size");
-    for (const auto& argument : entry.value(".args", nlohmann::json::array())) {
-      const std::string kind = argument.at(".value_kind");
-      if (kind.starts_with("hidden")) continue;
-      kernel.parameters.push_back(
-          {argument.at(".offset"), argument.at(".size"), kind == "global_buffer"});
-    }
-  }
-  return binary;
-}
-
-Binary read_ptx(std::string text) {
-  Binary binary{.ptx = text};
-  std::ranges::replace_if(text, [](char c) { return c == '(' || c == ','; }, ' ');
-  std::istringstream words(text);
-  KernelInfo* kernel = nullptr;  // From `.entry` to the start of the body.
-  for (std::string word; words >> word;) {
-    if (word == ".target") words >> binary.arch;
-    if (word == ".entry" && words >> word) kernel = &binary.kernels[word];
-    if (word == "{") kernel = nullptr;
-    if (kernel == nullptr) continue;
-    if (word == ".param" && words >> word) {
-      const std::size_t bytes = std::stoul(word.substr(2)) / 8;
-      const auto last =
-          kernel->parameters.empty() ? KernelInfo::Parameter{} : kernel->parameters.back();
-      kernel->parameters.push_back({(last.offset + last.bytes + bytes - 1) / bytes * bytes, bytes});
-    }
-    if (word == ".ptr") kernel->parameters.back().pointer = true;
-    if (word == ".maxntid" || word == ".reqntid") words >> kernel->max_threads;
-    kernel->exact_threads |= word == ".reqntid";
-  }
+Binary read_code(std::string_view code) {
+  Binary binary{.code = emulator::load_image(code)};
+  binary.entries = binary.code->entries();
+  binary.arch = binary.code->arch();
+  if (!binary.arch.starts_with("sm_")) return binary;
   binary.portable = !binary.arch.ends_with('a') && !binary.arch.ends_with('f');
   if (!binary.portable) binary.arch.pop_back();
   return binary;
+}
+
+/// A driver is not told the size. The table of sections comes last in the file.
+std::string_view whole_elf(const char* image) {
+  const auto header = read<Elf64_Ehdr>(image);
+  return {image, header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr)};
 }
 
 /// A header, and then entries that each start with their kind, header's size and code's size.
@@ -123,7 +98,7 @@ Binary read_fatbin(const char* image) {
   }
   if (cubin.arch.empty()) return ptx;
   cubin.portable = ptx.portable;
-  cubin.ptx = std::move(ptx.ptx);
+  cubin.code = std::move(ptx.code);
   return cubin;
 }
 
@@ -131,10 +106,35 @@ Binary read_fatbin(const char* image) {
 
 Binary read_binary(const char* image) {
   if (std::strncmp(image, "\x50\xed\x55\xba", 4) == 0) return read_fatbin(image);
-  if (std::strncmp(image, ELFMAG, SELFMAG) != 0) return read_ptx(image);
-  const int machine = read<Elf64_Ehdr>(image).e_machine;
-  if (machine == EM_CUDA) return read_cubin(image);
-  return machine == EM_AMDGPU ? read_code_object(image) : Binary{};
+  if (std::strncmp(image, ELFMAG, SELFMAG) != 0) return read_code(image);
+  return read<Elf64_Ehdr>(image).e_machine == EM_CUDA ? read_cubin(image)
+                                                      : read_code(whole_elf(image));
+}
+
+void execute(const Binary& binary, const Launch& launch, const Memory& memory, int device) {
+  if (!binary.code) throw warpfold::Error("a cubin that comes without its PTX cannot be emulated");
+  const std::vector<Entry>& entries = binary.code->entries();
+  const auto entry = std::ranges::find(entries, launch.symbol, &Entry::name);
+  if (entry == entries.end() || entry->parameters.size() != launch.arguments.size()) {
+    throw warpfold::Error("the cubin and its PTX disagree about this kernel");
+  }
+  emulator::Launch request{.entry = static_cast<std::size_t>(entry - entries.begin()),
+                           .grid = {launch.blocks, launch.rows, 1},
+                           .block = {launch.threads, 1, 1}};
+  std::vector<emulator::Region> buffers;
+  std::set<const Memory::Allocation*> seen;
+  for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
+    const std::int64_t& value = launch.arguments[i];
+    request.arguments.resize(entry->parameters[i].offset + sizeof value);
+    std::memcpy(&request.arguments[entry->parameters[i].offset], &value, sizeof value);
+    const Memory::Allocation* found = memory.find(reinterpret_cast<void*>(value));
+    if (found == nullptr || !seen.insert(found).second) continue;
+    if (found->device != device && found->device != Memory::on_host) continue;
+    buffers.push_back(emulator::flat_region("arg" + std::to_string(i),
+                                            emulator::Region::Role::output, found->start,
+                                            static_cast<std::int64_t>(found->bytes)));
+  }
+  emulator::execute(*binary.code, request, std::move(buffers));
 }
 
 }  // namespace standin

@@ -1,31 +1,30 @@
-// What a driver learns from a fatbin, a cubin, PTX text or an AMD code object.
+// A fatbin, a cubin, PTX text or an AMD code object, as a driver loads and runs it.
 #pragma once
 
-#include <cstddef>
-#include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "codegen/emulator/image.h"
+#include "tests/standin/gpu/memory.h"
+#include "tests/standin/gpu/standin.h"
+
 namespace standin {
 
-struct KernelInfo {
-  struct Parameter {
-    std::size_t offset = 0;
-    std::size_t bytes = 0;
-    bool pointer = false;  ///< Where the metadata says so.
-  };
-  std::vector<Parameter> parameters;
-  unsigned max_threads = 1024;
-  bool exact_threads = false;
-};
+using warpfold::codegen::emulator::Entry;
 
 struct Binary {
-  std::string arch;       ///< Empty if the image is none of these.
+  std::string arch;
   bool portable = false;  ///< It has PTX that also runs on later chips.
-  std::string ptx;        ///< Empty for a bare cubin or a code object.
-  std::map<std::string, KernelInfo> kernels;
+  /// What a launch is checked against. Where there is a cubin, they come from that.
+  std::vector<Entry> entries;
+  /// The PTX or the code object. A bare cubin has neither, and so loads but cannot run.
+  std::unique_ptr<warpfold::codegen::emulator::Image> code;
 };
 
+/// Both throw warpfold::Error: for a damaged image, and for a kernel's first fault.
 Binary read_binary(const char* image);
+/// The kernel may touch only the allocations of its own `device` that its arguments point into.
+void execute(const Binary& binary, const Launch& launch, const Memory& memory, int device);
 
 }  // namespace standin

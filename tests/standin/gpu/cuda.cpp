@@ -28,7 +28,7 @@ constexpr std::array codes{
     CODE(CUDA_ERROR_NOT_FOUND),       CODE(CUDA_ERROR_NO_BINARY_FOR_GPU),
     CODE(CUDA_ERROR_NO_DEVICE),       CODE(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH),
     CODE(CUDA_ERROR_ILLEGAL_ADDRESS), CODE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED),
-    CODE(CUDA_ERROR_NOT_READY)};
+    CODE(CUDA_ERROR_NOT_READY),       CODE(CUDA_ERROR_INVALID_IMAGE)};
 
 bool initialized = false;
 
@@ -222,7 +222,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction function) {
   return call([&] {
     require(which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
-    *value = function_info(nvidia, function).max_threads;
+    *value = max_threads(nvidia, function);
   });
 }
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

@@ -1,14 +1,18 @@
 #include "tests/standin/gpu/gpu.h"
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <thread>
 #include <utility>
 
+#include "tests/standin/gpu/binary.h"
 #include "tests/standin/gpu/memory.h"
 
 namespace standin {
@@ -38,14 +42,12 @@ struct Event {
 struct Module {
   int context;
   Binary binary;
-  const char* image;
 };
 
 struct Function {
   int context;
   void* module;
-  std::string symbol;
-  KernelInfo info;
+  Entry entry;
 };
 
 /// Objects stay where they are for good, so a handle is never mistaken for a later one.
@@ -79,7 +81,10 @@ struct State {
   Handles<Event> events;
   Handles<Module> modules;
   Handles<Function> functions;
-  std::function<void(const Launch&)> kernel;
+  std::set<int> faulted;  ///< Contexts.
+  std::function<void(const Launch&)> observer;
+  bool executes = true;
+  bool traces = std::getenv("WARPFOLD_STANDIN_TRACE") != nullptr;
   std::optional<Status> failure;
   int calls_before_failure = 0;
   int clock = 0;
@@ -93,8 +98,14 @@ int current(Vendor vendor) {
   return current_context(vendor);
 }
 
+/// As on a real device, a kernel's fault fails all later work in its context.
+void require_no_fault(int context) {
+  require(!state.faulted.contains(context), Status::illegal_address);
+}
+
 Stream& stream_of(Vendor vendor, void* handle) {
   const int context = current(vendor);
+  require_no_fault(context);
   // CUDA names the legacy default stream 1, and the calling thread's own 2.
   const auto code = reinterpret_cast<std::uintptr_t>(handle);
   if (code > (vendor == Vendor::nvidia ? 2 : 0)) return state.streams.at(handle, context);
@@ -124,7 +135,7 @@ bool step(Stream& stream) {
 }
 
 /// Runs `first` alone for as long as it can go on, and otherwise all the streams in turn.
-void run_until(const std::function<bool()>& done, Stream* first = nullptr) {
+void run_until(Vendor vendor, const std::function<bool()>& done, Stream* first = nullptr) {
   forbid_in_capture();
   ++state.totals.waits;
   state.memory.set_open(true);
@@ -133,9 +144,10 @@ void run_until(const std::function<bool()>& done, Stream* first = nullptr) {
     for (Stream& stream : state.streams.all) step(stream);
   }
   state.memory.set_open(false);
+  require_no_fault(current(vendor));
 }
 
-std::vector<std::int64_t> read_arguments(const KernelInfo& kernel, const LaunchRequest& request) {
+std::vector<std::int64_t> read_arguments(const Entry& kernel, const LaunchRequest& request) {
   require((request.parameters == nullptr) != (request.packed == nullptr));
   std::vector<std::int64_t> arguments;
   std::size_t end = 0;
@@ -144,13 +156,35 @@ std::vector<std::int64_t> read_arguments(const KernelInfo& kernel, const LaunchR
     require(bytes == sizeof(std::int64_t) && (request.parameters || end <= request.packed_bytes));
     const void* from = request.parameters ? request.parameters[arguments.size()]
                                           : static_cast<const char*>(request.packed) + offset;
-    std::int64_t& value = arguments.emplace_back();
-    std::memcpy(&value, from, bytes);
-    require(!pointer || value == 0 || state.memory.find(reinterpret_cast<void*>(value)),
-            Status::illegal_address);
+    std::memcpy(&arguments.emplace_back(), from, bytes);
   }
   require(request.parameters || end == request.packed_bytes);
   return arguments;
+}
+
+void run_kernel(Vendor vendor, const Function& function, const Launch& launch) {
+  ++state.clock;
+  const auto freed = [](std::int64_t value) {
+    return state.memory.is_freed(reinterpret_cast<void*>(value));
+  };
+  const auto report = [&](const char* what) {
+    std::fprintf(stderr, "stand-in %s: %s: %s\n", launch.arch.c_str(), launch.symbol.c_str(), what);
+  };
+  if (!state.modules.contains(function.module) || std::ranges::any_of(launch.arguments, freed)) {
+    ++state.stale_uses;
+    state.faulted.insert(launch.context);
+    return report("its code or its memory was freed before it ran");
+  }
+  if (state.observer) state.observer(launch);
+  if (!state.executes || state.faulted.contains(launch.context)) return;
+  try {
+    execute(static_cast<Module*>(function.module)->binary, launch, state.memory,
+            primary_context(vendor, device_of(launch.context)));
+    if (state.traces) report(launch.captured ? "ran in a graph" : "ran");
+  } catch (const std::exception& fault) {
+    state.faulted.insert(launch.context);
+    report(fault.what());
+  }
 }
 
 }  // namespace
@@ -215,11 +249,11 @@ void destroy_stream(Vendor vendor, void* stream) { state.streams.remove(stream, 
 
 void synchronize_stream(Vendor vendor, void* handle) {
   Stream& stream = stream_of(vendor, handle);
-  run_until([&] { return stream.queue.empty(); }, &stream);
+  run_until(vendor, [&] { return stream.queue.empty(); }, &stream);
 }
 
 void synchronize(Vendor vendor) {
-  run_until([context = current(vendor)] {
+  run_until(vendor, [context = current(vendor)] {
     return std::ranges::all_of(state.streams.all, [&](const Stream& stream) {
       return stream.context != context || stream.queue.empty();
     });
@@ -262,7 +296,8 @@ void query_event(Vendor vendor, void* event) {
 }
 
 void synchronize_event(Vendor vendor, void* event) {
-  run_until([time = state.events.at(event, current(vendor)).time] { return !time || *time >= 0; });
+  run_until(vendor,
+            [time = state.events.at(event, current(vendor)).time] { return !time || *time >= 0; });
 }
 
 float elapsed(Vendor vendor, void* start, void* end) {
@@ -278,71 +313,68 @@ float elapsed(Vendor vendor, void* start, void* end) {
 void* load_module(Vendor vendor, const void* image) {
   const std::string& arch = chip(vendor, device_of(current(vendor))).arch;
   forbid_in_capture();
-  Binary binary = read_binary(static_cast<const char*>(image));
+  Binary binary;
+  try {
+    binary = read_binary(static_cast<const char*>(image));
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "stand-in %s: %s\n", arch.c_str(), error.what());
+    throw Status::invalid_image;
+  }
   const auto number = [](const std::string& sm) { return std::stoi(sm.substr(3)); };
-  require(binary.arch == arch || (binary.portable && vendor == Vendor::nvidia &&
-                                  !binary.arch.empty() && number(binary.arch) <= number(arch)),
+  require(binary.arch == arch ||
+              (binary.portable && vendor == Vendor::nvidia && number(binary.arch) <= number(arch)),
           Status::wrong_chip);
-  return state.modules.add({current(vendor), std::move(binary), static_cast<const char*>(image)});
+  return state.modules.add({current(vendor), std::move(binary)});
 }
 
 void unload_module(Vendor vendor, void* module) {
   forbid_in_capture();
+  state.modules.at(module, current(vendor)).binary = {};
   state.modules.remove(module, current(vendor));
 }
 
 void* get_function(Vendor vendor, void* module, const char* symbol) {
-  const auto& kernels = state.modules.at(module, current(vendor)).binary.kernels;
-  require(kernels.contains(symbol), Status::not_found);
-  return state.functions.add({current(vendor), module, symbol, kernels.at(symbol)});
+  const std::vector<Entry>& entries = state.modules.at(module, current(vendor)).binary.entries;
+  const auto entry = std::ranges::find(entries, symbol, &Entry::name);
+  require(entry != entries.end(), Status::not_found);
+  return state.functions.add({current(vendor), module, *entry});
 }
 
-const KernelInfo& function_info(Vendor vendor, void* function) {
-  return state.functions.at(function, current(vendor)).info;
+int max_threads(Vendor vendor, void* function) {
+  return state.functions.at(function, current(vendor)).entry.max_threads;
 }
 
 void launch(Vendor vendor, const LaunchRequest& request) {
   const Function& function = state.functions.at(request.function, current(vendor));
-  const Module& loaded = state.modules.at(function.module, current(vendor));
+  require(state.modules.contains(function.module), Status::invalid_handle);
+  const Entry& entry = function.entry;
   const auto [blocks, grid_y, grid_z] = request.grid;
   const auto [threads, block_y, block_z] = request.block;
   require(grid_y >= 1 && grid_y <= UINT16_MAX && grid_z == 1 && block_y == 1 && block_z == 1);
   require(blocks >= 1 && blocks <= INT32_MAX && threads >= 1);
   require(vendor == Vendor::nvidia || std::uint64_t{blocks} * threads <= UINT32_MAX);
-  require(function.info.exact_threads ? threads == function.info.max_threads
-                                      : threads <= function.info.max_threads);
+  require(std::cmp_less_equal(threads, entry.max_threads));
+  require(entry.required_threads[0] == 0 || entry.required_threads[0] == threads);
 
-  Launch queued{.symbol = function.symbol,
-                .blocks = blocks,
-                .rows = grid_y,
-                .threads = threads,
-                .arguments = read_arguments(function.info, request),
-                .context = function.context,
-                .stream = request.stream,
-                .captured = capturing(vendor, request.stream),
-                .arch = chip(vendor, device_of(function.context)).arch,
-                .image = loaded.image};
-  for (const std::int64_t value : queued.arguments) {
-    const auto* at = state.memory.find(reinterpret_cast<void*>(value));
-    queued.bytes_from.push_back(at ? at->start + at->bytes - reinterpret_cast<char*>(value) : 0);
-  }
-  enqueue(stream_of(vendor, request.stream), [queued, module = function.module] {
-    ++state.clock;
-    const auto freed = [](std::int64_t value) {
-      return state.memory.is_freed(reinterpret_cast<void*>(value));
-    };
-    if (!state.modules.contains(module) || std::ranges::any_of(queued.arguments, freed)) {
-      ++state.stale_uses;
-    } else if (state.kernel) {
-      state.kernel(queued);
-    }
+  const Launch queued{.symbol = entry.name,
+                      .blocks = blocks,
+                      .rows = grid_y,
+                      .threads = threads,
+                      .arguments = read_arguments(entry, request),
+                      .context = function.context,
+                      .stream = request.stream,
+                      .captured = capturing(vendor, request.stream),
+                      .arch = chip(vendor, device_of(function.context)).arch};
+  enqueue(stream_of(vendor, request.stream), [vendor, &function, queued] {
+    run_kernel(vendor, function, queued);
     return true;
   });
 }
 
-void on_launch(std::function<void(const Launch&)> kernel) {
+void on_launch(std::function<void(const Launch&)> observer, Kernels kernels) {
   const std::scoped_lock lock(state.mutex);
-  state.kernel = std::move(kernel);
+  state.observer = std::move(observer);
+  state.executes = kernels == Kernels::executed;
 }
 
 void fail_call(Status status, int skipped) {

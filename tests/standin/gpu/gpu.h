@@ -9,7 +9,6 @@
 #include <string>
 #include <vector>
 
-#include "tests/standin/gpu/binary.h"
 #include "tests/standin/gpu/chips.h"
 #include "tests/standin/gpu/standin.h"
 
@@ -51,7 +50,7 @@ float elapsed(Vendor vendor, void* start, void* end);
 void* load_module(Vendor vendor, const void* image);
 void unload_module(Vendor vendor, void* module);
 void* get_function(Vendor vendor, void* module, const char* symbol);
-const KernelInfo& function_info(Vendor vendor, void* function);
+int max_threads(Vendor vendor, void* function);
 
 /// What end_capture returns. A graph runs only on the stream that it was captured from.
 using Graph = std::function<void()>;

@@ -26,7 +26,7 @@ constexpr std::array codes{CODE(hipErrorInvalidValue),   CODE(hipErrorInvalidCon
                            CODE(hipErrorNotFound),       CODE(hipErrorNoBinaryForGpu),
                            CODE(hipErrorNoDevice),       CODE(hipErrorInsufficientDriver),
                            CODE(hipErrorIllegalAddress), CODE(hipErrorStreamCaptureUnsupported),
-                           CODE(hipErrorNotReady)};
+                           CODE(hipErrorNotReady),       CODE(hipErrorInvalidImage)};
 
 hipError_t call(const std::function<void()>& body, bool may_fail = true) {
   const std::optional<Status> status = enter(body, may_fail);
@@ -176,7 +176,7 @@ hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, con
 hipError_t hipFuncGetAttribute(int* value, hipFunction_attribute which, hipFunction_t function) {
   return call([&] {
     require(which == HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
-    *value = function_info(amd, function).max_threads;
+    *value = max_threads(amd, function);
   });
 }
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsigned grid_y,

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "tests/standin/gpu/gpu.h"
@@ -11,6 +12,7 @@ namespace {
 
 constexpr std::size_t reserved_bytes = std::size_t{256} << 30;
 constexpr std::size_t largest_bytes = std::size_t{80} << 30;
+constexpr std::size_t spoilt_bytes = std::size_t{4} << 20;
 constexpr std::size_t page_bytes = 4096;
 
 char* map(std::size_t bytes, int access) {
@@ -34,6 +36,10 @@ void* Memory::allocate(std::size_t bytes, int device) {
     if (base_ == nullptr) base_ = map(reserved_bytes, PROT_NONE);
     start = base_ + used_;
     used_ += taken;
+    // New memory is not zero. Only its start is spoilt, since a page costs nothing until touched.
+    mprotect(start, taken, PROT_READ | PROT_WRITE);
+    std::memset(start, 0xff, std::min(bytes, spoilt_bytes));
+    mprotect(start, taken, PROT_NONE);
   }
   allocations_[start] = {start, bytes, device};
   return start;

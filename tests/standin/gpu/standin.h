@@ -1,8 +1,9 @@
 // How a test controls the stand-in GPUs, and plays the host program that shares them with Warpfold.
 //
-// Each vendor has two devices. The model is as harsh as the vendors' documents allow: queued work
-// runs only when something waits for it, streams take turns one operation at a time, the host
-// cannot touch device memory, and only hipFree waits before it frees.
+// Each vendor has two devices, whose kernels run in the emulator. The model is as harsh as the
+// vendors' documents allow: queued work runs only when something waits for it, streams take turns
+// one operation at a time, the host cannot touch device memory, and only hipFree waits before it
+// frees.
 #pragma once
 
 #include <cstdint>
@@ -29,6 +30,7 @@ enum class Status : std::uint8_t {
   illegal_address,
   capture_unsupported,
   not_ready,
+  invalid_image,
 };
 
 struct Launch {
@@ -41,13 +43,12 @@ struct Launch {
   void* stream = nullptr;
   bool captured = false;
   std::string arch;
-  const char* image = nullptr;  ///< Where the binary was when it was loaded.
-  /// For each argument that points into an allocation, the bytes from there to its end.
-  std::vector<std::int64_t> bytes_from;
 };
 
-/// Stands for the code of every kernel. Device memory is open to it, and it calls no driver.
-void on_launch(std::function<void(const Launch&)> kernel);
+enum class Kernels : std::uint8_t { executed, skipped };
+
+/// The observer, which may be null, sees each launch as its turn comes. It calls no driver.
+void on_launch(std::function<void(const Launch&)> observer, Kernels kernels = Kernels::executed);
 
 /// Makes one call fail, after `skipped` others. Calls that release, wait or switch contexts are
 /// exempt.

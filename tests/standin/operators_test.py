@@ -1,0 +1,48 @@
+"""Runs the operator tests with a stand-in GPU as their device: a sample, or in the full run more.
+
+The arguments are the folder of the test programs, and then the targets.
+"""
+
+import os
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+FOLDER, *TARGETS = sys.argv[1:]
+if "WARPFOLD_TEST_TARGETS" in os.environ:
+    TARGETS = [name for name in TARGETS if name in os.environ["WARPFOLD_TEST_TARGETS"].split()]
+
+SAMPLE = {
+    "indexing_tests": "On/Indexing.*",
+}
+FULL = {
+    f"{name}_tests": "On/*-*Emulator*:*Sweep*"
+    for name in ("attention", "convolution", "graph", "indexing", "norms", "products", "schedules")
+}
+
+
+class Operators(unittest.TestCase):
+    @unittest.skipUnless(TARGETS, "no target of the stand-ins is chosen")
+    def test_pass_on_each_stand_in(self) -> None:
+        # The tests' own long sweeps would only repeat what the emulator has run directly.
+        environment = dict(os.environ)
+        chosen = SAMPLE if environment.pop("WARPFOLD_FULL_TESTS", None) is None else FULL
+        for target in TARGETS:
+            chip = target.split(":")[1].split(",")[0]
+            environment |= {
+                "WARPFOLD_TEST_TARGETS": target,
+                "WARPFOLD_STANDIN_CHIPS": chip,
+                "WARPFOLD_STANDIN_TRACE": "1",
+            }
+            for program, tests in chosen.items():
+                with self.subTest(target=target, program=program):
+                    command = [Path(FOLDER, program), "--gtest_brief=1", f"--gtest_filter={tests}"]
+                    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+                    lines = done.stderr.splitlines()
+                    faults = [line for line in lines if not line.endswith(": ran")]
+                    self.assertEqual(done.returncode, 0, "\n".join([done.stdout, *faults]))
+                    self.assertGreater(len(lines), len(faults), "no kernel reached the stand-in")
+
+
+unittest.main(argv=[sys.argv[0], "-v"])
