@@ -49,7 +49,6 @@ class FiberWarp final : public Warp, Lane {
                                 [] { running_warp->run_thread(); })),
         requests_(code.sites, image.entries()[launch.entry].warp_size, block) {
     warp_size = image.entries()[launch.entry].warp_size;
-    arch = image.arch();
     std::ranges::copy(launch.arguments, reinterpret_cast<std::byte*>(arguments_.data()));
     threads_.resize(std::min(warp_size, launch.threads() - number * warp_size));
     for (const Hooked& site : code.sites) sink_.resize(std::max<int>(sink_.size(), site.bytes));
@@ -233,7 +232,7 @@ class FiberWarp final : public Warp, Lane {
     return true;
   }
 
-  bool active(int lane) const override { return (active_ & only(lane)) != 0; }
+  bool active(int lane) const { return (active_ & only(lane)) != 0; }
 
   std::uint32_t read(int lane, int operand) override {
     const bool present = lane >= 0 && lane < std::ssize(threads_) && active(lane);

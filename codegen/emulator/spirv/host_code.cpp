@@ -7,7 +7,6 @@
 #include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/DebugInfo.h>
 #include <llvm/IR/IRBuilder.h>
-#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -32,29 +31,6 @@ using llvm::Value;
 
 [[noreturn]] void unknown(std::string_view what) {
   throw Error(fmt::format("the emulator does not know {}. Add it to codegen/emulator", what));
-}
-
-/// The opcodes of inline PTX, less the declarations and moves round a sequence of them. A lone
-/// instruction with anything but its operands in order keeps its text, and so is not found.
-std::string opcodes_of(llvm::StringRef text) {
-  llvm::SmallVector<llvm::StringRef> statements;
-  text.trim("{}; \t\n").split(statements, ';');
-  std::string opcodes;
-  for (llvm::StringRef statement : statements) {
-    statement = statement.trim();
-    const llvm::StringRef opcode = statement.take_until(llvm::isSpace);
-    if (statements.size() == 1) {
-      llvm::SmallVector<llvm::StringRef> operands;
-      statement.drop_front(opcode.size()).split(operands, ',');
-      for (std::size_t i = 0; i < operands.size(); ++i) {
-        if (operands[i].trim("[] \t") != fmt::format("${}", i)) return statement.str();
-      }
-    } else if (opcode == ".reg" || opcode == "mov.b64") {
-      continue;
-    }
-    opcodes += (opcodes.empty() ? "" : " ") + opcode.str();
-  }
-  return opcodes;
 }
 
 /// The math libraries' tables are globals too, but shared memory alone has no initial value.
@@ -233,8 +209,7 @@ class Translator {
   }
 
   static std::string name_of(const llvm::CallInst& at) {
-    const auto* text = dyn_cast<llvm::InlineAsm>(at.getCalledOperand());
-    return text ? opcodes_of(text->getAsmString()) : at.getCalledOperand()->getName().str();
+    return at.getCalledOperand()->getName().str();
   }
 
   void redirect_wait(Instruction& instruction) {
@@ -243,10 +218,9 @@ class Translator {
     Hooked site{.intrinsic = at ? find_intrinsic(name_of(*at)) : nullptr};
     if (!site.intrinsic) return;
     const Kind kind = site.intrinsic->kind;
-    if (kind == Kind::function || kind == Kind::hint) return;
+    if (kind == Kind::function) return;
 
-    site.orders_shared = site.orders_global = kind == Kind::barrier;
-    if (kind == Kind::opencl_barrier) {
+    if (kind == Kind::barrier) {
       const auto* flags = dyn_cast<llvm::ConstantInt>(at->getArgOperand(0));
       site.orders_shared = flags && flags->getValue()[0];
       site.orders_global = flags && flags->getValue()[1];
@@ -274,7 +248,7 @@ class Translator {
     const auto* generic = dyn_cast<llvm::IntrinsicInst>(&at);
     if (intrinsic && intrinsic->function) {
       replace(at, call(intrinsic->function, at.getType(), llvm::SmallVector<Value*>(at.args())));
-    } else if (intrinsic || (generic && generic->isAssumeLikeIntrinsic() && at.use_empty())) {
+    } else if (generic && generic->isAssumeLikeIntrinsic() && at.use_empty()) {
       at.eraseFromParent();
     } else if (name == "llvm.trap") {
       replace(at, call(hooks::trap, b_.getVoidTy(), {add_site(at)}));
@@ -289,14 +263,15 @@ class Translator {
     const bool widens = isa<llvm::FPExtInst>(at);
     llvm::Type* narrow = widens ? value->getType() : at.getType();
     if (!narrow->is16bitFPTy()) return;
-    const char* type = narrow->isHalfTy() ? "f16" : "bf16";
+    const bool half = narrow->isHalfTy();
     if (widens) {
       Value* bits = b_.CreateZExt(b_.CreateBitCast(value, b_.getInt16Ty()), b_.getInt32Ty());
-      const auto widen = find_intrinsic(fmt::format("cvt.f32.{}", type))->function;
+      const auto widen = half ? Half::decode : BFloat::decode;
       replace(at, b_.CreateFPExt(call(widen, b_.getFloatTy(), {bits}), at.getType()));
     } else {
-      if (!value->getType()->isFloatTy()) unknown(fmt::format("a cast from f64 to {}", type));
-      const auto round = find_intrinsic(fmt::format("cvt.rn.{}.f32", type))->function;
+      if (!value->getType()->isFloatTy()) unknown("a cast from f64 to 16 bits");
+      const auto round = half ? +[](float x) { return Half::encode(x); }
+                              : +[](float x) { return BFloat::encode(x); };
       replace(at, b_.CreateBitCast(call(round, b_.getInt16Ty(), {value}), narrow));
     }
   }

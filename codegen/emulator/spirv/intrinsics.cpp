@@ -1,9 +1,5 @@
 #include "codegen/emulator/spirv/intrinsics.h"
 
-#include <fmt/format.h>
-
-#include "warpfold/error.h"
-
 namespace warpfold::codegen::emulator::spirv {
 namespace {
 
@@ -34,8 +30,7 @@ void add_generic(Intrinsics& table, const std::string& type) {
 }
 
 Intrinsics all_intrinsics() {
-  Intrinsics table = ptx_intrinsics();
-  table.merge(opencl_intrinsics());
+  Intrinsics table = opencl_intrinsics();
   add_generic<float>(table, "f32");
   add_generic<double>(table, "f64");
   return table;
@@ -43,16 +38,10 @@ Intrinsics all_intrinsics() {
 
 }  // namespace
 
-void Lane::require(bool present, std::string_view what) const {
-  if (!present) throw Error(fmt::format("the kernel uses {}, which {} lacks", what, arch));
-}
-
 const Intrinsic* find_intrinsic(std::string_view name) {
   static const Intrinsics table = all_intrinsics();
-  if (const auto found = table.find(name); found != table.end()) return &found->second;
-  if (!name.ends_with(".i32") && !name.ends_with(".f32")) return nullptr;
-  const auto found = table.find(name.substr(0, name.rfind('.')));
-  return found != table.end() && found->second.exchange ? &found->second : nullptr;
+  const auto found = table.find(name);
+  return found != table.end() ? &found->second : nullptr;
 }
 
 }  // namespace warpfold::codegen::emulator::spirv

@@ -20,18 +20,13 @@ class Lane {
  public:
   int index = 0;
   int warp_size = 0;
-  std::string_view arch;
   Operands operands{};
 
-  /// Whether `lane` takes part.
-  virtual bool active(int lane) const = 0;
   /// That lane's operand, or poison if it takes no part.
   virtual std::uint32_t read(int lane, int operand) = 0;
   /// For a source past either end of the warp. Each chip gives a `value` of its own, which no
   /// portable kernel may use, so when checking this gives poison.
   virtual std::uint32_t past_the_end(std::uint32_t value) = 0;
-  /// Throws Error, naming the chip and `what`, unless the chip has it.
-  void require(bool present, std::string_view what) const;
 
  protected:
   ~Lane() = default;
@@ -39,18 +34,15 @@ class Lane {
 
 struct Intrinsic {
   enum class Kind : std::uint8_t {
-    function,        ///< Concerns one thread alone.
-    exchange,        ///< Among a warp, on 32-bit operands.
-    hint,            ///< Has no effect.
-    barrier,         ///< Orders all memory.
-    opencl_barrier,  ///< Orders what its operand says.
+    function,  ///< Concerns one thread alone.
+    exchange,  ///< Among a warp, on 32-bit operands.
+    barrier,   ///< Orders what its operand says.
   };
 
-  Kind kind = Kind::hint;
+  Kind kind = Kind::function;
   /// Has the C signature of the call that it stands in for.
   void (*function)() = nullptr;
   std::uint32_t (*exchange)(Lane&) = nullptr;
-  int mask_operand = -1;  ///< The one that lists the lanes taking part. Without it, all must.
 };
 
 template <class Function>
@@ -58,13 +50,12 @@ Intrinsic function(Function lambda) {
   return {.kind = Intrinsic::Kind::function, .function = reinterpret_cast<void (*)()>(+lambda)};
 }
 
-inline Intrinsic exchange(std::uint32_t (*body)(Lane&), int mask_operand = -1) {
-  return {.kind = Intrinsic::Kind::exchange, .exchange = body, .mask_operand = mask_operand};
+inline Intrinsic exchange(std::uint32_t (*body)(Lane&)) {
+  return {.kind = Intrinsic::Kind::exchange, .exchange = body};
 }
 
-/// By LLVM name, or for inline PTX by its opcodes. An exchange has no type suffix.
+/// By LLVM name.
 using Intrinsics = std::map<std::string, Intrinsic, std::less<>>;
-Intrinsics ptx_intrinsics();
 Intrinsics opencl_intrinsics();
 
 /// Also knows LLVM's generic intrinsics on scalar floats. Null if unknown.

@@ -58,7 +58,7 @@ Intrinsics opencl_intrinsics() {
        function([](uint32_t axis) -> std::int64_t { return axis == 0 ? running_thread() : 0; })},
       {mangled("get_group_id", "j"),
        function([](uint32_t axis) -> std::int64_t { return axis == 0 ? running_block() : 0; })},
-      {mangled("barrier", "j"), {Intrinsic::Kind::opencl_barrier}},
+      {mangled("barrier", "j"), {Intrinsic::Kind::barrier}},
   };
   add_shuffles(table, 'j');
   add_shuffles(table, 'f');
