@@ -76,6 +76,14 @@ class Backend {
   /// lay_out_shared puts it. Throws Error if there is no such code.
   virtual std::string checked_code(const ir::Program& program,
                                    const ir::TargetInfo& target) const = 0;
+  /// Also sets `used` as `resources` would. A back end may get both from one compile.
+  virtual std::string checked_and_assembled(const ir::Program& program,
+                                            const ir::TargetInfo& target,
+                                            std::vector<Resources>& used) const {
+    std::string code = checked_code(program, target);
+    used = resources(program, target);
+    return code;
+  }
   virtual bool checks_bitcode() const { return false; }
 };
 

@@ -123,6 +123,14 @@ class CudaBackend final : public nvidia::ChipBackend {
     const std::string source = source_of(program, chip_named(target.arch), true);
     return run_nvrtc(find_toolkit(), source, target.arch, false, true).ptx;
   }
+
+  std::string checked_and_assembled(const ir::Program& program, const ir::TargetInfo& target,
+                                    std::vector<Resources>& used) const override {
+    const std::string source = source_of(program, chip_named(target.arch), true);
+    const Compiled compiled = run_nvrtc(find_toolkit(), source, target.arch, true, true);
+    used = nvidia::parse_resources(compiled.report, program);
+    return compiled.ptx;
+  }
 };
 
 }  // namespace

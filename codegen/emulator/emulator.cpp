@@ -74,7 +74,8 @@ class EmulatedModule : public runtime::Module {
  public:
   /// Without `watched`, each launch stands alone and throws its first fault.
   EmulatedModule(const Backend& backend, ir::Program program, const ir::TargetInfo& target,
-                 Guards guards, const std::unique_ptr<Call>* watched)
+                 Guards guards, const std::unique_ptr<Call>* watched,
+                 std::vector<Resources>* used = nullptr)
       : program_(std::move(program)),  // Bitcode runs on the host, where a stray local index would
                                        // overwrite the stack.
         guarded_(add_guards(program_,
@@ -85,7 +86,8 @@ class EmulatedModule : public runtime::Module {
       signatures_.push_back(ir::signature_of(guarded_.program, i));
       symbols.push_back(signatures_.back().symbol);
     }
-    const std::string code = backend.checked_code(guarded_.program, target);
+    const std::string code = used ? backend.checked_and_assembled(guarded_.program, target, *used)
+                                  : backend.checked_code(guarded_.program, target);
     image_ = backend.checks_bitcode()
                  ? spirv::load_bitcode(code, symbols, target.arch, target.warp_size)
                  : load_image(code);
@@ -200,8 +202,9 @@ Checker::Checker() : state_(std::make_unique<State>()) {}
 Checker::~Checker() = default;
 
 std::unique_ptr<runtime::Module> Checker::load(const Backend& backend, const ir::Program& program,
-                                               const ir::TargetInfo& target, Guards guards) {
-  return std::make_unique<EmulatedModule>(backend, program, target, guards, &state_->call);
+                                               const ir::TargetInfo& target, Guards guards,
+                                               std::vector<Resources>* used) {
+  return std::make_unique<EmulatedModule>(backend, program, target, guards, &state_->call, used);
 }
 
 void Checker::start(std::uint64_t seed, std::int64_t loop_limit) {

@@ -29,8 +29,10 @@ class Checker {
   ~Checker();
 
   /// As emulator::load, with every check. The module reports here and must not outlive this.
+  /// Unless `used` is null, it gets what the assembler says of each kernel.
   std::unique_ptr<runtime::Module> load(const Backend& backend, const ir::Program& program,
-                                        const ir::TargetInfo& target, Guards guards);
+                                        const ir::TargetInfo& target, Guards guards,
+                                        std::vector<Resources>* used);
   /// Call these before and after each call of the kernel. See Run::seed.
   void start(std::uint64_t seed, std::int64_t loop_limit);
   Findings finish();

@@ -67,23 +67,25 @@ class Check {
     if (edit_) edit_(program);
     report_.kernels = static_cast<int>(program.functions.size());
     std::unique_ptr<runtime::Module> module;
+    std::vector<codegen::Resources> resources;
     if (emulated_) {
-      module = emulate(program_.emplace(program));
+      module = emulate(program_.emplace(program), options_.assemble ? &resources : nullptr);
     } else {
       code.binary = backend_.loadable(program, target_.info());
       module = backend_.load(code);
+      if (options_.assemble) resources = backend_.resources(program, target_.info());
     }
-    if (!options_.assemble) return module;
-    for (const codegen::Resources& used : backend_.resources(program, target_.info())) {
+    for (const codegen::Resources& used : resources) {
       report_.registers = std::max(report_.registers.value_or(0), used.registers);
       report_.spill_bytes = std::max(report_.spill_bytes.value_or(0), used.spill_bytes);
     }
     return module;
   }
 
-  std::unique_ptr<runtime::Module> emulate(const ir::Program& program) {
+  std::unique_ptr<runtime::Module> emulate(const ir::Program& program,
+                                           std::vector<codegen::Resources>* resources) {
     try {
-      return checker_.load(backend_, program, target_.info(), guards_);
+      return checker_.load(backend_, program, target_.info(), guards_, resources);
     } catch (const Error&) {
       // A missing tool fails even on an empty program. Any other failure must not pass for that.
       try {
