@@ -200,8 +200,8 @@ TEST_P(Cuda, IsCheckedWithoutClang) {
 }
 
 TEST_P(Cuda, UnknownInstructionIsNamed) {
-  EXPECT_THAT([&] { check_warp(target, "@__vabsdiff4<i32>(v, lane)"); },
-              ThrowsMessage<Error>(HasSubstr("does not know the instruction `vabsdiff4")));
+  EXPECT_THAT([&] { check_warp(target, "@__pm0<i32>()"); },
+              ThrowsMessage<Error>(HasSubstr("special register %pm0")));
 }
 
 class Amd : public GpuTest {

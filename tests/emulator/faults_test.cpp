@@ -38,12 +38,12 @@ TEST_P(Planted, ReadOfSharedMemoryWithoutABarrier) {
 }
 
 TEST_P(Planted, SharedMemoryOverwrittenBeforeItIsRead) {
-  const std::string text = x_and_y + R"(kernel k threads(128) {
+  const std::string text = R"(input x: i32[128] output y: i32[384] kernel k threads(128) {
     shared s: i32[128]
     for round in 0..3 {
       s[thread_x] = x[thread_x] + i32(round)
       barrier
-      y[thread_x] = s[thread_x ^ 64]
+      y[round * 128 + thread_x] = s[thread_x ^ 64]
       ?
     } })";
   EXPECT_THAT(plant(text, "", "barrier"), Reports(Kind::race, {" s["}));

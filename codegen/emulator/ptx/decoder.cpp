@@ -84,6 +84,7 @@ void Decoder::run() {
   const auto found = family.find(statement_.opcode);
   if (found == family.end()) not_emulated("");
 
+  frame_.hoisted_loads.emit_checks(*this);
   if (statement_.guard) decode_guard();
   found->second(*this);
   for (const auto& [to, from, type] : widenings_) copy(to, widen(*this, from, type));

@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "codegen/emulator/ptx/draft.h"
+#include "codegen/emulator/ptx/hoisted_loads.h"
 #include "codegen/emulator/ptx/lanewise.h"
 
 namespace warpfold::codegen::emulator::ptx {
@@ -21,6 +22,7 @@ struct Frame {
   std::vector<Value> registers;
   std::unordered_map<u32, u32> arguments;  ///< The caller's variable for each parameter.
   std::vector<u32> branches;               ///< Steps whose targets are still statements.
+  HoistedLoads hoisted_loads;
 };
 
 Frame make_frame(Draft& draft, const Function& function, const Frame* caller);
@@ -34,6 +36,7 @@ class Decoder {
 
   Draft& draft() const { return draft_; }
   Frame& frame() const { return frame_; }
+  Site site() const { return site_; }
   const Statement& statement() const { return statement_; }
   /// Throws InputError.
   [[noreturn]] void malformed(const std::string& what) const;

@@ -117,12 +117,14 @@ Transfer take_transfer(Decoder& d) {
   return transfer;
 }
 
+bool is_constant(Decoder& d, Value value) {
+  return d.draft().registers[value.id].role == Draft::Register::Role::constant;
+}
+
 /// Where in the launch's arguments a load reads, if that is constant and no fault.
 std::optional<u64> argument_offset(Decoder& d, Value base, const Addressing& addressing) {
-  const Draft::Register& held = d.draft().registers[base.id];
-  if (addressing.space != StateSpace::param || held.role != Draft::Register::Role::constant)
-    return std::nullopt;
-  const u64 address = held.value + addressing.offset;
+  if (addressing.space != StateSpace::param || !is_constant(d, base)) return std::nullopt;
+  const u64 address = d.draft().registers[base.id].value + addressing.offset;
   const u64 index = address / LocalArray::spacing - 1;
   const u64 offset = address % LocalArray::spacing;
   const std::vector<LocalArray>& arrays = d.draft().program.local_arrays;
@@ -136,6 +138,9 @@ void decode_ld(Decoder& d) {
   auto [addressing, type, count] = take_transfer(d);
   d.take("nc");
   const Value base = decode_address(d, d.operand(1), addressing);
+  if (addressing.space == StateSpace::shared && !addressing.strong && is_constant(d, base)) {
+    addressing.checked_later = d.frame().hoisted_loads.defer(d, base, addressing);
+  }
   std::vector<Value> results;
   for (const Operand& item : d.elements(d.operand(0), count))
     results.push_back(d.destination(item, type, true));
@@ -283,7 +288,9 @@ Access Places::access(const Executor& warp, Site site, const Addressing& address
           .space = space,
           .bytes = addressing.bytes,
           .alignment = addressing.bytes,
-          .strong = addressing.strong};
+          .strong = addressing.strong,
+          .speculation =
+              addressing.checked_later ? Access::Speculation::certain : Access::Speculation::none};
 }
 
 void load(Executor& warp, Site site, const Addressing& addressing, const Places& places,

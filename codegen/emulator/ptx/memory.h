@@ -17,6 +17,7 @@ struct Addressing {
   int bytes = 0;  ///< For each lane. The address must be a multiple of it.
   bool strong = false;
   bool releases = false;
+  bool checked_later = false;  ///< See hoisted_loads.h.
 };
 
 /// Reads the modifiers for order and scope into `addressing`.

@@ -85,8 +85,13 @@ Value special_register(Decoder& d, const Operand& operand) {
   }
   const Uniforms& table = operand.component != 0 ? with_axes() : without_axes();
   const auto found = table.find(name);
-  if (found == table.end())
-    d.not_emulated(fmt::format("the undeclared or special register {}", name));
+  if (found == table.end()) {
+    // Special registers have longer names than those that compilers declare, such as %rd7.
+    if (name.find_first_of("0123456789") <= 3 && !name.starts_with("%pm")) {
+      d.malformed(fmt::format("names {}, which is not a declared register", name));
+    }
+    d.not_emulated(fmt::format("the special register {}", name));
+  }
   if (name.find("cluster") != std::string_view::npos) d.needs(90);
   const Uniform* uniform = d.keep(Uniform{found->second, axis});
   return found->second == clock ? d.compute(read_uniform<u64>, Width::wide, {}, uniform)
