@@ -382,10 +382,13 @@ TEST_P(GpuReductions, TheEmulatorSeesFewLongRowsSplitAmongBlocks) {
   EXPECT_FALSE(splits(1, GetParam() + ",invariant"));
 }
 
-// The emulator would take hours over so many elements.
+// The emulator would take hours over so many elements, and so would a stand-in GPU.
 std::vector<std::string> targets_with_devices() {
   std::vector<std::string> names = target_names();
-  std::erase_if(names, [](const std::string& name) { return !Target(name).has_device(); });
+  std::erase_if(names, [](const std::string& name) {
+    const Target target(name);
+    return !target.has_device() || devices(target.device_kind())[0].name.starts_with("Stand-in");
+  });
   return names;
 }
 

@@ -14,12 +14,17 @@ if "WARPFOLD_TEST_TARGETS" in os.environ:
     TARGETS = [name for name in TARGETS if name in os.environ["WARPFOLD_TEST_TARGETS"].split()]
 
 SAMPLE = {
-    "indexing_tests": "On/Indexing.*",
+    "schedules": "On/Softmax.AnyViewOfTheInput/*",
+    "norms": "On/Norms.LayerNorm/*",
+    "indexing": "On/Indexing.ReportsIndicesAndOffsetsOutOfRange/*",
+    "products": "On/Matmul.RaggedInEverySize/*",
+    "attention": "On/Attention.IsCausalWithGroupedHeadsAndRunTimeLengths/*",
 }
-FULL = {
-    f"{name}_tests": "On/*-*Emulator*:*Sweep*"
-    for name in ("attention", "convolution", "graph", "indexing", "norms", "products", "schedules")
-}
+# Less the tests of the emulator's own findings, and one that copies gigabytes.
+FULL = dict.fromkeys(
+    [*SAMPLE, "convolution", "graph", "onnx", "scheduling", "views"],
+    "On/*-*Emulator*:*OffsetsPassTwoToThe31*",
+)
 
 
 class Operators(unittest.TestCase):
@@ -37,7 +42,8 @@ class Operators(unittest.TestCase):
             }
             for program, tests in chosen.items():
                 with self.subTest(target=target, program=program):
-                    command = [Path(FOLDER, program), "--gtest_brief=1", f"--gtest_filter={tests}"]
+                    path = Path(FOLDER, f"{program}_tests")
+                    command = [str(path), "--gtest_brief=1", f"--gtest_filter={tests}"]
                     done = subprocess.run(command, env=environment, capture_output=True, text=True)
                     lines = done.stderr.splitlines()
                     faults = [line for line in lines if not line.endswith(": ran")]
