@@ -55,6 +55,8 @@ void Lexer::skip_space() {
       ++line_;
     } else if (rest_.starts_with("//")) {
       length = std::min(rest_.find('\n'), rest_.size());
+      if (rest_.starts_with("// begin inline asm")) in_inline_asm_ = true;
+      if (rest_.starts_with("// end inline asm")) in_inline_asm_ = false;
     } else if (rest_.starts_with("/*")) {
       length = rest_.find("*/", 2);
       if (length == std::string_view::npos) refuse(line_, "this comment does not end");

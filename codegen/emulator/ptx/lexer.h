@@ -23,6 +23,8 @@ class Lexer {
   const Token& peek() const { return token_; }
   bool at(Token::Kind kind) const { return token_.kind == kind; }
   bool at(std::string_view text) const { return token_.text == text; }
+  /// Whether the next token lies between the comments with which LLVM marks inline assembly.
+  bool in_inline_asm() const { return in_inline_asm_; }
   /// Refuses to go past the end of the text.
   Token next();
   bool accept(std::string_view text);
@@ -49,6 +51,7 @@ class Lexer {
 
   std::string_view rest_;
   int line_ = 1;
+  bool in_inline_asm_ = false;
   Token token_;
   s64 parts_ = 0;
 };

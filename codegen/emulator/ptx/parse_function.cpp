@@ -225,6 +225,9 @@ class FunctionParser {
       positions.push_back({static_cast<u64>(at[0]), static_cast<int>(at[1]), inlined_at});
       return parser_.positions[at] = static_cast<int>(positions.size()) - 1;
     };
+    // LLVM counts on through the lines of inline assembly, as if they stood in the source. Triton's
+    // do not, so all of them keep the position of their statement.
+    const bool counted = lexer_.in_inline_asm();
     const std::array<s64, 3> own = place();
     int inlined_at = -1;
     while (lexer_.accept(",")) {
@@ -238,7 +241,7 @@ class FunctionParser {
         inlined_at = found != parser_.positions.end() ? found->second : add(call, -1);
       }
     }
-    position_ = add(own, inlined_at);
+    if (!counted) position_ = add(own, inlined_at);
   }
 
   void label(std::string_view name) {
