@@ -30,6 +30,8 @@ struct Access {
   /// Volatile, or atomic in any order. Two such accesses do not race, and such a read also
   /// acquires whatever has been released.
   bool strong = false;
+  /// A compare-and-swap. A loop of those starts from a plain read, which is therefore no race.
+  bool compares = false;
   /// For a load by a scalar unit: the lanes that it serves, while `lanes` holds one of them.
   /// Compilers round such loads up in size, so it may run past the end of its buffer.
   LaneSet serves = 0;
@@ -42,6 +44,7 @@ struct Completed {
   static constexpr Time all = std::numeric_limits<Time>::max();
   Time global = all;
   Time shared = all;
+  Time beyond_block = all;  ///< Global ones, as other blocks see them, where that is later.
 };
 
 struct Arrival {

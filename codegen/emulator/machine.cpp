@@ -1,6 +1,7 @@
 #include "codegen/emulator/machine.h"
 
 #include <fmt/format.h>
+#include <llvm/Demangle/Demangle.h>
 
 #include <algorithm>
 #include <bit>
@@ -108,6 +109,7 @@ class Machine final : public Block {
         copy(place, value, access.bytes);
       }
     });
+    if (access.strong) run_.ordering.publish();
     finish(access, true);
   }
 
@@ -124,6 +126,7 @@ class Machine final : public Block {
       }
       change(lane, place);
     });
+    run_.ordering.publish();
     if (thorough()) run_.ordering.acquire(access.warp);
     if (access.space == Space::global) count(access, false);
     finish(access, true);
@@ -266,6 +269,12 @@ class Machine final : public Block {
   std::vector<std::int64_t> exchanges_;  // By thread.
 };
 
+/// "tile.bytes" for the symbol of `kernel(float*)::tile`, since no index counts its elements.
+std::string bytes_name(const std::string& symbol) {
+  const std::string name = symbol.empty() ? "shared" : llvm::demangle(symbol);
+  return name.substr(name.rfind(':') + 1) + ".bytes";
+}
+
 /// Arrays of bytes. Nearly all code takes them a word at a time.
 std::vector<Region> shared_regions(const Entry& entry, const Launch& launch) {
   std::vector<SharedArray> arrays = entry.shared;
@@ -274,8 +283,8 @@ std::vector<Region> shared_regions(const Entry& entry, const Launch& launch) {
   }
   std::vector<Region> regions;
   for (const SharedArray& array : arrays) {
-    Region& region = regions.emplace_back(flat_region(array.name.empty() ? "shared" : array.name,
-                                                      Role::shared, nullptr, array.bytes));
+    Region& region = regions.emplace_back(
+        flat_region(bytes_name(array.name), Role::shared, nullptr, array.bytes));
     region.address = array.address;
     region.granule_bits = 2;
   }

@@ -189,6 +189,7 @@ void MemoryChecker::find_race(const Touch& touch, std::int64_t granule, const St
   const Ordering& ordering = c_.ordering;
   if (ordering.precedes(earlier, touch.thread, touch.access.space)) return;
   if (earlier.strong && touch.access.strong) return;
+  if (touch.access.compares ? !wrote : earlier.compares && !touch.writes) return;
   report(Kind::race, touch, granule << touch.region.granule_bits, [&] {
     const char* reason = !ordering.in_this_block(earlier) ? "blocks run in any order"
                          : ordering.barrier_since(earlier)

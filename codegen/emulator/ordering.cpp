@@ -32,6 +32,8 @@ void Ordering::begin_launch(int warps, int warp_size, bool lockstep) {
 void Ordering::begin_block(std::uint32_t block) {
   block_ = block;
   block_start_ = now_;
+  unpublished_.reset();
+  published_.reset();
   known_.assign(warps_, std::make_shared<const Clock>(warps_));
   lanes_.assign(warps_, {});
 }
@@ -76,15 +78,24 @@ void Ordering::take_over(int warp, const Handover& handover) {
 }
 
 void Ordering::release(int warp, const Completed& completed) {
-  Handover& released = released_.try_emplace(block_, warps_).first->second;
-  hand_over(warp, completed, released);
-  released.includes = nullptr;
+  if (!unpublished_) unpublished_ = {Handover(warps_), Handover(warps_)};
+  auto& [within, beyond] = *unpublished_;
+  hand_over(warp, completed, within);
+  hand_over(warp, {.global = std::min(completed.global, completed.beyond_block)}, beyond);
+}
+
+void Ordering::publish() {
+  if (!unpublished_) return;
+  const auto& [within, beyond] = *unpublished_;
+  if (!published_) published_.emplace(warps_);
+  published_->join(*within.clock);
+  released_.try_emplace(block_, warps_).first->second.clock->join(*beyond.clock);
+  unpublished_.reset();
 }
 
 void Ordering::acquire(int warp) {
   if (released_.empty()) return;
-  const auto own = released_.find(block_);
-  Clock clock = own != released_.end() ? *own->second.clock : Clock(warps_);
+  Clock clock = published_ ? *published_ : Clock(warps_);
   clock.acquired = true;
   learn(warp, clock);
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -14,8 +15,9 @@ namespace warpfold::codegen::emulator {
 /// One thread's access.
 struct Stamp {
   Time time : 48 = 0;  ///< 0 means never.
-  Time thread : 15 = 0;
+  Time thread : 14 = 0;
   Time strong : 1 = 0;
+  Time compares : 1 = 0;
   std::uint32_t block = 0;
   Site site = 0;
 };
@@ -40,7 +42,7 @@ struct Handover {
 };
 
 /// Threads are ordered by launches, barriers, lockstep, and fences. A strong read acquires all that
-/// any thread has released so far, at any address, so a flag that guards the wrong data is missed.
+/// any block has published so far, at any address, so a flag that guards the wrong data is missed.
 class Ordering {
  public:
   void begin_launch(int warps, int warp_size, bool lockstep);
@@ -50,7 +52,7 @@ class Ordering {
   /// Ends the access that has the time now().
   void tick() { ++now_; }
   Stamp stamp(int thread, const Access& access) const {
-    return {now_, static_cast<Time>(thread), access.strong, block_, access.site};
+    return {now_, static_cast<Time>(thread), access.strong, access.compares, block_, access.site};
   }
 
   bool in_this_block(const Stamp& stamp) const { return stamp.time >= block_start_; }
@@ -73,7 +75,9 @@ class Ordering {
   void hand_over(int warp, const Completed& completed, Handover& handover) const;
   /// Orders a warp after a barrier, to whose handover nothing more is added.
   void take_over(int warp, const Handover& handover);
+  /// What is released can be acquired once the block has made a strong write, which publishes it.
   void release(int warp, const Completed& completed);
+  void publish();
   void acquire(int warp);
   void synchronize_lanes(int warp, LaneSet lanes, bool whole_warp);
 
@@ -97,6 +101,9 @@ class Ordering {
   Time last_barrier_ = 0;
   std::vector<std::shared_ptr<const Clock>> known_;  // By warp.
   std::vector<Lanes> lanes_;
+  // What the running block has released, for its own warps and for other blocks.
+  std::optional<std::array<Handover, 2>> unpublished_;
+  std::optional<Clock> published_;                        // For its own warps.
   std::unordered_map<std::uint32_t, Handover> released_;  // By block.
 };
 

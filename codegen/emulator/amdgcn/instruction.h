@@ -111,7 +111,8 @@ struct Transfer {
   std::uint8_t bytes = 0;  ///< For each lane and address.
   bool sign_extends = false;
   bool strong = false;
-  bool paired = false;  ///< Two addresses in LDS, at `offset` and `second_offset`.
+  bool compares = false;  ///< A compare-and-swap.
+  bool paired = false;    ///< Two addresses in LDS, at `offset` and `second_offset`.
   bool has_index = false;
   bool has_offset = false;
   std::int32_t offset = 0;

@@ -101,6 +101,7 @@ class Request {
     if (instruction_.atomic_compute != nullptr) {
       access.alignment = bytes_;
       access.strong = true;
+      access.compares = instruction_.transfer.compares;
       release(space);
       give_poison(lanes);
       wave_.block.update(access, [this](int lane, std::byte* memory) { update(lane, memory); });

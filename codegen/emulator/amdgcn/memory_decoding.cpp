@@ -202,6 +202,7 @@ bool decode_memory(Decoding& d) {
     instruction.transfer.bytes = static_cast<std::uint8_t>(form->bytes);
     instruction.transfer.sign_extends = form->is_signed;
     instruction.atomic_compute = form->atomic.compute;
+    instruction.transfer.compares = name.find("cmp") != std::string_view::npos;
     family.decode(d, *form, instruction);
     d.emit(instruction);
     return true;

@@ -129,6 +129,7 @@ void Wave::fill_with_poison(Word* words, std::size_t count) {
 
 Completed Wave::completed() const {
   Completed completed = counters.completed();
+  completed.beyond_block = completed.global;
   // One compute unit performs its accesses to global memory in order.
   if (!descriptor.spans_units) completed.global = Completed::all;
   return completed;

@@ -78,8 +78,9 @@ void run_atomic(Executor& warp, const Instruction& instruction) {
   const u64 poison = block.poison();
   for (int i = 0; i < atomic.count; ++i) olds[i].fill(poison);
   for (const Space space : {Space::global, Space::shared}) {
-    const Access access = places.access(warp, instruction.site, addressing, space);
+    Access access = places.access(warp, instruction.site, addressing, space);
     if (access.lanes == 0) continue;
+    access.compares = atomic.operation == Operation::cas;
     block.update(access, [&](int lane, std::byte* place) {
       bool matches = true;
       for (int i = 0; i < atomic.count; ++i) {
