@@ -86,11 +86,6 @@ std::unique_ptr<Image> load_elf(std::string_view code) {
 }
 
 std::unique_ptr<Image> load_text(std::string_view text) {
-  if (constexpr std::string_view mark = "\xEF\xBB\xBF"; text.starts_with(mark)) {
-    text.remove_prefix(mark.size());
-  }
-  // NVRTC counts the terminator as part of its PTX.
-  if (text.ends_with('\0')) text.remove_suffix(1);
   if (text.empty()) refuse("empty");
   const auto has = [&](std::string_view word) { return text.find(word) != std::string_view::npos; };
   if (!has(".version") && !has(".entry")) {

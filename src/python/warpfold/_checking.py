@@ -22,9 +22,6 @@ def memory(array: Any) -> Any:
         width = array.dtype.itemsize
         if not array.dtype.isnative or array.dtype.hasobject:
             raise InputError(f"a GPU cannot read elements of type {array.dtype}. Convert the array")
-        if array.dtype.kind in "biufc":
-            return array
-        # Structs, and the types of ml_dtypes.
         return array.view(f"u{width}") if width in (1, 2, 4, 8) else array[..., None].view("u1")
     if hasattr(array, "detach"):
         array = array.detach()
