@@ -1,0 +1,50 @@
+# kernels.cu, compiled by nvcc and by clang's HIP, right and with its faults planted. The test program
+# holds the results, so that it can travel to a host with a GPU.
+find_program(WARPFOLD_NVCC nvcc HINTS ${WARPFOLD_CUDA_ROOT}/bin)
+find_program(WARPFOLD_HIP_CLANG NAMES clang++-22 clang++ HINTS /usr/lib/llvm-22/bin)
+
+set(source ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu)
+set(files ${source})
+
+# add_binary(NAME COMPILER OPTION...)
+function(add_binary name)
+  set(file ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  add_custom_command(OUTPUT ${file} COMMAND ${ARGN} -std=c++17 -O3 ${source} -o ${file}
+                     DEPENDS ${source} portable.cuh VERBATIM)
+  set(files ${files} ${file} PARENT_SCOPE)
+endfunction()
+
+set(hip ${WARPFOLD_HIP_CLANG} -x hip --cuda-device-only -nogpuinc -nogpulib -gline-tables-only)
+set(right_flag "")
+set(planted_flag -DPLANT_FAULTS)
+foreach(form right planted)
+  if(WARPFOLD_NVCC)
+    foreach(chip sm_80 sm_90)
+      add_binary(${form}_${chip} ${WARPFOLD_NVCC} -ptx -lineinfo -arch=${chip} ${${form}_flag})
+    endforeach()
+  endif()
+  if(WARPFOLD_HIP_CLANG AND WARPFOLD_WITH_ROCM)
+    foreach(chip gfx90a gfx942 gfx950 gfx1100 gfx1201)
+      set(options --no-gpu-bundle-output --offload-arch=${chip} ${${form}_flag})
+      add_binary(${form}_${chip}_wave64 ${hip} ${options} -mwavefrontsize64 -DWAVE=64)
+      if(chip MATCHES "^gfx1")
+        add_binary(${form}_${chip}_wave32 ${hip} ${options} -DWAVE=32)
+      endif()
+    endforeach()
+  endif()
+endforeach()
+if(WARPFOLD_HIP_CLANG AND WARPFOLD_WITH_ROCM)
+  add_binary(bundle ${hip} --offload-arch=gfx1100 --offload-arch=gfx1201 -DWAVE=32)
+endif()
+
+foreach(file IN LISTS files)
+  cmake_path(GET file STEM name)
+  string(APPEND embedded "WARPFOLD_EMBED(${name}, \"${file}\")\n")
+endforeach()
+file(CONFIGURE OUTPUT embedded_files.inc CONTENT "@embedded@" @ONLY)
+set_source_files_properties(binaries.cpp PROPERTIES OBJECT_DEPENDS "${files}"
+                            INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+
+warpfold_add_tests(foreign_tests warpfold)
+add_dependencies(foreign_tests warpfold_program)
+target_compile_definitions(foreign_tests PRIVATE WARPFOLD_PROGRAM="$<TARGET_FILE:warpfold_program>")
