@@ -5,26 +5,13 @@
 #include <algorithm>
 #include <optional>
 
-#include "runtime/arena.h"
 #include "runtime/layout.h"
+#include "runtime/run_layout.h"
 
 namespace warpfold::runtime {
 namespace {
 
 using Home = NetworkPlan::Home;
-using Numbers = std::vector<std::int64_t>;
-
-constexpr int buffer_bits = 44;  // No buffer has this many address bits.
-
-void evaluate(const std::vector<Formula>& formulas, const Numbers& slots, Numbers& values) {
-  values.resize(formulas.size());
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = formulas[i].evaluate(slots.data());
-}
-
-std::optional<std::int64_t> lone(const Formula& formula, Formula::Op op) {
-  if (formula.steps.size() != 1 || formula.steps[0].op != op) return std::nullopt;
-  return formula.steps[0].operand;
-}
 
 std::int64_t address_of(const Array& array) { return reinterpret_cast<std::int64_t>(array.data()); }
 
@@ -39,47 +26,15 @@ bool holds(std::span<std::byte> workspace, std::size_t bytes) {
 
 }  // namespace
 
-// What one run needs on the host. It is worked out again only when the sizes change.
+// Gives one run its memory, and queues its steps.
 class Network::Session : public Claimable {
  public:
   explicit Session(Network& network)
       : network_(network),
         plan_(network.plan_),
-        slots_(plan_.slots),
-        given_(plan_.slots),
-        shapes_(plan_.buffers.size()),
-        addresses_(plan_.buffers.size()) {
-    // The steps of all phases are numbered in one sequence, and a size read counts as a step.
-    std::vector<std::optional<Lifetime>> lifetimes(plan_.buffers.size());
-    std::vector<std::vector<std::size_t>> born(plan_.phases.size());
-    std::vector<std::size_t> starts;
-    std::size_t time = 0;
-    for (std::size_t p = 0; p < plan_.phases.size(); ++p, ++time) {
-      const auto use = [&](const NetworkPlan::View& view) {
-        std::optional<Lifetime>& lifetime = lifetimes[view.buffer];
-        if (!lifetime) born[p].push_back(view.buffer);
-        lifetime = {lifetime ? lifetime->first : time, time};
-      };
-      starts.push_back(time);
-      for (const NetworkPlan::Step& step : plan_.phases[p].steps) {
-        std::ranges::for_each(step.tensors, use);
-        ++time;
-      }
-      if (const auto& read = plan_.phases[p].read) use(read->count);
-    }
-    for (const std::optional<Lifetime>& lifetime : lifetimes) used_.push_back(lifetime.has_value());
-    for (std::size_t p = 0; p < plan_.phases.size(); ++p) {
-      std::vector<Lifetime> blocks;
-      for (std::size_t i = 0; i < plan_.phases[p].steps.size(); ++i) {
-        blocks.push_back({starts[p] + i, starts[p] + i});
-      }
-      for (const std::size_t buffer : born[p]) {
-        const bool held = plan_.buffers[buffer].home == Home::arena;
-        blocks.push_back(held ? *lifetimes[buffer] : Lifetime{time + buffer, time + buffer});
-      }
-      phases_.emplace_back(plan_.phases[p], starts[p], std::move(born[p]), std::move(blocks));
-    }
-  }
+        layout_(plan_, network.kernels_),
+        addresses_(plan_.buffers.size()),
+        arenas_(plan_.phases.size()) {}
 
   std::size_t run(Device device, std::span<const Array> inputs, std::vector<Array>& outputs,
                   const RunOptions& options, const RunHooks& hooks) {
@@ -94,82 +49,28 @@ class Network::Session : public Claimable {
     weights_ = address_of(network_.load(device));
     outputs.resize(network_.outputs_.size());
     std::size_t bytes = 0;
-    for (std::size_t p = 0; p < phases_.size(); ++p) {
-      Phase& phase = phases_[p];
-      if (planned_ <= p) {
-        plan(phase);
-        planned_ = p + 1;
-      }
-      const std::int64_t arena = take_arena(p, options.workspace);
+    for (std::size_t p = 0; p < plan_.phases.size(); ++p) {
+      RunLayout::Phase& phase = layout_.phase(p);
+      const std::int64_t arena = take_arena(p, phase.total, options.workspace);
       bind_buffers(phase, arena, inputs, outputs);
-      if (p == 0) bytes += pack_inputs(inputs, options.workspace);
-      for (std::size_t i = 0; i < phase.calls.size(); ++i) call(phase, i, arena);
-      if (phase.plan.read) read_size(*phase.plan.read, p + 1);
-      bytes += phase.total;
+      bytes += p == 0 ? pack_inputs(inputs, options.workspace, phase.total) : phase.total;
+      for (std::size_t i = 0; i < phase.calls.size(); ++i) call(p, i, arena);
+      if (const auto& read = plan_.phases[p].read) layout_.set_read_size(p, fetch(read->count));
     }
     return bytes;
   }
 
   void finish() {
-    for (Phase& phase : phases_) phase.arena.reset();
+    for (std::optional<Scratch>& arena : arenas_) arena.reset();
     packed_.reset();
     options_ = {};
     release();
   }
 
  private:
-  struct Call {
-    struct Operand {
-      Numbers shape;
-      Numbers strides;
-      std::int64_t offset = 0;  // In bytes.
-    };
-    std::vector<Operand> tensors;
-    std::vector<Argument> arguments;
-  };
-
-  // The blocks of its arena are each step's workspace, and then the buffers that it first uses.
-  struct Phase {
-    Phase(const NetworkPlan::Phase& source, std::size_t first_step, std::vector<std::size_t> born,
-          std::vector<Lifetime> blocks)
-        : plan(source),
-          start(first_step),
-          buffers(std::move(born)),
-          lifetimes(std::move(blocks)),
-          planner(lifetimes),
-          calls(source.steps.size()),
-          bytes(lifetimes.size()),
-          offsets(lifetimes.size()) {}
-
-    const NetworkPlan::Phase& plan;
-    std::size_t start;
-    std::vector<std::size_t> buffers;
-    std::vector<Lifetime> lifetimes;
-    ArenaPlanner planner;
-    std::vector<Call> calls;
-    Numbers bytes;
-    Numbers offsets;
-    std::size_t total = 0;
-    std::optional<Scratch> arena;
-  };
-
-  void set_slot(std::size_t slot, std::int64_t value, std::size_t phase) {
-    if (slots_[slot] != value) planned_ = std::min(planned_, phase);
-    slots_[slot] = value;
-  }
-
   bool fits_kernels(const Array& array) const {
     return array.size() == 0 || (layout_of(array).row_major() && !array.is_conjugated() &&
                                  address_of(array) % plan_.alignment == 0);
-  }
-
-  [[noreturn]] void refuse_shape(std::size_t input, const Array& array) const {
-    const NetworkPlan::Buffer& buffer = plan_.buffers[input];
-    const std::string here = fmt::format("[{}]", fmt::join(shapes_[input], ", "));
-    const bool differs = array.shape().size() == buffer.shape.size() && here != buffer.shape_text;
-    throw InputError(fmt::format("the input {} must have shape {}{}, but has [{}]", buffer.name,
-                                 buffer.shape_text, differs ? ", here " + here : "",
-                                 fmt::join(array.shape(), ", ")));
   }
 
   void bind_inputs(std::span<const Array> inputs) {
@@ -180,7 +81,6 @@ class Network::Session : public Claimable {
                                    names.size(), names.size() == 1 ? "" : "s",
                                    fmt::join(names, ", "), inputs.size()));
     }
-    given_.assign(given_.size(), false);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const NetworkPlan::Buffer& buffer = plan_.buffers[i];
       const Array& input = inputs[i];
@@ -189,39 +89,31 @@ class Network::Session : public Claimable {
                                      buffer.type.name(), input.type().name()));
       }
       // An input that only set a shape or an axis may stay on the host.
-      if (input.device() != device_ && used_[i]) {
+      if (input.device() != device_ && layout_.is_used(i)) {
         throw InputError(
             fmt::format("the input {} is on {}, but the model runs on {}. Move it with Array::to",
                         buffer.name, input.device().name(), device_.name()));
       }
-      if (input.shape().size() != buffer.shape.size()) refuse_shape(i, input);
       if (input.size() != 0 && input.data() == nullptr) {
         throw InputError(fmt::format("the input {} has no data", buffer.name));
       }
-      for (std::size_t d = 0; d < buffer.shape.size(); ++d) {
-        const auto slot = lone(buffer.shape[d], Formula::Op::slot);
-        if (!slot || given_[*slot]) continue;
-        set_slot(*slot, input.shape()[d], 0);
-        given_[*slot] = true;
-      }
+      addresses_[i] = address_of(input);
     }
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      evaluate(plan_.buffers[i].shape, slots_, shapes_[i]);
-      if (inputs[i].shape() != shapes_[i]) refuse_shape(i, inputs[i]);
-      addresses_[i] = address_of(inputs[i]);
-    }
+    layout_.set_sizes(inputs);
   }
 
-  // The copies follow the first arena in the caller's workspace, if that has room for them.
-  std::size_t pack_inputs(std::span<const Array> inputs, std::span<std::byte> workspace) {
+  // The copies follow the first arena in the caller's workspace, if that has room for them. Returns
+  // the bytes of both.
+  std::size_t pack_inputs(std::span<const Array> inputs, std::span<std::byte> workspace,
+                          std::size_t arena_bytes) {
     const auto bytes_of = [&](std::size_t i) -> std::size_t {
-      const bool packs = used_[i] && !fits_kernels(inputs[i]);
+      const bool packs = layout_.is_used(i) && !fits_kernels(inputs[i]);
       return packs ? round_up(inputs[i].size() * inputs[i].type().bytes()) : 0;
     };
     std::size_t total = 0;
     for (std::size_t i = 0; i < inputs.size(); ++i) total += bytes_of(i);
-    if (total == 0) return 0;
-    const std::size_t start = round_up(phases_[0].total);
+    if (total == 0) return arena_bytes;
+    const std::size_t start = round_up(arena_bytes);
     std::int64_t next = holds(workspace, start + total)
                             ? reinterpret_cast<std::int64_t>(&workspace[start])
                             : take(packed_, network_.packed_inputs_, total);
@@ -232,58 +124,7 @@ class Network::Session : public Claimable {
       network_.packer_.pack(plan_.buffers[i].name, inputs[i], reinterpret_cast<void*>(next),
                             options_);
     }
-    return start + total - phases_[0].total;
-  }
-
-  void plan(Phase& phase) {
-    for (const NetworkPlan::Requirement& requirement : phase.plan.requirements) {
-      if (requirement.condition.evaluate(slots_.data()) == 0) throw InputError(requirement.message);
-    }
-    const std::size_t steps = phase.calls.size();
-    for (std::size_t i = 0; i < phase.buffers.size(); ++i) {
-      const NetworkPlan::Buffer& buffer = plan_.buffers[phase.buffers[i]];
-      Numbers& shape = shapes_[phase.buffers[i]];
-      evaluate(buffer.shape, slots_, shape);
-      const auto count = element_count(shape, buffer.type.bytes());
-      if (!count || (*count * buffer.type.bytes()) >> buffer_bits != 0) {
-        throw InputError(
-            fmt::format("{} would have shape [{}], in which a size is negative or too large",
-                        buffer.name, fmt::join(shape, ", ")));
-      }
-      phase.bytes[steps + i] = buffer.home == Home::arena ? *count * buffer.type.bytes() : 0;
-    }
-    for (std::size_t i = 0; i < steps; ++i) {
-      const NetworkPlan::Step& step = phase.plan.steps[i];
-      plan(step, phase.calls[i]);
-      in_layer(step, [&] {
-        phase.bytes[i] = static_cast<std::int64_t>(
-            network_.kernels_[step.kernel].workspace_bytes(phase.calls[i].arguments));
-      });
-    }
-    phase.total = phase.planner.place(phase.bytes, phase.offsets);
-  }
-
-  // The workspace's size decides the addresses, so until it is known they are made up.
-  void plan(const NetworkPlan::Step& step, Call& call) const {
-    call.tensors.resize(step.tensors.size());
-    call.arguments.clear();
-    for (std::size_t i = 0; i < step.tensors.size(); ++i) {
-      const NetworkPlan::View& view = step.tensors[i];
-      Call::Operand& operand = call.tensors[i];
-      Argument& argument = call.arguments.emplace_back(0);
-      argument.kind = Argument::Kind::tensor;
-      argument.type = plan_.buffers[view.buffer].type;
-      argument.device = plan_.device;
-      evaluate(view.shape, slots_, operand.shape);
-      evaluate(view.strides, slots_, operand.strides);
-      operand.offset = view.offset.evaluate(slots_.data()) * argument.type.bytes();
-      argument.shape = operand.shape;
-      argument.strides = view.strides.empty() ? nullptr : operand.strides.data();
-      argument.data = reinterpret_cast<void*>(((i + 1) << buffer_bits) + operand.offset);
-    }
-    for (const Formula& scalar : step.scalars) {
-      call.arguments.emplace_back(scalar.evaluate(slots_.data()));
-    }
+    return start + total;
   }
 
   std::int64_t take(std::optional<Scratch>& scratch, GrowingList<Workspace>& kept,
@@ -293,19 +134,18 @@ class Network::Session : public Claimable {
     return reinterpret_cast<std::int64_t>(scratch->data());
   }
 
-  std::int64_t take_arena(std::size_t p, std::span<std::byte> workspace) {
-    Phase& phase = phases_[p];
-    if (phase.total == 0) return 0;
+  std::int64_t take_arena(std::size_t p, std::size_t bytes, std::span<std::byte> workspace) {
+    if (bytes == 0) return 0;
     const auto brought = reinterpret_cast<std::int64_t>(workspace.data());
-    if (p != 0 || brought == 0) return take(phase.arena, network_.arenas_[p], phase.total);
-    if (holds(workspace, phase.total)) return brought;
+    if (p != 0 || brought == 0) return take(arenas_[p], network_.arenas_[p], bytes);
+    if (holds(workspace, bytes)) return brought;
     throw InputError(fmt::format(
         "the model needs a workspace of {} bytes aligned to {}, but was given {} bytes at {:#x}",
-        phase.total, max_alignment, workspace.size(), brought));
+        bytes, max_alignment, workspace.size(), brought));
   }
 
-  void bind_buffers(const Phase& phase, std::int64_t arena, std::span<const Array> inputs,
-                    std::vector<Array>& outputs) {
+  void bind_buffers(const RunLayout::Phase& phase, std::int64_t arena,
+                    std::span<const Array> inputs, std::vector<Array>& outputs) {
     for (std::size_t i = 0; i < phase.buffers.size(); ++i) {
       const std::size_t b = phase.buffers[i];
       const NetworkPlan::Buffer& buffer = plan_.buffers[b];
@@ -323,10 +163,12 @@ class Network::Session : public Claimable {
                               std::vector<Array>& outputs) const {
     const NetworkPlan::Buffer& buffer = plan_.buffers[b];
     Array& output = outputs[b - inputs.size()];
-    if (output.type() != buffer.type || output.device() != device_ ||
-        output.shape() != shapes_[b] || (output.data() == nullptr && output.size() != 0)) {
-      if (!hooks_->outputs) return output = Array(shapes_[b], buffer.type, device_);
-      output = hooks_->outputs(shapes_[b], buffer.type);
+    const std::vector<std::int64_t>& shape = layout_.shape(b);
+    if (output.type() != buffer.type || output.device() != device_ || output.shape() != shape ||
+        (output.data() == nullptr && output.size() != 0)) {
+      output = hooks_->outputs ? hooks_->outputs(shape, buffer.type)
+                               : Array(shape, buffer.type, device_);
+      if (fits_kernels(output)) return output;
     }
     if (!fits_kernels(output) || output.is_read_only()) {
       throw InputError(fmt::format("the output {} must be writable, row-major and aligned to {}",
@@ -345,9 +187,10 @@ class Network::Session : public Claimable {
     return output;
   }
 
-  void call(Phase& phase, std::size_t i, std::int64_t arena) {
-    const NetworkPlan::Step& step = phase.plan.steps[i];
-    Call& call = phase.calls[i];
+  void call(std::size_t p, std::size_t i, std::int64_t arena) {
+    const NetworkPlan::Step& step = plan_.phases[p].steps[i];
+    RunLayout::Phase& phase = layout_.phase(p);
+    RunLayout::Call& call = phase.calls[i];
     for (std::size_t t = 0; t < step.tensors.size(); ++t) {
       call.arguments[t].device = device_;
       call.arguments[t].data =
@@ -360,60 +203,31 @@ class Network::Session : public Claimable {
       in_layer(step, [&] { run_layer(kernel, step.name, call.arguments, options_); });
     };
     if (!hooks_->observer) return queue();
-    hooks_->observer({step, call.arguments, live_bytes(phase, phase.start + i)}, queue);
+    hooks_->observer({step, call.arguments, layout_.live_bytes(p, i)}, queue);
   }
 
-  std::size_t live_bytes(const Phase& current, std::size_t time) const {
-    std::size_t bytes = 0;
-    for (const Phase& phase : phases_) {
-      for (std::size_t i = 0; i < phase.bytes.size() && phase.start <= current.start; ++i) {
-        const Lifetime& lifetime = phase.lifetimes[i];
-        if (lifetime.first <= time && time <= lifetime.last) bytes += phase.bytes[i];
-      }
-    }
-    return bytes;
-  }
-
-  void read_size(const NetworkPlan::SizeRead& read, std::size_t next_phase) {
+  std::int64_t fetch(const NetworkPlan::View& count) const {
     Context& context = context_of(device_);
     std::int64_t value = 0;
     const std::int64_t address =
-        addresses_[read.count.buffer] + read.count.offset.evaluate(slots_.data()) * i64.bytes();
+        addresses_[count.buffer] + layout_.evaluate(count.offset) * i64.bytes();
     context.copy(&value, reinterpret_cast<void*>(address), sizeof value, options_.stream.handle());
     context.synchronize_stream(options_.stream.handle());
     context.error_words().raise();
-    if (const std::int64_t most = read.most.evaluate(slots_.data()); value < 0 || value > most) {
-      throw InputError(
-          fmt::format("the size {} is {}, but must be from 0 to {}", read.name, value, most));
-    }
-    set_slot(read.slot, value, next_phase);
-  }
-
-  // Kernels are shared, so their own messages do not say where in the model they are.
-  template <class Work>
-  static void in_layer(const NetworkPlan::Step& step, const Work& work) {
-    try {
-      work();
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("in {}: {}", step.name, error.what()));
-    }
+    return value;
   }
 
   Network& network_;
   const NetworkPlan& plan_;
-  Numbers slots_;
-  std::vector<bool> given_;
-  std::vector<Numbers> shapes_;  // These three are for each buffer.
-  Numbers addresses_;
-  std::vector<bool> used_;
-  std::deque<Phase> phases_;
-  std::size_t planned_ = 0;  // The phases that are up to date with the slots.
+  RunLayout layout_;
 
   // Of the current run.
   Device device_;
   RunOptions options_;
   const RunHooks* hooks_ = nullptr;
   std::int64_t weights_ = 0;
+  std::vector<std::int64_t> addresses_;         // For each buffer.
+  std::vector<std::optional<Scratch>> arenas_;  // For each phase.
   std::optional<Scratch> packed_;
 };
 

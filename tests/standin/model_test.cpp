@@ -103,6 +103,32 @@ TEST_P(ModelOnGpu, AWorkspaceThatHasNoRoomForAnInputsCopyStillServes) {
   EXPECT_THAT(outputs[0].values(), are_the_probabilities());
 }
 
+TEST_P(ModelOnGpu, AConjugatedInputGoesThroughTheHostWhichAGraphCannotDo) {
+  ModelBuilder builder;
+  const Tensor z = builder.input("z", {2}, c64);
+  builder.output("y", compute("y", {2}, [&](const Var& i) { return imag(z(i)); }));
+  const Model model = compile(builder, target);
+  const Array input = Array::from_values({2}, c64, {1, 2, 3, 4}).to(device).conjugate();
+  const RunOptions options{.stream = stream, .workspace = workspace_for(model, input)};
+  model.run({{input}}, outputs, options);
+  EXPECT_THAT(outputs[0].values(), ElementsAre(-2, -4));
+  standin::begin_capture(stream.handle());
+  EXPECT_THAT([&] { model.run({{input}}, outputs, options); }, fails_with("Pass a row-major"));
+  EXPECT_TRUE(standin::end_capture(stream.handle()));
+}
+
+TEST_P(ModelOnGpu, InputsOfEveryWidthAndRankAreCopiedIntoOrder) {
+  for (const DType type : {boolean, f16, c128}) {
+    ModelBuilder builder;
+    builder.output("y", builder.input("x", {2, Var("n"), 3}, type));
+    std::vector<double> values(type.is_complex() ? 30 : 15);
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i % 4);
+    const Array base = Array::from_values({3, 5}, type, values).to(device);
+    const Array input = base.permute({1, 0}).reverse(0).broadcast({2, 5, 3});
+    EXPECT_EQ(compile(builder, target)({input})[0].values(), input.values()) << type.name();
+  }
+}
+
 TEST_P(ModelOnGpu, ItRunsOnItsInputsDevice) {
   const Model model = compile(classifier(), target);
   EXPECT_TRUE(model.device() == device || GetParam().kind == "nvptx");

@@ -15,6 +15,7 @@ namespace standin {
 namespace {
 
 namespace emulator = warpfold::codegen::emulator;
+using Reach = Binary::Reach;
 
 template <class T>
 T read(const char* at) {
@@ -46,7 +47,7 @@ Binary read_cubin(const char* image) {
 
   const auto header = read<Elf64_Ehdr>(image);
   const int shift = header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0;
-  Binary binary{"sm_" + std::to_string(header.e_flags >> shift & 0xff)};
+  Binary binary{"sm_" + std::to_string(header.e_flags >> shift & 0xff), Reach::family};
   for (auto [name, records] : sections(image)) {
     if (!name.starts_with(prefix)) continue;
     Entry& kernel = binary.entries.emplace_back(Entry{name.substr(prefix.size())});
@@ -73,8 +74,9 @@ Binary read_code(std::string_view code) {
   binary.entries = binary.code->entries();
   binary.arch = binary.code->arch();
   if (!binary.arch.starts_with("sm_")) return binary;
-  binary.portable = !binary.arch.ends_with('a') && !binary.arch.ends_with('f');
-  if (!binary.portable) binary.arch.pop_back();
+  const char suffix = binary.arch.back();
+  binary.reach = suffix == 'a' ? Reach::chip : suffix == 'f' ? Reach::family : Reach::all;
+  if (binary.reach != Reach::all) binary.arch.pop_back();
   return binary;
 }
 
@@ -97,12 +99,19 @@ Binary read_fatbin(const char* image) {
     entry = code + read<std::uint64_t>(entry + 8);
   }
   if (cubin.arch.empty()) return ptx;
-  cubin.portable = ptx.portable;
+  if (ptx.code) cubin.reach = ptx.reach;
   cubin.code = std::move(ptx.code);
   return cubin;
 }
 
 }  // namespace
+
+bool Binary::runs_on(const std::string& chip) const {
+  if (reach == Reach::chip || !chip.starts_with("sm_")) return arch == chip;
+  const int own = std::stoi(arch.substr(3));
+  const int theirs = std::stoi(chip.substr(3));
+  return own <= theirs && (reach == Reach::all || own / 10 == theirs / 10);
+}
 
 Binary read_binary(const char* image) {
   if (std::strncmp(image, "\x50\xed\x55\xba", 4) == 0) return read_fatbin(image);

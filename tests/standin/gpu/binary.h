@@ -1,6 +1,7 @@
 // A fatbin, a cubin, PTX text or an AMD code object, as a driver loads and runs it.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -15,11 +16,14 @@ using warpfold::codegen::emulator::Entry;
 
 struct Binary {
   std::string arch;
-  bool portable = false;  ///< It has PTX that also runs on later chips.
+  /// Which later chips run it: none, those of the same major version, or all.
+  enum class Reach : std::uint8_t { chip, family, all } reach = Reach::chip;
   /// What a launch is checked against. Where there is a cubin, they come from that.
   std::vector<Entry> entries;
   /// The PTX or the code object. A bare cubin has neither, and so loads but cannot run.
   std::unique_ptr<warpfold::codegen::emulator::Image> code;
+
+  bool runs_on(const std::string& chip) const;
 };
 
 /// Both throw warpfold::Error: for a damaged image, and for a kernel's first fault.

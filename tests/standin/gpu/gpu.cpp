@@ -320,10 +320,7 @@ void* load_module(Vendor vendor, const void* image) {
     std::fprintf(stderr, "stand-in %s: %s\n", arch.c_str(), error.what());
     throw Status::invalid_image;
   }
-  const auto number = [](const std::string& sm) { return std::stoi(sm.substr(3)); };
-  require(binary.arch == arch ||
-              (binary.portable && vendor == Vendor::nvidia && number(binary.arch) <= number(arch)),
-          Status::wrong_chip);
+  require(binary.runs_on(arch), Status::wrong_chip);
   return state.modules.add({current(vendor), std::move(binary)});
 }
 

@@ -77,6 +77,15 @@ def test_captured_code_stays_loaded_and_the_rest_is_bounded(gpu, monkeypatch):
     assert_replays(replay, y, x, lambda x: x.cumsum(-1))
 
 
+def test_sizes_that_must_be_constants_keep_a_bounded_number_of_kernels(monkeypatch):
+    monkeypatch.setattr(_dispatch, "MOST_KERNELS", 3)
+    for width in (8, 16, 24, 32, 40):
+        x, words = np.ones(width, np.float32), np.full((7, width // 8), 0x19999999, np.int32)
+        result = ops.int4_matvec(x, words, np.ones(words.shape, np.float32), 8)
+        np.testing.assert_array_equal(result, 0)
+    assert sum(map(len, _dispatch._by_pattern.values())) == 3
+
+
 def test_forgetting_calls_during_a_capture_unloads_nothing(gpu, monkeypatch):
     inputs = [gpu.tensor(random(rows, 7)) for rows in (2, 3, 4)]
     for x in inputs:
