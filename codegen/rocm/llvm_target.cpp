@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 #include <lld/Common/Driver.h>
+#include <llvm/IR/DebugInfoMetadata.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Support/AMDGPUAddrSpace.h>
@@ -96,6 +98,17 @@ void place_shared(llvm::Module& module, const ir::Program& program) {
       end = place.offset + place.bytes;
     }
     if (end > 0) module.getFunction(symbol)->addFnAttr("amdgpu-lds-size", std::to_string(end));
+  }
+}
+
+void mark_moved_loads(llvm::Module& module) {
+  for (llvm::Function& function : module) {
+    llvm::DISubprogram* const scope = function.getSubprogram();
+    if (scope == nullptr) continue;
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+      if (!llvm::isa<llvm::LoadInst>(instruction) || instruction.getDebugLoc()) continue;
+      instruction.setDebugLoc(llvm::DILocation::get(module.getContext(), 0, 0, scope));
+    }
   }
 }
 

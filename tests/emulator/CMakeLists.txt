@@ -1,2 +1,3 @@
 warpfold_add_tests(emulator_tests warpfold)
 add_subdirectory(ptx)
+add_subdirectory(amdgcn)

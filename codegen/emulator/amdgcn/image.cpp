@@ -4,7 +4,6 @@
 #include <deque>
 
 #include "codegen/emulator/amdgcn/disassembler.h"
-#include "codegen/emulator/amdgcn/source_lines.h"
 #include "codegen/emulator/amdgcn/wave.h"
 
 namespace warpfold::codegen::emulator {
@@ -16,7 +15,7 @@ class CodeObjectImage final : public Image {
   explicit CodeObjectImage(std::string_view bytes) : object_(read_code_object(bytes)) {
     for (const Kernel& kernel : object_.kernels) {
       entries_.push_back(kernel.entry);
-      programs_.emplace_back(object_, kernel);
+      programs_.emplace_back(object_, kernel, lines_);
     }
   }
 
@@ -45,12 +44,12 @@ class CodeObjectImage final : public Image {
       if (site - kernel.descriptor.code < site - owner->descriptor.code) owner = &kernel;
     }
     const std::string_view code = std::string_view(object_.code).substr(offset);
-    return {disassemble(object_.chip, owner->entry.warp_size, code).text,
-            source_lines(object_, site)};
+    return {disassemble(object_.chip, owner->entry.warp_size, code).text, lines_.of(site)};
   }
 
  private:
   const CodeObject object_;
+  mutable SourceLines lines_{object_};
   std::vector<Entry> entries_;
   mutable std::deque<Program> programs_;
 };

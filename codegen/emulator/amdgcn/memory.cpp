@@ -110,6 +110,8 @@ class Request {
       if (access.strong) release(space);
       wave_.block.store(access, place(0));
     } else {
+      if (space == Space::shared && was_hoisted(lanes))
+        access.speculation = Access::Speculation::certain;
       wave_.block.load(access, place(0));
     }
   }
@@ -167,6 +169,17 @@ class Request {
   bool may_be_atomic_store() const {
     const bool marked = wave_.chip.cdna >= 3 || wave_.chip.generation >= 12;
     return !marked && !wave_.launch.strict && bytes_ <= 8 && wave_.program.polls();
+  }
+
+  /// LLVM may move a load from a constant address out of the branch that guards it. In Warpfold's
+  /// own code such a load has lost its statement.
+  bool was_hoisted(LaneSet lanes) const {
+    if (!wave_.launch.strict || !wave_.thorough) return false;
+    const uint64_t first = addresses[std::countr_zero(lanes)];
+    for (; lanes != 0; lanes &= lanes - 1) {
+      if (addresses[std::countr_zero(lanes)] != first) return false;
+    }
+    return wave_.program.lines.of(instruction_.site).empty();
   }
 
   void release(Space space) const {

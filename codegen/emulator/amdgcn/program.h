@@ -8,16 +8,19 @@
 #include <vector>
 
 #include "codegen/emulator/amdgcn/instruction.h"
+#include "codegen/emulator/amdgcn/source_lines.h"
 
 namespace warpfold::codegen::emulator::amdgcn {
 
 /// Any number of threads may use it at once.
 class Program {
  public:
-  Program(const CodeObject& object, const Kernel& kernel) : object(object), kernel(kernel) {}
+  Program(const CodeObject& object, const Kernel& kernel, SourceLines& lines)
+      : object(object), kernel(kernel), lines(lines) {}
 
   const CodeObject& object;
   const Kernel& kernel;
+  SourceLines& lines;
 
   /// The first step at `address`; the next ones follow it in memory. Decodes whatever branches can
   /// reach from there, and throws if any of that is damaged or not emulated.

@@ -1,13 +1,33 @@
 // The source lines of a code object's instructions, from its DWARF.
 #pragma once
 
+#include <map>
+#include <memory>
+#include <mutex>
 #include <vector>
 
 #include "codegen/emulator/amdgcn/code_object.h"
 
+namespace llvm {
+class DWARFContext;
+}
+
 namespace warpfold::codegen::emulator::amdgcn {
 
-/// As Location::lines. Debug information that is missing or damaged gives none.
-std::vector<Location::Line> source_lines(const CodeObject& object, Site site);
+/// Reads nothing until it is asked. Any number of threads may use it at once.
+class SourceLines {
+ public:
+  explicit SourceLines(const CodeObject& object);
+  ~SourceLines();
+
+  /// As Location::lines. Debug information that is missing or damaged gives none.
+  const std::vector<Location::Line>& of(Site site);
+
+ private:
+  const CodeObject& object_;
+  std::mutex mutex_;
+  std::unique_ptr<llvm::DWARFContext> context_;
+  std::map<Site, std::vector<Location::Line>> found_;
+};
 
 }  // namespace warpfold::codegen::emulator::amdgcn
