@@ -69,7 +69,7 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
   }
   module.optimize();
   rocm::run_peepholes(module.module());
-  rocm::mark_moved_loads(module.module());
+  rocm::mark_hoisted_loads(module.module());
   return module;
 }
 

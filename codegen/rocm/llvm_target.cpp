@@ -9,6 +9,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/Support/AMDGPUAddrSpace.h>
 
+#include "codegen/emulator/amdgcn/source_lines.h"
 #include "codegen/llvm/external_tool.h"
 #include "codegen/rocm/rules.h"
 #include "codegen/shared_layout.h"
@@ -69,7 +70,10 @@ LlvmTarget llvm_target(const Chip& chip, int warp_size) {
       .generator = "AMDGPU",
       .triple = "amdgcn-amd-amdhsa",
       .cpu = std::string(chip.arch),
-      .features = fmt::format("+wavefrontsize{}", warp_size),
+      // LLVM 22 gets two features wrong. It makes v_dot4 of a * b + (c * d - e) as if that were a
+      // sum (llvm-project 198412). And with registers of 16 bits, it can lose a half that is the
+      // same in every lane when it packs two.
+      .features = fmt::format("+wavefrontsize{},-dot7-insts,-real-true16", warp_size),
       // The newest version that HIP 5 loads.
       .module_flags = {{"amdhsa_code_object_version", 400}},
       .thread_index = ir::call("llvm.amdgcn.workitem.id.x", i32, {}),
@@ -101,13 +105,14 @@ void place_shared(llvm::Module& module, const ir::Program& program) {
   }
 }
 
-void mark_moved_loads(llvm::Module& module) {
+void mark_hoisted_loads(llvm::Module& module) {
   for (llvm::Function& function : module) {
     llvm::DISubprogram* const scope = function.getSubprogram();
     if (scope == nullptr) continue;
     for (llvm::Instruction& instruction : llvm::instructions(function)) {
       if (!llvm::isa<llvm::LoadInst>(instruction) || instruction.getDebugLoc()) continue;
-      instruction.setDebugLoc(llvm::DILocation::get(module.getContext(), 0, 0, scope));
+      instruction.setDebugLoc(
+          llvm::DILocation::get(module.getContext(), emulator::amdgcn::hoisted_line, 0, scope));
     }
   }
 }

@@ -13,9 +13,8 @@ LlvmTarget llvm_target(const Chip& chip, int warp_size);
 /// would have put them, and the checker must know.
 void place_shared(llvm::Module& module, const ir::Program& program);
 
-/// Gives line 0 to each load that lost its line when it was moved. DWARF would otherwise give it
-/// that of the instruction before.
-void mark_moved_loads(llvm::Module& module);
+/// Tells the checker which loads lost their line when they were hoisted, and so may go unused.
+void mark_hoisted_loads(llvm::Module& module);
 
 /// Turns an object file into the shared object that HIP loads.
 std::string link_code_object(const std::string& object);

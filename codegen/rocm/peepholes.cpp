@@ -1,11 +1,13 @@
 #include "codegen/rocm/peepholes.h"
 
+#include <llvm/Analysis/ValueTracking.h>
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicsAMDGPU.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/PatternMatch.h>
+#include <llvm/Support/KnownBits.h>
 
 #include "codegen/llvm/emitter.h"
 
@@ -79,13 +81,34 @@ void store_without_bitcast(llvm::StoreInst& store) {
   }
 }
 
+// The same value, by way of an empty piece of assembly that LLVM cannot see through.
+llvm::CallInst* opaque(Builder& b, Value* value, bool side_effects) {
+  auto* const type = llvm::FunctionType::get(value->getType(), {value->getType()}, false);
+  return b.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", side_effects), {value});
+}
+
+// LLVM 22 drops the mask from a factor of 24 bits, as v_mul_u32_u24 needs none, and may then pick
+// v_mad_u64_u32, which does (llvm-project 198729). So it must not learn how narrow the factor is.
+void hide_24_bit_factors(llvm::Instruction& product) {
+  if (!product.getType()->getScalarType()->isIntegerTy(64)) return;
+  Builder b(&product);
+  for (llvm::Use& factor : product.operands()) {
+    if (llvm::isa<llvm::Constant>(factor) ||
+        llvm::computeKnownBits(factor, product.getDataLayout()).countMaxActiveBits() != 24) {
+      continue;
+    }
+    factor = from_lanes(b, lanes_of(factor), [&](int lane) {
+      Value* const word = b.CreateTrunc(lane_of(b, factor, lane), b.getInt32Ty());
+      return b.CreateZExt(opaque(b, word, false), b.getInt64Ty());
+    });
+  }
+}
+
 // LLVM 22 does not know that v_permlane64 reads other lanes, and sinks it into the branch that uses
 // its result, where those lanes are switched off. A use that cannot move keeps it in place.
 void pin(llvm::CallInst& call) {
-  auto* const type = llvm::FunctionType::get(call.getType(), {call.getType()}, false);
   Builder b(call.getNextNode());
-  llvm::CallInst* const pinned =
-      b.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", true), {&call});
+  llvm::CallInst* const pinned = opaque(b, &call, true);
   pinned->setConvergent();
   call.replaceUsesWithIf(pinned, [&](const llvm::Use& use) { return use.getUser() != pinned; });
 }
@@ -99,6 +122,7 @@ void run_peepholes(llvm::Module& module) {
       auto* const call = llvm::dyn_cast<llvm::CallInst>(&old);
       if (call != nullptr && call->getIntrinsicID() == llvm::Intrinsic::amdgcn_permlane64)
         pin(*call);
+      if (old.getOpcode() == llvm::Instruction::Mul) hide_24_bit_factors(old);
       Builder b(&old);
       Value* better = nullptr;
       if (auto* narrow = llvm::dyn_cast<llvm::FPTruncInst>(&old))

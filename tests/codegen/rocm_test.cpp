@@ -84,6 +84,13 @@ TEST(Rocm, HalvesAreSwappedBeforeABranchSwitchesLanesOff) {
   }
 }
 
+TEST(Rocm, HalvesHaveRegistersToThemselves) {
+  const std::string text = on_floats("y[thread_x] = f32(f16(x[thread_x]))");
+  const std::string assembly = BackendHarness("rocm", "gfx1100").emit(text);
+  EXPECT_THAT(assembly, HasSubstr("v_cvt_f16_f32"));
+  EXPECT_THAT(assembly, Not(testing::ContainsRegex(R"(v[0-9]+\.[lh])")));
+}
+
 TEST(Rocm, BarriersLeaveTheGlobalCachesAlone) {
   const std::string assembly = BackendHarness("rocm", "gfx1100")
                                    .emit(on_floats(R"(shared s: f32[256]

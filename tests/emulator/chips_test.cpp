@@ -233,10 +233,8 @@ TEST_P(Amd, DppLeavesMaskedRowsAndBanksAlone) {
 TEST_P(Amd, DppControlThatTheChipLacksIsAnError) {
   const int broadcast = 0x142;
   const int flip = 0x165;
-  EXPECT_THAT(
-      [&] { check_warp(target, dpp(gfx9 ? flip : broadcast)); },
-      ThrowsMessage<Error>(HasSubstr(fmt::format("DPP control {:#x}, which {} lacks",
-                                                 gfx9 ? flip : broadcast, target.info().arch))));
+  EXPECT_THAT([&] { check_warp(target, dpp(gfx9 ? flip : broadcast)); },
+              ThrowsMessage<Error>(HasSubstr("Invalid dpp_ctrl")));
   expect_lanes(target, dpp(gfx9 ? broadcast : flip), [&](int lane) {
     return !gfx9 ? 100 + (lane ^ 5) : lane < 16 ? -1 : 99 + lane / 16 * 16;
   });

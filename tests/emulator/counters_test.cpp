@@ -42,7 +42,8 @@ TEST_P(Counted, VectorThatIsNotKnownToBeAlignedIsNarrow) {
     kernel k threads(64) {
       y[ramp(thread_x * 4, 1, 4) align 16] = x[ramp(thread_x * 3, 1, 4)] })");
   EXPECT_EQ(c.global_read_bytes, 1024);
-  EXPECT_EQ(c.narrowest_access, 4);
+  // AMD's chips load 16 bytes from any address.
+  EXPECT_EQ(c.narrowest_access, target.info().kind == "rocm" ? 16 : 4);
   EXPECT_EQ(c.widest_access, 16);
 }
 

@@ -174,6 +174,10 @@ TEST_P(Planted, MisalignedVector) {
   const std::string text = R"(input x: f32[12] align 16 output y: f32[8] align 16
     kernel k threads(2) {
       y[ramp(thread_x * 4, 1, 4) align 16] = x[ramp(thread_x * 4 + ?, 1, 4) align 16] })";
+  if (target.info().kind == "rocm") {
+    EXPECT_THAT(plant(text, "1", "4"), IsClean()) << "AMD's chips load from any address";
+    return;
+  }
   EXPECT_THAT(plant(text, "1", "4"), Reports(Kind::misaligned, {"reads x[1]", "16 bytes"}));
 }
 
@@ -253,8 +257,10 @@ TEST_P(Planted, ShuffleThatSomeLanesSkip) {
   const std::string text = x_and_y + R"(kernel k threads(128) {
     y[thread_x] = 0
     if thread_x < ? { y[thread_x] = shuffle_xor(x[thread_x], 1) } })";
+  const char* absent =
+      target.info().kind == "rocm" ? "thread 4 is switched off" : "thread 4 has finished";
   EXPECT_THAT(plant(text, "4", "$W"),
-              Reports(Kind::divergent_shuffle, {"`y[thread_x] = ", "thread 4 has finished"}));
+              Reports(Kind::divergent_shuffle, {"`y[thread_x] = ", absent}));
 }
 
 TEST_P(Planted, ResultThatDependsOnAnAbsentLane) {

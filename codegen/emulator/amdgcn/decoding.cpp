@@ -38,7 +38,7 @@ std::optional<Operand> named_register(std::string_view token) {
 }
 
 std::uint64_t float_bits(double value, Type type) {
-  if (type == Type::f16 || type == Type::two_f16) return Half::encode(value);
+  if (type == Type::f16 || type == Type::two_f16 || type == Type::u16) return Half::encode(value);
   if (type == Type::bf16 || type == Type::two_bf16) {
     return BFloat::encode(value, Rounding::toward_zero);
   }

@@ -171,15 +171,16 @@ class Request {
     return !marked && !wave_.launch.strict && bytes_ <= 8 && wave_.program.polls();
   }
 
-  /// LLVM may move a load from a constant address out of the branch that guards it. In Warpfold's
-  /// own code such a load has lost its statement.
+  /// LLVM may move a load from a constant address out of the branch that guards it. Only
+  /// Warpfold's own code says where it has.
   bool was_hoisted(LaneSet lanes) const {
     if (!wave_.launch.strict || !wave_.thorough) return false;
     const uint64_t first = addresses[std::countr_zero(lanes)];
     for (; lanes != 0; lanes &= lanes - 1) {
       if (addresses[std::countr_zero(lanes)] != first) return false;
     }
-    return wave_.program.lines.of(instruction_.site).empty();
+    const std::vector<Location::Line>& lines = wave_.program.lines.of(instruction_.site);
+    return !lines.empty() && lines.back().number == hoisted_line;
   }
 
   void release(Space space) const {

@@ -14,6 +14,9 @@ class DWARFContext;
 
 namespace warpfold::codegen::emulator::amdgcn {
 
+/// In Warpfold's own code, the line of a load that LLVM has hoisted out of its statement.
+inline constexpr int hoisted_line = 1 << 30;
+
 /// Reads nothing until it is asked. Any number of threads may use it at once.
 class SourceLines {
  public:

@@ -146,12 +146,6 @@ void decode_sources(Decoding& d, const Signature& signature, std::size_t at, Ins
   d.expect_operands(at);
 }
 
-/// v_cmp_class takes bits, but its constants are floats.
-void decode_class(const Decoding& d, Operand& source) {
-  if (source.kind != Kind::constant || source.type == Type::b32) return;
-  source.value = d.any(d.operand_count() - 2, source.words == 2 ? Type::f64 : Type::f16).value;
-}
-
 std::optional<Instruction> decode_plain(Decoding& d) {
   std::string_view name = d.name;
   const bool sets_exec = strip_prefix(name, "v_cmpx_");
@@ -182,7 +176,8 @@ std::optional<Instruction> decode_plain(Decoding& d) {
   decode_sources(d, signature, at, to);
   if (upper_source) select_upper_half(d, to.sources[0]);
   if (name.starts_with("movrel")) to.run = compute_relative;
-  if (name.find("class") != std::string_view::npos) decode_class(d, to.sources[0]);
+  // It takes bits, but its literal is that of a double.
+  if (name.ends_with("class_f64")) to.sources[0].value = d.any(at, Type::f64).value;
   if (name.starts_with("dot")) decode_dot(d, to);
   if (name.starts_with("bitop3")) to.immediate = d.number("bitop3").value_or(0);
   to.selects = name.starts_with("cndmask");

@@ -100,6 +100,7 @@ TEST(AmdArithmetic, PackedAndDualInstructionsReadBeforeTheyWrite) {
   expect_values(
       gfx942,
       {{halves + "v_pk_add_f16 v0, v2, v3 neg_hi:[1,0]", 0x4000'4400},
+       {halves + "v_pack_b32_f16 v0, 2.0, -v3", 0xc200'4000},
        {halves + "v_pk_mul_f16 v0, v3, 2.0", 0x0000'4600},
        {halves + "v_pk_mul_f16 v0, v3, 2.0 op_sel_hi:[1,0]", 0x4800'4600},
        {"v_pk_add_u16 v0, v0, 0 op_sel:[1,0] op_sel_hi:[0,0]", 0xbbbbaaaa},

@@ -40,6 +40,32 @@ TEST_P(AmdChip, EveryOperationGivesWhatItDoesOnTheCpu) {
   lowered::expect_every_operation_as_on_cpu(target, warp == 32 ? 1 : 2);
 }
 
+TEST_P(AmdChip, AWideProductKeepsTheMaskOfA24BitFactor) {
+  const Array x = Array::from_values({4}, i64, {0x7f800003, 5, 0x1000001, 0xffffffff});
+  const CheckReport report = as_written(R"(input x: i64[4] output y: i64[8]
+    kernel k threads(4) {
+      let a = x[thread_x]
+      y[thread_x] = (a & 0xffffff) * 1001 + a
+      let pair = x[ramp(thread_x & 2, 1, 2)]
+      y[ramp(4 + thread_x, 1, 2) if (thread_x & 1) == 0] = (pair & 0xffffff) * 1001 + pair })",
+                                        {x});
+  const std::vector<double> found = report.outputs.at(0).values();
+  for (int i = 0; i < 8; ++i) {
+    const auto a = static_cast<std::int64_t>(x.values()[i % 4]);
+    EXPECT_EQ(found[i], (a & 0xffffff) * 1001 + a) << i;
+  }
+}
+
+TEST_P(AmdChip, ProductsOfBytesAreNotAllTakenForADotProduct) {
+  const Array x = Array::from_values({8}, i8, {2, -3, 5, 7, -11, 13, 17, 19});
+  const CheckReport report = as_written(R"(input x: i8[8] output y: i32[2]
+    kernel k threads(2) {
+      let i = thread_x
+      y[i] = i32(x[i]) * i32(x[i + 2]) + (i32(x[i + 4]) * i32(x[i + 6]) >> i32(x[i + 3] & 3)) })",
+                                        {x});
+  EXPECT_EQ(report.outputs.at(0).values()[0], 2 * 5 + (-11 * 17 >> 3));
+}
+
 /// Each of 128 threads sums a value from the other end of the block over its wave.
 const std::string reversed_sums = R"(input x: i32[128] output y: i32[128]
   kernel k threads(128) {

@@ -79,6 +79,11 @@ TEST(AmdMemory, AtomicOperationsTakeTheLanesInTurn) {
         first_wins}});
 }
 
+TEST(AmdMemory, OnlyAtomicOperationsMustBeAligned) {
+  EXPECT_THAT(run(gfx1100, {"global_atomic_add_u32 v21, v1, s[20:21] offset:514"}, 1).report,
+              Reports(Kind::misaligned, {"global_atomic_add_u32"}));
+}
+
 struct Waiting {
   Chip chip;
   std::string loads;
