@@ -60,7 +60,8 @@ class Machine final : public Block {
         order_random_(run.seed / 2 + 1),
         poison_random_(run.seed + 1),
         barriers_(launch, warp_size_, *this, run.ordering),
-        memory_({launch, warp_size_, *this, run.ordering, run.log}, surroundings.buffers) {}
+        memory_({launch, warp_size_, *this, run.ordering, run.log, run.doubts},
+                surroundings.buffers) {}
 
   void run_grid() {
     for (int i = 0; i * warp_size_ < launch_.threads(); ++i) {
@@ -96,7 +97,8 @@ class Machine final : public Block {
     for_each_lane(access.lanes, [&](int lane) {
       std::byte* const to = data + lane * whole.bytes;
       const std::byte* const place = memory_.reach(access, lane, false);
-      place != nullptr ? copy(to, place, access.bytes) : spoil(to, access.bytes);
+      place != nullptr && !is_doubted(access, lane) ? copy(to, place, access.bytes)
+                                                    : spoil(to, access.bytes);
     });
     if (thorough() && access.strong) run_.ordering.acquire(access.warp);
     finish(access, false);
@@ -203,6 +205,19 @@ class Machine final : public Block {
 
   void spoil(std::byte* data, int bytes) {
     std::generate_n(data, bytes, [&] { return static_cast<std::byte>(poison()); });
+  }
+
+  bool is_doubted(const Access& read, int lane) const {
+    if (run_.doubts == nullptr || !run_.doubts->poisoned || read.space != Space::global) {
+      return false;
+    }
+    const std::optional<int> writer = run_.doubts->writer(block_, read, lane);
+    if (!writer || *writer / warp_size_ != read.warp) return writer.has_value();
+    // Lanes that load an element together with its writer get what the writer gets.
+    const int own = *writer % warp_size_;
+    const bool together =
+        (read.lanes >> own & 1) != 0 && read.addresses[own] == read.addresses[lane];
+    return !together && !image_.in_lockstep();
   }
 
   void finish(const Access& access, bool writes) {

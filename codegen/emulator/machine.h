@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/emulator/doubtful_reads.h"
 #include "codegen/emulator/fault_log.h"
 #include "codegen/emulator/image.h"
 #include "codegen/emulator/ordering.h"
@@ -21,6 +22,7 @@ struct Run {
   /// opposite orders.
   std::uint64_t seed = 0;
   std::int64_t loop_limit = std::int64_t{1} << 33;
+  DoubtfulReads* doubts = nullptr;  ///< If set, it takes those races in place of the log.
   FaultLog log{thorough ? 1 << 16 : 1};
   Ordering ordering;
   Counters counters;

@@ -190,6 +190,12 @@ void MemoryChecker::find_race(const Touch& touch, std::int64_t granule, const St
   if (ordering.precedes(earlier, touch.thread, touch.access.space)) return;
   if (earlier.strong && touch.access.strong) return;
   if (touch.access.compares ? !wrote : earlier.compares && !touch.writes) return;
+  if (c_.doubts != nullptr && touch.access.space == Space::global && wrote != touch.writes &&
+      !earlier.strong && !touch.access.strong && ordering.in_this_block(earlier)) {
+    const std::uint64_t address = touch.region.address + (granule << touch.region.granule_bits);
+    return wrote ? c_.doubts->add(earlier.block, touch.access.site, address, earlier.thread)
+                 : c_.doubts->add(earlier.block, earlier.site, address, touch.thread);
+  }
   report(Kind::race, touch, granule << touch.region.granule_bits, [&] {
     const char* reason = !ordering.in_this_block(earlier) ? "blocks run in any order"
                          : ordering.barrier_since(earlier)

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "codegen/emulator/block.h"
+#include "codegen/emulator/doubtful_reads.h"
 #include "codegen/emulator/fault_log.h"
 #include "codegen/emulator/ordering.h"
 #include "codegen/emulator/region.h"
@@ -24,6 +25,7 @@ class MemoryChecker {
     Block& block;
     Ordering& ordering;
     FaultLog& log;
+    DoubtfulReads* doubts;
   };
 
   /// `regions` are measured and placed. The shared ones have the role `shared`.

@@ -5,10 +5,9 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <deque>
 #include <numeric>
 
-#include "codegen/emulator/machine.h"
+#include "driver/judge_launch.h"
 #include "driver/kernel_files.h"
 #include "ir/target_info.h"
 
@@ -172,29 +171,6 @@ void check_block(const Entry& entry, const Launch& launch) {
   }
 }
 
-Run run_once(const Image& image, const Launch& launch, std::vector<Region> regions,
-             std::uint64_t seed, std::int64_t loop_limit) {
-  Run run{.thorough = true, .seed = seed, .loop_limit = loop_limit};
-  Surroundings surroundings{.kernel = driver::readable_name(image.entries()[launch.entry].name)};
-  for (Region& region : regions) {
-    if (!region.name.empty()) surroundings.buffers.push_back(&region);
-  }
-  execute(image, launch, std::move(surroundings), run);
-  return run;
-}
-
-std::optional<Fault> compare_seeds(const Region& first, const Region& second) {
-  const std::byte* const end = first.origin + first.end;
-  const std::byte* const at =
-      std::mismatch<const std::byte*>(first.origin + first.begin, end, second.origin + first.begin)
-          .first;
-  if (at == end) return std::nullopt;
-  return Fault{Fault::Kind::unstable_result,
-               fmt::format("{} changes with the seed: it depends on an absent lane or on a value "
-                           "that was never set",
-                           first.element_name(first.element_at(at - first.origin)))};
-}
-
 CheckReport check_launch(std::string_view code, const Target* target,
                          const std::vector<std::int64_t>& grid,
                          const std::vector<std::int64_t>& block,
@@ -213,30 +189,8 @@ CheckReport check_launch(std::string_view code, const Target* target,
   const Buffers buffers(arguments);
   launch.arguments = pack(entry, arguments, buffers);
 
-  // The second seed runs on copies of the arrays as they are now.
-  std::vector<Region> copies = buffers.regions();
-  std::deque<std::vector<std::byte>> storage;
-  for (Region& copy : copies) {
-    if (copy.is_read_only()) continue;
-    copy.origin =
-        storage.emplace_back(copy.origin + copy.begin, copy.origin + copy.end).data() - copy.begin;
-  }
-  const Run run = run_once(*image, launch, buffers.regions(), options.seed, options.loop_limit);
-  CheckReport report{.target = target != nullptr ? target->name() : target_name(*image, entry),
-                     .ran_on = CheckReport::RanOn::emulator,
-                     .faults = run.log.faults(),
-                     .kernels = 1,
-                     .counters = run.counters};
-  if (report.faults.empty()) {
-    report.faults =
-        run_once(*image, launch, copies, options.seed ^ 1, options.loop_limit).log.faults();
-  }
-  // Atomic operations happen in another order under another seed, and may then round otherwise.
-  for (std::size_t i = 0; i < copies.size() && report.faults.empty() && !run.used_atomics; ++i) {
-    if (auto fault = compare_seeds(buffers.regions()[i], copies[i]))
-      report.faults.push_back(*fault);
-  }
-  report.ok = report.faults.empty();
+  CheckReport report = driver::judge_launch(*image, launch, buffers.regions(), options);
+  report.target = target != nullptr ? target->name() : target_name(*image, entry);
   return report;
 }
 

@@ -206,6 +206,22 @@ def test_scalars_are_typed_and_specialised_as_triton_does(target, dtype, amount)
 
 
 @triton.jit
+def take_ticket(y, counter, BLOCK: tl.constexpr):
+    ticket = tl.load(counter)
+    tl.store(counter, ticket + 1)
+    tl.store(y + tl.arange(0, BLOCK), ticket)
+
+
+@on_every_chip
+def test_warps_may_load_what_another_stores_only_if_they_drop_it(target):
+    y, counter = np.zeros(256, np.int32), np.full(1, 7, np.int32)
+    run(take_ticket, target, (1,), y, counter, 16)
+    assert (y[:16].tolist(), counter[0]) == ([7] * 16, 8)
+    report = check(take_ticket, target)[(1,)](y, counter, 256)
+    assert_blames(report, "race", take_ticket, "tl.load(counter)")
+
+
+@triton.jit
 def combine(y, terms, weight: tl.float64, shift: tl.float16, unused=None):
     x, (step, count) = terms[0], terms[1]
     tl.store(y, tl.load(x + step * count) * weight + shift)
