@@ -17,6 +17,7 @@
 #include "codegen/nvidia/pipelining.h"
 #include "codegen/nvidia/toolkit.h"
 #include "codegen/nvptx/addresses.h"
+#include "codegen/nvptx/odd_vectors.h"
 #include "ir/text.h"
 
 namespace warpfold::codegen {
@@ -110,12 +111,15 @@ void keep_loads_early(llvm::Module& module, const ir::Program& program) {
 
 LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool locations = false) {
   const nvidia::Chip& chip = chip_named(target.arch);
+  // LLVM rounds aligned loads up in size. From PTX 8.3 it says which bytes count, as the emulator
+  // needs.
+  const int version = locations ? std::max(chip.ptx, 83) : chip.ptx;
   LlvmModule module(
       program,
       {.generator = "NVPTX",
        .triple = "nvptx64-nvidia-cuda",
        .cpu = target.arch,
-       .features = fmt::format("+ptx{}", chip.ptx),
+       .features = fmt::format("+ptx{}", version),
        .thread_index = nvvm("read.ptx.sreg.tid.x", u32),
        .block_index = nvvm("read.ptx.sreg.ctaid.x", u32),
        .global_space = 1,
@@ -129,6 +133,7 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
   if (module.needs("__nv_")) module.link(find_toolkit().required_libdevice());
   // libdevice asks whether to flush subnormals and which chip it is on.
   module.optimize("nvvm-reflect");
+  split_odd_vector_loads(module.module());
   return module;
 }
 

@@ -138,6 +138,15 @@ TEST_P(EveryChip, HalvesRoundToEven) {
   }
 }
 
+TEST_P(EveryChip, AnAlignedVectorOfOddLengthIsNotReadPastItsEnd) {
+  for (const char* type : {"u8", "i16", "f32"}) {
+    const std::string text = filled(R"(input x: ?[7] align 16 output y: ?[7] align 16
+      kernel k { y[ramp(0, 1, 7) align 16] = x[ramp(0, 1, 7) align 16] })",
+                                    "?", type);
+    EXPECT_THAT(through_passes(text), IsClean());
+  }
+}
+
 TEST_P(EveryChip, EveryOperationThatTheBackEndEmitsIsKnown) {
   const std::string text = codegen::lowered::every_operation(target.info(), 2);
   const codegen::BackendHarness harness = harness_for(target);

@@ -8,8 +8,9 @@ namespace warpfold::codegen::emulator::ptx {
 namespace {
 
 /// The array that holds the whole access. If there is none, reports that and returns null.
-const LocalArray* find_local(Executor& warp, Site site, int lane, u64 address, int bytes,
-                             bool writes) {
+const LocalArray* find_local(Executor& warp, Site site, int lane, u64 address,
+                             const Addressing& addressing, bool writes) {
+  const int bytes = addressing.bytes;
   const std::vector<LocalArray>& arrays = warp.program().local_arrays;
   // An address just below an array is a negative index into it.
   const u64 nearest = (address + LocalArray::spacing / 4) / LocalArray::spacing - 1;
@@ -17,7 +18,7 @@ const LocalArray* find_local(Executor& warp, Site site, int lane, u64 address, i
   const s64 offset = array ? static_cast<s64>(address - array->address) : -1;
   const bool inside = offset >= 0 && offset + bytes <= array->bytes;
   const bool read_only = inside && writes && array->is_argument;
-  if (inside && !read_only && (address & (bytes - 1)) == 0) return array;
+  if (inside && !read_only && address % addressing.needed_alignment() == 0) return array;
 
   const Fault::Kind kind = !inside     ? Fault::Kind::out_of_range
                            : read_only ? Fault::Kind::store_to_input
@@ -26,11 +27,12 @@ const LocalArray* find_local(Executor& warp, Site site, int lane, u64 address, i
     const std::string action = fmt::format("{} {} bytes", writes ? "writes" : "reads", bytes);
     if (!array)
       return fmt::format("{} at the local address {:#x}, far outside every array", action, address);
-    return fmt::format("{} at byte {} of the {} {}, {}", action, offset,
-                       array->is_argument ? "parameter" : "local array", array->name,
-                       !inside     ? fmt::format("which has {}", array->bytes)
-                       : read_only ? "which is read-only"
-                                   : "which is not a multiple of that size");
+    return fmt::format(
+        "{} at byte {} of the {} {}, {}", action, offset,
+        array->is_argument ? "parameter" : "local array", array->name,
+        !inside     ? fmt::format("which has {}", array->bytes)
+        : read_only ? "which is read-only"
+                    : fmt::format("which is not aligned to {}", addressing.needed_alignment()));
   });
   return nullptr;
 }
@@ -42,6 +44,45 @@ std::byte* local_place(Executor& warp, const LocalArray& array, int lane, u64 ad
 
 const std::byte* argument_place(const Executor& warp, const LocalArray& array, u64 address) {
   return warp.launch().arguments.data() + array.offset + (address - array.address);
+}
+
+/// Calls `move` for each run of bytes that is not skipped, with its offset.
+template <class Move>
+void for_each_run(const Addressing& whole, const Places& places, const Move& move) {
+  const u64 used = ~u64{whole.skipped} & ((u64{1} << whole.bytes) - 1);
+  for (int first = std::countr_zero(used); first < whole.bytes;) {
+    Addressing run = whole;
+    run.bytes = std::countr_one(used >> first);
+    run.skipped = 0;
+    run.alignment = 1 << std::countr_zero<u32>(first | whole.bytes);
+    Places shifted = places;
+    for (u64& address : shifted.addresses) address += first;
+    move(run, shifted, first);
+    first += run.bytes + std::countr_zero(used >> (first + run.bytes));
+  }
+}
+
+void load_runs(Executor& warp, Site site, const Addressing& whole, const Places& places,
+               std::byte* data) {
+  fill_with(warp.block().poison(), data, warp_size * whole.bytes);
+  for_each_run(whole, places, [&](const Addressing& run, const Places& shifted, int first) {
+    Payload part;
+    load(warp, site, run, shifted, part.data());
+    for (int lane = 0; lane < warp_size; ++lane) {
+      std::memcpy(data + lane * whole.bytes + first, &part[lane * run.bytes], run.bytes);
+    }
+  });
+}
+
+void store_runs(Executor& warp, Site site, const Addressing& whole, const Places& places,
+                const std::byte* data) {
+  for_each_run(whole, places, [&](const Addressing& run, const Places& shifted, int first) {
+    Payload part;
+    for (int lane = 0; lane < warp_size; ++lane) {
+      std::memcpy(&part[lane * run.bytes], data + lane * whole.bytes + first, run.bytes);
+    }
+    store(warp, site, run, shifted, part.data());
+  });
 }
 
 /// `Element` is what memory holds, and a narrow one is extended to a word.
@@ -117,6 +158,18 @@ Transfer take_transfer(Decoder& d) {
   return transfer;
 }
 
+/// The items of a vector that is moved. Memory is not touched where one is `_`.
+std::span<const Operand> take_elements(Decoder& d, int operand, Type type, int count,
+                                       Addressing& addressing) {
+  const std::span<const Operand> items = d.elements(d.operand(operand), count);
+  addressing.skipped = ~d.statement().used_bytes & ((u64{1} << addressing.bytes) - 1);
+  for (int i = 0; i < count; ++i) {
+    if (items[i].kind == Operand::Kind::sink)
+      addressing.skipped |= ((1U << type.bytes()) - 1) << i * type.bytes();
+  }
+  return items;
+}
+
 bool is_constant(Decoder& d, Value value) {
   return d.draft().registers[value.id].role == Draft::Register::Role::constant;
 }
@@ -138,12 +191,12 @@ void decode_ld(Decoder& d) {
   auto [addressing, type, count] = take_transfer(d);
   d.take("nc");
   const Value base = decode_address(d, d.operand(1), addressing);
+  const std::span<const Operand> items = take_elements(d, 0, type, count, addressing);
   if (addressing.space == StateSpace::shared && !addressing.strong && is_constant(d, base)) {
     addressing.checked_later = d.frame().hoisted_loads.defer(d, base, addressing);
   }
   std::vector<Value> results;
-  for (const Operand& item : d.elements(d.operand(0), count))
-    results.push_back(d.destination(item, type, true));
+  for (const Operand& item : items) results.push_back(d.destination(item, type, true));
   if (const std::optional<u64> offset = argument_offset(d, base, addressing)) {
     d.emit(by_element(type, []<class T>(T) -> Handler { return run_load_argument<T>; }), results,
            {}, d.keep(*offset));
@@ -157,8 +210,10 @@ void decode_st(Decoder& d) {
   auto [addressing, type, count] = take_transfer(d);
   if (addressing.space == StateSpace::constant) d.malformed("writes constant memory");
   std::vector<Value> sources{decode_address(d, d.operand(0), addressing)};
-  for (const Operand& item : d.elements(d.operand(1), count))
-    sources.push_back(d.source(item, type, true));
+  for (const Operand& item : take_elements(d, 1, type, count, addressing)) {
+    sources.push_back(item.kind == Operand::Kind::sink ? d.constant(width_for(type), 0)
+                                                       : d.source(item, type, true));
+  }
   d.emit(by_element(type, []<class T>(T) -> Handler { return run_store<std::make_unsigned_t<T>>; }),
          {}, sources, d.keep(addressing));
 }
@@ -287,7 +342,7 @@ Access Places::access(const Executor& warp, Site site, const Addressing& address
           .addresses = addresses.data(),
           .space = space,
           .bytes = addressing.bytes,
-          .alignment = addressing.bytes,
+          .alignment = addressing.needed_alignment(),
           .strong = addressing.strong,
           .speculation =
               addressing.checked_later ? Access::Speculation::certain : Access::Speculation::none};
@@ -295,6 +350,7 @@ Access Places::access(const Executor& warp, Site site, const Addressing& address
 
 void load(Executor& warp, Site site, const Addressing& addressing, const Places& places,
           std::byte* data) {
+  if (addressing.skipped != 0) return load_runs(warp, site, addressing, places, data);
   Block& block = warp.block();
   const int bytes = addressing.bytes;
   if (addressing.strong) warp.note_polling();
@@ -302,7 +358,7 @@ void load(Executor& warp, Site site, const Addressing& addressing, const Places&
   if (places.shared != 0) block.load(places.access(warp, site, addressing, Space::shared), data);
   for_each_lane(places.local, [&](int lane) {
     const u64 address = places.addresses[lane];
-    const LocalArray* array = find_local(warp, site, lane, address, bytes, false);
+    const LocalArray* array = find_local(warp, site, lane, address, addressing, false);
     if (!array) return fill_with(block.poison(), data + lane * bytes, bytes);
     std::memcpy(data + lane * bytes,
                 array->is_argument ? argument_place(warp, *array, address)
@@ -313,6 +369,7 @@ void load(Executor& warp, Site site, const Addressing& addressing, const Places&
 
 void store(Executor& warp, Site site, const Addressing& addressing, const Places& places,
            const std::byte* data) {
+  if (addressing.skipped != 0) return store_runs(warp, site, addressing, places, data);
   Block& block = warp.block();
   const int bytes = addressing.bytes;
   if (addressing.releases) block.release(warp.index(), {});
@@ -320,7 +377,7 @@ void store(Executor& warp, Site site, const Addressing& addressing, const Places
   if (places.shared != 0) block.store(places.access(warp, site, addressing, Space::shared), data);
   for_each_lane(places.local, [&](int lane) {
     const u64 address = places.addresses[lane];
-    if (const LocalArray* array = find_local(warp, site, lane, address, bytes, true)) {
+    if (const LocalArray* array = find_local(warp, site, lane, address, addressing, true)) {
       std::memcpy(local_place(warp, *array, lane, address), data + lane * bytes, bytes);
     }
   });

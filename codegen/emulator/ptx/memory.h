@@ -14,10 +14,15 @@ struct Addressing {
   StateSpace space = StateSpace::generic;
   Width base_width = Width::wide;
   u64 offset = 0;
-  int bytes = 0;  ///< For each lane. The address must be a multiple of it.
+  int bytes = 0;  ///< For each lane.
+  u32 skipped =
+      0;  ///< A bit for each of those that is left alone, or is read only to be discarded.
+  int alignment = 0;  ///< What the address needs, or 0 for `bytes`.
   bool strong = false;
   bool releases = false;
   bool checked_later = false;  ///< See hoisted_loads.h.
+
+  int needed_alignment() const { return alignment != 0 ? alignment : bytes; }
 };
 
 /// Reads the modifiers for order and scope into `addressing`.

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
+#include <utility>
 
 #include "codegen/emulator/ptx/parser.h"
 
@@ -197,7 +199,7 @@ class FunctionParser {
   void directive() {
     if (lexer_.accept(".loc")) return location();
     if (lexer_.accept(".file")) return parse_file(parser_);
-    if (lexer_.accept(".pragma")) return skip_past(lexer_, ";");
+    if (lexer_.accept(".pragma")) return pragma();
     const bool is_register = lexer_.accept(".reg");
     const bool external = !is_register && lexer_.accept(".extern");
     const auto space = is_register ? std::nullopt : accept_state_space(lexer_);
@@ -211,6 +213,14 @@ class FunctionParser {
       }
     } while (lexer_.accept(","));
     lexer_.expect(";");
+  }
+
+  /// Most only guide the assembler.
+  void pragma() {
+    constexpr std::string_view mask = "used_bytes_mask ";
+    const std::string text = lexer_.string();
+    if (text.starts_with(mask)) used_bytes_ = std::strtoul(&text[mask.size()], nullptr, 0);
+    skip_past(lexer_, ";");
   }
 
   void location() {
@@ -267,6 +277,7 @@ class FunctionParser {
       result.modifiers.push_back(lexer_.next().text.substr(1));
     }
     result.operands = operands(";", 0);
+    result.used_bytes = std::exchange(used_bytes_, ~u32{0});
     result.text = {start, list_end_};
     statements_.push_back(std::move(result));
   }
@@ -351,6 +362,7 @@ class FunctionParser {
   std::vector<Scope> scopes_;
   std::unordered_map<u32, u32> vector_lengths_;  // By the first register.
   int position_ = -1;
+  u32 used_bytes_ = ~u32{0};        // Of the next statement.
   const char* list_end_ = nullptr;  // Where the last list of operands closed.
 };
 

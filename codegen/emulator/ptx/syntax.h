@@ -120,6 +120,8 @@ std::optional<u64> literal_bits(const Operand& literal, Type type);
 struct Statement {
   int line = 0;
   int position = -1;  ///< Into Module::positions, if it has one.
+  /// From `.pragma "used_bytes_mask"`, for a load that a compiler has widened: a bit for each byte.
+  u32 used_bytes = ~u32{0};
   std::string_view text;
   std::optional<Operand> guard;
   std::string_view opcode;
