@@ -17,8 +17,8 @@ const Opcodes& opcodes() {
     Opcodes result;
     for (const auto add :
          {add_moves, add_integer_arithmetic, add_bit_operations, add_float_arithmetic,
-          add_comparisons, add_conversions, add_memory_accesses, add_atomics, add_cross_lane,
-          add_matrix_moves, add_control}) {
+          add_comparisons, add_conversions, add_memory_accesses, add_atomics, add_async_copies,
+          add_cross_lane, add_matrix_moves, add_control}) {
       add(result);
     }
     return result;

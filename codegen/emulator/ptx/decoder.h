@@ -188,6 +188,7 @@ void add_comparisons(Opcodes& table);
 void add_conversions(Opcodes& table);
 void add_memory_accesses(Opcodes& table);
 void add_atomics(Opcodes& table);
+void add_async_copies(Opcodes& table);
 void add_cross_lane(Opcodes& table);
 void add_matrix_moves(Opcodes& table);
 void add_control(Opcodes& table);

@@ -37,6 +37,7 @@ void Executor::start() {
   fill_with(-(poison >> 63), registers_ + program_.unset_numbers_end,
             program_.unset_predicates_end - program_.unset_numbers_end);
   local_memory_poisoned_ = false;
+  states_.clear();
   live_ = existing_;
   ready_.assign(1, {program_.code.data(), live_});
   resting_.clear();

@@ -103,6 +103,18 @@ class Executor final : public Warp {
 
   /// That of lane 0. The other lanes' follow, each Program::local_bytes long.
   std::byte* local_memory();
+  /// What a family of instructions keeps beside the registers, such as copies in flight.
+  struct State {
+    virtual ~State() = default;
+  };
+  /// This warp's one T, which is made afresh in each block when it is first asked for.
+  template <class T>
+  T& state() {
+    for (const auto& kept : states_) {
+      if (auto* found = dynamic_cast<T*>(kept.get())) return *found;
+    }
+    return static_cast<T&>(*states_.emplace_back(std::make_unique<T>()));
+  }
   /// A count that only rises, for the clock registers.
   u64 tick() { return ticks_ += 1000; }
   /// Notes a read that could be waiting for another thread's write.
@@ -157,6 +169,7 @@ class Executor final : public Warp {
   std::byte* registers_ = nullptr;
   std::vector<std::byte> local_memory_;
   bool local_memory_poisoned_ = false;
+  std::vector<std::unique_ptr<State>> states_;
 
   Mask live_ = 0;    // Not exited.
   Mask active_ = 0;  // In the group that is running.

@@ -82,6 +82,33 @@ TEST(PtxFaults, MisalignedVector) {
       Reports(Kind::misaligned));
 }
 
+TEST(PtxFaults, OnlyTheUsedBytesOfAWidenedAccessCount) {
+  const Conditions odd{.before = ".shared .align 16 .b32 s[3];", .block = {1}, .chip = "sm_100a"};
+  const std::string widened = R"(st.shared.v4.u32 [s], {1, _, 2, _};
+    .pragma "used_bytes_mask ?";
+    ld.shared.v4.u32 {%r1, %r2, %r3, %r4}, [s]; mad.lo.u32 %r0, %r3, 10, %r1;)";
+  expect_threads(filled(widened, "?", "0xf0f"), [](auto) { return 21; }, odd);
+  EXPECT_THAT(plant(widened + store, "4095", "3855", odd), Reports(Kind::uninitialized));
+  EXPECT_THAT(plant(widened + store, "0xff0f", "0xf0f", odd), Reports(Kind::out_of_range));
+}
+
+TEST(PtxFaults, AnAsynchronousCopyArrivesAtItsWait) {
+  const Conditions tile{.before = ".shared .align 16 .b32 s[64]; .global .u32 seven = 7;"};
+  const std::string copies = R"(mov.u32 %r1, s; mad.lo.u32 %r1, %t, 8, %r1;
+    cp.async.ca.shared.global [%r1], [seven], 4; cp.async.commit_group;
+    cp.async.ca.shared.global [%r1+4], [seven], 4, 0; cp.async.commit_group;)";
+  const auto read = [&](const std::string& wait, const std::string& address) {
+    return copies + wait + "xor.b32 %r2, %r1, 8; ld.shared.u32 %r0, [" + address + "];" + store;
+  };
+  EXPECT_THAT(plant(read("cp.async.wait_group ?;", "%r1"), "2", "1", tile),
+              Reports(Kind::unstable_result));
+  EXPECT_THAT(plant(read("cp.async.wait_group ?;", "%r1+4"), "1", "0", tile),
+              Reports(Kind::unstable_result));
+  EXPECT_THAT(plant(read("?", "%r2"), "bar.sync 0; cp.async.wait_all;",
+                    "cp.async.wait_all; bar.sync 0;", tile),
+              Reports(Kind::race, {"cp.async.ca"}));
+}
+
 TEST(PtxFaults, LocalMemoryIsBoundedAndStartsUndefined) {
   const std::string body =
       ".local .align 4 .b8 depot[12]; st.local.u32 [depot+8], %t; ld.local.u32 %r0, [depot+?];" +

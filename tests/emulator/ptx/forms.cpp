@@ -232,6 +232,13 @@ void add_memory(Table& t) {
   };
   on_pair("f32:f", "red.global.add.v2.T [%global], {%X1, %X2}");
   on_pair("f16x2:hh bf16x2:gg", "red.global.<add,min,max>.noftz.v2.T [%global], {%X1, %X2}");
+  const std::string source =
+      "st.shared.v2.b64 [%shared], {%l2, %l2}; st.global.v2.b64 [%global], {%l0, %l1}; membar.gl; "
+      "and.b32 %u, %n0, 15; ";
+  const std::string wait = "; cp.async.wait_all; ld.shared.v2.b64 {%rl, %rl1}, [%shared]";
+  for (const char* size : {"<4,8,16>", "16, %u", "16, %p0"}) {
+    t.add(source + "cp.async.ca.shared.global [%shared], [%global], " + size + wait);
+  }
   t.add(
       "cvta.shared.u64 %x, %shared; st.u32 [%x], %w0; ld.shared.u32 %rw, [%shared]; "
       "isspacep.<shared,global,local> %rp, %x");
