@@ -17,9 +17,16 @@ from jobs import Job, run_jobs
 
 KIT = Path(__file__).resolve().parent
 PROGRAM = str(KIT / "bin/warpfold")
-TOTAL_SECONDS = 460
+# Seconds for each step. What one does not use goes to those after it.
+LIMITS = {"targets": 10, "tests": 170, "benchmarks": 150, "networks": 90, "sanitizer": 60}
 WIDTH = min(len(os.sched_getaffinity(0)), 12)  # Each process takes GPU memory.
 
+# Most tests of these programs need a compiler or the build folder, and none of those needs a GPU.
+DEVICE_TESTS = {
+    "codegen_tests": "*ADevice*",
+    "foreign_tests": "*cuda_device",
+    "ptx_tests": "*TheDevice*",
+}
 SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck"]
 # A row to part of a warp, a warp, a block and a grid, and a reduction down columns.
 SANITIZER_SAMPLE = [
@@ -29,7 +36,7 @@ SANITIZER_SAMPLE = [
     ["log_softmax", "--shape=2,200003"],
     ["softmax", "--shape=300,70", "--set=axis=0"],
 ]
-REHEARSED_NETWORKS = "resnet-18"
+REHEARSED_NETWORKS = "squeezenet_v1.1"
 REHEARSED_CASES = "f32 .*,(32|131072)$|bf16 .*,1024$"
 
 Record = dict[str, Any]
@@ -38,11 +45,11 @@ Record = dict[str, Any]
 class Runner:
     """Runs steps within their time limits, and saves the results after each."""
 
-    def __init__(self, out: Path, shares_time: bool) -> None:
-        self._shares_time = shares_time
+    def __init__(self, out: Path, seconds: dict[str, float]) -> None:
+        self._seconds = seconds
         self.results: Record = {"ok": False, "finished": False, "steps": []}
         self._out = out
-        self._deadline = time.monotonic() + TOTAL_SECONDS
+        self._deadline = time.monotonic()
         out.mkdir(parents=True, exist_ok=True)
         (out / "logs.txt").write_text("")
         self.save()
@@ -50,11 +57,11 @@ class Runner:
     def save(self) -> None:
         (self._out / "results.json").write_text(json.dumps(self.results, indent=1) + "\n")
 
-    def step(self, name: str, jobs: list[Job], seconds: float, width: int = WIDTH) -> list[Record]:
+    def step(self, name: str, jobs: list[Job], width: int = WIDTH) -> list[Record]:
         start = time.monotonic()
         records = []
-        deadline = min(start + seconds, self._deadline) if self._shares_time else self._deadline
-        for job, status, output in run_jobs(jobs, width, deadline):
+        self._deadline = max(self._deadline, start) + self._seconds.get(name, 0)
+        for job, status, output in run_jobs(jobs, width, self._deadline):
             command = shlex.join(job.words())
             with (self._out / "logs.txt").open("a") as log:
                 log.write(f"\n== {name}: {command}: status {status}\n{output[-200_000:]}")
@@ -77,14 +84,12 @@ class Runner:
         self.save()
 
 
-def find_targets(runner: Runner, rehearse: bool) -> list[str]:
+def find_targets(runner: Runner) -> list[str]:
     """A target for each back end that can compile for a GPU of this host."""
-    output = runner.step("targets", [Job([PROGRAM, "targets", "--json"])], 30)[0]["output"]
+    output = runner.step("targets", [Job([PROGRAM, "targets", "--json"])])[0]["output"]
     backends = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
     runner.results["backends"] = backends
     usable = {b["kind"]: b for b in backends if b["can_compile"] and b["kind"] != "cpu"}
-    if rehearse:
-        return ["nvptx:sm_90" if "nvptx" in usable else "cpu"]
     targets = [f"{kind}:{b['devices'][0]['arch']}" for kind, b in usable.items() if b["devices"]]
     for backend in backends:
         if backend["devices"] and not backend["can_compile"]:
@@ -104,10 +109,11 @@ def run_tests(runner: Runner, targets: list[str], scratch: Path, only: str) -> N
                 "GTEST_TOTAL_SHARDS": str(WIDTH),
                 "GTEST_SHARD_INDEX": str(shard),
             }
-            options = [f"--gtest_filter={only}", f"--gtest_output=json:{result}"]
+            chosen = only or DEVICE_TESTS.get(program.name, "*")
+            options = [f"--gtest_filter={chosen}", f"--gtest_output=json:{result}"]
             jobs.append(Job([str(program), *options], environment, result))
     names: dict[str, list[str]] = {"passed": [], "failed": [], "skipped": []}
-    for record in runner.step("tests", jobs, 150):
+    for record in runner.step("tests", jobs):
         for suite in record.pop("result", {}).get("testsuites", []):
             for test in suite["testsuite"]:
                 ran = "passed" if test["result"] == "COMPLETED" else "skipped"
@@ -120,31 +126,11 @@ def run_tests(runner: Runner, targets: list[str], scratch: Path, only: str) -> N
         runner.note("pass any test", "failed", 0, [])
 
 
-def run_benchmarks(
-    runner: Runner, targets: list[str], scratch: Path, only: str, families: list[str]
-) -> None:
-    # First the program's own timing, which needs no peer.
-    shape = "--shape=64,4096" if targets == ["cpu"] else "--shape=65536,4096"
-    jobs = [Job([PROGRAM, "bench", "softmax", shape, f"--target={t}", "--json"]) for t in targets]
-    runner.step("warpfold bench", jobs, 30, width=1)
-
-    result = scratch / "benchmarks.json"
-    options = [f"--json={result}", f"--only={only}", *(f"--target={t}" for t in targets)]
-    options += [f"--family={family}" for family in families if family != "all"]
-    job = Job([sys.executable, "-m", "bench", "gpu", *options], {"PYTHONPATH": str(KIT)}, result)
-    record = runner.step("benchmarks", [job], 220)[0]
-    runner.results["benchmarks"] = record.pop("result", None)
-    if record["status"] == 0:
-        print(record["output"])
-
-
-def run_networks(runner: Runner, targets: list[str], scratch: Path, only: str) -> None:
-    # One back end, as each has hundreds of kernels to compile. The last is the quickest at that.
-    result = scratch / "networks.json"
-    options = [f"--json={result}", f"--only={only}", f"--target={targets[-1]}"]
-    command = [sys.executable, "-m", "bench", "gpu-networks", *options]
-    record = runner.step("networks", [Job(command, {"PYTHONPATH": str(KIT)}, result)], 120)[0]
-    runner.results["networks"] = record.pop("result", None)
+def run_benchmark(runner: Runner, step: str, scratch: Path, arguments: list[str]) -> None:
+    result = scratch / f"{step}.json"
+    command = [sys.executable, "-m", "bench", *arguments, f"--json={result}"]
+    record = runner.step(step, [Job(command, {"PYTHONPATH": str(KIT)}, result)])[0]
+    runner.results[step] = record.pop("result", None)
     if record["status"] == 0:
         print(record["output"])
 
@@ -157,28 +143,33 @@ def run_sanitizer(runner: Runner, targets: list[str], rehearse: bool) -> None:
     elif tool:
         prefixes = [[tool, "--tool", name, "--error-exitcode", "1"] for name in SANITIZER_TOOLS]
     else:
-        runner.note("compute-sanitizer", "not installed", 0, [])
+        runner.note("sanitizer", "not installed", 0, [])
         return
     check = [PROGRAM, "check", "--json", *(f"--target={target}" for target in targets)]
     jobs = [Job([*prefix, *check, *sample]) for prefix in prefixes for sample in SANITIZER_SAMPLE]
-    runner.step("sample without compute-sanitizer" if rehearse else "compute-sanitizer", jobs, 90)
+    runner.step("sanitizer", jobs)
 
 
 def run_steps(runner: Runner, options: argparse.Namespace, scratch: Path) -> None:
-    targets = find_targets(runner, options.rehearse)
+    targets = find_targets(runner)
     runner.results |= {"rehearsal": options.rehearse, "targets": targets}
     if not targets:
         runner.note("find a GPU (--rehearse needs none)", "failed", 0, [])
         return
     if "tests" in options.steps:
         run_tests(runner, targets, scratch, options.tests)
+    rehearse = ["--rehearse"] * options.rehearse
+    each_target = [f"--target={target}" for target in targets]
     if "benchmarks" in options.steps:
         only = options.only or (REHEARSED_CASES if options.rehearse and not options.family else "")
-        families = options.family or ["softmax"]
-        run_benchmarks(runner, ["cpu"] if options.rehearse else targets, scratch, only, families)
+        families = [f"--family={name}" for name in options.family or ["softmax"] if name != "all"]
+        arguments = ["gpu", f"--only={only}", *families, *each_target, *rehearse]
+        run_benchmark(runner, "benchmarks", scratch, arguments)
     if "networks" in options.steps:
         only = options.only or (REHEARSED_NETWORKS if options.rehearse else "")
-        run_networks(runner, ["cpu"] if options.rehearse else targets, scratch, only)
+        # One back end, as there are hundreds of kernels to compile. The last is the quickest.
+        arguments = ["gpu-networks", f"--only={only}", each_target[-1], *rehearse]
+        run_benchmark(runner, "networks", scratch, arguments)
     if "sanitizer" in options.steps:
         run_sanitizer(runner, targets, options.rehearse)
 
@@ -188,16 +179,24 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results"), help="a folder")
     parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
-    # Tests named for the emulator learn nothing from a GPU, and for `cuda` they need clang.
-    parser.add_argument("--tests", default="-*Emulator*", metavar="FILTER", help="GoogleTest's")
+    parser.add_argument("--tests", default="", metavar="FILTER", help="GoogleTest's")
     parser.add_argument("--only", default="", metavar="REGEX", help="the benchmark's cases")
     parser.add_argument(
         "--family", nargs="+", help="modules of bench/families, or all; else softmax"
     )
-    parser.add_argument("--rehearse", action="store_true", help="use the emulator and the CPU")
+    parser.add_argument("--rehearse", action="store_true", help="use the stand-in driver")
     options = parser.parse_args()
 
-    runner = Runner(options.out, shares_time=len(options.steps) > 1)
+    # The steps that are chosen share all the time. The emulator is far slower than a GPU.
+    chosen = ["targets", *options.steps]
+    scale = sum(LIMITS.values()) / sum(LIMITS[name] for name in chosen)
+    runner = Runner(
+        options.out, {name: LIMITS[name] * (30 if options.rehearse else scale) for name in chosen}
+    )
+    if options.rehearse:
+        os.environ.update(
+            WARPFOLD_CUDA_DRIVER=str(KIT / "lib/libstandin.so"), WARPFOLD_STANDIN_CHIPS="sm_90"
+        )
     with tempfile.TemporaryDirectory() as scratch:
         libraries = filter(None, [str(KIT / "lib"), os.environ.get("LD_LIBRARY_PATH")])
         os.environ.update(
