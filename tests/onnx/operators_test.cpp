@@ -6,6 +6,13 @@
 namespace warpfold::test {
 namespace {
 
+/// On the target's device if there is one, and otherwise in the emulator.
+Array first_output(Net& net, const Target& target, std::vector<Array> inputs) {
+  const bool emulate = !target.has_device();
+  for (Array& input : inputs) input = input.to(emulate ? Device() : Device{target.device_kind()});
+  return OnnxModel(net.file(), target, {.emulate = emulate})(inputs).at(0).to({});
+}
+
 /// Runs one node. An array that has no data is an absent input.
 Array run_node(const Target& target, int opset, const std::string& op,
                const std::vector<Array>& inputs, const Net::Attributes& attributes = {}) {
@@ -21,7 +28,7 @@ Array run_node(const Target& target, int opset, const std::string& op,
     if (!absent) given.push_back(input);
   }
   net.output(net.add(op, names, attributes));
-  return OnnxModel(net.file(), target, {.emulate = true})(given).at(0);
+  return first_output(net, target, given);
 }
 
 Array on_cpu(int opset, const std::string& op, const std::vector<Array>& inputs,
@@ -61,7 +68,7 @@ TEST_P(OnnxOperators, GatherCountsNegativeIndicesFromTheEndOnce) {
       if (!constant) return run_node(target, 13, "Gather", {data, indices});
       Net net(13);
       net.output(net.add("Gather", {net.input("x", "4"), net.constant(indices)}));
-      return OnnxModel(net.file(), target, {.emulate = true})({data}).at(0);
+      return first_output(net, target, {data});
     };
     EXPECT_THAT(gather({-1, -4, 2}), holds({3}, {40, 10, 30}));
     for (const Values& wrong : {Values{-5}, {4}, {0, -5, 1}, {0, 4, 1}}) {
