@@ -1,7 +1,7 @@
-# kernels.cu, compiled by nvcc and by clang's HIP, right and with its faults planted. The test program
-# holds the results, so that it can travel to a host with a GPU.
+# kernels.cu, compiled by nvcc and by clang's HIP, right and with its faults planted. The test
+# program holds the results, so that it can travel to a host with a GPU.
 find_program(WARPFOLD_NVCC nvcc HINTS ${WARPFOLD_CUDA_ROOT}/bin)
-find_program(WARPFOLD_HIP_CLANG NAMES clang++-22 clang++ HINTS /usr/lib/llvm-22/bin)
+find_program(WARPFOLD_HIP_CLANG clang++-22)
 
 set(source ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu)
 set(files ${source})
@@ -18,7 +18,7 @@ set(hip ${WARPFOLD_HIP_CLANG} -x hip --cuda-device-only -nogpuinc -nogpulib -gli
 set(right_flag "")
 set(planted_flag -DPLANT_FAULTS)
 foreach(form right planted)
-  if(WARPFOLD_NVCC)
+  if(WARPFOLD_NVCC AND WARPFOLD_WITH_CUDA)
     foreach(chip sm_80 sm_90)
       add_binary(${form}_${chip} ${WARPFOLD_NVCC} -ptx -lineinfo -arch=${chip} ${${form}_flag})
     endforeach()

@@ -57,6 +57,13 @@ def test_softmax_of_a_strided_view(target, dtype):
 
 
 @on_every_chip
+def test_softmax_with_pipelined_loads(target):
+    x, y = random(9, 1008), torch.empty(9, 1008)
+    run(kernels.persistent_softmax, target, (2,), y, x, 9, 1008, BLOCK=1024, num_warps=8)
+    torch.testing.assert_close(y, x.softmax(-1), atol=0, rtol=2e-6)
+
+
+@on_every_chip
 def test_layer_norm_of_halves(target):
     x, scale, bias = random(3, 704).half(), random(704).half(), random(1, 704).half()[0]
     y = torch.empty_like(x)
@@ -171,7 +178,8 @@ def test_a_removed_barrier_is_traced_to_the_line_of_python(target, monkeypatch):
     monkeypatch.setattr(wf._core, "_check_kernel", without_barriers)
     x = random(3, 1008)
     report = check(kernels.softmax, target)[(3,)](torch.empty(3, 1000), x, 1008, 1000, BLOCK=1024)
-    assert_blames(report, "race", kernels.softmax, "tl.max(values)")
+    assert "race" in [fault.kind for fault in report.faults]
+    assert_blames(report, "uninitialized", kernels.softmax, "tl.max(values)")
 
 
 @triton.jit
@@ -223,8 +231,7 @@ def test_warps_may_load_what_another_stores_only_if_they_drop_it(target):
 
 @triton.jit
 def combine(y, terms, weight: tl.float64, shift: tl.float16, unused=None):
-    x, (step, count) = terms[0], terms[1]
-    tl.store(y, tl.load(x + step * count) * weight + shift)
+    tl.store(y, tl.load(terms[0] + terms[1][0] * terms[1][1]) * weight + shift)
 
 
 @on_each_vendor

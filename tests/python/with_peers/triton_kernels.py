@@ -14,6 +14,15 @@ def softmax(y, x, stride, columns, BLOCK: tl.constexpr):
 
 
 @triton.jit
+def persistent_softmax(y, x, rows, columns, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    for row in tl.range(tl.program_id(0), rows, tl.num_programs(0), num_stages=3):
+        values = tl.load(x + row * columns + at, at < columns, other=-float("inf"))
+        powers = tl.exp(values - tl.max(values))
+        tl.store(y + row * columns + at, powers / tl.sum(powers), at < columns)
+
+
+@triton.jit
 def layer_norm(y, x, scale, bias, columns, epsilon, BLOCK: tl.constexpr):
     x += tl.program_id(0) * columns
     y += tl.program_id(0) * columns
