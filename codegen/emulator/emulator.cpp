@@ -76,8 +76,8 @@ class EmulatedModule : public runtime::Module {
   EmulatedModule(const Backend& backend, ir::Program program, const ir::TargetInfo& target,
                  Guards guards, const std::unique_ptr<Call>* watched,
                  std::vector<Resources>* used = nullptr)
-      : program_(std::move(program)),  // Bitcode runs on the host, where a stray local index would
-                                       // overwrite the stack.
+      : program_(std::move(program)),
+        // Bitcode runs on the host, where a stray local index would overwrite the stack.
         guarded_(add_guards(program_,
                             backend.checks_bitcode() ? std::max(guards, Guards::local) : guards)),
         watched_(watched) {
