@@ -33,8 +33,10 @@ struct Access {
   /// A compare-and-swap. A loop of those starts from a plain read, which is therefore no race.
   bool compares = false;
   /// For a load by a scalar unit: the lanes that it serves, while `lanes` holds one of them.
-  /// Compilers round such loads up in size, so it may run past the end of its buffer.
   LaneSet serves = 0;
+  /// How many of its last bytes a compiler may have added, to round a load up in size. They are
+  /// not judged, and read as poison past the end of their buffer.
+  int padding = 0;
   /// For a load that a compiler may have moved out of a branch, so that its value may go unused.
   enum class Speculation : std::uint8_t { none, possible, certain } speculation = Speculation::none;
 };

@@ -58,9 +58,16 @@ std::vector<Region> shared_regions(const ir::Function& function, const Entry& en
   const std::string prefix = entry.name + "_shared";
   for (const SharedArray& array : entry.shared) {
     if (array.name.empty()) {
+      std::int64_t end = 0;
       for (const SharedPlace& place : lay_out_shared(function)) {
         add(function.allocations[place.allocation], array.address + place.offset, place.bytes);
+        end = place.offset + place.bytes;
       }
+      if (end >= array.bytes) continue;
+      // LLVM may move local buffers into the shared memory that is left.
+      regions.push_back(emulator::flat_region("locals", Role::shared, nullptr, array.bytes - end));
+      regions.back().address = array.address + end;
+      regions.back().may_be_unset = true;
     } else if (const std::size_t found = array.name.find(prefix); found != std::string::npos) {
       // An optimiser may have split the array, and numbered its parts.
       const std::size_t position = std::stoul(array.name.substr(found + prefix.size()));

@@ -67,9 +67,11 @@ class Machine final : public Block {
     for (int i = 0; i * warp_size_ < launch_.threads(); ++i) {
       warps_.push_back(image_.make_warp(launch_, i, *this));
     }
-    // Compilers drop the barriers of a block that is one wave. Any other has no need of lockstep.
-    const bool lockstep = image_.in_lockstep() && (!launch_.strict || warps_.size() == 1);
-    run_.ordering.begin_launch(static_cast<int>(warps_.size()), warp_size_, lockstep);
+    // Compilers drop the barriers of a block that is one wave. Ours order only shared memory there,
+    // and any other block of ours has no need of lockstep.
+    const bool global = image_.in_lockstep() && !launch_.strict;
+    const bool shared = global || (image_.in_lockstep() && warps_.size() == 1);
+    run_.ordering.begin_launch(static_cast<int>(warps_.size()), warp_size_, {global, shared});
     const auto [x, y, z] = launch_.grid;
     const std::int64_t blocks = x * y * z;
     for (std::int64_t i = 0; i < blocks; ++i) {
@@ -92,13 +94,15 @@ class Machine final : public Block {
     return (reversed_ ? 0xd8 : 0x58) * each_byte | (noise & 7 * each_byte);
   }
 
-  void load(const Access& whole, std::byte* data) override {
-    const Access access = whole.serves != 0 ? trimmed(whole, data) : whole;
+  void load(const Access& access, std::byte* data) override {
     for_each_lane(access.lanes, [&](int lane) {
-      std::byte* const to = data + lane * whole.bytes;
-      const std::byte* const place = memory_.reach(access, lane, false);
-      place != nullptr && !is_doubted(access, lane) ? copy(to, place, access.bytes)
-                                                    : spoil(to, access.bytes);
+      std::byte* const to = data + lane * access.bytes;
+      if (access.padding == 0 || memory_.fits(access, lane)) [[likely]] {
+        return load_lane(access, lane, to);
+      }
+      const Access part = trimmed(access, lane);
+      spoil(to + part.bytes, access.bytes - part.bytes);
+      load_lane(part, lane, to);
     });
     if (thorough() && access.strong) run_.ordering.acquire(access.warp);
     finish(access, false);
@@ -226,16 +230,21 @@ class Machine final : public Block {
     stop_if_told();
   }
 
-  /// A scalar load, less the part of it that lies past its buffer's end, which reads as poison.
-  Access trimmed(Access access, std::byte* data) {
-    const int lane = std::countr_zero(access.lanes);
+  void load_lane(const Access& access, int lane, std::byte* to) {
+    const std::byte* const place = memory_.reach(access, lane, false);
+    place != nullptr && !is_doubted(access, lane) ? copy(to, place, access.bytes)
+                                                  : spoil(to, access.bytes);
+  }
+
+  /// A lane's load, less any padding that lies past its buffer's end.
+  Access trimmed(Access access, int lane) const {
     const Region* region = memory_.find(access.space, access.addresses[lane]);
     if (region == nullptr) return access;
-    const auto left =
-        static_cast<std::int64_t>(region->address + region->end - access.addresses[lane]);
-    if (left > 0 && left < access.bytes) {
-      spoil(data + lane * access.bytes, access.bytes);
-      access.bytes = static_cast<int>(left);
+    const auto beyond = static_cast<std::int64_t>(access.addresses[lane] + access.bytes -
+                                                  region->address - region->end);
+    if (beyond > 0 && beyond <= access.padding) {
+      access.bytes -= static_cast<int>(beyond);
+      access.padding -= static_cast<int>(beyond);
     }
     return access;
   }

@@ -114,7 +114,7 @@ void MemoryChecker::report(Kind kind, const Touch& touch, std::int64_t offset,
 void MemoryChecker::inspect(const Touch& touch) {
   Region& region = touch.region;
   const std::int64_t end = touch.offset + touch.access.bytes;
-  for (std::int64_t at = touch.offset; !region.nest.empty() && at < end;
+  for (std::int64_t at = touch.offset; !region.nest.empty() && at < end - touch.access.padding;
        at += region.element_bytes) {
     if (!region.in_gap(region.element_at(at))) continue;
     report(Kind::out_of_range, touch, at, [] { return "which is in a gap of the view"; });
@@ -146,7 +146,8 @@ void MemoryChecker::read(const Touch& touch, std::int64_t granule) {
   // Whether a speculative load's value is then used is left to the comparison of two seeds. One
   // that is known to have moved may also race harmlessly.
   if (touch.access.speculation == Speculation::certain) return;
-  if (!defined && touch.access.speculation == Speculation::none) {
+  if (offset >= touch.offset + touch.access.bytes - touch.access.padding) return;
+  if (!defined && touch.access.speculation == Speculation::none && !region.may_be_unset) {
     report(Kind::uninitialized, touch, offset, [] { return "before anything has written it"; });
   }
   find_race(touch, granule, written, true);

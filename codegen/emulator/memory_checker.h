@@ -49,6 +49,13 @@ class MemoryChecker {
     return region->origin + offset;
   }
 
+  /// Whether a lane's access lies wholly in the buffer that was reached last.
+  bool fits(const Access& access, int lane) const {
+    const Region* region = recent_[static_cast<int>(access.space)];
+    const auto offset = static_cast<std::int64_t>(access.addresses[lane] - region->address);
+    return offset >= region->begin && offset <= region->end - access.bytes;
+  }
+
   /// The buffer that an address is in or nearest to, or null if all are far away.
   Region* find(Space space, std::uint64_t address) const;
 

@@ -21,7 +21,7 @@ void Clock::join(const Clock& other) {
   acquired |= other.acquired;
 }
 
-void Ordering::begin_launch(int warps, int warp_size, bool lockstep) {
+void Ordering::begin_launch(int warps, int warp_size, std::array<bool, 2> lockstep) {
   warps_ = warps;
   lane_bits_ = std::countr_zero(static_cast<unsigned>(warp_size));
   lockstep_ = lockstep;
@@ -45,9 +45,9 @@ bool Ordering::released_by_its_block(const Stamp& earlier, int thread) const {
          earlier.time < found->second.clock->times[global][earlier.thread >> lane_bits_];
 }
 
-bool Ordering::precedes_in_warp(const Stamp& earlier, int thread) const {
+bool Ordering::precedes_in_warp(const Stamp& earlier, int thread, Space space) const {
   const Lanes& lanes = lanes_[thread >> lane_bits_];
-  if (earlier.time < (lockstep_ ? now_ : lanes.all)) return true;
+  if (earlier.time < (lockstep_[static_cast<int>(space)] ? now_ : lanes.all)) return true;
   const int last = (1 << lane_bits_) - 1;
   return !lanes.pairs.empty() &&
          earlier.time < lanes.pairs[((thread & last) << lane_bits_) + (earlier.thread & last)];

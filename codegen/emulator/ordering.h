@@ -45,7 +45,8 @@ struct Handover {
 /// any block has published so far, at any address, so a flag that guards the wrong data is missed.
 class Ordering {
  public:
-  void begin_launch(int warps, int warp_size, bool lockstep);
+  /// `lockstep` says for each Space whether the lanes of a warp keep their order in it.
+  void begin_launch(int warps, int warp_size, std::array<bool, 2> lockstep);
   void begin_block(std::uint32_t block);
 
   Time now() const { return now_; }
@@ -68,7 +69,7 @@ class Ordering {
     const Clock& known = *known_[thread >> lane_bits_];
     return other == thread ||
            earlier.time < known.times[static_cast<int>(space)][other >> lane_bits_] ||
-           ((other ^ thread) >> lane_bits_ == 0 && precedes_in_warp(earlier, thread));
+           ((other ^ thread) >> lane_bits_ == 0 && precedes_in_warp(earlier, thread, space));
   }
 
   /// Adds a warp's complete accesses, and all that it knows of, to `handover`.
@@ -88,12 +89,12 @@ class Ordering {
   };
 
   bool released_by_its_block(const Stamp& earlier, int thread) const;
-  bool precedes_in_warp(const Stamp& earlier, int thread) const;
+  bool precedes_in_warp(const Stamp& earlier, int thread, Space space) const;
   void learn(int warp, const Clock& clock);
 
   int warps_ = 0;
   int lane_bits_ = 0;
-  bool lockstep_ = false;
+  std::array<bool, 2> lockstep_{};
   std::uint32_t block_ = 0;
   Time now_ = 1;
   Time launch_start_ = 1;

@@ -74,7 +74,8 @@ struct Region {
   std::vector<Axis> axes;
   /// Where the kernel sees the origin.
   std::uint64_t address = reinterpret_cast<std::uintptr_t>(origin);
-  bool holds_input = false;  ///< For an output that starts with values which may be read.
+  bool holds_input = false;   ///< For an output that starts with values which may be read.
+  bool may_be_unset = false;  ///< What was never written reads as poison, but is no fault.
 
   // From measure(): the bytes that the elements span, counted from the origin, and, if there are
   // gaps between them, the axes by falling stride.

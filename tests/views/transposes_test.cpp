@@ -68,7 +68,10 @@ class TransposesInEmulator : public Transposes {
     EXPECT_EQ(counted.global_read_bytes, reads * bytes);
     EXPECT_EQ(counted.global_written_bytes, bytes);
     EXPECT_EQ(counted.sectors, (reads + 1) * bytes / 32);
-    EXPECT_EQ(counted.bank_conflicts, 0);
+    // AMD's chips read two narrow elements at once even across words, and so a row may touch 33.
+    const bool straddles =
+        report.target.starts_with("rocm") && report.outputs[0].type().bytes() < 4;
+    EXPECT_LE(counted.bank_conflicts, straddles ? bytes / 128 : 0);
     EXPECT_EQ(counted.barriers, 1);
   }
 };

@@ -108,7 +108,8 @@ struct Output {
 
 /// The shape of an access to memory.
 struct Transfer {
-  std::uint8_t bytes = 0;  ///< For each lane and address.
+  std::uint8_t bytes = 0;    ///< For each lane and address.
+  std::uint8_t padding = 0;  ///< See padding.h.
   bool sign_extends = false;
   bool strong = false;
   bool compares = false;  ///< A compare-and-swap.
@@ -134,6 +135,7 @@ struct Instruction {
   bool routed = false;   ///< Whether the first source goes through `route`.
   bool loads = false;    ///< Whether its result arrives later.
   bool selects = false;  ///< Whether the third source chooses between the first two.
+  bool falls_through = true;
   Transfer transfer;
   ScalarCompute scalar_compute = nullptr;
   AtomicCompute atomic_compute = nullptr;

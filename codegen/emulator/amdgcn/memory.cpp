@@ -110,8 +110,12 @@ class Request {
       if (access.strong) release(space);
       wave_.block.store(access, place(0));
     } else {
-      if (space == Space::shared && was_hoisted(lanes))
-        access.speculation = Access::Speculation::certain;
+      if (space == Space::shared) access.speculation = speculation(lanes);
+      // Only an aligned load can have been widened.
+      const bool aligned =
+          (addresses[std::countr_zero(lanes)] & (std::bit_ceil<Word>(bytes_) - 1)) == 0;
+      if (aligned && bytes_ == instruction_.transfer.bytes)
+        access.padding = instruction_.transfer.padding;
       wave_.block.load(access, place(0));
     }
   }
@@ -172,15 +176,16 @@ class Request {
   }
 
   /// LLVM may move a load from a constant address out of the branch that guards it. Only
-  /// Warpfold's own code says where it has.
-  bool was_hoisted(LaneSet lanes) const {
-    if (!wave_.launch.strict || !wave_.thorough) return false;
+  /// Warpfold's own code says where it surely has.
+  Access::Speculation speculation(LaneSet lanes) const {
+    using enum Access::Speculation;
+    if (!wave_.launch.strict || !wave_.thorough) return none;
     const uint64_t first = addresses[std::countr_zero(lanes)];
     for (; lanes != 0; lanes &= lanes - 1) {
-      if (addresses[std::countr_zero(lanes)] != first) return false;
+      if (addresses[std::countr_zero(lanes)] != first) return none;
     }
     const std::vector<Location::Line>& lines = wave_.program.lines.of(instruction_.site);
-    return !lines.empty() && lines.back().number == hoisted_line;
+    return !lines.empty() && lines.back().number == hoisted_line ? certain : possible;
   }
 
   void release(Space space) const {
@@ -396,7 +401,8 @@ void load_scalars(Wave& wave, const Instruction& instruction) {
                    .bytes = transfer.bytes,
                    .alignment = std::min<int>(transfer.bytes, 4),
                    .strong = transfer.strong,
-                   .serves = wave.served()},
+                   .serves = wave.served(),
+                   .padding = transfer.padding},
                   bytes);
   Word* const to = &wave.scalars[result.index];
   *to = 0;

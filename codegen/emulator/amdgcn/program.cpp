@@ -7,6 +7,7 @@
 
 #include "codegen/emulator/amdgcn/decoding.h"
 #include "codegen/emulator/amdgcn/disassembler.h"
+#include "codegen/emulator/amdgcn/padding.h"
 #include "codegen/emulator/amdgcn/wave.h"
 
 namespace warpfold::codegen::emulator::amdgcn {
@@ -16,6 +17,10 @@ void go_on(Wave& wave, const Instruction& instruction) { wave.next = instruction
 
 void stray(Wave& wave, const Instruction& instruction) {
   wave.abandon(instruction, "runs past the end of its function");
+}
+
+Instruction last_step(Instruction::Handler run, Site site) {
+  return {.run = run, .site = site, .falls_through = false};
 }
 
 void decode(Decoding& d) {
@@ -56,11 +61,13 @@ class Program::Discovery {
     for (const auto& [address, place] : places_) program_.starts_[address] = &step(place);
     for (const auto& [place, target] : branches_) {
       Instruction& branch = step(place);
-      branch.target = inside(target)
-                          ? program_.starts_.at(target)
-                          : runs_.emplace_back(1, Instruction{stray, branch.site}).data();
+      branch.target = inside(target) ? program_.starts_.at(target)
+                                     : runs_.emplace_back(1, last_step(stray, branch.site)).data();
     }
-    for (std::vector<Instruction>& run : runs_) program_.runs_.push_back(std::move(run));
+    for (std::vector<Instruction>& run : runs_) {
+      for (Instruction& step : run) step.transfer.padding = padding_of(step);
+      program_.runs_.push_back(std::move(run));
+    }
   }
 
  private:
@@ -99,11 +106,12 @@ class Program::Discovery {
       decode(d);
       if (d.polls) program_.polls_ = true;
       if (d.branch_target) branches_.push_back({{run, steps.size() - 1}, *d.branch_target});
+      steps.back().falls_through = d.falls_through;
       if (!d.falls_through) return;
       address = d.end;
     }
     branches_.push_back({{run, steps.size()}, address});
-    steps.push_back({go_on, steps.back().site});
+    steps.push_back(last_step(go_on, steps.back().site));
   }
 
   Program& program_;

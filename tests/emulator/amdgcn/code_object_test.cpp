@@ -66,6 +66,20 @@ TEST_P(AmdChip, ProductsOfBytesAreNotAllTakenForADotProduct) {
   EXPECT_EQ(report.outputs.at(0).values()[0], 2 * 5 + (-11 * 17 >> 3));
 }
 
+TEST_P(AmdChip, LlvmMayKeepALocalBufferInSharedMemory) {
+  const std::string text = R"(input x: i32[64] output y: i32[8]
+    kernel k threads(8) {
+      shared s: i32[3]
+      local r: i8[200]
+      s[thread_x if thread_x < 3] = 1
+      barrier
+      for i in 0..index(x[0] & 1) + 34 { r[i] = i8(x[i + 1]) }
+      y[thread_x] = i32(r[thread_x & 31]) + s[2] })";
+  const std::string binary = harness_for(target).emit(text, Format::binary);
+  EXPECT_GT(amdgcn::read_code_object(binary).kernels[0].descriptor.shared_bytes, 8 * 200);
+  EXPECT_THAT(as_written(text), IsClean());
+}
+
 /// Each of 128 threads sums a value from the other end of the block over its wave.
 const std::string reversed_sums = R"(input x: i32[128] output y: i32[128]
   kernel k threads(128) {
@@ -77,9 +91,15 @@ const std::string reversed_sums = R"(input x: i32[128] output y: i32[128]
 
 TEST_P(AmdChip, TheInstructionsThatAreCheckedAreThoseThatShip) {
   const codegen::BackendHarness harness = harness_for(target);
-  for (const std::string& text : {reversed_sums, lowered::every_exchange(harness.target)}) {
-    const std::string checked = harness.backend.checked_code(harness.program(text), harness.target);
-    const std::string shipped = harness.emit(text, Format::binary);
+  std::vector<ir::Program> programs{harness.program(lowered::every_exchange(harness.target))};
+  for (const Operator& op :
+       {ops::softmax({3, 1000}, f16, -1, target), ops::matmul({.a = {40, 24}, .b = {24, 72}}, target)}) {
+    const auto keep = [&](const ir::Program& program) { programs.push_back(program); };
+    EXPECT_THAT(driver::check_edited(op, target, {}, emulated, keep), IsClean());
+  }
+  for (const ir::Program& program : programs) {
+    const std::string checked = harness.backend.checked_code(program, harness.target);
+    const std::string shipped = harness.backend.emit(program, harness.target, Format::binary);
     EXPECT_NE(checked, shipped);
     EXPECT_TRUE(amdgcn::read_code_object(checked).code == amdgcn::read_code_object(shipped).code);
   }

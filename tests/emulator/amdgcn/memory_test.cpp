@@ -84,6 +84,18 @@ TEST(AmdMemory, OnlyAtomicOperationsMustBeAligned) {
               Reports(Kind::misaligned, {"global_atomic_add_u32"}));
 }
 
+TEST(AmdMemory, TheEndOfALoadIsJudgedOnlyIfItsRegistersAreRead) {
+  const std::string written = "v_lshlrev_b32 v6, 4, v20; ds_write_b96 v6, v[2:4];";
+  const std::string load = with({1, 2, 3}) + written + "ds_read_b128 v[8:11], v6" + wait;
+  EXPECT_THAT(run(gfx942, {load + "v_mov_b32 v0, v10"}).report, IsClean());
+  EXPECT_THAT(run(gfx942, {load + "s_cbranch_execz 0; v_cmp_eq_u32 vcc, 0, v11"}).report,
+              Reports(Kind::uninitialized, {"ds_read_b128"}));
+  // The argument has 1,024 bytes.
+  const std::string last = "s_load_dwordx4 s[4:7], s[20:21], 1012" + wait;
+  EXPECT_THAT(run(gfx942, {last + "v_mov_b32 v0, s6"}).report, IsClean());
+  EXPECT_THAT(run(gfx942, {last + "v_mov_b32 v0, s7"}).report, Reports(Kind::out_of_range));
+}
+
 struct Waiting {
   Chip chip;
   std::string loads;
