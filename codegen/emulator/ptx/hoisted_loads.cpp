@@ -87,11 +87,11 @@ void HoistedLoads::index(const Module& module, const Function& function) {
   std::ranges::sort(boundaries_);
 }
 
-/// Adds the uses of what `writer` writes. Returns false unless all lie between it and `end`.
-bool HoistedLoads::find_uses(const Module& module, Site writer, Site end, int depth,
-                             std::vector<Use>& uses) {
+/// Adds the uses of a result of `writer`. Returns false unless all lie between it and `end`.
+bool HoistedLoads::find_uses(const Module& module, const Operand& result, Site writer, Site end,
+                             int depth, std::vector<Use>& uses) {
   std::vector<u32> written;
-  for_each_register(module.statements[writer].operands[0], [&](u32 id) { written.push_back(id); });
+  for_each_register(result, [&](u32 id) { written.push_back(id); });
   for (const u32 id : written) {
     for (const auto& [site, position] : readers_[id]) {
       if (site <= writer || site >= end || --budget_ < 0) return false;
@@ -108,7 +108,7 @@ bool HoistedLoads::find_uses(const Module& module, Site writer, Site end, int de
       } else if (joins_predicates) {
         uses.push_back({site, &operands[3 - position], reader.opcode == "or"});
       } else if (!is_cheap(reader) || depth == deepest_use ||
-                 !find_uses(module, site, end, depth + 1, uses)) {
+                 !find_uses(module, operands[0], site, end, depth + 1, uses)) {
         uses.resize(before);
         uses.push_back({site});
       }
@@ -117,18 +117,32 @@ bool HoistedLoads::find_uses(const Module& module, Site writer, Site end, int de
   return true;
 }
 
-bool HoistedLoads::defer(Decoder& d, Value base, const Addressing& addressing) {
+bool HoistedLoads::defer(Decoder& d, Value base, const Addressing& addressing,
+                         std::span<const Operand> results) {
   const Module& module = d.draft().module;
   if (boundaries_.empty()) index(module, d.frame().function);
-  std::vector<Use> uses;
   budget_ = most_uses;
   const Site end = *std::ranges::upper_bound(boundaries_, d.site());
-  if (!find_uses(module, d.site(), end, 0, uses) || uses.empty()) return false;
+  std::vector<std::vector<Use>> uses;
+  for (const Operand& result : results) {
+    if (!find_uses(module, result, d.site(), end, 0, uses.emplace_back())) return false;
+  }
+  if (std::ranges::all_of(uses, &std::vector<Use>::empty)) return false;
 
-  const Value pending = d.draft().add_register(Width::word, Draft::Register::Role::named);
-  d.copy(pending, d.word(unchecked));
-  const Load* load = d.keep(Load{d.site(), addressing});
-  for (const Use& use : uses) checks_.emplace(use.site, Check{use, pending, base, load});
+  const int size = addressing.bytes / static_cast<int>(results.size());
+  for (int i = 0; i < std::ssize(results); ++i) {
+    Addressing element = addressing;
+    if (results.size() > 1) element.skipped |= ~(((1U << size) - 1) << i * size);
+    // A word may hold several narrow values, of which only some were ever written.
+    if (std::ranges::any_of(uses[i], &Use::condition))
+      element.speculation = Access::Speculation::possible;
+    const Load* load = d.keep(Load{d.site(), element});
+    for (const Use& use : uses[i]) {
+      const Value pending = d.draft().add_register(Width::word, Draft::Register::Role::named);
+      d.copy(pending, d.word(unchecked));
+      checks_.emplace(use.site, Check{use, pending, base, load});
+    }
+  }
   return true;
 }
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -22,7 +23,8 @@ class HoistedLoads {
  public:
   /// Call this for such a load. Returns false if it has to be checked where it stands after all,
   /// because its value is used after a barrier.
-  bool defer(Decoder& d, Value base, const Addressing& addressing);
+  bool defer(Decoder& d, Value base, const Addressing& addressing,
+             std::span<const Operand> results);
   /// Call this before each statement.
   void emit_checks(Decoder& d) const;
 
@@ -40,7 +42,8 @@ class HoistedLoads {
   };
 
   void index(const Module& module, const Function& function);
-  bool find_uses(const Module& module, Site writer, Site end, int depth, std::vector<Use>& uses);
+  bool find_uses(const Module& module, const Operand& result, Site writer, Site end, int depth,
+                 std::vector<Use>& uses);
 
   /// By register: each statement that reads it, and the operand, or -1 for its guard.
   std::unordered_map<u32, std::vector<std::pair<Site, int>>> readers_;

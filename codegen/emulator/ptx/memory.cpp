@@ -193,7 +193,9 @@ void decode_ld(Decoder& d) {
   const Value base = decode_address(d, d.operand(1), addressing);
   const std::span<const Operand> items = take_elements(d, 0, type, count, addressing);
   if (addressing.space == StateSpace::shared && !addressing.strong && is_constant(d, base)) {
-    addressing.checked_later = d.frame().hoisted_loads.defer(d, base, addressing);
+    const bool deferred = d.frame().hoisted_loads.defer(d, base, addressing, items);
+    addressing.speculation =
+        deferred ? Access::Speculation::certain : Access::Speculation::possible;
   }
   std::vector<Value> results;
   for (const Operand& item : items) results.push_back(d.destination(item, type, true));
@@ -344,8 +346,7 @@ Access Places::access(const Executor& warp, Site site, const Addressing& address
           .bytes = addressing.bytes,
           .alignment = addressing.needed_alignment(),
           .strong = addressing.strong,
-          .speculation =
-              addressing.checked_later ? Access::Speculation::certain : Access::Speculation::none};
+          .speculation = addressing.speculation};
 }
 
 void load(Executor& warp, Site site, const Addressing& addressing, const Places& places,

@@ -20,7 +20,7 @@ struct Addressing {
   int alignment = 0;  ///< What the address needs, or 0 for `bytes`.
   bool strong = false;
   bool releases = false;
-  bool checked_later = false;  ///< See hoisted_loads.h.
+  Access::Speculation speculation = Access::Speculation::none;
 
   int needed_alignment() const { return alignment != 0 ? alignment : bytes; }
 };

@@ -51,6 +51,22 @@ TEST(PtxFaults, AHoistedLoadIsJudgedOnlyForTheLanesThatUseItsValue) {
   }
 }
 
+TEST(PtxFaults, AHoistedVectorIsJudgedElementByElement) {
+  // Thread 4 uses its own word, and thread ? that of thread 5.
+  const std::string body = fill + R"(ld.shared.v2.u32 {%r3, %r4}, [s+16];
+    setp.eq.u32 %p0, %t, 4; setp.eq.u32 %p1, %t, ?;
+    selp.u32 %r0, %r3, 0, %p0; selp.u32 %r0, %r4, %r0, %p1;)" +
+                           store;
+  EXPECT_THAT(plant(body, "4", "5", two_arrays), Reports(Kind::race, {"thread 4 "}));
+}
+
+TEST(PtxFaults, AnUnwrittenValueMayBeDiscardedAfterABarrier) {
+  const std::string body =
+      "ld.shared.u32 %r3, [s]; bar.sync 0; setp.eq.u32 %p0, %t, ?; selp.u32 %r0, %r3, 0, %p0;" +
+      store;
+  EXPECT_THAT(plant(body, "31", "32", two_arrays), Reports(Kind::unstable_result));
+}
+
 TEST(PtxFaults, ABarrierBetweenALoadAndItsUseDoesNotHideARace) {
   const std::string loop =
       "mov.u32 %r4, 0; TOP: setp.eq.u32 %p0, %r4, 1; selp.u32 %r0, %r3, 0, %p0;"
@@ -84,9 +100,9 @@ TEST(PtxFaults, MisalignedVector) {
 
 TEST(PtxFaults, OnlyTheUsedBytesOfAWidenedAccessCount) {
   const Conditions odd{.before = ".shared .align 16 .b32 s[3];", .block = {1}, .chip = "sm_100a"};
-  const std::string widened = R"(st.shared.v4.u32 [s], {1, _, 2, _};
+  const std::string widened = R"(st.shared.v4.u32 [s], {1, _, 2, _}; mov.u32 %r5, s;
     .pragma "used_bytes_mask ?";
-    ld.shared.v4.u32 {%r1, %r2, %r3, %r4}, [s]; mad.lo.u32 %r0, %r3, 10, %r1;)";
+    ld.shared.v4.u32 {%r1, %r2, %r3, %r4}, [%r5]; mad.lo.u32 %r0, %r3, 10, %r1;)";
   expect_threads(filled(widened, "?", "0xf0f"), [](auto) { return 21; }, odd);
   EXPECT_THAT(plant(widened + store, "4095", "3855", odd), Reports(Kind::uninitialized));
   EXPECT_THAT(plant(widened + store, "0xff0f", "0xf0f", odd), Reports(Kind::out_of_range));
