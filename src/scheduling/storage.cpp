@@ -112,6 +112,7 @@ Place place_of(const Nest& nest, const std::vector<Expr>& indices, const Node& r
     // An element is read, so no axis is empty, and a fused loop's divisions cancel.
     for (const Var& axis : node.definition.axes) here.assume(nest.extents.at(axis) > 0);
     if (arith::proves(offsets.at(loop.var) == nest.offsets.at(loop.var), here)) continue;
+    if (arith::proves(!guard, facts)) continue;  // The read never happens.
     refuse("bind", node, loop.var,
            "the stage is local to each thread, but " + reader.name() +
                " reads elements that another thread computes",

@@ -222,6 +222,15 @@ TEST(Fuzz, AHoistedLoadThatOnlyABranchUsesIsNoFault) {
   }
 }
 
+// The automatic schedule of this seed reads a copy in registers under a guard that is false.
+TEST(Fuzz, AReadThatNeverHappensIsOfNoOtherThreadsElement) {
+  constexpr std::uint64_t seed = 310;
+  const Target target = representative_targets().back();
+  Random random(seed);
+  const Problem problem = random_problem(random);
+  EXPECT_TRUE(run(problem, auto_schedule(problem.parameters, target), target, seed));
+}
+
 TEST(Fuzz, AutomaticSchedulesMatchTheReference) {
   for_each_seed([](std::uint64_t seed, const Target& target) {
     Random random(seed);
