@@ -53,6 +53,13 @@ add_test(NAME standin_operator_tests
 set_tests_properties(standin_operator_tests PROPERTIES ENVIRONMENT
                      "${test_environment};LD_LIBRARY_PATH=${drivers}")
 
+# Kernels from nvcc have grids, shared memory and parameters that ours do not.
+if(WARPFOLD_NVCC AND WARPFOLD_WITH_CUDA)
+  add_test(NAME standin_foreign_tests COMMAND foreign_tests --gtest_filter=*cuda_device)
+  set_tests_properties(standin_foreign_tests PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${drivers}
+                       FAIL_REGULAR_EXPRESSION "SKIPPED;Running 0 tests")
+endif()
+
 # A process opens a driver once, so these cannot share one with the other Python tests.
 if(WARPFOLD_PYTHON)
   add_test(NAME standin_python_tests WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/python

@@ -58,7 +58,7 @@ TEST_P(Compatibility, ALibraryTakesADevicesOwnCodeOrElseTheLatestThatItRuns) {
         dlsym(library, "demo_k"));
     std::string threads;
     standin::on_launch(
-        [&](const standin::Launch& launch) { threads += fmt::format("{};", launch.threads); });
+        [&](const standin::Launch& launch) { threads += fmt::format("{};", launch.block[0]); });
     for (const int index : {0, 1}) {
       const Device device{Device::Kind::cuda, index};
       DLManagedTensor* const y = to_dlpack(Array({128}, f32, device));

@@ -31,7 +31,7 @@ TEST_P(LargeGrids, AreLaunchedInRowsOnlyWhereTheyMustBe) {
   synchronize(device);
   using Grid = std::pair<int, int>;
   std::vector<Grid> grids;
-  for (const standin::Launch& launch : launches) grids.emplace_back(launch.blocks, launch.rows);
+  for (const standin::Launch& launch : launches) grids.emplace_back(launch.grid[0], launch.grid[1]);
   const std::vector<Grid> flat{{(1 << 24) - 1, 1}, {1 << 24, 1}, {(1 << 24) + 1, 1}};
   const std::vector<Grid> in_rows{flat[0], {65536, 256}, {65536, 257}};
   EXPECT_EQ(grids, amd ? in_rows : flat);

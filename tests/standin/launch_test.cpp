@@ -233,7 +233,7 @@ kernel k grid(blocks) threads(128) { y[thread_x if block_x == 0] = 0.0 })"),
   EXPECT_THAT([&] { wide(most + 1, y); }, fails_with("can launch only " + std::to_string(most)));
   synchronize(device);
   ASSERT_EQ(launches.size(), 1);
-  EXPECT_GE(std::int64_t{launches[0].blocks} * launches[0].rows, most);
+  EXPECT_GE(launches[0].grid[0] * launches[0].grid[1], most);
 }
 
 TEST_P(OnGpu, AFaultInAKernelFailsAllLaterWorkAndIsExplained) {

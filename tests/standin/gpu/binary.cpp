@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 #include <set>
+#include <span>
 #include <string_view>
 
 #include "codegen/emulator/machine.h"
@@ -113,6 +114,11 @@ bool Binary::runs_on(const std::string& chip) const {
   return own <= theirs && (reach == Reach::all || own / 10 == theirs / 10);
 }
 
+std::size_t parameter_bytes(const Entry& kernel) {
+  if (kernel.parameters.empty()) return 0;
+  return kernel.parameters.back().offset + kernel.parameters.back().bytes;
+}
+
 Binary read_binary(const char* image) {
   if (std::strncmp(image, "\x50\xed\x55\xba", 4) == 0) return read_fatbin(image);
   if (std::strncmp(image, ELFMAG, SELFMAG) != 0) return read_code(image);
@@ -124,22 +130,31 @@ void execute(const Binary& binary, const Launch& launch, const Memory& memory, i
   if (!binary.code) throw warpfold::Error("a cubin that comes without its PTX cannot be emulated");
   const std::vector<Entry>& entries = binary.code->entries();
   const auto entry = std::ranges::find(entries, launch.symbol, &Entry::name);
-  if (entry == entries.end() || entry->parameters.size() != launch.arguments.size()) {
+  const Entry& loaded = *std::ranges::find(binary.entries, launch.symbol, &Entry::name);
+  const auto alike = [](const Entry::Parameter& a, const Entry::Parameter& b) {
+    return a.offset == b.offset && a.bytes == b.bytes;
+  };
+  if (entry == entries.end() || !std::ranges::equal(entry->parameters, loaded.parameters, alike)) {
     throw warpfold::Error("the cubin and its PTX disagree about this kernel");
   }
-  emulator::Launch request{.entry = static_cast<std::size_t>(entry - entries.begin()),
-                           .grid = {launch.blocks, launch.rows, 1},
-                           .block = {launch.threads, 1, 1}};
+  const auto bytes = std::as_bytes(std::span(launch.arguments)).first(parameter_bytes(*entry));
+  const emulator::Launch request{.entry = static_cast<std::size_t>(entry - entries.begin()),
+                                 .grid = launch.grid,
+                                 .block = launch.block,
+                                 .shared_bytes = launch.shared_bytes,
+                                 .arguments = {bytes.begin(), bytes.end()}};
   std::vector<emulator::Region> buffers;
   std::set<const Memory::Allocation*> seen;
   for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
-    const std::int64_t& value = launch.arguments[i];
-    request.arguments.resize(entry->parameters[i].offset + sizeof value);
-    std::memcpy(&request.arguments[entry->parameters[i].offset], &value, sizeof value);
+    const std::int64_t value = launch.arguments[i];
     const Memory::Allocation* found = memory.find(reinterpret_cast<void*>(value));
     if (found == nullptr || !seen.insert(found).second) continue;
     if (found->device != device && found->device != Memory::on_host) continue;
-    buffers.push_back(emulator::flat_region("arg" + std::to_string(i),
+    // A pointer may also lie inside a struct.
+    const auto position = std::ranges::count_if(entry->parameters, [&](const Entry::Parameter& it) {
+      return it.offset + it.bytes <= i * sizeof value;
+    });
+    buffers.push_back(emulator::flat_region("arg" + std::to_string(position),
                                             emulator::Region::Role::output, found->start,
                                             static_cast<std::int64_t>(found->bytes)));
   }

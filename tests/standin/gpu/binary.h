@@ -26,6 +26,8 @@ struct Binary {
   bool runs_on(const std::string& chip) const;
 };
 
+std::size_t parameter_bytes(const Entry& kernel);
+
 /// Both throw warpfold::Error: for a damaged image, and for a kernel's first fault.
 Binary read_binary(const char* image);
 /// The kernel may touch only the allocations of its own `device` that its arguments point into.

@@ -229,9 +229,13 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** parameters, void** extra) {
   return call([&] {
-    require(shared_bytes == 0 && extra == nullptr);
-    launch(nvidia,
-           {function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, stream, parameters});
+    require(extra == nullptr);
+    launch(nvidia, {function,
+                    {grid_x, grid_y, grid_z},
+                    {block_x, block_y, block_z},
+                    shared_bytes,
+                    stream,
+                    parameters});
   });
 }
 

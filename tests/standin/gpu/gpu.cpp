@@ -148,18 +148,35 @@ void run_until(Vendor vendor, const std::function<bool()>& done, Stream* first =
 }
 
 std::vector<std::int64_t> read_arguments(const Entry& kernel, const LaunchRequest& request) {
-  require((request.parameters == nullptr) != (request.packed == nullptr));
-  std::vector<std::int64_t> arguments;
-  std::size_t end = 0;
-  for (const auto [offset, bytes, pointer] : kernel.parameters) {
-    end = offset + bytes;
-    require(bytes == sizeof(std::int64_t) && (request.parameters || end <= request.packed_bytes));
-    const void* from = request.parameters ? request.parameters[arguments.size()]
-                                          : static_cast<const char*>(request.packed) + offset;
-    std::memcpy(&arguments.emplace_back(), from, bytes);
-  }
+  require(request.parameters == nullptr || request.packed == nullptr);
+  const std::size_t end = parameter_bytes(kernel);
   require(request.parameters || end == request.packed_bytes);
-  return arguments;
+  std::vector<std::int64_t> words((end + sizeof(std::int64_t) - 1) / sizeof(std::int64_t));
+  for (std::size_t i = 0; i < kernel.parameters.size(); ++i) {
+    const Entry::Parameter& parameter = kernel.parameters[i];
+    const void* from = request.parameters
+                           ? request.parameters[i]
+                           : static_cast<const char*>(request.packed) + parameter.offset;
+    std::memcpy(reinterpret_cast<char*>(words.data()) + parameter.offset, from, parameter.bytes);
+  }
+  return words;
+}
+
+void check_limits(Vendor vendor, const Entry& kernel, const LaunchRequest& request) {
+  const bool nvidia = vendor == Vendor::nvidia;
+  std::int64_t threads = 1;
+  for (int axis = 0; axis < 3; ++axis) {
+    const std::int64_t blocks = request.grid[axis];
+    const std::int64_t size = request.block[axis];
+    require(blocks >= 1 && blocks <= (axis == 0 ? INT32_MAX : UINT16_MAX));
+    require(size >= 1 && size <= (nvidia && axis == 2 ? 64 : 1024));
+    require(nvidia || blocks * size <= UINT32_MAX);
+    threads *= size;
+  }
+  require(threads <= kernel.max_threads);
+  require(kernel.required_threads[0] == 0 || kernel.required_threads == request.block);
+  // CUDA gives more only after a call that the stand-in lacks.
+  require(request.shared_bytes <= (nvidia ? 48 : 64) << 10);
 }
 
 void run_kernel(Vendor vendor, const Function& function, const Launch& launch) {
@@ -345,18 +362,11 @@ void launch(Vendor vendor, const LaunchRequest& request) {
   const Function& function = state.functions.at(request.function, current(vendor));
   require(state.modules.contains(function.module), Status::invalid_handle);
   const Entry& entry = function.entry;
-  const auto [blocks, grid_y, grid_z] = request.grid;
-  const auto [threads, block_y, block_z] = request.block;
-  require(grid_y >= 1 && grid_y <= UINT16_MAX && grid_z == 1 && block_y == 1 && block_z == 1);
-  require(blocks >= 1 && blocks <= INT32_MAX && threads >= 1);
-  require(vendor == Vendor::nvidia || std::uint64_t{blocks} * threads <= UINT32_MAX);
-  require(std::cmp_less_equal(threads, entry.max_threads));
-  require(entry.required_threads[0] == 0 || entry.required_threads[0] == threads);
-
+  check_limits(vendor, entry, request);
   const Launch queued{.symbol = entry.name,
-                      .blocks = blocks,
-                      .rows = grid_y,
-                      .threads = threads,
+                      .grid = request.grid,
+                      .block = request.block,
+                      .shared_bytes = request.shared_bytes,
                       .arguments = read_arguments(entry, request),
                       .context = function.context,
                       .stream = request.stream,

@@ -57,8 +57,9 @@ using Graph = std::function<void()>;
 
 struct LaunchRequest {
   void* function;
-  std::array<unsigned, 3> grid;
-  std::array<unsigned, 3> block;
+  std::array<std::int64_t, 3> grid;
+  std::array<std::int64_t, 3> block;
+  std::int64_t shared_bytes;
   void* stream;
   void** parameters;  ///< One pointer for each, or else null and the next two.
   const void* packed = nullptr;

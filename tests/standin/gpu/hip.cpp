@@ -184,15 +184,16 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
                                  unsigned block_z, unsigned shared_bytes, hipStream_t stream,
                                  void** parameters, void** extra) {
   return call([&] {
-    require(shared_bytes == 0 && extra != nullptr && extra[0] == HIP_LAUNCH_PARAM_BUFFER_POINTER &&
-            extra[2] == HIP_LAUNCH_PARAM_BUFFER_SIZE && extra[4] == HIP_LAUNCH_PARAM_END);
-    launch(amd, {function,
-                 {grid_x, grid_y, grid_z},
-                 {block_x, block_y, block_z},
-                 stream,
-                 parameters,
-                 extra[1],
-                 *static_cast<std::size_t*>(extra[3])});
+    LaunchRequest request{
+        function,  {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream,
+        parameters};
+    if (extra != nullptr) {
+      require(extra[0] == HIP_LAUNCH_PARAM_BUFFER_POINTER &&
+              extra[2] == HIP_LAUNCH_PARAM_BUFFER_SIZE && extra[4] == HIP_LAUNCH_PARAM_END);
+      request.packed = extra[1];
+      request.packed_bytes = *static_cast<std::size_t*>(extra[3]);
+    }
+    launch(amd, request);
   });
 }
 

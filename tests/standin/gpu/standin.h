@@ -6,6 +6,7 @@
 // frees.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -35,10 +36,11 @@ enum class Status : std::uint8_t {
 
 struct Launch {
   std::string symbol;
-  std::uint32_t blocks = 0;  ///< In x.
-  std::uint32_t rows = 1;    ///< The grid's size in y.
-  std::uint32_t threads = 0;
-  std::vector<std::int64_t> arguments;  ///< As the binary's metadata lays them out.
+  std::array<std::int64_t, 3> grid{};
+  std::array<std::int64_t, 3> block{};
+  std::int64_t shared_bytes = 0;  ///< Dynamic shared memory.
+  /// The parameters as the binary lays them out, in words. Each of Warpfold's own takes one.
+  std::vector<std::int64_t> arguments;
   int context = 0;
   void* stream = nullptr;
   bool captured = false;
