@@ -146,10 +146,13 @@ Value float_from_integer(Decoder& d, Value value, Type to, Type from) {
 }
 
 /// `.rna` rounds to nearest, and a tie away from zero.
-Value tf32_away_from_zero(Decoder& d, Value real) {
+Value tf32_away_from_zero(Decoder& d, Value real, bool finite) {
   return d.map_slowly(
-      [](float x) { return (std::bit_cast<u32>(x) + (std::isfinite(x) ? 0x1000 : 0)) & ~0x1fffU; },
-      bits_of(d, real, f32));
+      [](float x, u32 saturates) {
+        const u32 bits = (std::bit_cast<u32>(x) + (std::isfinite(x) ? 0x1000 : 0)) & ~0x1fffU;
+        return saturates && std::isinf(std::bit_cast<float>(bits)) ? bits - 0x2000 : bits;
+      },
+      real, d.word(finite));
 }
 
 void convert_floats(Decoder& d, Type to, Type from) {
@@ -175,11 +178,11 @@ void convert_floats(Decoder& d, Type to, Type from) {
     if (integral >= 0) real = round_to_integer(d, real, static_cast<Rounding>(integral));
     if (sat) real = saturate(d, real);
     if (relu) real = rectify(d, real);
-    if (finite) {
+    if (finite && !away) {
       real = d.map_slowly([](double x, double limit) { return std::clamp(x, -limit, limit); },
                           as_double(d, real), double_constant(d, largest_finite(to)));
     }
-    results[i] = away ? tf32_away_from_zero(d, real)
+    results[i] = away ? tf32_away_from_zero(d, real, finite)
                       : bits_of(d, real, to.element(), mode.value_or(Rounding::nearest_even));
     if (ftz && to == f32) results[i] = flush(d, results[i], f32);
   }

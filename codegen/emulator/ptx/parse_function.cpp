@@ -279,6 +279,7 @@ class FunctionParser {
     result.operands = operands(";", 0);
     result.used_bytes = std::exchange(used_bytes_, ~u32{0});
     result.text = {start, list_end_};
+    check_limit(result.line, std::ssize(statements_) + 1, limits::instructions, "instructions");
     statements_.push_back(std::move(result));
   }
 

@@ -89,6 +89,17 @@ double fused_to_odd(double a, double b, double c) {
   return std::nextafter(sum, error > 0 ? INFINITY : -INFINITY);
 }
 
+/// `.ftz` flushes `a * b + c` if it is below the least normal number when rounded to all 24 bits,
+/// even where the host, rounding it as a subnormal, has come up to that number.
+Value flush_product(Decoder& d, Value rounded, Value a, Value b, Value c) {
+  return d.map(
+      [](float result, float x, float y, float z) {
+        const auto doubled = static_cast<float>(2 * (double{x} * y + z));
+        return std::abs(doubled) < 0x1p-125F ? std::copysign(0.0F, result) : result;
+      },
+      rounded, a, b, c);
+}
+
 void decode_arithmetic(Decoder& d) {
   const std::string_view opcode = d.statement().opcode;
   const bool is_fma = opcode == "fma" || opcode == "mad";
@@ -111,12 +122,14 @@ void decode_arithmetic(Decoder& d) {
                           x[1], x[2]);
     }
     return with_rounding(d, mode, [&] {
-      return by_precision(x[0], [&]<class T>(T) {
+      const Value value = by_precision(x[0], [&]<class T>(T) {
         if (is_fma) return fused<T>(d, x);
         if (opcode == "add") return d.map([](T a, T b) { return canonical(a + b); }, x[0], x[1]);
         if (opcode == "sub") return d.map([](T a, T b) { return canonical(a - b); }, x[0], x[1]);
         return d.map([](T a, T b) { return canonical(a * b); }, x[0], x[1]);
       });
+      if (!form.ftz || is_half || (!is_fma && opcode != "mul")) return value;
+      return flush_product(d, value, x[0], x[1], is_fma ? x[2] : d.word(0));
     });
   });
 }

@@ -30,7 +30,7 @@ constexpr s64 shared_bytes = 1 << 18;    ///< One kernel's static shared memory.
 constexpr s64 parameter_bytes = 1 << 15;
 constexpr s64 local_bytes = 1 << 16;     ///< For each thread.
 constexpr s64 register_bytes = 1 << 17;  ///< Likewise.
-constexpr s64 instructions = 1 << 20;    ///< In one kernel, with its calls inlined.
+constexpr s64 instructions = 1 << 20;    ///< In a file, and in one kernel with its calls inlined.
 }  // namespace limits
 
 /// Throws InputError.

@@ -1,1 +1,3 @@
-warpfold_add_tests(ptx_tests warpfold)
+if(WARPFOLD_WITH_NVPTX)
+  warpfold_add_tests(ptx_tests warpfold)
+endif()

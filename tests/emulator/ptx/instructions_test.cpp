@@ -61,6 +61,7 @@ TEST(PtxInstructions, Floats) {
   expect_values(
       {{"add.rp.f32 %r0, 1.0, 0f00000001", 0x3f800001},
        {"add.rp.ftz.f32 %r0, 1.0, 0f00000001", 0x3f800000},
+       {"mul.ftz.f32 %r0, 0f00800000, 0f3f7fffff", 0},
        {"sub.rm.f32 %r0, 1.0, 1.0", 0x80000000},
        {"div.rz.f32 %r1, 1.0, 3.0; div.rn.f32 %r2, 1.0, 3.0; sub.s32 %r0, %r2, %r1", 1},
        {"fma.rn.f32 %r0, 0f3f800001, 0f3f7fffff, -1.0", 0x337ffffe},
