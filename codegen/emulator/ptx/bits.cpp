@@ -169,7 +169,8 @@ void decode_fns(Decoder& d) {
                                        return base < 32 && (mask >> base & 1) != 0 ? base : ~0U;
                                      const s32 step = n > 0 ? 1 : -1;
                                      for (u32 at = base; at < 32; at += step) {
-                                       if ((mask >> at & 1) != 0 && (n -= step) == 0) return at;
+                                       if ((mask >> at & 1) != 0) n -= step;
+                                       if (n == 0) return at;
                                      }
                                      return ~0U;
                                    },

@@ -193,7 +193,9 @@ std::string Lexer::string() {
   std::string text;
   for (std::size_t i = 1; i + 1 < quoted.size(); ++i) {
     u8 code = 0;
-    if (quoted[i] == '\\' && read_all(quoted.substr(++i, 3), code, 8)) {
+    const bool escaped = quoted[i] == '\\';
+    if (escaped) ++i;
+    if (escaped && read_all(quoted.substr(i, 3), code, 8)) {
       text += static_cast<char>(code);
       i += 2;
     } else {

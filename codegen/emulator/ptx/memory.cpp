@@ -89,6 +89,7 @@ void store_runs(Executor& warp, Site site, const Addressing& whole, const Places
 template <class Element>
 using Held = std::conditional_t<sizeof(Element) == 8, u64, u32>;
 
+// NOLINTBEGIN(bugprone-signed-char-misuse): a signed byte is meant to be extended.
 template <class Element>
 void run_load(Executor& warp, const Instruction& instruction) {
   const auto& addressing = instruction.detail<Addressing>();
@@ -107,6 +108,7 @@ void run_load(Executor& warp, const Instruction& instruction) {
     warp.write(instruction.result(i), values);
   }
 }
+// NOLINTEND(bugprone-signed-char-misuse)
 
 /// For a parameter of the kernel at a constant address, which every lane reads alike.
 template <class Element>

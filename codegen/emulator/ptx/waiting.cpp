@@ -147,8 +147,8 @@ void Executor::arrive_at_barriers() {
 }
 
 void Executor::pass_barriers() {
-  for (std::size_t i = 0; i < barriers_.size(); ++i) {
-    const Block::Ticket ticket = *barriers_[i].ticket;
+  for (const BarrierWait& first : barriers_) {
+    const Block::Ticket ticket = *first.ticket;
     const std::optional<Block::Tally> tally = block_.pass(index_, ticket);
     if (!tally) continue;
     std::erase_if(barriers_, [&](const BarrierWait& wait) {
