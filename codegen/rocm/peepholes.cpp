@@ -104,6 +104,19 @@ void hide_24_bit_factors(llvm::Instruction& product) {
   }
 }
 
+// For gfx9, LLVM 22 crashes if an index into registers turns out to be constant only as it selects
+// instructions (llvm-project 179699). That is when it first looks at each lane of a vector.
+void hide_lane_as_index(llvm::GetElementPtrInst& address) {
+  llvm::Use& index = *(address.op_end() - 1);
+  if (!llvm::isa<llvm::AllocaInst>(llvm::getUnderlyingObject(&address))) return;
+  const auto* widened = llvm::dyn_cast<llvm::CastInst>(index);
+  if (!llvm::isa<llvm::ExtractElementInst>(widened != nullptr ? widened->getOperand(0) : index)) {
+    return;
+  }
+  Builder b(&address);
+  index = opaque(b, b.CreateSExtOrTrunc(index, b.getInt32Ty()), false);
+}
+
 // LLVM 22 does not know that v_permlane64 reads other lanes, and sinks it into the branch that uses
 // its result, where those lanes are switched off. A use that cannot move keeps it in place.
 void pin(llvm::CallInst& call) {
@@ -123,6 +136,8 @@ void run_peepholes(llvm::Module& module) {
       if (call != nullptr && call->getIntrinsicID() == llvm::Intrinsic::amdgcn_permlane64)
         pin(*call);
       if (old.getOpcode() == llvm::Instruction::Mul) hide_24_bit_factors(old);
+      if (auto* address = llvm::dyn_cast<llvm::GetElementPtrInst>(&old))
+        hide_lane_as_index(*address);
       Builder b(&old);
       Value* better = nullptr;
       if (auto* narrow = llvm::dyn_cast<llvm::FPTruncInst>(&old))

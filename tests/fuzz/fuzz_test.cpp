@@ -231,6 +231,14 @@ TEST(Fuzz, AReadThatNeverHappensIsOfNoOtherThreadsElement) {
   EXPECT_TRUE(run(problem, auto_schedule(problem.parameters, target), target, seed));
 }
 
+TEST(Fuzz, AGatherFromRegistersMayHaveAConstantLane) {
+  for (const Target& target : representative_targets()) {
+    Tally tally;
+    if (target.name() == "rocm:gfx942") try_seed(365, target, tally);
+    EXPECT_EQ(tally.failed + tally.refused, 0);
+  }
+}
+
 TEST(Fuzz, AutomaticSchedulesMatchTheReference) {
   for_each_seed([](std::uint64_t seed, const Target& target) {
     Random random(seed);
