@@ -14,6 +14,8 @@ struct Family {
   /// within a row, and v_permlane instructions swap rows and halves.
   bool crosses_rows;
   bool permutes_across_halves;  ///< Of ds_bpermute.
+  /// The operand with which s_waitcnt waits for shared memory alone, or 0 where s_wait_dscnt does.
+  int shared_wait;
 };
 
 struct Chip {
@@ -22,11 +24,11 @@ struct Chip {
   std::int64_t shared_bytes = 64 << 10;
 };
 
-inline constexpr Family gfx9{64, 64, true, true};
+inline constexpr Family gfx9{64, 64, true, true, 0xc07f};
 /// Its wave64 mode is not offered: no instruction there moves a vector between the halves.
-inline constexpr Family gfx10{32, 32, false, false};
-inline constexpr Family gfx11{32, 64, false, false};
-inline constexpr Family gfx12{32, 64, false, true};
+inline constexpr Family gfx10{32, 32, false, false, 0xc07f};
+inline constexpr Family gfx11{32, 64, false, false, 0xfc07};
+inline constexpr Family gfx12{32, 64, false, true, 0};
 
 // clang-format off
 inline constexpr Chip chips[] = {

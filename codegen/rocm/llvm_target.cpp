@@ -5,6 +5,7 @@
 #include <llvm/IR/DebugInfoMetadata.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicsAMDGPU.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Support/AMDGPUAddrSpace.h>
@@ -47,8 +48,18 @@ void decorate(llvm::Function& kernel, const ir::Function& function) {
   }
 }
 
-llvm::Value* special_call(llvm::IRBuilderBase& b, const std::string& name, llvm::Type* result,
-                          std::span<llvm::Value* const> /*args*/) {
+// A fence implies this wait, but LLVM 22 deletes that one at the top of a loop if the first
+// iteration does not need it (llvm-project 211684).
+void wait_for_shared(llvm::IRBuilderBase& b, const Family& family) {
+  if (family.shared_wait == 0) {
+    b.CreateIntrinsic(llvm::Intrinsic::amdgcn_s_wait_dscnt, {b.getInt16(0)});
+  } else {
+    b.CreateIntrinsic(llvm::Intrinsic::amdgcn_s_waitcnt, {b.getInt32(family.shared_wait)});
+  }
+}
+
+llvm::Value* special_call(const Family& family, llvm::IRBuilderBase& b, const std::string& name,
+                          llvm::Type* result, std::span<llvm::Value* const> /*args*/) {
   if (name == poison_call) return llvm::PoisonValue::get(result);
   if (name != release_call && name != acquire_call) return nullptr;
   llvm::LLVMContext& context = b.getContext();
@@ -60,6 +71,7 @@ llvm::Value* special_call(llvm::IRBuilderBase& b, const std::string& name, llvm:
       llvm::LLVMContext::MD_mmra,
       llvm::MDNode::get(context, {llvm::MDString::get(context, "amdgpu-synchronize-as"),
                                   llvm::MDString::get(context, "local")}));
+  if (name == release_call) wait_for_shared(b, family);
   return fence;
 }
 
@@ -83,7 +95,7 @@ LlvmTarget llvm_target(const Chip& chip, int warp_size) {
       .shared_space = llvm::AMDGPUAS::LOCAL_ADDRESS,
       .kernel_convention = llvm::CallingConv::AMDGPU_KERNEL,
       .decorate = decorate,
-      .special_call = special_call,
+      .special_call = std::bind_front(special_call, chip.family),
       .has_intrinsic = [&chip](std::string_view name) { return has_intrinsic(chip.family, name); }};
 }
 

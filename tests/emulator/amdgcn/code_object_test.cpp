@@ -23,7 +23,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 std::vector<std::string> targets() {
-  if (!lowered::full_tests()) return {"rocm:gfx90a", "rocm:gfx1201"};
+  if (!lowered::full_tests()) return {"rocm:gfx90a", "rocm:gfx1100,warp=64", "rocm:gfx1201"};
   std::vector<std::string> names;
   for (const codegen::rocm::Chip& chip : codegen::rocm::chips) {
     for (const int warp : std::set{chip.family.warp_size, chip.family.other_warp_size}) {
@@ -80,6 +80,24 @@ TEST_P(AmdChip, LlvmMayKeepALocalBufferInSharedMemory) {
   EXPECT_THAT(as_written(text), IsClean());
 }
 
+TEST_P(AmdChip, ABarrierAtTheTopOfALoopWaitsForTheLastIteration) {
+  EXPECT_THAT(as_written(R"(input x: i32[128] output y: i32[128]
+    kernel k threads(128) {
+      shared s: i32[128]
+      s[thread_x] = x[thread_x]
+      let turns = index(x[0] & 1) + 2
+      y[thread_x] = i32(turns)
+      barrier
+      for i in 0..turns {
+        barrier
+        let other = s[127 - thread_x]
+        barrier
+        s[thread_x] = other + 1
+      }
+      y[thread_x] = s[thread_x] })"),
+              IsClean());
+}
+
 /// Each of 128 threads sums a value from the other end of the block over its wave.
 const std::string reversed_sums = R"(input x: i32[128] output y: i32[128]
   kernel k threads(128) {
@@ -92,8 +110,8 @@ const std::string reversed_sums = R"(input x: i32[128] output y: i32[128]
 TEST_P(AmdChip, TheInstructionsThatAreCheckedAreThoseThatShip) {
   const codegen::BackendHarness harness = harness_for(target);
   std::vector<ir::Program> programs{harness.program(lowered::every_exchange(harness.target))};
-  for (const Operator& op :
-       {ops::softmax({3, 1000}, f16, -1, target), ops::matmul({.a = {40, 24}, .b = {24, 72}}, target)}) {
+  for (const Operator& op : {ops::softmax({3, 1000}, f16, -1, target),
+                             ops::matmul({.a = {40, 24}, .b = {24, 72}}, target)}) {
     const auto keep = [&](const ir::Program& program) { programs.push_back(program); };
     EXPECT_THAT(driver::check_edited(op, target, {}, emulated, keep), IsClean());
   }
