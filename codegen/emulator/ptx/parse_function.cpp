@@ -180,6 +180,7 @@ class FunctionParser {
     declare(scope, name, symbol);
     function_.registers.insert(function_.registers.end(), count,
                                split ? types::b64 : declaration.type);
+    function_.mentions.resize(function_.registers.size());
     if (count > 1) vector_lengths_[symbol.index] = count;
     return symbol;
   }
@@ -352,7 +353,9 @@ class FunctionParser {
     for (u32 i = 0; symbol->kind == Kind::vector && i < vector_lengths_.at(symbol->index); ++i) {
       lexer_.count_part();
       result.items.push_back({.kind = Kind::reg, .index = symbol->index + i, .name = name});
+      ++function_.mentions[symbol->index + i];
     }
+    if (symbol->kind == Kind::reg) ++function_.mentions[symbol->index];
     return result;
   }
 

@@ -157,6 +157,7 @@ struct Function {
   std::vector<Operand> parameters;  ///< Variables or registers.
   std::vector<Operand> results;
   std::vector<Type> registers;  ///< Only those that it uses.
+  std::vector<u32> mentions;    ///< How often it names each of them.
   u32 begin = 0;                ///< Its range of Module::statements.
   u32 end = 0;
   std::vector<std::vector<Operand>> branch_tables;

@@ -102,10 +102,17 @@ TEST(PtxFaults, OnlyTheUsedBytesOfAWidenedAccessCount) {
   const Conditions odd{.before = ".shared .align 16 .b32 s[3];", .block = {1}, .chip = "sm_100a"};
   const std::string widened = R"(st.shared.v4.u32 [s], {1, _, 2, _}; mov.u32 %r5, s;
     .pragma "used_bytes_mask ?";
-    ld.shared.v4.u32 {%r1, %r2, %r3, %r4}, [%r5]; mad.lo.u32 %r0, %r3, 10, %r1;)";
+    ld.shared.v4.u32 {%r1, %r2, %r3, %r4}, [%r5]; mad.lo.u32 %r0, %r3, 10, %r1; xor.b32 %r6, %r2, %r4;)";
   expect_threads(filled(widened, "?", "0xf0f"), [](auto) { return 21; }, odd);
   EXPECT_THAT(plant(widened + store, "4095", "3855", odd), Reports(Kind::uninitialized));
   EXPECT_THAT(plant(widened + store, "0xff0f", "0xf0f", odd), Reports(Kind::out_of_range));
+}
+
+TEST(PtxFaults, AnElementThatNothingReadsMayLiePastTheEnd) {
+  const std::string body =
+      "ld.global.v4.u32 {%r1, %r2, %r3, %r4}, [%y]; add.u32 %r0, %r1, %r2; add.u32 %r0, %r3, ?;";
+  EXPECT_THAT(plant(body, "%r4", "1", {.block = {3}}), Reports(Kind::out_of_range));
+  EXPECT_EQ(check_body(filled(body, "?", "1"), {.block = {3}}).counters->narrowest_access, 16);
 }
 
 TEST(PtxFaults, AnAsynchronousCopyArrivesAtItsWait) {
