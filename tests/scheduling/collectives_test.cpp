@@ -338,13 +338,10 @@ TEST_P(Collectives, AScanAcrossBlocksMayBeVectorizedAcrossRows) {
             tabulate(300, [](auto n) { return n / 6 + 1; }));
 }
 
-// A full run takes every count on one back end for each warp size, since the lowering sees only
-// that.
+// A full run takes every count, except through NVRTC, which is slow.
 TEST_P(GpuCollectives, AnyNumberOfThreads) {
-  static std::set<int> swept;
   std::set<int> counts{1, 2, 3, warp - 1, warp + 1, 2 * warp, 9 * warp, 1023, 1024};
-  if (is_full_run() && target.name().find("cuda") != 0 &&
-      (swept.insert(warp).second || target.name().find("spirv") == 0)) {
+  if (is_full_run() && !target.name().starts_with("cuda")) {
     for (int n = 1; n <= target.max_threads(); ++n) counts.insert(n);
   }
   for (const int n : counts) all_kinds({n, 1, 1}, {true, false, false});
