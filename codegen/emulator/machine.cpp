@@ -95,14 +95,17 @@ class Machine final : public Block {
   }
 
   void load(const Access& access, std::byte* data) override {
+    Access part;
     for_each_lane(access.lanes, [&](int lane) {
       std::byte* const to = data + lane * access.bytes;
-      if (access.padding == 0 || memory_.fits(access, lane)) [[likely]] {
-        return load_lane(access, lane, to);
+      const Access* own = &access;
+      if (access.padding != 0 && !memory_.fits(access, lane)) [[unlikely]] {
+        own = &(part = trimmed(access, lane));
+        spoil(to + part.bytes, access.bytes - part.bytes);
       }
-      const Access part = trimmed(access, lane);
-      spoil(to + part.bytes, access.bytes - part.bytes);
-      load_lane(part, lane, to);
+      const std::byte* const place = memory_.reach(*own, lane, false);
+      place != nullptr && !is_doubted(*own, lane) ? copy(to, place, own->bytes)
+                                                  : spoil(to, own->bytes);
     });
     if (thorough() && access.strong) run_.ordering.acquire(access.warp);
     finish(access, false);
@@ -228,12 +231,6 @@ class Machine final : public Block {
     count(access, writes);
     run_.ordering.tick();
     stop_if_told();
-  }
-
-  void load_lane(const Access& access, int lane, std::byte* to) {
-    const std::byte* const place = memory_.reach(access, lane, false);
-    place != nullptr && !is_doubted(access, lane) ? copy(to, place, access.bytes)
-                                                  : spoil(to, access.bytes);
   }
 
   /// A lane's load, less any padding that lies past its buffer's end.

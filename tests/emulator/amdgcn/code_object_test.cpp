@@ -183,6 +183,31 @@ TEST(AmdCodeObject, WordsThatCrashLlvmAreDamage) {
   }
 }
 
+TEST(AmdCodeObject, ADamagedLineTableGivesNoLines) {
+  // The assembler writes version 5, with a list of forms, when it is given a file 0.
+  const std::string good = assemble(gfx942, {R"(.file 0 "/here" "k.cu"; .loc 0 7; s_nop 1;
+    .pushsection .debug_abbrev; .byte 1, 0x11, 0, 0x10, 0x17, 0x11, 1, 0x12, 6, 0, 0, 0; .popsection;
+    .pushsection .debug_info; .long 25; .short 5; .byte 1, 8; .long 0; .byte 1; .long 0; .quad 0;
+    .long 0x100000; .popsection)"});
+  const amdgcn::CodeObject object = amdgcn::read_code_object(good);
+  const auto lines = [&](const std::string& binary) {
+    return codegen::emulator::load_code_object(binary)->locate(object.code_address + 40).lines;
+  };
+  ASSERT_EQ(lines(good).size(), 1);
+  EXPECT_EQ(lines(good)[0].file, "/here/k.cu");
+  EXPECT_EQ(lines(good)[0].number, 7);
+  const std::string& table = object.debug_sections.at("debug_line");
+  int without_lines = 0;
+  for (std::size_t i = 0; i < table.size(); ++i) {
+    for (const char byte : {'\x02', '\x7f', '\xff'}) {
+      std::string bad = good;
+      bad[good.find(table) + i] = byte;
+      without_lines += lines(bad).empty() ? 1 : 0;
+    }
+  }
+  EXPECT_GT(without_lines, 20);
+}
+
 TEST_P(AmdChip, DamageGivesAnErrorOrAReport) {
   const codegen::BackendHarness harness = harness_for(target);
   const std::string good =
