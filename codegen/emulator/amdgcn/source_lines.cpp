@@ -2,6 +2,7 @@
 
 #include <llvm/DebugInfo/DWARF/DWARFCompileUnit.h>
 #include <llvm/DebugInfo/DWARF/DWARFContext.h>
+#include <llvm/DebugInfo/DWARF/DWARFDebugAbbrev.h>
 #include <llvm/Support/MemoryBuffer.h>
 
 #include <algorithm>
@@ -24,6 +25,7 @@ bool has_known_forms(const llvm::DataExtractor& data, std::uint64_t at) {
   at += 11;  // Fields of fixed size.
   const int opcodes = data.getU8(&at);
   at += std::max(opcodes - 1, 0);
+  if (!data.isValidOffset(at)) return false;
   for (int list = 0; list < 2; ++list) {
     std::vector<dwarf::Form> forms(data.getU8(&at));
     for (dwarf::Form& form : forms) {
@@ -37,6 +39,32 @@ bool has_known_forms(const llvm::DataExtractor& data, std::uint64_t at) {
       llvm::DWARFFormValue::skipValue(forms[i % forms.size()], data, &at,
                                       {version, 8, dwarf::DWARF32});
       if (!data.isValidOffset(at)) return false;
+    }
+  }
+  return true;
+}
+
+/// LLVM follows the length of an attribute out of its section, and recurses over nested entries.
+bool stays_in_bounds(llvm::DWARFUnit& unit) {
+  constexpr int deepest = 256;
+  const llvm::DWARFAbbreviationDeclarationSet* const kinds = unit.getAbbreviations();
+  const llvm::DataExtractor data = unit.getDebugInfoExtractor();
+  const std::uint64_t end = unit.getNextUnitOffset();
+  if (kinds == nullptr || end > data.size()) return false;
+  int depth = 0;
+  for (std::uint64_t at = unit.getOffset() + unit.getHeaderSize(); at < end;) {
+    const std::uint64_t start = at;
+    const auto* const kind = kinds->getAbbreviationDeclaration(data.getULEB128(&at));
+    depth += kind == nullptr ? -1 : kind->hasChildren() ? 1 : 0;
+    if (at == start || depth > deepest) return false;
+    if (kind == nullptr) continue;
+    for (const auto& attribute : kind->attributes()) {
+      const std::uint64_t before = at;
+      if (attribute.Form == dwarf::DW_FORM_indirect ||
+          !llvm::DWARFFormValue::skipValue(attribute.Form, data, &at, unit.getFormParams()) ||
+          at < before || at > end) {
+        return false;
+      }
     }
   }
   return true;
@@ -66,8 +94,10 @@ const std::vector<Location::Line>& SourceLines::of(Site site) {
     }
     const auto ignore = [](llvm::Error error) { llvm::consumeError(std::move(error)); };
     context_ = llvm::DWARFContext::create(sections, 8, true, ignore, ignore);
+    sound_ = std::ranges::all_of(context_->normal_units(),
+                                 [](const auto& unit) { return stays_in_bounds(*unit); });
   }
-  if (!has_readable_lines(*context_, site)) return lines;
+  if (!sound_ || !has_readable_lines(*context_, site)) return lines;
   const llvm::DIInliningInfo frames = context_->getInliningInfoForAddress(
       {site}, {llvm::DILineInfoSpecifier::FileLineInfoKind::AbsoluteFilePath});
   for (Word i = 0; i < frames.getNumberOfFrames(); ++i) {

@@ -30,6 +30,7 @@ class SourceLines {
   const CodeObject& object_;
   std::mutex mutex_;
   std::unique_ptr<llvm::DWARFContext> context_;
+  bool sound_ = false;  // Whether LLVM can safely read it.
   std::map<Site, std::vector<Location::Line>> found_;
 };
 
