@@ -112,10 +112,9 @@ Word relative_target(const Decoding& d) {
 
 bool decode_branch(Decoding& d, Instruction& to) {
   std::string_view test = d.name;
-  if (test == "s_branch") {
+  if (!strip_prefix(test, "s_cbranch_")) {
+    if (test != "s_branch") return false;
     d.falls_through = false;
-  } else if (!strip_prefix(test, "s_cbranch_")) {
-    return false;
   } else if (test == "scc0" || test == "scc1") {
     to.sources[0] = {.kind = Operand::Kind::scalar, .index = scalar::scc};
   } else if (is_among(test, "vccz vccnz execz execnz")) {

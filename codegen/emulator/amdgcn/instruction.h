@@ -28,6 +28,7 @@ inline constexpr int count = 132;
 
 /// How an instruction reads or writes an operand. The letters spell the signatures of operations.
 enum class Type : char {
+  none = 0,
   b32 = 'u',
   b64 = 'q',
   i64 = 'Q',

@@ -44,10 +44,10 @@ class Program::Discovery {
       damaged(fmt::format("kernel {} goes to {:#x}, where there is no instruction",
                           program.kernel.entry.name, start));
     }
-    if (auto after = object_.function_ends.upper_bound(start);
-        after != object_.function_ends.begin() && start < (--after)->second) {
-      first_ = std::max(first_, after->first);
-      end_ = std::min(end_, after->second);
+    const auto after = object_.function_ends.upper_bound(start);
+    if (after != object_.function_ends.begin() && start < std::prev(after)->second) {
+      first_ = std::max(first_, std::prev(after)->first);
+      end_ = std::min(end_, std::prev(after)->second);
     }
     decode_run(start);
     // The list grows meanwhile.
