@@ -44,8 +44,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const LlvmTarget& target) {
   std::string problem;
   const llvm::Target* const generator = llvm::TargetRegistry::lookupTarget(triple, problem);
   if (generator == nullptr) throw Error("LLVM failed: " + problem);
-  const auto level =
-      target.tunes_code ? llvm::CodeGenOptLevel::Default : llvm::CodeGenOptLevel::None;
+  const llvm::CodeGenOptLevel level = *llvm::CodeGenOpt::getLevel(target.optimization_level);
   return std::unique_ptr<llvm::TargetMachine>(generator->createTargetMachine(
       triple, target.cpu, target.features, {}, llvm::Reloc::PIC_, std::nullopt, level));
 }

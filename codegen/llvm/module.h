@@ -36,7 +36,7 @@ struct LlvmTarget {
   std::string cpu;
   std::string features;
   std::map<std::string, int> module_flags;
-  bool tunes_code = true;  ///< Whether the generator runs its own optimisations.
+  int optimization_level = 2;  ///< Of the generator, as for llc.
 
   /// Integer expressions for thread_index(0) and block_index(0). A CPU leaves them undefined, and
   /// its kernels are runtime::CpuFunctions.

@@ -52,9 +52,11 @@ std::optional<std::string> find_ocml() {
   return std::nullopt;
 }
 
-LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool locations) {
-  LlvmModule module(program, rocm::llvm_target(chip_named(target.arch), target.warp_size),
-                    locations);
+LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool locations,
+                 int optimization_level) {
+  LlvmTarget chosen = rocm::llvm_target(chip_named(target.arch), target.warp_size);
+  chosen.optimization_level = optimization_level;
+  LlvmModule module(program, chosen, locations);
   rocm::place_shared(module.module(), program);
   if (module.needs(rocm::ocml_prefix)) {
     const auto ocml = find_ocml();
@@ -71,6 +73,20 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
   rocm::run_peepholes(module.module());
   rocm::mark_hoisted_loads(module.module());
   return module;
+}
+
+std::string generate(const ir::Program& program, const ir::TargetInfo& target, Format format,
+                     bool locations) {
+  std::string code;
+  try {
+    code = build(program, target, locations, 2).emit(format);
+  } catch (const Error& error) {
+    // For gfx9, LLVM 22's SDWA pass now and then makes a v_cndmask with one scalar operand too
+    // many. The lower level is the only way to leave that pass out for one module.
+    if (std::string_view(error.what()).find("constant bus") == std::string_view::npos) throw;
+    code = build(program, target, locations, 1).emit(format);
+  }
+  return format == Format::binary ? rocm::link_code_object(code) : code;
 }
 
 class RocmBackend final : public Backend {
@@ -128,8 +144,7 @@ class RocmBackend final : public Backend {
   std::string emit(const ir::Program& program, const ir::TargetInfo& target,
                    Format format) const override {
     if (format == Format::source) return ir::to_text(program);
-    const std::string code = build(program, target, false).emit(format);
-    return format == Format::binary ? rocm::link_code_object(code) : code;
+    return generate(program, target, format, false);
   }
 
   // The assembly ends with the code object's metadata, in which each kernel's keys are sorted.
@@ -148,7 +163,7 @@ class RocmBackend final : public Backend {
 
   std::string checked_code(const ir::Program& program,
                            const ir::TargetInfo& target) const override {
-    return rocm::link_code_object(build(program, target, true).emit(Format::binary));
+    return generate(program, target, Format::binary, true);
   }
 };
 

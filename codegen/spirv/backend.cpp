@@ -51,7 +51,7 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
       {.generator = "SPIRV",
        .triple = "spirv64v1.2-unknown-unknown",
        // The driver optimises. LLVM would make additions with carry, which PoCL lacks.
-       .tunes_code = false,
+       .optimization_level = 0,
        .thread_index = builtin("get_local_id", u64, {x_axis}),
        .block_index = builtin("get_group_id", u64, {x_axis}),
        .global_space = 1,

@@ -120,7 +120,7 @@ bool run(const Problem& problem, const Operator& op, const Target& target, std::
   }
   const auto inspect = [&](const ir::Program& program) {
     require_round_trip(program);
-    // The emulator stops short of instruction selection, so some cases go on to a binary.
+    // The emulator runs neither ptxas nor SPIR-V's generator, so some cases go on to a binary.
     if (!target.is_gpu() || !Random(~seed).percent(25)) return;
     const std::string binary =
         driver::backend_of(target).emit(program, target.info(), Format::binary);
@@ -194,6 +194,15 @@ void for_each_seed(const std::function<void(std::uint64_t, const Target&)>& atte
         fmt::format("\nWARPFOLD_FUZZ_SEEDS={} WARPFOLD_FUZZ_TARGETS={}\n", seed, target.name());
     attempt(seed, target);
   }
+}
+
+TEST(Regression, ASelectOfHalvesThatLlvmGivesTooManyScalarOperandsCompiles) {
+  if (std::ranges::count(representative_targets(), "rocm:gfx942", &Target::name) == 0) {
+    GTEST_SKIP() << "the rocm back end is not built";
+  }
+  Tally tally;
+  try_seed(1564, "rocm:gfx90a", tally);
+  EXPECT_EQ(tally.passed, 1);
 }
 
 TEST(Fuzz, RandomSchedulesMatchTheReferenceOrAreRefused) {

@@ -50,7 +50,9 @@ TEST_P(Lowering, MatmulThroughSharedMemory) {
   if (!report.counters) return;
   // Each of the 2 by 4 blocks reads its rows of a and its columns of b once.
   EXPECT_EQ(report.counters->global_read_bytes, (4 * 37 * 45 + 2 * 45 * 50) * 4);
-  EXPECT_EQ(report.counters->barriers, 2 * 3);
+  // An AMD block that is one wave needs no barrier.
+  const bool one_wave = target.device_kind() == Device::Kind::rocm && warp == 8 * 8;
+  EXPECT_EQ(report.counters->barriers, one_wave ? 0 : 2 * 3);
   EXPECT_THAT(s.to_string(), HasSubstr("shared a_shared: f32[528]"));
   EXPECT_THAT(s.to_string(), HasSubstr("local a_shared_local: f32[4]"));
 }
