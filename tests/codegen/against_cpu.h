@@ -3,8 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <random>
 
@@ -31,7 +31,12 @@ inline void expect_same_values(const Array& found, const Array& expected, const 
   const DType type = expected.type();
   if (!type.is_float()) {
     const Array host = found.to({});
-    EXPECT_EQ(std::memcmp(host.data(), expected.data(), host.size() * type.bytes()), 0) << name;
+    const auto* const first = host.data<std::byte>();
+    const auto* const last = first + host.size() * type.bytes();
+    const auto i =
+        (std::mismatch(first, last, expected.data<std::byte>()).first - first) / type.bytes();
+    ASSERT_EQ(i, host.size()) << name << "[" << i << "] is " << host.values()[i] << ", not "
+                              << expected.values()[i];
     return;
   }
   const double relative = type == f64 ? 1e-14 : 2e-5;

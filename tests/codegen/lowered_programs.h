@@ -31,7 +31,11 @@ inline std::vector<std::string> operations(DType type, const std::vector<DType>&
     if (other == type || other.is_bool() || (other.is_float() && other.bits == 16)) continue;
     list.push_back(fmt::format("{}({}(a))", name, other.name()));
     if (other.bits == type.bits) {
-      list.push_back(fmt::format("bitcast({}, -bitcast({}, a))", name, other.name()));
+      // The bits of a NaN's negation are not defined on NVIDIA's chips, so none is made.
+      const std::string bits =
+          other.is_float() ? "a & " + ir::to_text(ir::constant(type, (1LL << (type.bits - 2)) - 1))
+                           : "a";
+      list.push_back(fmt::format("bitcast({}, -bitcast({}, {}))", name, other.name(), bits));
     }
   }
   if (type.is_signed() || type.is_float()) list.emplace_back("abs(a)");
