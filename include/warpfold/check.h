@@ -58,8 +58,9 @@ struct CheckOptions {
   bool assemble = true;  ///< Ask the vendor's assembler for registers and spills.
   bool compare = true;   ///< Compare with the reference, and with a second seed.
   bool verify = false;   ///< Run the IR verifier after every pass.
-  /// A float may be off by `absolute + relative * |reference|`. The defaults suit its type and the
-  /// size of the values in its tensor. Other types must be exact.
+  /// By default a float may be off by what rounding its own terms can explain. If either of these
+  /// is given, it may be off by `absolute + relative * |reference|`, with the default in place of a
+  /// missing `absolute`. Other types must be exact.
   std::optional<double> relative_tolerance;
   std::optional<double> absolute_tolerance;
   /// The emulator gives up on a block after this many loop iterations, summed over its threads.
@@ -82,14 +83,17 @@ struct CheckReport {
   std::optional<int> registers;             ///< From the assembler: the most that a kernel uses.
   std::optional<std::int64_t> spill_bytes;  ///< Likewise.
   std::vector<Array> outputs;               ///< On the CPU.
+  /// What makes the check worth less without being a fault, such as an output that is all NaN.
+  std::vector<std::string> notes;
 
-  /// A line of figures, and then the faults.
+  /// A line of figures, and then the faults and the notes.
   std::string to_string() const;
 };
 
 /// Runs `op` once, on the target's device if it is present and else in the emulator, and reports
 /// what is wrong with it. `inputs` are on the CPU: every argument but the outputs, or every
-/// argument, or none to have them generated. Throws as `compile` and a call of the kernel would.
+/// argument, or none to have them generated. Throws as `compile` and a call of the kernel would,
+/// except that an index out of range is a fault in the report.
 CheckReport check(const Operator& op, const Target& target,
                   const std::vector<Argument>& inputs = {}, const CheckOptions& options = {});
 

@@ -38,4 +38,8 @@ struct TuneOptions {
 TuneReport tune(const std::function<Operator(const Target&)>& make, const Target& target,
                 const TuneOptions& options = {});
 
+/// A message for each knob of the tuning file that its work did not ask for, as when the name is
+/// mistyped. Each is given once, either here or in the notes of the next `check`.
+std::vector<std::string> take_tuning_warnings();
+
 }  // namespace warpfold
