@@ -20,10 +20,18 @@
 namespace warpfold::codegen {
 namespace {
 
+// AMD's tools print a chip with its modes, as in "gfx942:sramecc+:xnack-". Our code runs in any.
+std::string_view without_modes(std::string_view arch) {
+  for (const std::string_view mode : {":xnack+", ":xnack-", ":sramecc+", ":sramecc-"}) {
+    if (arch.ends_with(mode)) return without_modes(arch.substr(0, arch.size() - mode.size()));
+  }
+  return arch;
+}
+
 const rocm::Chip& chip_named(std::string_view arch) {
   std::vector<std::string_view> choices;
   for (const rocm::Chip& chip : rocm::chips) {
-    if (chip.arch == arch) return chip;
+    if (chip.arch == without_modes(arch)) return chip;
     choices.push_back(chip.arch);
   }
   throw InputError(fmt::format("unknown rocm architecture '{}'. Choose one of {}", arch,

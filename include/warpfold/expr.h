@@ -105,6 +105,7 @@ Expr floor(const Expr& x);
 Expr ceil(const Expr& x);
 /// Ties go to even.
 Expr round(const Expr& x);
+/// `a * b + c`, rounded once.
 Expr fma(const Expr& a, const Expr& b, const Expr& c);
 Expr sqrt(const Expr& x);
 

@@ -13,8 +13,19 @@ namespace ir {
 struct TargetInfo;
 }
 
-/// What to compile for: `kind[:arch][,warp=N][,invariant]`, such as "cpu", "cuda:sm_90" or
-/// "rocm:gfx1100,warp=64". Without an arch it is the device that is present.
+/// How far a kernel's arithmetic may depart from its definition. Each level allows all that those
+/// before it do.
+enum class Math : std::uint8_t {
+  /// Each operation rounds as it is written. Multiply-adds are fused only in `fma`, and where a sum
+  /// accumulates products.
+  strict,
+  /// Also Winograd's convolution, refolded constants and fused multiply-adds anywhere.
+  fast,
+};
+
+/// What to compile for: `kind[:arch][,warp=N][,invariant][,math=strict|fast]`, such as "cpu",
+/// "cuda:sm_90" or "rocm:gfx1100,warp=64". Without an arch it is the device that is present. The
+/// options may come in any order, and case does not matter.
 class Target {
  public:
   /// Throws InputError for a string that names nothing, and Error if it needs an absent device.
@@ -40,6 +51,9 @@ class Target {
   /// With ",invariant", the automatic schedule and the row operators give each row the same bits
   /// whatever the number of rows and wherever it stands among them.
   bool is_batch_invariant() const { return batch_invariant_; }
+  Math math() const;
+  /// Whether `fma` is one instruction. Where it is not, it is exact but slow.
+  bool has_fma() const;
 
   const ir::TargetInfo& info() const { return *info_; }
 

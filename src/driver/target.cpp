@@ -4,6 +4,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cctype>
+#include <ranges>
+#include <utility>
 
 #include "driver/jit.h"
 #include "runtime/containers.h"
@@ -13,8 +17,9 @@ namespace warpfold {
 namespace {
 
 constexpr std::string_view usage =
-    "A target is kind[:arch][,warp=N][,invariant], such as rocm:gfx1100,warp=64";
-constexpr std::string_view invariant = ",invariant";
+    "A target is kind[:arch][,warp=N][,invariant][,math=strict|fast], such as rocm:gfx1100,warp=64";
+// In the order of Math.
+constexpr std::array<std::string_view, 2> math_names{"strict", "fast"};
 
 const codegen::Backend& backend_named(std::string_view kind) {
   std::vector<std::string_view> kinds;
@@ -28,13 +33,44 @@ const codegen::Backend& backend_named(std::string_view kind) {
                                fmt::join(kinds, ", "), usage));
 }
 
-int parse_warp(std::string_view option, const std::string& text) {
-  constexpr std::string_view key = "warp=";
-  if (option.starts_with(key)) {
-    const int warp = runtime::parse_number<int>(option.substr(key.size())).value_or(0);
-    if (warp > 0) return warp;
+struct Options {
+  std::optional<int> warp;
+  std::optional<Math> math;
+  bool invariant = false;
+
+  // Whether `option` is known, and agrees with those before it.
+  bool add(std::string_view option) {
+    const auto settle = [](auto& slot, auto value) {
+      return std::exchange(slot, value).value_or(value) == value;
+    };
+    const std::size_t equals = option.find('=');
+    if (equals == std::string_view::npos) {
+      invariant = option == "invariant";
+      return invariant;
+    }
+    const std::string_view key = option.substr(0, equals);
+    const std::string_view value = option.substr(equals + 1);
+    if (key == "warp") {
+      const int lanes = runtime::parse_number<int>(value).value_or(0);
+      return lanes > 0 && settle(warp, lanes);
+    }
+    const auto* const level = std::ranges::find(math_names, value);
+    return key == "math" && level != math_names.end() &&
+           settle(math, static_cast<Math>(level - math_names.begin()));
   }
-  throw InputError(fmt::format("bad option '{}' in the target '{}'. {}", option, text, usage));
+};
+
+// The parts between commas, in lower case and without the spaces that follow a comma.
+std::vector<std::string> parts_of(const std::string& text) {
+  std::vector<std::string> parts(1);
+  for (const char c : text) {
+    if (c == ',') {
+      parts.emplace_back();
+    } else if (c != ' ' || !parts.back().empty()) {
+      parts.back() += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    }
+  }
+  return parts;
 }
 
 // The first back end that has the device and can compile. No other kind's driver is opened.
@@ -61,24 +97,34 @@ const codegen::Backend& driver::backend_of(const Target& target) {
   return backend_named(target.info().kind);
 }
 
-Target::Target(const std::string& text) : batch_invariant_(text.ends_with(invariant)) {
-  const std::size_t comma = text.find(',');
-  const std::string head = text.substr(0, comma);
+Target::Target(const std::string& text) {
+  const std::vector<std::string> parts = parts_of(text);
+  const std::string& head = parts.front();
   const std::size_t colon = head.find(':');
   const codegen::Backend& backend = backend_named(head.substr(0, colon));
   const std::string arch = colon == std::string::npos ? "" : head.substr(colon + 1);
   if (colon != std::string::npos && arch.empty()) {
     throw InputError(fmt::format("the target '{}' has no arch after its colon. {}", text, usage));
   }
-  std::optional<int> warp;
-  const std::size_t end = text.size() - (batch_invariant_ ? invariant.size() : 0);
-  if (comma < end) warp = parse_warp(std::string_view(text).substr(0, end).substr(comma + 1), text);
-  info_ = std::make_shared<const ir::TargetInfo>(backend.describe(arch, warp));
+  Options options;
+  for (const std::string& option : parts | std::views::drop(1)) {
+    if (options.add(option)) continue;
+    throw InputError(fmt::format("bad option '{}' in the target '{}'. {}", option, text, usage));
+  }
+  ir::TargetInfo info = backend.describe(arch, options.warp);
+  info.math = options.math.value_or(Math::strict);
+  info_ = std::make_shared<const ir::TargetInfo>(std::move(info));
+  batch_invariant_ = options.invariant;
 }
 
 std::string Target::name() const {
-  return info_->name + std::string(batch_invariant_ ? invariant : "");
+  std::string text = info_->name;
+  if (batch_invariant_) text += ",invariant";
+  if (math() == Math::strict) return text;
+  return fmt::format("{},math={}", text, math_names.at(static_cast<std::size_t>(math())));
 }
+Math Target::math() const { return info_->math; }
+bool Target::has_fma() const { return info_->has_fma; }
 bool Target::is_gpu() const { return info_->gpu; }
 int Target::warp_size() const { return info_->warp_size; }
 int Target::max_threads() const { return info_->max_threads; }

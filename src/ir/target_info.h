@@ -8,13 +8,14 @@
 
 #include "ir/program.h"
 #include "warpfold/runtime.h"
+#include "warpfold/target.h"
 
 namespace warpfold::ir {
 
 struct TargetInfo {
   std::string kind;
   std::string arch;
-  std::string name;  ///< The full target string.
+  std::string name;  ///< The target string, with only the options that describe the chip.
   Device::Kind device = Device::Kind::cpu;
 
   bool gpu = false;
@@ -36,6 +37,9 @@ struct TargetInfo {
   };
   /// The warp_reduce operations that beat a ladder of shuffles.
   std::vector<WarpReduction> warp_reductions;
+
+  /// The user's choice, which a back end leaves alone.
+  Math math = Math::strict;
 };
 
 /// A back end's translation of portable operations into its own.

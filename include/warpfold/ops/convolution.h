@@ -31,6 +31,7 @@ struct Window {
 };
 
 enum class ConvAlgorithm : std::uint8_t {
+  /// Direct, unless the target has `math=fast` and Winograd's algorithm is faster.
   fastest,
   direct,
   /// For a CPU, with one group and no dilation; with a stride, for few channels. In f32 the error
