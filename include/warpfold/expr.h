@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <type_traits>
 
 #include "warpfold/dtype.h"
 
@@ -14,13 +15,15 @@ namespace ir {
 struct Node;
 }
 
-/// An immutable scalar expression. A C++ literal takes the type of the operand beside it; other
-/// mixed operands are promoted to the wider type, and integers to floats.
+/// An immutable scalar expression. A literal, or an expression of literals alone, takes the type of
+/// the operand beside it if it fits, and otherwise widens the operation. Other mixed operands are
+/// promoted to a type that holds both, and integers to floats. docs/scheduling.md has the rules,
+/// and the limit on an expression's depth.
 class Expr {
  public:
   Expr() = default;
   template <std::integral T>
-  Expr(T value) : Expr(literal(static_cast<std::int64_t>(value))) {}
+  Expr(T value) : Expr(literal(static_cast<std::int64_t>(value), std::is_signed_v<T>)) {}
   Expr(bool value);
   Expr(float value);
   Expr(double value);
@@ -37,7 +40,7 @@ class Expr {
   const ir::Node* operator->() const { return node_.get(); }
 
  private:
-  static Expr literal(std::int64_t value);
+  static Expr literal(std::int64_t bits, bool is_signed);
   std::shared_ptr<const ir::Node> node_;
 };
 
@@ -65,6 +68,7 @@ Expr trunc_div(const Expr& a, const Expr& b);
 Expr trunc_mod(const Expr& a, const Expr& b);
 Expr ceil_div(const Expr& a, const Expr& b);
 
+/// Integers of any two types compare by value.
 Expr operator==(const Expr& a, const Expr& b);
 Expr operator!=(const Expr& a, const Expr& b);
 Expr operator<(const Expr& a, const Expr& b);
@@ -85,7 +89,7 @@ Expr operator~(const Expr& a);
 Expr operator<<(const Expr& a, const Expr& b);
 Expr operator>>(const Expr& a, const Expr& b);
 
-/// Tensors are read only in the branch that is taken.
+/// Tensors are read only in the branch that is taken, also by a reduction in it.
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
 
 /// To a float: rounds to nearest even. Float to integer: truncates and saturates, and NaN gives 0.
@@ -116,6 +120,8 @@ Expr tanh(const Expr& x);
 Expr erf(const Expr& x);
 Expr sin(const Expr& x);
 Expr cos(const Expr& x);
+/// Of two integers it is an integer, which wraps. A negative exponent then gives the exact power
+/// truncated towards zero, and is an error if it is a literal.
 Expr pow(const Expr& x, const Expr& y);
 
 /// `exp` within 8e-6 relative plus 2e-38 in f32; results above 2e38 may be infinite. NaN stays NaN,

@@ -146,7 +146,8 @@ struct ReduceAxes : std::vector<Var> {
 Tuple reduce(const Reducer& reducer, const Tuple& values, const ReduceAxes& axes,
              const Tuple& initial = {});
 
-/// f16 and bf16 accumulate in f32 and are rounded once.
+/// f16 and bf16, and products of them, accumulate in f32. The result keeps their type, but its
+/// value stays in f32 through the rest of the body, until the stage stores it or a cast rounds it.
 Expr reduce_sum(const Expr& value, const ReduceAxes& axes);
 Expr reduce_prod(const Expr& value, const ReduceAxes& axes);
 Expr reduce_max(const Expr& value, const ReduceAxes& axes);

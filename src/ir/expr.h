@@ -104,6 +104,19 @@ enum class Op : std::uint8_t {
   call,  ///< The target's own function `name`, with any operands. Made by intrinsic rules.
 };
 
+/// How far the type of a user's expression is still open. Only the builders in <warpfold/expr.h>
+/// look at it: a node means what its other fields say, and they alone are hashed and compared.
+enum class Typing : std::uint8_t {
+  fixed,
+  literal,  ///< Made of literals alone: it takes the type beside it, if its values fit.
+  real,     ///< An f32 made of literals and integers: beside an f64 it is computed in f64.
+  product,  ///< A product of halves, which a sum takes without rounding it.
+  held,     ///< A cast of an f32 to a half, which later operations put off.
+};
+
+/// make() refuses a deeper expression, so that functions may recurse on operands.
+inline constexpr int max_depth = 10000;
+
 struct Node {
   Op op = Op::constant;
   DType type;
@@ -116,6 +129,8 @@ struct Node {
   Buffer buffer;
   std::shared_ptr<const void> source;  ///< Owned by the tensor layer.
   std::size_t hash = 0;                ///< Structural; filled in by make().
+  int depth = 1;                       ///< The longest path to a leaf; filled in by make().
+  Typing typing = Typing::fixed;
 };
 
 /// The enumerator's name, and its inverse.

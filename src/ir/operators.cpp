@@ -123,7 +123,9 @@ Expr rounding(Op op, const Expr& x) { return real_type(x).is_float() ? ir::make(
 Expr::Expr(bool value) : Expr(ir::constant(boolean, value ? 1 : 0)) {}
 Expr::Expr(float value) : Expr(ir::real_constant(f32, value)) {}
 Expr::Expr(double value) : Expr(ir::real_constant(f64, value)) {}
-Expr Expr::literal(std::int64_t value) { return ir::constant(index_type, value); }
+Expr Expr::literal(std::int64_t bits, bool is_signed) {
+  return ir::constant(is_signed || bits >= 0 ? index_type : u64, bits);
+}
 DType Expr::type() const { return checked(*this)->type; }
 std::optional<std::int64_t> Expr::constant() const { return ir::as_integer(checked(*this)); }
 std::string Expr::to_string() const { return ir::to_text(checked(*this)); }

@@ -23,7 +23,7 @@ struct Semiring {
   /// Ordinary arithmetic. f16 and bf16 accumulate in f32, and integers wrap.
   static Semiring sum_product(DType type);
   /// These three skip NaN. The zero of max-plus is the type's lowest value and that of min-plus its
-  /// highest. An integer zero absorbs, and other integers must lie within ±2^(bits - 4).
+  /// highest. An integer zero absorbs, and other sums saturate at the type's limits.
   static Semiring max_plus(DType type);
   static Semiring min_plus(DType type);
   /// For operands that are not negative. Its zero is 0.

@@ -7,7 +7,8 @@ namespace warpfold::ops {
 /// The axes to reduce, which the output drops. Negative ones count from the end.
 using Axes = std::vector<int>;
 
-/// For any type. f16 and bf16 accumulate in f32, and bools are counted in i64.
+/// For any type. f16 and bf16 accumulate in f32. As in NumPy, signed integers and bools give an
+/// i64, and unsigned integers a u64.
 Operator sum(const Shape& shape, DType type, const Axes& axes, const Target& target);
 Operator prod(const Shape& shape, DType type, const Axes& axes, const Target& target);
 /// NaN if any element is.
@@ -26,6 +27,7 @@ Operator logsumexp(const Shape& shape, DType type, const Axes& axes, const Targe
 Operator argmax(const Shape& shape, DType type, int axis, const Target& target);
 Operator argmin(const Shape& shape, DType type, int axis, const Target& target);
 
+/// Its type is that of `sum`.
 Operator cumsum(const Shape& shape, DType type, int axis, const Target& target);
 
 /// h[t] = a[t] * h[t - 1] + b[t] along `axis`, for floats. The parameters are a, b and h, and the
