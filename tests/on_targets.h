@@ -11,14 +11,14 @@
 #include <limits>
 #include <sstream>
 
+#include "tests/full_run.h"
+
 namespace warpfold::test {
 
 using Values = std::vector<double>;
 
 inline constexpr double inf = std::numeric_limits<double>::infinity();
 inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-
-inline bool is_full_run() { return std::getenv("WARPFOLD_FULL_TESTS") != nullptr; }
 
 /// WARPFOLD_TEST_TARGETS, a list with spaces between, replaces the representative ones.
 inline std::vector<std::string> target_names(bool cpu_too = true) {

@@ -110,7 +110,7 @@ void for_constants(const std::function<void(int, int, int)>& check) {
   for (int a = -6; a <= 8; ++a) {
     for (int b = -6; b <= 8; ++b) {
       for (int c = -3; c <= 12 && !::testing::Test::HasFailure(); ++c) {
-        if (full_tests() || ++count % 11 == 0) check(a, b, c);
+        if (test::is_full_run() || ++count % 11 == 0) check(a, b, c);
       }
     }
   }
@@ -209,7 +209,7 @@ Space random_space(RandomExprs& random) {
 }
 
 TEST(Simplify, RandomExpressionsKeepTheirValuesUnderRandomFacts) {
-  const int seeds = full_tests() ? 40000 : 1500;
+  const int seeds = test::is_full_run() ? 40000 : 1500;
   int inhabited = 0;
   for (int seed = 0; seed < seeds && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
@@ -284,7 +284,7 @@ TEST(Bounds, AreTightForTilesAndHalos) {
 }
 
 TEST(Bounds, ContainEveryValueOfRandomExpressions) {
-  const int seeds = full_tests() ? 40000 : 1500;
+  const int seeds = test::is_full_run() ? 40000 : 1500;
   int bounded = 0;
   for (int seed = 0; seed < seeds && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);

@@ -3,17 +3,15 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <functional>
 #include <random>
 #include <utility>
 
 #include "arith/simplify.h"
 #include "tensor/tape.h"
+#include "tests/full_run.h"
 
 namespace warpfold::arith {
-
-inline bool full_tests() { return std::getenv("WARPFOLD_FULL_TESTS") != nullptr; }
 
 class Space {
  public:

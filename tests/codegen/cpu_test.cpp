@@ -215,7 +215,7 @@ class CpuMath : public ::testing::TestWithParam<const char*> {
   template <class Result = float, class Measure>
   static double worst(const std::string& function, const Measure& error, DType to = f32) {
     const CpuKernel kernel = elementwise(function, f32, to);
-    const std::uint64_t step = lowered::full_tests() ? 101 : 16411;
+    const std::uint64_t step = test::is_full_run() ? 101 : 16411;
     std::vector<float> x{0,           -0.0F,     1,     -1,        infinity,
                          -infinity,   NAN,       -NAN,  0x1p-149F, 0x1p-126F,
                          88.72283F,   88.72284F, 65520, 0x1p-25F,  1 + 0x1p-11F,

@@ -4,12 +4,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
 #include "ir/target_info.h"
 #include "ir/text.h"
+#include "tests/full_run.h"
 
 namespace warpfold::codegen::lowered {
 
@@ -116,11 +116,6 @@ kernel exchanges threads(128) {
     chain(type, fmt::format("warp_reduce({}, ", ir::op_name(op)), ")");
   }
   return text + fmt::format("  y[i] = v{}\n}}\n", count);
-}
-
-inline bool full_tests() {
-  const char* const value = std::getenv("WARPFOLD_FULL_TESTS");
-  return value != nullptr && std::string_view(value) == "1";
 }
 
 }  // namespace warpfold::codegen::lowered

@@ -53,9 +53,9 @@ const auto elf = StartsWith("\177ELF");
 TEST_P(Nvidia, EveryOperationOfEveryTypeAssembles) {
   // The quick choice has a chip from each side of every rule that asks about the chip.
   const std::vector<std::string> quick{"sm_75", "sm_100a"};
-  for (const std::string& arch : full_tests() ? all_chips() : quick) {
+  for (const std::string& arch : test::is_full_run() ? all_chips() : quick) {
     for (const int lanes : {1, 2, 3, 16}) {
-      if (!full_tests() && lanes != (arch == quick[0] ? 1 : 2)) continue;
+      if (!test::is_full_run() && lanes != (arch == quick[0] ? 1 : 2)) continue;
       if (lanes > 2 && arch != "sm_90") continue;
       EXPECT_THAT(emit(every_operation(chip(arch), lanes), Format::binary, arch), elf) << arch;
     }
@@ -90,7 +90,7 @@ TEST_P(Nvidia, ClangAndLlvmKnowEveryExchange) {
 
 TEST_P(Nvidia, EveryOperationGivesWhatItDoesOnTheCpu) {
   expect_every_operation_as_on_cpu(GetParam() + ":sm_90", 4);
-  for (const int lanes : full_tests() ? std::vector{1, 2, 3, 16} : std::vector{1}) {
+  for (const int lanes : test::is_full_run() ? std::vector{1, 2, 3, 16} : std::vector{1}) {
     expect_every_operation_as_on_cpu(GetParam() + ":sm_75", lanes);
   }
 }

@@ -22,7 +22,7 @@ TEST(Rocm, EveryOperationIsRightWithTheMathLibraryOfRocm6) {
   }
   const Setting root("ROCM_PATH", WARPFOLD_ROCM6_ROOT);
   expect_every_operation_as_on_cpu("rocm:gfx942", 1);
-  if (!full_tests()) return;
+  if (!test::is_full_run()) return;
   for (const char* target : {"rocm:gfx90a", "rocm:gfx1100", "rocm:gfx1201,warp=64"})
     expect_every_operation_as_on_cpu(target, 1);
 }

@@ -40,11 +40,11 @@ TEST(Rocm, EveryChipCompilesEveryExchangeAtEachOfItsWaveSizes) {
 TEST(Rocm, EveryOperationOfEveryTypeCompiles) {
   const std::set<std::string_view> one_of_each_family{"gfx942", "gfx1030", "gfx1100", "gfx1201"};
   for (const rocm::Chip& chip : rocm::chips) {
-    if (!lowered::full_tests() && !one_of_each_family.contains(chip.arch)) continue;
+    if (!test::is_full_run() && !one_of_each_family.contains(chip.arch)) continue;
     // ocml was built for one wave size, and must not impose it.
     const BackendHarness rocm("rocm", std::string(chip.arch), chip.family.other_warp_size);
     for (const int lanes : {1, 2, 3}) {
-      if (!lowered::full_tests() && lanes != (chip.arch == "gfx942" ? 2 : 1)) continue;
+      if (!test::is_full_run() && lanes != (chip.arch == "gfx942" ? 2 : 1)) continue;
       const std::string binary =
           rocm.emit(lowered::every_operation(rocm.target, lanes), Format::binary);
       EXPECT_THAT(binary, HasSubstr("_on_f64.kd"));

@@ -24,7 +24,7 @@ using ::testing::ThrowsMessage;
 TEST(Spirv, EveryOperationOfEveryTypeIsValid) {
   const BackendHarness harness("spirv", "", 16);
   for (const int lanes :
-       full_tests() ? std::vector{1, 2, 3, 4, 5, 8, 16, 32} : std::vector{1, 2, 5}) {
+       test::is_full_run() ? std::vector{1, 2, 3, 4, 5, 8, 16, 32} : std::vector{1, 2, 5}) {
     EXPECT_NO_THROW(validate(harness.emit(every_operation(harness.target, lanes), Format::binary)))
         << lanes;
   }
@@ -36,7 +36,7 @@ TEST(Spirv, EveryOperationGivesWhatItDoesOnTheCpu) {
 
 TEST(Spirv, EveryVariantOfSoftmaxIsValid) {
   for (const Target target : {"spirv,warp=8", "spirv,warp=16", "spirv,warp=32", "spirv,warp=64"}) {
-    if (target.warp_size() != 16 && !full_tests()) continue;
+    if (target.warp_size() != 16 && !test::is_full_run()) continue;
     const Operator op = ops::softmax({Var("rows"), Var("columns")}, f16, -1, target);
     for (int variant = 0; variant < std::ssize(op.variants()); ++variant) {
       EXPECT_NO_THROW(validate(emit(op, target, Format::binary, variant))) << variant;
@@ -82,7 +82,7 @@ TEST(Spirv, OclocBuildsEveryOperationAndExchangeForEachChip) {
     const BackendHarness harness("spirv", arch);
     EXPECT_THAT(harness.emit(every_exchange(harness.target), Format::binary),
                 StartsWith("\177ELF"));
-    if (arch != "pvc" && !full_tests()) continue;
+    if (arch != "pvc" && !test::is_full_run()) continue;
     EXPECT_THAT(harness.emit(every_operation(harness.target, 1), Format::binary),
                 StartsWith("\177ELF"));
   }

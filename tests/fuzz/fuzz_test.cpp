@@ -21,6 +21,7 @@
 #include "driver/jit.h"
 #include "ir/text.h"
 #include "tensor/reference.h"
+#include "tests/full_run.h"
 #include "tests/fuzz/schedules.h"
 #include "tests/ir/same_program.h"
 
@@ -180,7 +181,7 @@ void try_seed(std::uint64_t seed, const Target& target, Tally& tally) {
 
 void for_each_seed(const std::function<void(std::uint64_t, const Target&)>& attempt) {
   const std::string seeds =
-      setting("WARPFOLD_FUZZ_SEEDS", std::getenv("WARPFOLD_FULL_TESTS") ? "0..2000" : "0..100");
+      setting("WARPFOLD_FUZZ_SEEDS", test::is_full_run() ? "0..2000" : "0..100");
   const std::size_t dots = seeds.find("..");
   const std::uint64_t first = std::stoull(seeds);
   const std::uint64_t end =

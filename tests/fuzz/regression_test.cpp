@@ -11,16 +11,19 @@ namespace {
 enum class On : std::uint8_t { cpu, gpu };
 
 void expect_right(On where, const Operator& op, const std::map<std::string, double>& sizes = {}) {
+  int built = 0;
   int checked = 0;
   for (const Target& target : representative_targets()) {
     if (target.is_gpu() != (where == On::gpu)) continue;
+    ++built;
     const CheckReport report =
         check(op, target, {}, {.sizes = sizes, .assemble = false, .verify = true});
     if (report.ran_on == CheckReport::RanOn::nothing) continue;
     EXPECT_TRUE(report.ok) << report.to_string();
     ++checked;
   }
-  if (checked == 0) GTEST_SKIP() << "no such back end is built";
+  if (built == 0) GTEST_SKIP() << "no such back end is built";
+  EXPECT_GT(checked, 0) << "it ran on no target";
 }
 
 Tensor copy_of(const char* name, const Tensor& x) {
@@ -28,11 +31,15 @@ Tensor copy_of(const char* name, const Tensor& x) {
 }
 
 void expect_automatic_is_right(const std::vector<Parameter>& parameters) {
+  int checked = 0;
   for (const Target& target : representative_targets()) {
     const CheckReport report = check(auto_schedule(parameters, target), target, {},
                                      {.sizes = {{"n", 1500}}, .assemble = false});
-    EXPECT_TRUE(report.ok || report.ran_on == CheckReport::RanOn::nothing) << report.to_string();
+    if (report.ran_on == CheckReport::RanOn::nothing) continue;
+    EXPECT_TRUE(report.ok) << report.to_string();
+    ++checked;
   }
+  EXPECT_GT(checked, 0) << "it ran on no target";
 }
 
 TEST(Regression, AnAxisOfOneElementFusedWithAnotherLeavesTilesSmall) {

@@ -108,7 +108,7 @@ TEST_F(Pocl, WorkgroupsThatRunAtOnceHaveTheirOwnSharedMemory) {
 
 TEST_F(Pocl, RandomSchedulesGiveWhatTheyDoInTheEmulator) {
   int first = 0;
-  int end = codegen::lowered::full_tests() ? 400 : 4;
+  int end = test::is_full_run() ? 400 : 4;
   const char* const seeds = std::getenv("WARPFOLD_FUZZ_SEEDS");
   if (seeds != nullptr) {
     char* rest = nullptr;

@@ -96,7 +96,7 @@ INSTANTIATE_TEST_SUITE_P(Lanes, PoclWidth, testing::Values(8, 16, 32, 64),
 
 TEST_F(Pocl, EveryOperationGivesWhatItDoesOnTheCpu) {
   using namespace codegen::lowered;
-  for (const int lanes : full_tests() ? std::vector{1, 2, 5, 8} : std::vector{2}) {
+  for (const int lanes : test::is_full_run() ? std::vector{1, 2, 5, 8} : std::vector{2}) {
     expect_every_operation_as_on_cpu("spirv,warp=16", lanes, device);
   }
 }

@@ -393,7 +393,6 @@ std::vector<std::string> targets_with_devices() {
 }
 
 class Long : public OnTarget {};
-class Huge : public Long {};
 
 TEST_P(Long, ARowMayBeLongerThanTwoToThe31) {
   const Tensor x = placeholder("x", {Var("n")}, i8);
@@ -416,7 +415,8 @@ TEST_P(Long, ARowMayBeLongerThanTwoToThe31) {
   }
 }
 
-TEST_P(Huge, SoftmaxReachesARowPastTwoToThe31) {
+TEST_P(Long, SoftmaxReachesARowPastTwoToThe31) {
+  if (!is_full_run()) return;  // It takes 8 GiB.
   const std::int64_t rows = (1 << 21) + 1;
   const Array zeros({rows, 1024}, f16);
   std::fill_n(zeros.data<std::uint16_t>(), zeros.size(), 0);
@@ -433,13 +433,3 @@ WARPFOLD_ON_TARGETS(Reductions, true);
 WARPFOLD_ON_TARGETS(GpuReductions, false);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Long);
 INSTANTIATE_TEST_SUITE_P(On, Long, testing::ValuesIn(targets_with_devices()), test_name);
-// It takes 8 GiB.
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Huge);
-INSTANTIATE_TEST_SUITE_P(On, Huge,
-                         testing::ValuesIn(std::getenv("WARPFOLD_HUGE_TESTS") != nullptr
-                                               ? targets_with_devices()
-                                               : std::vector<std::string>{}),
-                         test_name);
-
-}  // namespace
-}  // namespace warpfold::test

@@ -23,7 +23,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 std::vector<std::string> targets() {
-  if (!lowered::full_tests()) return {"rocm:gfx90a", "rocm:gfx1100,warp=64", "rocm:gfx1201"};
+  if (!test::is_full_run()) return {"rocm:gfx90a", "rocm:gfx1100,warp=64", "rocm:gfx1201"};
   std::vector<std::string> names;
   for (const codegen::rocm::Chip& chip : codegen::rocm::chips) {
     for (const int warp : std::set{chip.family.warp_size, chip.family.other_warp_size}) {

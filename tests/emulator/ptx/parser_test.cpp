@@ -4,6 +4,7 @@
 #include "codegen/emulator/machine.h"
 #include "tests/emulator/ptx/forms.h"
 #include "tests/emulator/ptx/ptx_kernel.h"
+#include "tests/full_run.h"
 
 namespace warpfold::ptx_test {
 namespace {
@@ -144,7 +145,7 @@ TEST(PtxParser, SurvivesRandomMutations) {
   const std::vector<std::string> numbers{
       " 0", " -1", " 31", " 65536", " 0x7fffffff", " 0x8000000000000000", " 1e99", " _"};
 
-  const int rounds = std::getenv("WARPFOLD_FULL_TESTS") != nullptr ? 400000 : 6000;
+  const int rounds = test::is_full_run() ? 400000 : 6000;
   int ran = 0;
   for (int seed = 0; seed < rounds; ++seed) {
     std::mt19937 random(seed);
