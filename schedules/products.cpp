@@ -230,7 +230,8 @@ class Matmul {
         Symmetry::commutative);
     return compute("matmul", f_.shape, [&](const Index& i) {
       const Expr sum = decoded(reduce(plus, {term(product, i, k)}, k)[0]);
-      return Tuple{cast(type_, epilogue.apply ? epilogue.apply(sum, i) : sum)};
+      return Tuple{
+          cast(epilogue.type.value_or(type_), epilogue.apply ? epilogue.apply(sum, i) : sum)};
     });
   }
 

@@ -125,7 +125,8 @@ Tensor Images::output(const std::string& name,
                       const std::function<Expr(const Index&)>& value) const {
   return compute(name, in_layout(result_shape, output_layout), [&](const Index& stored) {
     const Index index = logical(stored, output_layout);
-    return cast(x.type(), epilogue.apply ? epilogue.apply(value(index), index) : value(index));
+    return cast(epilogue.type.value_or(x.type()),
+                epilogue.apply ? epilogue.apply(value(index), index) : value(index));
   });
 }
 

@@ -43,20 +43,22 @@ class ModelBuilder {
   void output(const std::string& name, const Tensor& tensor);
 
   /// `x` is [batch, channels, spatial...] with one to three spatial axes, and `weights` is
-  /// [filters, channels / groups, window...]. Add a bias with `compute`.
+  /// [filters, channels / groups, window...]. Add a bias with `compute`. Here and below, `result`
+  /// is the result's type if it is not the operands': f32 leaves a sum of halves unrounded.
   Tensor conv(const Tensor& x, const Tensor& weights, const Window& window = {},
-              std::int64_t groups = 1);
+              std::int64_t groups = 1, std::optional<DType> result = {});
   /// `weights` is [channels, filters / groups, window...]. Padding crops the result.
   Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Window& window = {},
                         std::int64_t groups = 1,
-                        const std::vector<std::int64_t>& output_padding = {});
+                        const std::vector<std::int64_t>& output_padding = {},
+                        std::optional<DType> result = {});
   Tensor max_pool(const Tensor& x, const std::vector<std::int64_t>& size, const Window& window = {},
                   PoolEdges edges = {});
   Tensor avg_pool(const Tensor& x, const std::vector<std::int64_t>& size, const Window& window = {},
                   PoolEdges edges = {});
   /// [..., m, k] by [..., k, n]. Both have two axes or more, and the leading ones broadcast.
   /// Transpose an operand with `compute`.
-  Tensor matmul(const Tensor& a, const Tensor& b);
+  Tensor matmul(const Tensor& a, const Tensor& b, std::optional<DType> result = {});
   Tensor softmax(const Tensor& x, int axis = -1);
   Tensor log_softmax(const Tensor& x, int axis = -1);
 

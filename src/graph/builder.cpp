@@ -93,8 +93,8 @@ class Draft {
     graph.nodes.push_back(std::move(node));
   }
 
-  /// The same for an operator with one result, of its operands' type.
-  Tensor add(Node node, Shape shape) {
+  /// The same for an operator with one result, by default of its operands' type.
+  Tensor add(Node node, Shape shape, std::optional<DType> type = {}) {
     for (const Tensor& operand : node.operands) {
       if (operand.type() == node.operands[0].type()) continue;
       throw InputError(fmt::format("{} takes operands of one type, but was given {} and {}",
@@ -102,7 +102,8 @@ class Draft {
                                    operand.type().name()));
     }
     for (Expr& size : shape) size = arith::simplify(size);
-    Tensor result = placeholder(label.empty() ? node.name : label, shape, node.operands[0].type());
+    Tensor result = placeholder(label.empty() ? node.name : label, shape,
+                                type.value_or(node.operands[0].type()));
     node.results = {result};
     add(std::move(node));
     return result;
@@ -247,16 +248,16 @@ void ModelBuilder::output(const std::string& name, const Tensor& tensor) {
 }
 
 Tensor ModelBuilder::conv(const Tensor& x, const Tensor& weights, const Window& window,
-                          std::int64_t groups) {
+                          std::int64_t groups, std::optional<DType> result) {
   const Shape shape = ops::conv_shape(x.shape(), weights.shape(), {window, groups});
   if (x.rank() == 3)
-    return as_row(conv(as_image(x), as_image(weights), with_height(window), groups));
+    return as_row(conv(as_image(x), as_image(weights), with_height(window), groups, result));
   return draft_->add({.kind = Kind::conv,
                       .name = "conv",
                       .operands = {x, weights},
                       .window = window,
                       .groups = groups},
-                     shape);
+                     shape, result);
 }
 
 Tensor ModelBuilder::max_pool(const Tensor& x, const Sizes& size, const Window& window,
@@ -269,9 +270,9 @@ Tensor ModelBuilder::avg_pool(const Tensor& x, const Sizes& size, const Window& 
   return add_pool(*draft_, Kind::average_pool, x, size, window, edges);
 }
 
-Tensor ModelBuilder::matmul(const Tensor& a, const Tensor& b) {
+Tensor ModelBuilder::matmul(const Tensor& a, const Tensor& b, std::optional<DType> result) {
   return draft_->add({.kind = Kind::matmul, .name = "matmul", .operands = {a, b}},
-                     ops::product_shape({a.shape(), b.shape(), a.type()}));
+                     ops::product_shape({a.shape(), b.shape(), a.type()}), result);
 }
 
 Tensor ModelBuilder::softmax(const Tensor& x, int axis) {

@@ -177,8 +177,8 @@ class CallMaker {
     const Shape x = logical_shape(n.operands[0], n.layout);
     const Shape second = n.operands.back().shape();
     const ops::Epilogue before = epilogue_for(n.prologue, x);
-    const ops::Epilogue after =
-        epilogue_for(n.epilogue, logical_shape(n.results[0], n.result_layout));
+    ops::Epilogue after = epilogue_for(n.epilogue, logical_shape(n.results[0], n.result_layout));
+    after.type = n.results[0].type();
     if (n.kind == Kind::conv) {
       const ops::ConvOptions options{w, n.groups, n.layout, n.result_layout, before, after};
       return [=, packs = packs_, target = target_] {

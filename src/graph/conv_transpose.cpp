@@ -49,7 +49,8 @@ void check(const Tensor& x, const Tensor& weights, const Window& window, std::in
 }  // namespace
 
 Tensor ModelBuilder::conv_transpose(const Tensor& x, const Tensor& weights, const Window& window,
-                                    std::int64_t groups, const Sizes& output_padding) {
+                                    std::int64_t groups, const Sizes& output_padding,
+                                    std::optional<DType> result) {
   check(x, weights, window, groups, output_padding);
   const auto size = [&](int d) { return *weights.shape()[d].constant(); };
   const std::int64_t channels = size(0) / groups;
@@ -89,7 +90,7 @@ Tensor ModelBuilder::conv_transpose(const Tensor& x, const Tensor& weights, cons
     i[1] = std::exchange(i[0], phase * channels + i[1]) % filters;
     return select(present, weights(i), zero);
   });
-  const Tensor y = conv(x, phased, {{}, {}, pads, pads}, groups);
+  const Tensor y = conv(x, phased, {{}, {}, pads, pads}, groups, result);
   return compute("interleaved", shape, [&](Index i) {
     Expr phase = i[1] / filters;
     Expr present = true;
@@ -100,7 +101,7 @@ Tensor ModelBuilder::conv_transpose(const Tensor& x, const Tensor& weights, cons
       present = present && 0 <= i[d + 2] && i[d + 2] < y.shape()[d + 2];
     }
     i[1] = phase * filters + i[1] % filters;
-    return select(present, y(i), zero);
+    return select(present, y(i), cast(y.type(), 0));
   });
 }
 

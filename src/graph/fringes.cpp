@@ -31,8 +31,10 @@ std::vector<Expr> single_reads(const Node& node, const Graph& graph) {
 bool can_take_epilogue(const Node& host, const Node& node) {
   if (host.constant != node.constant || host.results.size() != 1) return false;
   if (host.kind == Kind::formula) return !host.is_map() && !host.definition.is_scatter();
+  const DType type = node.results[0].type();
   return (host.kind == Kind::conv || host.kind == Kind::matmul || host.is_pool()) &&
-         !host.epilogue.body.defined() && host.results[0].type() == node.results[0].type();
+         !host.epilogue.body.defined() &&
+         (type == host.results[0].type() || type == host.operands[0].type());
 }
 
 // Has `host` do the arithmetic of `node`, which is left to read the host's new result.

@@ -50,9 +50,9 @@ struct ConvOptions {
   ConvAlgorithm algorithm = ConvAlgorithm::fastest;
 };
 
-/// Cross-correlation of `x` with `weights`, [filters, channels / groups, window...], in f16, bf16,
-/// f32 or f64. The kernel takes x, the weights, the prologue's inputs, the epilogue's inputs and
-/// the output. The fast schedules are for two spatial axes and weights of a constant shape.
+/// Cross-correlation of `x` with `weights`, [filters, channels / groups, window...], in floats or
+/// i32. The kernel takes x, the weights, the prologue's inputs, the epilogue's inputs and the
+/// output. The fast schedules are for two spatial axes and weights of a constant shape.
 Operator conv(const Shape& x, const Shape& weights, DType type, const ConvOptions& options,
               const Target& target);
 Prepacked prepacked_conv(const Shape& x, const Shape& weights, DType type,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "warpfold/compile.h"
@@ -12,8 +13,10 @@ struct Epilogue {
   /// The placeholders that `apply` reads. The kernel takes them after the operator's own inputs.
   std::vector<Tensor> inputs;
   /// Takes a result, in the type that it was accumulated in, and its logical index. What it returns
-  /// is cast to the operator's type. It may be empty.
+  /// is cast to the output's type. It may be empty.
   std::function<Expr(const Expr& value, const std::vector<Expr>& index)> apply;
+  /// The output's type, if it is not that of the operands. A prologue has none.
+  std::optional<DType> type;
 };
 
 /// An operator whose weights are rearranged once, ahead of its calls.
