@@ -41,8 +41,9 @@ Expr key_of(const Expr& element, bool largest) {
   const Expr bits = bitcast(type, cast(real, element));
   const Expr magnitude = bits & highest(type);
   const Expr sign = bits >> (type.bits - 1);
-  const Expr key = largest ? (magnitude ^ sign) - sign : sign - (magnitude ^ sign);
-  return select(magnitude > bitcast(type, highest(real)), highest(type), key);
+  const Expr infinity = bitcast(type, highest(real));
+  const Expr key = select(magnitude > infinity, infinity + 1, (magnitude ^ sign) - sign);
+  return largest ? key : -key;
 }
 
 // Where a GPU finds the members of the winning groups.

@@ -35,7 +35,7 @@ class TopK : public OnTarget {
       std::iota(order.begin(), order.end(), 0);
       std::ranges::sort(order, [&](std::int64_t i, std::int64_t j) {
         if (at(i) == at(j) || (std::isnan(at(i)) && std::isnan(at(j)))) return i < j;
-        if (std::isnan(at(i)) || std::isnan(at(j))) return !std::isnan(at(j));
+        if (std::isnan(at(i)) || std::isnan(at(j))) return std::isnan(at(i)) == options.largest;
         return options.largest ? at(i) > at(j) : at(i) < at(j);
       });
       for (std::int64_t rank = 0; rank < options.k; ++rank) {
@@ -58,10 +58,11 @@ class TopK : public OnTarget {
   }
 };
 
-TEST_P(TopK, PutsNanFirstAndBreaksTiesByPosition) {
+TEST_P(TopK, TakesNanAsTheLargestAndBreaksTiesByPosition) {
   const Array x = Array::from_values({9}, f32, Values{-0.0, inf, nan, 0.0, -inf, -nan, 2, -0.0, 2});
   EXPECT_EQ(sorts(x, {.k = 9}).outputs[1].values(), (Values{2, 5, 1, 6, 8, 0, 3, 7, 4}));
-  EXPECT_EQ(sorts(x, {.k = 5, .largest = false}).outputs[1].values(), (Values{2, 5, 4, 0, 3}));
+  EXPECT_EQ(sorts(x, {.k = 8, .largest = false}).outputs[1].values(),
+            (Values{4, 0, 3, 7, 6, 8, 1, 2}));
 }
 
 TEST_P(TopK, SelectsAlongEitherAxis) {

@@ -44,8 +44,8 @@ struct TopK {
   Tensor indices;
 };
 
-/// The k largest or smallest elements along an axis, best first, and their i64 positions. NaN comes
-/// first either way, and ties go to the lowest position. An axis shorter than k is an error.
+/// The k largest or smallest elements along an axis, best first, and their i64 positions. NaN is
+/// the largest, and ties go to the lowest position. An axis shorter than k is an error.
 Operator topk(const Shape& shape, DType type, const TopKOptions& options, const Target& target);
 /// The same as stages of a larger graph.
 TopK topk(const Tensor& x, const TopKOptions& options);
