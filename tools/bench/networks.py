@@ -1,4 +1,4 @@
-"""Whole ONNX files on the CPU beside ONNX Runtime: time, memory, and the time to load."""
+"""Whole ONNX files on the CPU beside ONNX Runtime and OpenVINO: time, memory and loading."""
 
 import ctypes
 import functools
@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,9 @@ from .native import Buffer, program
 from .native_models import Model
 from .report import Report, Row
 
-OURS, THEIRS = "Warpfold", "ONNX Runtime"
+OURS, FAST, THEIRS, OPENVINO = "Warpfold", "math=fast", "ONNX Runtime", "OpenVINO"
+TARGETS = {OURS: "cpu", FAST: "cpu,math=fast"}
+PEERS = [THEIRS, OPENVINO]
 NETWORKS = (
     "resnet18",
     "resnet50",
@@ -64,6 +67,30 @@ def session_for(path: Path, threads: int, *, arena: bool = True) -> Any:
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
+def import_openvino() -> Any:
+    """Without its telemetry package, which would report the import over the network."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    return openvino
+
+
+def openvino_call(path: Path, inputs: dict[str, Any], threads: int) -> Callable[[], Any]:
+    """In f32, where it would choose bf16 on some processors. Like ours, it knows the shapes."""
+    core = import_openvino().Core()
+    model = core.read_model(path)
+    model.reshape({name: list(x.shape) for name, x in inputs.items()})
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        # It would pin the calling thread, which the other candidates share.
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return functools.partial(request.infer, inputs, share_inputs=True, share_outputs=True)
+
+
 def inputs_for(session: Any) -> dict[str, Any]:
     """Noise, or ones for integers. A symbolic first size is 1, and others are the usual ones."""
     import numpy as np
@@ -81,11 +108,10 @@ def inputs_for(session: Any) -> dict[str, Any]:
     return inputs
 
 
-def model_for(path: Path, inputs: dict[str, Any]) -> Model:
+def model_for(path: Path, inputs: dict[str, Any], target: str) -> Model:
     ours = {theirs: name for name, theirs in TYPES.values()}
-    return Model(
-        str(path), [Buffer(x.ctypes.data, ours[x.dtype.name], x.shape) for x in inputs.values()]
-    )
+    buffers = [Buffer(x.ctypes.data, ours[x.dtype.name], x.shape) for x in inputs.values()]
+    return Model(str(path), buffers, target)
 
 
 class HeapUse(ctypes.Structure):
@@ -138,27 +164,30 @@ def their_bytes(path: Path, inputs: dict[str, Any], threads: int) -> dict[str, i
 
 
 def measure(path: Path, thread_counts: list[int], rounds: int) -> Row:
-    row: Row = {"file": str(path), "median_ms": {}, "speedup": {}}
-    model = None
+    row: Row = {"file": str(path), "median_ms": {}, "speedup": {}, "fast_speedup": {}, "error": {}}
+    models: dict[str, Model] = {}
     for threads in thread_counts:
         session = session_for(path, threads)
-        if model is None:
+        if not models:
             inputs = inputs_for(session)
-            model = model_for(path, inputs)
-        model(threads)
-        row["error"] = max(model.error(*pair) for pair in enumerate(session.run(None, inputs)))
-        if not row["error"] <= TOLERANCE:
-            raise RuntimeError(f"it is off by {row['error']:.1e} of the largest output")
-        calls = {
-            OURS: functools.partial(model, threads),
-            THEIRS: functools.partial(session.run, None, inputs),
+            models = {name: model_for(path, inputs, target) for name, target in TARGETS.items()}
+        calls: dict[str, timing.Call] = {
+            name: functools.partial(model, threads) for name, model in models.items()
         }
+        calls[THEIRS] = theirs = functools.partial(session.run, None, inputs)
+        calls[OPENVINO] = openvino = openvino_call(path, inputs, threads)
+        expected = [*enumerate(theirs()), *enumerate(openvino().to_tuple())]
+        for name, model in models.items():
+            model(threads)
+            row["error"][name] = error = max(model.error(*pair) for pair in expected)
+            if not error <= TOLERANCE:
+                raise RuntimeError(f"{name} is off by {error:.1e} of the largest output")
         times = timing.interleave(calls, rounds, timing.cpu_seconds)
         row["median_ms"][threads] = {name: 1e3 * statistics.median(t) for name, t in times.items()}
-        row["speedup"][threads] = timing.speedup(times, OURS, [THEIRS])
-    assert model is not None
+        row["speedup"][threads] = timing.speedup(times, OURS, PEERS)
+        row["fast_speedup"][threads] = timing.speedup(times, FAST, PEERS)
     most = max(thread_counts)
-    row["bytes"] = {OURS: our_bytes(model, most), THEIRS: their_bytes(path, inputs, most)}
+    row["bytes"] = {OURS: our_bytes(models[OURS], most), THEIRS: their_bytes(path, inputs, most)}
     return row
 
 
@@ -177,8 +206,9 @@ def load_times(report: Report, path: Path) -> None:
 def run(report: Report, files: list[Path], thread_counts: list[int], rounds: int) -> None:
     import onnxruntime
 
-    report.describe("versions", {THEIRS: onnxruntime.__version__})
-    table = report.table("ms", ["threads", OURS, THEIRS, "speedup"])
+    openvino_version = import_openvino().__version__.partition("-")[0]
+    report.describe("versions", {THEIRS: onnxruntime.__version__, OPENVINO: openvino_version})
+    table = report.table("ms", ["threads", *TARGETS, *PEERS, "speedup", "with fast"])
     rows = []
     for path in files:
         try:
@@ -190,7 +220,8 @@ def run(report: Report, files: list[Path], thread_counts: list[int], rounds: int
         rows.append(row)
         for threads, speedup in row["speedup"].items():
             times = [f"{ms:.2f}" for ms in row["median_ms"][threads].values()]
-            table.row(path.name, [str(threads), *times, f"{speedup:.2f}"])
+            fast = row["fast_speedup"][threads]
+            table.row(path.name, [str(threads), *times, f"{speedup:.2f}", f"{fast:.2f}"])
     if not rows:
         return
 
@@ -204,8 +235,10 @@ def run(report: Report, files: list[Path], thread_counts: list[int], rounds: int
     for threads in thread_counts:
         speedups = [row["speedup"][threads] for row in rows]
         name = f"networks on {threads} thread{'s' * (threads > 1)}"
-        report.bar(f"{name}, geometric mean", statistics.geometric_mean(speedups), 1.2)
-        report.bar(f"{name}, least", min(speedups), 0.9)
+        report.bar(f"{name}, geometric mean", statistics.geometric_mean(speedups), 1.05)
+        report.bar(f"{name}, least", min(speedups), 0.95)
+        fast = statistics.geometric_mean(row["fast_speedup"][threads] for row in rows)
+        report.bar(f"{name} with {FAST}, geometric mean", fast, 1.35)
     shares = [
         row["bytes"][OURS]["activations"] / max(row["bytes"][THEIRS]["activations"], 1)
         for row in rows

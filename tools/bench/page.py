@@ -88,7 +88,7 @@ def special_parts(name: str, results: Mapping[str, Any]) -> list[str]:
         for row in results["networks"]:
             for threads, speedup in row["speedup"].items():
                 speedups[Path(row["file"]).name.partition(".")[0]][int(threads)].append(speedup)
-        return [plot(name, speedups, "Speedup over ONNX Runtime")]
+        return [plot(name, speedups, "Speedup over the faster peer, by default")]
     return []
 
 

@@ -2,7 +2,8 @@
 
 Convolutions are timed as they run inside a network. Both sides pack their constant weights ahead,
 and keep images in their own layout: ours is NHWC, and ONNX Runtime's is blocked. The nodes that it
-adds to convert from and to NCHW are taken out of its graph.
+adds to convert from and to NCHW are taken out of its graph. Ours has math=fast, and so may take
+Winograd's algorithm. The default is timed in whole networks.
 """
 
 import dataclasses
@@ -59,6 +60,7 @@ def bind_cudnn(problem: Problem, _: int) -> Call | None:
 
 def bind_prepacked(problem: Problem, threads: int, target: str) -> Call:
     case = problem.case
+    target += ",math=fast"
     x, weights, y = problem.buffers
     pack = dataclasses.replace(
         case, shapes=(weights.shape,), settings=case.settings | {"pack_for": shape_text(x.shape)}
@@ -196,8 +198,8 @@ FAMILY = Family(
         "average_pool": pooling(functools.partial(functional.avg_pool2d, count_include_pad=False)),
     },
     cpu=[
-        SpeedBar("3x3 convolutions of ResNet-50", RESNET_50, mean=1.3, summed=True),
-        SpeedBar("3x3 convolutions of VGG-16", VGG_16, mean=1.3, summed=True),
+        SpeedBar("math=fast 3x3 convolutions of ResNet-50", RESNET_50, mean=1.3, summed=True),
+        SpeedBar("math=fast 3x3 convolutions of VGG-16", VGG_16, mean=1.3, summed=True),
     ],
     # Figures, with no bar.
     gpu=[
