@@ -9,6 +9,7 @@
 #include <cmath>
 #include <string>
 
+#include "schedules/multiply_add.h"
 #include "warpfold/error.h"
 #include "warpfold/knobs.h"
 
@@ -22,6 +23,8 @@ constexpr int most_single_queries = 4;
 // A GPU thread has this many queries, and this many threads share out their keys.
 constexpr int gpu_queries = 4;
 constexpr int gpu_lanes = 16;
+// Shared memory for the warps of a block to combine one value.
+constexpr int gpu_exchange_bytes = 256;
 
 struct Tile {
   int queries;
@@ -89,9 +92,18 @@ struct Inputs {
   std::vector<Expr> assumptions;
 };
 
+// A hidden key weighs -0, which tells it from one whose weight is too small for a float.
+Expr hidden_weight(DType type) { return -cast(type, 0); }
+Expr is_hidden(const Expr& weight) {
+  const DType bits = weight.type() == f64 ? i64 : i32;
+  return bitcast(bits, weight) == lowest(bits);
+}
+
 struct Attention {
   // The tiles of the inputs are kept as `kept`.
-  Attention(const Inputs& in, const AttentionOptions& options, Tile tile, DType kept) {
+  Attention(const Inputs& in, const AttentionOptions& options, Tile tile, DType kept,
+            const Target& target) {
+    const bool hides = options.causal || options.mask;
     const DType wide = in.q.type() == f64 ? f64 : f32;
     const Expr queries = in.q.shape()[2];
     const Expr keys = in.k.shape()[2];
@@ -133,15 +145,15 @@ struct Attention {
         const auto weigh = [&](const Expr& score, const Var& i) {
           return fast_exp(score - select(next_peak(i) > lowest(wide), next_peak(i), 0));
         };
-        shares = compute("shares", weights, [&](Var n, Var i) { return weigh(scores(n, i), i); });
+        shares = compute("shares", weights, [&](Var n, Var i) {
+          const Expr share = weigh(scores(n, i), i);
+          return hides ? select(scores(n, i) == lowest(wide), hidden_weight(wide), share) : share;
+        });
         decay = compute("decay", row, [&](Var i) { return weigh(peak(i), i); });
         next_total = compute("next_total", row, [&](Var i) {
-          return total(i) * decay(i) + reduce_sum(shares(j, i), j);
+          return multiply_add(total(i), decay(i), reduce_sum(shares(j, i), j), target);
         });
-        next_sum = compute("next_sum", sums, [&](Var d, Var i) {
-          const Var n = reduce_axis("j", min(keys - first, tile.keys));
-          return sum(d, i) * decay(i) + reduce_sum(cast(wide, v(n, d)) * shares(n, i), n);
-        });
+        add_values(min(keys - first, tile.keys), hides, target);
         return std::vector{next_peak, next_total, next_sum};
       };
       const Expr visible = options.causal ? min(keys, (block + 1) * tile.queries) : keys;
@@ -158,9 +170,43 @@ struct Attention {
     });
   }
 
+  // Defines next_sum, over the first `count` keys of the tile.
+  void add_values(const Expr& count, bool hides, const Target& target) {
+    const DType wide = sum.type();
+    const auto weighted = [&](const Var& d, const Var& i, const Expr& keys, bool skips) {
+      const Var n = reduce_axis("j", keys);
+      const Expr value = cast(wide, v(n, d));
+      return reduce_sum((skips ? select(is_hidden(shares(n, i)), 0, value) : value) * shares(n, i),
+                        n);
+    };
+    if (!hides || sum.shape()[1].constant() == 1) {
+      next_sum = compute("next_sum", sum.shape(), [&](Var d, Var i) {
+        return multiply_add(sum(d, i), decay(i), weighted(d, i, count, hides), target);
+      });
+      return;
+    }
+    // A weight of zero hides a value only if that is finite. Skipping terms one by one is slower,
+    // and so is done only in a tile that has an infinity or a NaN, where the probe is NaN.
+    const Var key = reduce_axis("j", v.shape()[0]);
+    const Var column = reduce_axis("d", v.shape()[1]);
+    probe = compute("probe", {1},
+                    [&](Var) { return reduce_sum(cast(wide, v(key, column)) * 0, {key, column}); });
+    const auto keys_if = [&](const Expr& test) { return min(select(test, count, 0), count); };
+    careful_sum = compute("careful_sum", sum.shape(), [&](Var d, Var i) {
+      return weighted(d, i, keys_if(probe(0) != 0), true);
+    });
+    next_sum = compute("next_sum", sum.shape(), [&](Var d, Var i) {
+      const Expr added = careful_sum(d, i) + weighted(d, i, keys_if(probe(0) == 0), false);
+      return multiply_add(sum(d, i), decay(i), added, target);
+    });
+  }
+
+  bool has_probe() const { return probe.definition() != nullptr; }
+
   Tensor q, k, v;                // Tiles of the inputs.
   Tensor peak, total, sum;       // The state.
   Tensor scores, shares, decay;  // Before and after the exponential; the state's share.
+  Tensor probe, careful_sum;
   Tensor next_peak, next_total, next_sum;
   Tensor tiles, y;
 };
@@ -201,6 +247,11 @@ void schedule_on_cpu(const Schedule& s, const Attention& a, const Tile& tile, in
     product.reorder({rows, columns, depths, depth, row, vector, lane});
     product.unroll(depth).unroll(row).unroll(vector).vectorize(lane);
   }
+  if (!a.has_probe()) return;
+  Stage probe = s[a.probe];
+  probe.vectorize(probe.split(probe.reduce_axis(1), cpu_rows * lanes)[1]);
+  Stage careful = s[a.careful_sum];
+  careful.reorder({careful.reduce_axis(), in_vectors(careful, vectors * lanes)[1]});
 }
 
 // With one query in a tile, vectors lie along the keys and their width, and memory sets the pace.
@@ -244,7 +295,14 @@ void schedule_on_gpu(const Schedule& s, const Attention& a, const Tile& tile) {
   for (const Tensor& t : {a.next_peak, a.next_total})
     spread(s[t], s[t].axis(0), s[t].reduce_axis());
   for (const Tensor& t : {a.sum, a.shares}) spread(s[t], s[t].axis(1), s[t].axis(0));
-  for (const Tensor& t : {a.scores, a.next_sum}) {
+  std::vector<Tensor> products{a.scores, a.next_sum};
+  if (a.has_probe()) {
+    products.push_back(a.careful_sum);
+    Stage probe = s[a.probe];
+    probe.bind(probe.split(probe.reduce_axis(0), tile.queries / gpu_queries)[1], thread_y);
+    probe.bind(probe.split(probe.reduce_axis(1), gpu_lanes)[1], thread_x);
+  }
+  for (const Tensor& t : products) {
     const std::vector<Var> inner = spread(s[t], s[t].axis(1), s[t].axis(0));
     s[t].reorder({s[t].reduce_axis(), inner[0], inner[1]});
   }
@@ -270,7 +328,7 @@ Tile gpu_tile(const Inputs& in, const Target& target) {
     return (in.key_width() * row + tile.keys * (in.key_width() + 2 + in.value_width())) * bytes +
            tile.keys * row * std::max<std::int64_t>(bytes, f32.bytes());
   };
-  while (needed() > target.cache_bytes() && tile.queries > gpu_queries) {
+  while (needed() + gpu_exchange_bytes > target.cache_bytes() && tile.queries > gpu_queries) {
     (tile.keys >= tile.queries && tile.keys > gpu_lanes ? tile.keys : tile.queries) /= 2;
   }
   return tile;
@@ -295,7 +353,7 @@ Variant variant(const Inputs& in, const AttentionOptions& options, std::int64_t 
             knobs.choose("keys", 64, {32, 128, 256})};
     if (few && most_queries <= most_single_queries) tile.queries = 1;
   }
-  const Attention a(in, options, tile, target.is_gpu() ? type : wide);
+  const Attention a(in, options, tile, target.is_gpu() ? type : wide, target);
   Schedule s({a.y});
   for (const Expr& condition : in.assumptions) s.assume(condition);
   const Expr& queries = in.q.shape()[2];

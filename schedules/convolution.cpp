@@ -58,7 +58,8 @@ ConvMethod sliding(const Conv& conv, const Target& target) {
 
 ConvMethod choose(const Conv& conv, ConvAlgorithm algorithm, const Target& target) {
   const bool insist = algorithm == ConvAlgorithm::winograd;
-  if (conv.is_regular() && !target.is_gpu() && algorithm != ConvAlgorithm::direct) {
+  const bool allowed = algorithm == ConvAlgorithm::fastest && target.math() != Math::strict;
+  if (conv.is_regular() && !target.is_gpu() && (insist || allowed)) {
     if (const auto method = winograd(conv, target, insist)) return *method;
   }
   if (insist) {

@@ -1,6 +1,7 @@
 // Cross entropy, its backward pass, and those of softmax.
 #include <limits>
 
+#include "schedules/multiply_add.h"
 #include "schedules/one_pass.h"
 #include "schedules/row_kernels.h"
 #include "warpfold/ops/gradients.h"
@@ -47,7 +48,7 @@ class CrossEntropy {
             .result = loss};
   }
 
-  RowKernel backward() const {
+  RowKernel backward(const Target& target) const {
     const Tensor dloss = placeholder("dloss", space_.row_shape(), space_.type());
     // The label, or -1 to ignore the row, and the loss's gradient.
     const std::vector<Tensor> given = compute("given", space_.row_shape(), [&](const Index& row) {
@@ -63,7 +64,7 @@ class CrossEntropy {
     const Tensor dlogits = compute("dlogits", space_.shape(), [&](const Index& i) {
       const Index row = space_.row_of(i);
       const Expr hit = cast(i32, space_.factor_of(i)[0]) == given[0](row);
-      const Expr value = e(i) * gain(row) - select(hit, given[1](row), 0);
+      const Expr value = multiply_add(e(i), gain(row), select(hit, -given[1](row), 0), target);
       return cast(space_.type(), ignored_ ? select(given[0](row) < 0, 0, value) : value);
     });
     return {.parameters = {logits_, labels_, dloss, dlogits},
@@ -108,8 +109,8 @@ Operator through_softmax(const RowSpace& space, bool logarithm, const Target& ta
     const Expr value = space.widened(y(i));
     const Expr gradient = space.widened(dy(i));
     const Expr sum = total(space.row_of(i));
-    return cast(space.type(),
-                logarithm ? gradient - fast_exp(value) * sum : value * (gradient - sum));
+    return cast(space.type(), logarithm ? multiply_add(-fast_exp(value), sum, gradient, target)
+                                        : value * (gradient - sum));
   });
   return schedule_rows(
       space,
@@ -129,8 +130,9 @@ Operator cross_entropy(const Shape& shape, DType type, int axis,
 Operator cross_entropy_backward(const Shape& shape, DType type, int axis,
                                 std::optional<std::int64_t> ignored, const Target& target) {
   const RowSpace space("cross_entropy_backward", shape, type, {axis});
-  Operator op = schedule_rows(space, CrossEntropy(space, ignored).backward(), target,
-                              CrossEntropy(space, ignored, target.is_gpu()).backward().parameters);
+  Operator op =
+      schedule_rows(space, CrossEntropy(space, ignored).backward(target), target,
+                    CrossEntropy(space, ignored, target.is_gpu()).backward(target).parameters);
   // Labels are compared in 32 bits, a whole vector at a time.
   for (Variant variant : op.variants()) {
     variant.schedule.assume(space.length() <= std::numeric_limits<std::int32_t>::max());

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "schedules/counts.h"
+#include "schedules/multiply_add.h"
 #include "warpfold/knobs.h"
 #include "warpfold/ops/inference.h"
 
@@ -25,46 +26,41 @@ struct Weight {
   int unit;
 };
 
-Weight converted_weight(const Expr& word, int j) {
-  if (j == per_word - 1) return {cast(f32, cast(i32, cast(u32, word) >> (bits * j))), 1};
-  const int unit = 1 << (bits * j);
-  return {cast(f32, word & (15 * unit)), unit};
-}
-
-// Less the zero point. It goes into the low bits of a float, as a GPU converts integers slowly.
-Weight centred_weight(const Expr& word, int j) {
+// Less the zero point. It goes into the low bits of a float, whose exponent is set for each weight
+// if the target masks and sets bits in `one_step`, and otherwise once for four.
+Weight weight_of(const Expr& word, int j, bool one_step) {
   const int unit = 1 << (bits * (j % per_half));
   const Expr half = j < per_half ? word : word >> (bits * per_half);
-  const Expr value = bitcast(f32, (half & (15 * unit)) | ones_exponent);
-  return {value - (ones_value + zero_point * unit), unit};
+  const Expr field = one_step ? (half & (15 * unit)) | ones_exponent
+                              : (half | ones_exponent) & (15 * unit | ones_exponent);
+  return {bitcast(f32, field) - (ones_value + zero_point * unit), unit};
 }
 
 struct Product {
-  Product(const Expr& rows, std::int64_t columns, std::int64_t group, DType type, bool centred)
+  Product(const Expr& rows, std::int64_t columns, std::int64_t group, DType type,
+          const Target& target)
       : words(columns / per_word),
         x(placeholder("x", {columns}, type)),
         weights(placeholder("weights", {rows, words}, i32)),
         scales(placeholder("scales", {rows, columns / group}, type)) {
-    const auto weight = centred ? centred_weight : converted_weight;
-    // Plane j has what weight j of each word multiplies. The last has the zero points' share.
+    const auto weight = [&](const Expr& word, int j) {
+      return weight_of(word, j, target.is_gpu());
+    };
+    // Plane j has what weight j of each word multiplies.
     planes = compute("planes", {words}, [&](const Var& w) {
       Tuple values;
-      Expr sum = cast(f32, 0);
       for (int j = 0; j < per_word; ++j) {
-        const Expr value = cast(f32, x(w * per_word + j));
-        values.push_back(value * (1.0 / weight(cast(i32, 0), j).unit));
-        sum = sum + value;
+        values.push_back(cast(f32, x(w * per_word + j)) * (1.0 / weight(cast(i32, 0), j).unit));
       }
-      values.push_back(centred ? cast(f32, 0) : sum * -zero_point);
       return values;
     });
     word_scales = compute("word_scales", {rows, words}, [&](const Var& i, const Var& w) {
       return cast(f32, scales(i, w / (group / per_word)));
     });
     y = compute("int4_matvec", {rows}, [&](const Var& i) {
-      Expr dot = planes.back()(k);
-      for (int j = 0; j < per_word; ++j)
-        dot = fma(weight(weights(i, k), j).value, planes[j](k), dot);
+      Expr dot = weight(weights(i, k), 0).value * planes[0](k);
+      for (int j = 1; j < per_word; ++j)
+        dot = multiply_add(weight(weights(i, k), j).value, planes[j](k), dot, target);
       return cast(type, reduce_sum(dot * word_scales(i, k), k));
     });
   }
@@ -126,7 +122,7 @@ Operator int4_matvec(const Expr& rows, std::int64_t columns, std::int64_t group,
                      " columns into groups of " + std::to_string(group) +
                      ". Use a multiple of 8 that divides the columns");
   }
-  const Product p(rows, columns, group, type, /*centred=*/target.is_gpu());
+  const Product p(rows, columns, group, type, target);
   Schedule s({p.y});
   (target.is_gpu() ? on_gpu : on_cpu)(s, p, target);
   return {s, {p.x, p.weights, p.scales, p.y}};

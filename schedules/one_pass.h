@@ -5,9 +5,6 @@
 
 namespace warpfold::ops {
 
-/// Over (count, mean, sum of squared distances from the mean).
-Reducer welford(DType type);
-
 /// Over (peak, sum of exp(x - peak)). Equal peaks are not subtracted, as they may be infinite.
 Reducer shifted_exponentials(DType type);
 

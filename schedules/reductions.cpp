@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "schedules/moments.h"
 #include "schedules/one_pass.h"
 #include "schedules/rows.h"
 
@@ -141,19 +142,16 @@ Operator mean(const Shape& shape, DType type, const Axes& axes, const Target& ta
 
 Operator var(const Shape& shape, DType type, const Axes& axes, const Target& target) {
   const Reduction r("var", shape, type, axes);
-  const DType wide = r.wide();
-  if (r.needs_one_pass(target)) {
-    return r.finish(target, [&](const Expr& x, const Index&) {
-      const Tuple moments = reduce(welford(wide), {1, cast(wide, x), 0}, r.axes());
-      return cast(type, moments[2] / moments[0]);
-    });
-  }
-  const Tensor mean =
-      r.stage("mean", [&](const Expr& x, const Index&) { return r.average(cast(wide, x)); });
-  return r.finish(target, [&](const Expr& x, const Index& row) {
-    const Expr centred = cast(wide, x) - mean(row);
-    return cast(type, r.average(centred * centred));
+  const RowSpace space("var", shape, type, axes);
+  const Tensor& x = r.input();
+  const bool one_pass = r.needs_one_pass(target);
+  const Tensor origin = origin_of(space, x, may_drift(space) && !target.is_gpu());
+  const Tensor y = space.per_row("var", [&](const Index& i, const Index& row) {
+    const Tuple moments = one_pass ? running_moments(space, x(i))
+                                   : moments_about_origin(space, space.widened(x(i)) - origin(row));
+    return cast(type, moments.back());
   });
+  return auto_schedule({x, y}, target);
 }
 
 Operator logsumexp(const Shape& shape, DType type, const Axes& axes, const Target& target) {
@@ -189,27 +187,6 @@ Operator cumsum(const Shape& shape, DType type, int axis, const Target& target) 
   const Tensor y =
       compute("cumsum", shape, [&](const Index& i) { return scan_sum(x(i), Var(i[along])); });
   return auto_schedule({x, y}, target);
-}
-
-Operator linear_recurrence(const Shape& shape, DType type, int axis, const Target& target,
-                           bool initial) {
-  const Rows rows("linear_recurrence", shape, axis);
-  const DType wide = wide_type("linear_recurrence", type);
-  const Tensor a = placeholder("a", shape, type);
-  const Tensor b = placeholder("b", shape, type);
-  const Tensor state = placeholder("state", rows.row_shape(), type);
-  // Each step is the map h -> a * h + b, and maps compose.
-  const Reducer compose({cast(wide, 1), cast(wide, 0)}, [](const Tuple& f, const Tuple& g) {
-    return Tuple{f[0] * g[0], g[0] * f[1] + g[1]};
-  });
-  const Tensor h = compute("linear_recurrence", shape, [&](const Index& i) {
-    const Var t(i[rows.axis]);
-    const Expr gain = cast(wide, a(i));
-    Expr offset = cast(wide, b(i));
-    if (initial) offset = select(t > 0, offset, gain * cast(wide, state(rows.row_of(i))) + offset);
-    return cast(type, scan(compose, {gain, offset}, t)[1]);
-  });
-  return initial ? auto_schedule({a, b, state, h}, target) : auto_schedule({a, b, h}, target);
 }
 
 }  // namespace warpfold::ops

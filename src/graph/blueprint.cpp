@@ -22,7 +22,7 @@ ValueMap<Place> optimise(Graph& graph, const Target& target) {
   fold_constants(graph);
   inline_formulas(graph);
   distribute_over_concats(graph);
-  fold_affine_chains(graph);
+  if (target.math() != Math::strict) fold_affine_chains(graph);
   fuse_epilogues(graph);
   inline_formulas(graph);
   fuse_prologues(graph);

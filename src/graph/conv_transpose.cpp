@@ -1,5 +1,6 @@
-// A transposed convolution as an ordinary one. Outputs whose positions agree modulo the strides use
-// the same taps, so each such phase gets filters of its own, and the results are interleaved.
+// A transposed convolution in two steps. A pointwise convolution gives each pixel's share for every
+// tap and filter, and then each output sums the shares that land on it. Nothing is multiplied by a
+// padding of zeros, so a NaN or an infinity reaches only the outputs that it belongs to.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -16,13 +17,32 @@ using Sizes = std::vector<std::int64_t>;
 
 constexpr std::int64_t largest = 1 << 20;
 
+// How the taps spread a pixel along one axis.
 struct Spread {
+  std::int64_t taps;
   std::int64_t stride;
   std::int64_t dilation;
-  std::int64_t reach;  // From the first tap to the last.
-  std::int64_t crop;   // At the start.
+  std::int64_t crop;  // At the start.
 
-  std::int64_t taps_in_phase() const { return reach / stride + 1; }
+  std::int64_t reach() const { return dilation * (taps - 1); }
+  // An output looks through the taps or through the pixels within reach, whichever are fewer.
+  std::int64_t candidates() const { return std::min(taps, reach() / stride + 1); }
+
+  struct Source {
+    Expr pixel;
+    Expr tap;
+    Expr lands;
+  };
+  Source source(const Expr& output, const Expr& candidate) const {
+    const Expr position = output + crop;
+    if (candidates() == taps) {
+      const Expr start = position - candidate * dilation;
+      return {start / stride, candidate, start % stride == 0};
+    }
+    const Expr offset = position % stride + candidate * stride;
+    const Expr tap = offset / dilation;
+    return {position / stride - candidate, tap, offset % dilation == 0 && tap < taps};
+  }
 };
 
 void check(const Tensor& x, const Tensor& weights, const Window& window, std::int64_t groups,
@@ -56,52 +76,48 @@ Tensor ModelBuilder::conv_transpose(const Tensor& x, const Tensor& weights, cons
   const std::int64_t channels = size(0) / groups;
   const std::int64_t filters = size(1);
   std::vector<Spread> spreads;
-  Sizes pads;
-  Expr phases = 1;
-  Shape phased_shape{0, channels};
+  Expr window_size = 1;
   Shape shape{x.shape()[0], groups * filters};
   for (int d = 0; d + 2 < x.rank(); ++d) {
     const auto at = [&](const Sizes& list, std::int64_t usual) {
       return list.empty() ? usual : list[d];
     };
-    const std::int64_t dilation = at(window.dilations, 1);
-    const Spread s{at(window.strides, 1), dilation, dilation * (size(d + 2) - 1),
+    const Spread s{size(d + 2), at(window.strides, 1), at(window.dilations, 1),
                    at(window.pads_before, 0)};
     spreads.push_back(s);
-    pads.push_back(s.taps_in_phase() - 1);
-    phases = arith::simplify(phases * s.stride);
-    phased_shape.emplace_back(s.taps_in_phase());
-    shape.push_back(arith::simplify((x.shape()[d + 2] - 1) * s.stride + s.reach + 1 - s.crop -
+    window_size = arith::simplify(window_size * s.taps);
+    shape.push_back(arith::simplify((x.shape()[d + 2] - 1) * s.stride + s.reach() + 1 - s.crop -
                                     at(window.pads_after, 0) + at(output_padding, 0)));
   }
-  const Expr zero = cast(x.type(), 0);
 
-  // Its filters run over the groups, the phases and then the caller's filters.
-  phased_shape[0] = arith::simplify(groups * phases * filters);
-  const Tensor phased = compute("phased", phased_shape, [&](Index i) {
-    Expr phase = i[0] / filters;
-    Expr present = true;
-    for (std::size_t d = spreads.size(); d-- > 0; phase = phase / spreads[d].stride) {
-      const Spread& s = spreads[d];
-      const Expr offset = phase % s.stride + (s.taps_in_phase() - 1 - i[d + 2]) * s.stride;
-      present = present && offset % s.dilation == 0 && offset <= s.reach;
-      i[d + 2] = offset / s.dilation;
+  // Its filters run over the groups, the taps and then the caller's filters.
+  Shape pointwise_shape(x.rank(), 1);
+  pointwise_shape[0] = arith::simplify(groups * window_size * filters);
+  pointwise_shape[1] = channels;
+  const Tensor pointwise = compute("pointwise", pointwise_shape, [&](Index i) {
+    Expr rest = i[0] / filters;
+    for (std::size_t d = spreads.size(); d-- > 0; rest = rest / spreads[d].taps) {
+      i[d + 2] = rest % spreads[d].taps;
     }
-    i[1] = std::exchange(i[0], phase * channels + i[1]) % filters;
-    return select(present, weights(i), zero);
+    i[1] = std::exchange(i[0], rest * channels + i[1]) % filters;
+    return weights(i);
   });
-  const Tensor y = conv(x, phased, {{}, {}, pads, pads}, groups, result);
-  return compute("interleaved", shape, [&](Index i) {
-    Expr phase = i[1] / filters;
+  // Shares of f16 and bf16 stay in f32, so that their sum is rounded once.
+  const bool narrow = x.type() == f16 || x.type() == bf16;
+  const Tensor shares = conv(x, pointwise, {}, groups, narrow ? f32 : result);
+  return compute("gathered", shape, [&](Index i) {
+    std::vector<Var> candidates;
+    Expr slot = groups == 1 ? Expr(0) : i[1] / filters;
     Expr present = true;
     for (std::size_t d = 0; d < spreads.size(); ++d) {
-      const Expr position = i[d + 2] + spreads[d].crop;
-      phase = phase * spreads[d].stride + position % spreads[d].stride;
-      i[d + 2] = position / spreads[d].stride;
-      present = present && 0 <= i[d + 2] && i[d + 2] < y.shape()[d + 2];
+      candidates.push_back(reduce_axis("candidate", spreads[d].candidates()));
+      const auto [pixel, tap, lands] = spreads[d].source(i[d + 2], candidates.back());
+      slot = slot * spreads[d].taps + tap;
+      i[d + 2] = pixel;
+      present = present && lands && 0 <= pixel && pixel < x.shape()[d + 2];
     }
-    i[1] = phase * filters + i[1] % filters;
-    return select(present, y(i), cast(y.type(), 0));
+    i[1] = slot * filters + (groups == 1 ? i[1] : i[1] % filters);
+    return cast(result.value_or(x.type()), reduce_sum(select(present, shares(i), 0), candidates));
   });
 }
 

@@ -9,8 +9,9 @@ namespace {
 
 using ir::Op;
 
-// An operator may apply its prologue to an element many times.
-constexpr std::size_t heaviest_prologue = 8;
+// An operator may apply its prologue to an element many times. This admits a batch normalisation
+// and a clip.
+constexpr std::size_t heaviest_prologue = 9;
 
 Expr with_element(const Expr& body, const Expr& read, const Expr& element) {
   return ir::rewrite(body, [&](const Expr& e) { return ir::equal(e, read) ? element : e; });

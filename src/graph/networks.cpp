@@ -56,11 +56,12 @@ Tensor add_layer(ModelBuilder& model, const std::string& name, const Layer& laye
       const Tensor y = model.conv(x, w[0], window, layer.groups);
       return w.size() > 1 ? add_bias(name, y, w[1]) : y;
     }
-    case Kind::norm:
-      return each([&](const Index& i) {
-        const Expr& c = i[1];
-        return (x(i) - w[0](c)) / sqrt(w[1](c) + norm_epsilon) * w[2](c) + w[3](c);
+    case Kind::norm: {
+      const Tensor gain = compute(name, w[1].shape(), [&](const Index& c) {
+        return w[2](c) / sqrt(w[1](c) + norm_epsilon);
       });
+      return each([&](const Index& i) { return (x(i) - w[0](i[1])) * gain(i[1]) + w[3](i[1]); });
+    }
     case Kind::relu: return each([&](const Index& i) { return max(x(i), 0); });
     case Kind::add: return each([&](const Index& i) { return x(i) + in[1](i); });
     case Kind::max_pool: return model.max_pool(x, size, window, {.ceil_mode = layer.ceil_mode});

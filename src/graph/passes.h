@@ -19,7 +19,7 @@ void inline_formulas(Graph& graph);
 void distribute_over_concats(Graph& graph);
 
 /// Turns each chain of sums and products with per-channel constants, such as a bias and a batch
-/// normalisation, into one multiply-add.
+/// normalisation, into one multiply-add. It rounds differently, and so is only for `math=fast`.
 void fold_affine_chains(Graph& graph);
 
 /// Makes an elementwise formula the epilogue of the operator or reduction that it follows, also

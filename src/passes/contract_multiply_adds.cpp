@@ -4,7 +4,7 @@ namespace warpfold::passes {
 
 ir::Function contract_multiply_adds(ir::Function function, const Context& context) {
   using ir::Op;
-  if (!context.target.has_fma) return function;
+  if (!context.target.has_fma || context.target.math == Math::strict) return function;
   function.body = ir::rewrite(std::move(function.body), [](const Expr& e) {
     if ((e->op != Op::add && e->op != Op::sub) || (e->type != f32 && e->type != f64)) return e;
     const Expr& a = e->args[0];

@@ -12,8 +12,8 @@ ir::Function simplify(ir::Function function, const Context& context);
 /// decides vanish from the middle. On a CPU, gives whole blocks an unguarded copy likewise.
 ir::Function partition_loops(ir::Function function, const Context& context);
 
-/// Turns `a * b + c` into an fma. It runs before collectives are lowered, so that a combiner rounds
-/// alike in every lane.
+/// With `math=fast`, turns `a * b + c` into an fma. It runs before collectives are lowered, so that
+/// a combiner rounds alike in every lane.
 ir::Function contract_multiply_adds(ir::Function function, const Context& context);
 
 /// Puts a barrier between a write to shared memory and a later read of it, and between a read and a

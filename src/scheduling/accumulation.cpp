@@ -42,16 +42,29 @@ Tuple accumulated(const ir::Combiner& combiner, const Tuple& sum, const Tuple& v
   return next;
 }
 
+// `sum + term` with one rounding, if the term is a product of floats, or either that or zero.
+std::optional<Expr> plus_product(const Expr& sum, const Expr& term) {
+  if (term->type != f32 && term->type != f64) return std::nullopt;
+  const std::vector<Expr>& args = term->args;
+  if (term->op == Op::mul) return ir::make(Op::fma, {args[0], args[1], sum});
+  if (term->op != Op::select || args[2]->op != Op::constant || args[2]->real != 0) {
+    return std::nullopt;
+  }
+  const std::optional<Expr> added = plus_product(sum, args[1]);
+  return added ? std::optional(ir::make(Op::select, {args[0], *added, sum})) : std::nullopt;
+}
+
 }  // namespace
 
 Accumulator::Accumulator(const ir::Combiner& combiner, const Tuple& values, Expr present,
                          const std::vector<Counter>& loops, bool in_lanes,
-                         const arith::Facts& facts, bool gpu)
+                         const arith::Facts& facts, bool gpu, bool has_fma)
     : combiner_(combiner),
       position_(values.back()),
       present_(std::move(present)),
       in_lanes_(in_lanes),
-      gpu_(gpu) {
+      gpu_(gpu),
+      has_fma_(has_fma) {
   const DType type = values[0]->type;
   if (values.size() == 1 && !gpu && (type == f32 || type == f64) &&
       combiner.single_op(0) == Op::max) {
@@ -102,7 +115,12 @@ Tuple Accumulator::start() const {
 
 Tuple Accumulator::next(const Tuple& state, const Tuple& values) const {
   if (form_ == Form::plain) {
-    return gpu_ ? combiner_(state, values) : accumulated(combiner_, state, values);
+    Tuple sums = gpu_ ? combiner_(state, values) : accumulated(combiner_, state, values);
+    for (std::size_t i = 0; i < sums.size() && has_fma_; ++i) {
+      if (combiner_.single_op(i) != Op::add) continue;
+      sums[i] = plus_product(state[i], values[i]).value_or(sums[i]);
+    }
+    return sums;
   }
   const Expr& best = state[0];
   const Expr& value = values[0];

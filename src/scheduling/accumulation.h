@@ -21,12 +21,13 @@ class Accumulator {
   /// `values` and `present` are those of the element that `loops`, outermost first, are at. If
   /// `in_lanes`, the last of them is a vector that keeps a state in each lane.
   Accumulator(const ir::Combiner& combiner, const Tuple& values, Expr present,
-              const std::vector<Counter>& loops, bool in_lanes, const arith::Facts& facts,
-              bool gpu);
+              const std::vector<Counter>& loops, bool in_lanes, const arith::Facts& facts, bool gpu,
+              bool has_fma);
 
   /// Whether the state is the combiner's own result.
   bool is_plain() const { return form_ == Form::plain; }
   Tuple start() const;
+  /// Where a sum takes in a product, the two are one fma.
   Tuple next(const Tuple& state, const Tuple& values) const;
   /// Makes a lane's last state fit to merge with those of other lanes.
   Tuple settled(const Tuple& state) const;
@@ -59,6 +60,7 @@ class Accumulator {
   Expr present_;
   bool in_lanes_;
   bool gpu_;
+  bool has_fma_;
   Form form_ = Form::plain;
   bool greatest_ = true;
   bool last_ = false;

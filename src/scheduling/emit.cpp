@@ -30,6 +30,7 @@ struct Context {
   const KernelNests& kernel;
   KernelMemory memory;
   bool gpu;
+  bool has_fma;
   ir::ExprSet divergent;  // The variables that may differ between a block's threads.
 };
 
@@ -397,7 +398,7 @@ class StageEmitter {
       if (node_.loops[i].combines) counters.push_back({variable(i), nest_.trip_counts[i]});
     }
     const Accumulator state(combiner(), values, present, counters, in_lanes, context_.kernel.facts,
-                            context_.gpu);
+                            context_.gpu, context_.has_fma);
     const Tuple start = state.start();
     const auto accumulate = [&](const Cells& into, const Tuple& more) {
       return guarded(present, into.store(state.next(into.load(), more)));
@@ -552,7 +553,10 @@ ir::Function emit_kernel(const KernelNests& kernel, Globals& globals,
   const Nest& root = kernel.nests.front();
   const bool binds =
       std::ranges::any_of(root.node.loops, [](const Loop& l) { return l.index.has_value(); });
-  Context context{kernel, {kernel, globals, target}, target != nullptr ? target->gpu : binds};
+  Context context{kernel,
+                  {kernel, globals, target},
+                  target != nullptr ? target->gpu : binds,
+                  target != nullptr && target->has_fma};
   for (int d = 0; d < 3; ++d) {
     if (kernel.threads[d] > 1) context.divergent.insert(ir::thread_index(d));
   }

@@ -58,15 +58,28 @@ TEST_P(Fusion, AResultOverwritesAResidualThatIsDead) {
   if (!target.is_gpu()) EXPECT_LT(arena, image_bytes * 5 / 4);
 }
 
+// A division is too costly for a prologue, unless fast math folds it into a factor.
 TEST_P(Fusion, ConcatenationsCopyNothing) {
-  const auto dense = [](Net& net) {
-    std::vector<Tensor> parts{net.conv(net.input({Var("batch"), 3, 4, 4}), 8, 1)};
-    parts.push_back(net.conv(relu(batch_norm(net, parts[0])), 4, 1));
-    parts.push_back(net.conv(relu(batch_norm(net, concat(parts, 1))), 4, 1));
-    net.output(net.max_pool(concat(parts, 1)));
+  const auto scaled = [](Net& net, const Tensor& x) {
+    const Sizes channels{*x.shape()[1].constant()};
+    const Tensor mean = net.weights(channels);
+    const Tensor gain = net.weights(channels);
+    const Tensor normal = compute("norm", x.shape(),
+                                  [&](const Index& i) { return (x(i) - mean(i[1])) * gain(i[1]); });
+    return add_along(normal, 1, net.weights(channels));
   };
-  EXPECT_EQ(checked_calls(dense, target, {{noise({1, 3, 4, 4})}, {noise({3, 3, 4, 4})}}),
-            "conv conv conv max_pool fused");
+  for (const bool fast : {false, true}) {
+    const auto dense = [&](Net& net) {
+      const auto norm = [&](const Tensor& x) { return fast ? batch_norm(net, x) : scaled(net, x); };
+      std::vector<Tensor> parts{net.conv(net.input({Var("batch"), 3, 4, 4}), 8, 1)};
+      parts.push_back(net.conv(relu(norm(parts[0])), 4, 1));
+      parts.push_back(net.conv(relu(norm(concat(parts, 1))), 4, 1));
+      net.output(net.max_pool(concat(parts, 1)));
+    };
+    EXPECT_EQ(checked_calls(dense, GetParam() + (fast ? ",math=fast" : ""),
+                            {{noise({1, 3, 4, 4})}, {noise({3, 3, 4, 4})}}),
+              "conv conv conv max_pool fused");
+  }
 }
 
 TEST_P(Fusion, AnEpilogueCrossesAConcatenationAndAReshape) {

@@ -74,7 +74,10 @@ TEST_F(Passes, PartitionLoopsFreesTheMiddleOfGuards) {
     })");
 }
 
-TEST_F(Passes, ContractionStopsAtANamedValue) {
+TEST_F(Passes, OnlyFastMathContractsAndItStopsAtANamedValue) {
+  const std::string written = "{ y[1] = x[2] - x[0] * x[1] }";
+  expect("contract_multiply_adds", written, written);
+  target.math = Math::fast;
   expect("contract_multiply_adds",
          "{ let p = x[0] * x[1]; y[0] = p + x[2]; y[1] = x[2] - x[0] * x[1] }",
          "{ let p = x[0] * x[1]; y[0] = p + x[2]; y[1] = fma(-x[0], x[1], x[2]) }");

@@ -156,8 +156,8 @@ class CommandLine {
   CLI::App& add(const char* name, const char* help, Command function) {
     CLI::App& command = *app_.add_subcommand(name, help);
     commands_[&command] = function;
-    add_list(command, "--target", options_.targets, "KIND[:ARCH][,warp=N]",
-             "Such as cpu, cuda:sm_90 or rocm:gfx1100,warp=64")
+    add_list(command, "--target", options_.targets, "KIND[:ARCH][,OPTION...]",
+             "Such as cpu, cuda:sm_90,math=fast or rocm:gfx1100,warp=64")
         ->expected(1);
     return command;
   }

@@ -1,20 +1,29 @@
 // The normalisations. Their statistics are f32 or f64, and their variances are centred.
 #include "graph/onnx/converters.h"
 #include "graph/onnx/converters/over.h"
+#include "schedules/moments.h"
 
 namespace warpfold::graph::onnx {
 namespace {
 
 struct Moments {
-  Moments(const Over& over, const Tensor& x)
-      : mean(over.mean([&](const Index& i) { return widen(x(i)); })),
-        centred(
-            [&over, x, mean = mean](const Index& i) { return widen(x(i)) - mean(over.outer(i)); }),
-        variance(over.mean([&](const Index& i) { return centred(i) * centred(i); })) {}
+  Moments(const Call& c, const Over& over, const Tensor& x) {
+    const ops::RowSpace space(c.node.op, x.shape(), x.type(), over.axes());
+    origin = ops::origin_of(space, x, ops::may_drift(space));
+    const std::vector<Tensor> rest =
+        space.per_row("moments", [&](const Index& i, const Index& row) {
+          return ops::moments_about_origin(space, widen(x(i)) - origin(row));
+        });
+    offset = rest[0];
+    variance = rest[1];
+  }
 
-  Tensor mean;
-  Body centred;
-  Tensor variance;
+  Expr mean(const Index& row) const { return origin(row) + offset(row); }
+  Expr centred(const Expr& element, const Index& row) const {
+    return widen(element) - origin(row) - offset(row);
+  }
+
+  Tensor origin, offset, variance;
 };
 
 Tensor inverse_deviation(const Call& c, const Tensor& variance) {
@@ -31,31 +40,32 @@ Body per_channel(const Call& c, std::size_t input, const Tensor& x) {
 Values batch_norm(const Call& c) {
   const Tensor x = c.floats(0, 2);
   const Shape channels{x.shape()[1]};
-  Tensor mean = c.compute(channels, per_channel(c, 3, x));
+  const Tensor mean = c.compute(channels, per_channel(c, 3, x));
+  Body centred = [&](const Index& i) { return widen(x(i)) - mean(i[1]); };
   Tensor variance = c.compute(channels, per_channel(c, 4, x));
   Values results(1);
   if (c.flag("training_mode")) {
     std::vector<int> axes{0};
     for (int axis = 2; axis < x.rank(); ++axis) axes.push_back(axis);
     const Over over(c, x.shape(), axes);
-    const Moments batch(over, x);
-    const auto update = [&](Tensor& running, const Tensor& current, DType type) {
+    const Moments batch(c, over, x);
+    const auto update = [&](const Tensor& running, const Body& current, DType type) {
       const double momentum = c.real("momentum", 0.9);
-      results.emplace_back(c.zip({std::exchange(running, current), current}, [&](const Tuple& v) {
-        return cast(type, v[0] * momentum + v[1] * (1 - momentum));
+      results.emplace_back(c.compute(channels, [&](const Index& i) {
+        return cast(type, running(i) * momentum + current(i) * (1 - momentum));
       }));
     };
-    update(mean, batch.mean, c[3].type());
+    update(mean, [&](const Index& i) { return batch.mean(i); }, c[3].type());
     update(variance, batch.variance, c[4].type());
+    variance = batch.variance;
+    centred = [&x, batch](const Index& i) { return batch.centred(x(i), {i[1]}); };
   }
-  // With constant statistics these two fold, into the weights where there is a convolution.
   const Tensor inverse = inverse_deviation(c, variance);
   const Tensor scale =
       c.compute(channels, [&](const Index& i) { return per_channel(c, 1, x)(i) * inverse(i); });
-  const Tensor shift = c.compute(
-      channels, [&](const Index& i) { return per_channel(c, 2, x)(i) - mean(i) * scale(i); });
+  const Tensor shift = c.compute(channels, per_channel(c, 2, x));
   results[0] = c.compute(x.shape(), [&](const Index& i) {
-    return cast(x.type(), widen(x(i)) * scale(i[1]) + shift(i[1]));
+    return cast(x.type(), centred(i) * scale(i[1]) + shift(i[1]));
   });
   return results;
 }
@@ -66,11 +76,11 @@ Tensor group_norm_by(const Call& c, const Expr& groups, const Expr& group_size) 
   const Tensor grouped =
       c.reshape(x, joined({x.shape()[0], groups, group_size}, part(x.shape(), 2)));
   const Over over = Over::tail(c, grouped.shape(), 2);
-  const Moments moments(over, grouped);
+  const Moments moments(c, over, grouped);
   const Tensor inverse = inverse_deviation(c, moments.variance);
   return c.compute(x.shape(), [&](const Index& i) {
     const Index group{i[0], i[1] / group_size};
-    const Expr normal = (widen(x(i)) - moments.mean(group)) * inverse(group);
+    const Expr normal = moments.centred(x(i), group) * inverse(group);
     return cast(x.type(), normal * per_channel(c, 1, x)({i[1]}) + per_channel(c, 2, x)({i[1]}));
   });
 }
@@ -91,17 +101,18 @@ Values layer_norm(const Call& c) {
   }
   const int axis = c.axis(-1, x.rank());
   const Over over = Over::tail(c, x.shape(), axis);
-  const Moments moments(over, x);
+  const Moments moments(c, over, x);
   const Tensor inverse = inverse_deviation(c, moments.variance);
   const Tensor y = c.compute(x.shape(), [&](const Index& i) {
-    const Expr scaled = moments.centred(i) * inverse(over.outer(i)) * widen(c.spread(c[1], i));
+    const Expr scaled =
+        moments.centred(x(i), over.outer(i)) * inverse(over.outer(i)) * widen(c.spread(c[1], i));
     return cast(x.type(), c.has(2) ? scaled + widen(c.spread(c[2], i)) : scaled);
   });
-  const auto stashed = [&](const Tensor& statistic) {
-    return c.compute(joined(statistic.shape(), Shape(x.rank() - axis, 1)),
+  const auto stashed = [&](const Body& statistic) {
+    return c.compute(joined(inverse.shape(), Shape(x.rank() - axis, 1)),
                      [&](const Index& i) { return cast(f32, statistic(over.outer(i))); });
   };
-  return {y, stashed(moments.mean), stashed(inverse)};
+  return {y, stashed([&](const Index& row) { return moments.mean(row); }), stashed(inverse)};
 }
 
 Tensor rms_norm(const Call& c) {
@@ -120,10 +131,10 @@ Tensor mean_variance_norm(const Call& c) {
   const Integers axes = c.find<Integers>("axes").value_or(Integers{0, 2, 3});
   const Over over =
       axes.empty() ? Over::tail(c, x.shape(), 0) : Over(c, x.shape(), positions(axes, x.rank()));
-  const Moments moments(over, x);
+  const Moments moments(c, over, x);
   return c.compute(x.shape(), [&](const Index& i) {
     const Expr deviation = sqrt(moments.variance(over.outer(i))) + c.real("epsilon", 1e-9);
-    return cast(x.type(), moments.centred(i) / deviation);
+    return cast(x.type(), moments.centred(x(i), over.outer(i)) / deviation);
   });
 }
 

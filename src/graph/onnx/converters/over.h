@@ -28,6 +28,7 @@ class Over {
   Index outer(const Index& index) const;
   /// The number of elements that make one result.
   Expr count() const;
+  const std::vector<int>& axes() const { return axes_; }
 
  private:
   bool reduces(int axis) const;
