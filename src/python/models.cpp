@@ -1,7 +1,7 @@
 // ONNX models.
-#include <nanobind/stl/set.h>
+#include <filesystem>
 
-#include "graph/onnx/file.h"
+#include "graph/onnx/disk.h"
 #include "python/arrays.h"
 #include "runtime/network.h"
 #include "warpfold/onnx.h"
@@ -61,6 +61,21 @@ std::vector<nb::object> run(Loaded& self, const nb::list& tensors, int threads,
   return results;
 }
 
+// The model as it was opened, and then its external data.
+nb::dict files(const Loaded& self) {
+  const graph::onnx::File& file = self.file.file();
+  nb::dict contents;
+  const auto add = [&](const std::string& name, std::string_view bytes) {
+    contents[nb::steal(PyUnicode_DecodeFSDefault(name.c_str()))] =
+        nb::bytes(bytes.data(), bytes.size());
+  };
+  std::string name = std::filesystem::path(file.path).filename();
+  while (file.data_files.contains(name)) name += ".onnx";
+  add(name, file.serialize());
+  for (const auto& [location, copy] : file.data_files) add(location, copy->contents());
+  return contents;
+}
+
 }  // namespace
 
 void bind_models(nb::module_& m) {
@@ -75,7 +90,7 @@ void bind_models(nb::module_& m) {
            "target"_a.none(), "emulate"_a, WithoutGil())
       .def("inputs", [](const Loaded& self) { return std::vector(self.file.inputs()); })
       .def("output_names", [](const Loaded& self) { return self.file.output_names(); })
-      .def("data_files", [](const Loaded& self) { return self.file.file().data_files; })
+      .def("files", files, nb::sig("def files(self) -> dict[str, bytes]"))
       .def("run", run, "tensors"_a, "threads"_a, "stream"_a.none(),
            nb::sig("def run(self, tensors: list[typing.Any], threads: int, stream: int | None) -> "
                    "list[typing.Any]"));

@@ -1,6 +1,7 @@
 // Files that are damaged, hostile or beyond what is supported.
 #include <sys/stat.h>
 
+#include "graph/onnx/disk.h"
 #include "tests/onnx/net.h"
 
 namespace warpfold::test {
@@ -82,6 +83,37 @@ TEST_F(ExternalWeights, CannotLeaveTheFolder) {
        Names{"../w.bin", "./x/../../w.bin", folder / "w.bin", "link.bin", "up/w.bin"}) {
     EXPECT_THAT(opening_with(location), refuses("\"weights\"", "outside the model's folder"));
   }
+}
+
+TEST_F(ExternalWeights, MayBeLinkedIntoTheFolderThatHoldsTheModel) {
+  // This is how Hugging Face's cache keeps a model.
+  const auto open_linked = [&](const std::string& location) {
+    opening_with(location);
+    return OnnxFile(folder / "snapshots/a/model.onnx");
+  };
+  fs::create_directories(folder / "snapshots/a");
+  fs::create_symlink("../../m/model.onnx", folder / "snapshots/a/model.onnx");
+  fs::create_symlink("../../m/w.bin", folder / "snapshots/a/data");
+  fs::create_symlink("../../w.bin", folder / "snapshots/a/other");
+  EXPECT_THAT(OnnxModel(open_linked("data"), "cpu")({}), ElementsAre(holds({3}, {2, 3, 4})));
+  for (const std::string& location : Names{"other", "../../w.bin", "../../m/w.bin"}) {
+    EXPECT_THAT([&] { open_linked(location); }, refuses("outside the model's folder"));
+  }
+}
+
+TEST_F(ExternalWeights, StayAsTheyWereWhenTheModelWasOpened) {
+  const OnnxFile file = opening_with("w.bin")();
+  write_array(folder / "m/w.bin", floats({8}, Values(8, -1)));
+  EXPECT_THAT(OnnxModel(file, "cpu")({}), ElementsAre(holds({3}, {2, 3, 4})));
+  fs::resize_file(folder / "m/w.bin", 0);
+  EXPECT_THAT(OnnxModel(file, "cpu")({}), ElementsAre(holds({3}, {2, 3, 4})));
+}
+
+TEST_F(ExternalWeights, AreRefusedIfTheyChangeWhileTheyAreRead) {
+  graph::onnx::FileCopy copy(folder / "m/w.bin");
+  copy.read(0, 4);
+  fs::resize_file(folder / "m/w.bin", 16);
+  EXPECT_THAT([&] { copy.read(4, 4); }, refuses("changed while it was being read"));
 }
 
 TEST_F(ExternalWeights, MustBeInARegularFileAtASaneOffset) {

@@ -1,5 +1,6 @@
 """ONNX models, and ONNX's backend interface."""
 
+import copy
 import pickle
 import shutil
 
@@ -40,6 +41,19 @@ def test_runs_by_name_and_pickles_with_its_weights(tmp_path):
         np.testing.assert_array_equal(outputs[1], np.maximum(X @ WEIGHTS, 0))
     with pytest.raises(wf.InputError, match=r"takes the inputs \['x'\], not \['input'\]"):
         model.run({"input": X})
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_copies_and_pickles_keep_the_model_that_was_opened(tmp_path, external):
+    path = tmp_path / "dense.onnx"
+    onnx.save(dense_layer(), path, save_as_external_data=external, location="weights.bin")
+    model = wf.Model(path)
+    other = dense_layer()
+    other.graph.node[1].op_type = "Neg"
+    onnx.save(other, path)
+    (tmp_path / "weights.bin").write_bytes(bytes(WEIGHTS.nbytes))
+    for each in (model, copy.copy(model), copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(each.run({"x": X})[1], np.maximum(X @ WEIGHTS, 0))
 
 
 def test_refuses_bad_files(tmp_path):

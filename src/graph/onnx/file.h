@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -16,6 +16,7 @@
 namespace warpfold::graph::onnx {
 
 struct Converter;
+class FileCopy;
 struct Graph;
 
 using Integers = std::vector<std::int64_t>;
@@ -60,12 +61,16 @@ struct Graph {
   std::vector<std::string> outputs;
 };
 
+using DataFiles = std::map<std::string, std::shared_ptr<const FileCopy>>;
+
 struct File {
   std::string path;
   std::int64_t opset = 0;
   Graph graph;
   std::vector<Port> ports;
-  std::set<std::string> data_files;  ///< As the tensors name them.
+  /// The model and its external data as they were read, from which it can be opened again.
+  std::function<std::string()> serialize;
+  DataFiles data_files;
 };
 
 /// Reads the file and its weights. What it holds that we cannot represent is added to

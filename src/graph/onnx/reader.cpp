@@ -59,12 +59,14 @@ Array from_field(const Field& field, const Integers& shape, DType type, std::siz
   return array;
 }
 
+using Model = std::shared_ptr<schema::ModelProto>;
+
 class Reader {
  public:
-  Reader(const std::string& path, Problems& unsupported)
-      : external_(path), unsupported_(unsupported) {}
+  Reader(Model model, const std::string& path, Problems& unsupported)
+      : model_(std::move(model)), external_(path), unsupported_(unsupported) {}
 
-  const std::set<std::string>& data_files() const { return data_files_; }
+  const DataFiles& data_files() const { return external_.files(); }
 
   Graph graph(schema::GraphProto& message) {
     Graph result;
@@ -169,16 +171,14 @@ class Reader {
     if (tensor.data_location() == schema::TensorProto::EXTERNAL) {
       std::map<std::string, std::string> entries;
       for (const auto& entry : tensor.external_data()) entries[entry.key()] = entry.value();
-      data_files_.insert(entries["location"]);
       return from_bytes(external_.find(entries, bytes), shape, type, bytes);
     }
     if (tensor.has_raw_data()) {
-      const auto raw = std::make_shared<std::string>(std::move(*tensor.mutable_raw_data()));
-      if (raw->size() != bytes) {
-        throw InputError(
-            fmt::format("it has {} bytes, but its shape needs {}", raw->size(), bytes));
+      std::string& raw = *tensor.mutable_raw_data();
+      if (raw.size() != bytes) {
+        throw InputError(fmt::format("it has {} bytes, but its shape needs {}", raw.size(), bytes));
       }
-      return from_bytes({raw, raw->data()}, shape, type, bytes);
+      return from_bytes({model_, raw.data()}, shape, type, bytes);
     }
     if (type == f32) return from_field(tensor.float_data(), shape, type, bytes);
     if (type == f64) return from_field(tensor.double_data(), shape, type, bytes);
@@ -187,39 +187,40 @@ class Reader {
     return from_field(tensor.int32_data(), shape, type, bytes);
   }
 
+  Model model_;  // Arrays view its bytes, and keep it alive.
   ExternalData external_;
-  std::set<std::string> data_files_;
   Problems& unsupported_;
   int nodes_ = 0;
 };
 
-void parse(const std::string& path, schema::ModelProto& model) {
-  const MappedFile file(path);
+Model parse(const std::string& path) {
+  FileCopy file(path);
   if (file.size() >= std::numeric_limits<int>::max()) {
     throw InputError("it is past protobuf's limit of 2 GiB. Save its weights as external data");
   }
+  google::protobuf::ArenaOptions options;
+  options.block_alloc = allocate_for_parser;
+  options.block_dealloc = [](void* block, std::size_t) { operator delete(block); };
   parser_budget = (std::size_t{256} << 20) + 8 * file.size();
-  if (!model.ParseFromArray(file.data(), static_cast<int>(file.size())) || !model.has_graph()) {
+  const auto arena = std::make_shared<google::protobuf::Arena>(options);
+  Model model(arena, google::protobuf::Arena::CreateMessage<schema::ModelProto>(arena.get()));
+  if (!model->ParseFromArray(file.read(0, file.size()).get(), static_cast<int>(file.size())) ||
+      !model->has_graph()) {
     throw InputError("it is truncated, or is not an ONNX model");
   }
-  if (model.opset_import().empty()) throw InputError("it names no opset, so it may be truncated");
+  if (model->opset_import().empty()) throw InputError("it names no opset, so it may be truncated");
+  return model;
 }
 
 }  // namespace
 
 File read_file(const std::string& path, Problems& unsupported) {
-  google::protobuf::ArenaOptions options;
-  options.block_alloc = allocate_for_parser;
-  options.block_dealloc = [](void* block, std::size_t) { operator delete(block); };
-  parser_budget = std::numeric_limits<std::size_t>::max();
-  google::protobuf::Arena arena(options);
-  auto& model = *google::protobuf::Arena::CreateMessage<schema::ModelProto>(&arena);
-  parse(path, model);
-
-  Reader reader(path, unsupported);
-  File file{.path = path, .graph = reader.graph(*model.mutable_graph())};
+  const Model model = parse(path);
+  Reader reader(model, path, unsupported);
+  File file{.path = path, .graph = reader.graph(*model->mutable_graph())};
+  file.serialize = [model] { return model->SerializeAsString(); };
   file.data_files = reader.data_files();
-  for (const schema::OperatorSetIdProto& set : model.opset_import()) {
+  for (const schema::OperatorSetIdProto& set : model->opset_import()) {
     if (is_standard(set.domain())) file.opset = set.version();
   }
   for (const Input& input : file.graph.inputs) file.ports.push_back(input.port());

@@ -15,7 +15,8 @@ class Model:
     It runs on its inputs' device. Without a target, or with one that names no chip, such as "cuda",
     it is compiled for that device.
 
-    A pickle holds the file and its weights, so the process that loads it needs no shared disk.
+    The file and its weights are read when it is opened. A pickle holds them as they were then, so
+    the process that loads it needs no shared disk.
     """
 
     def __init__(
@@ -25,10 +26,8 @@ class Model:
         *,
         emulate: bool = False,
     ) -> None:
-        self._path = Path(path).absolute()
         self._options = target, emulate
         self._onnx = _Onnx(os.fspath(path), target, emulate)
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self.inputs: list[Port] = self._onnx.inputs()
         self.output_names: list[str] = self._onnx.output_names()
         self._names = [port.name for port in self.inputs]
@@ -38,16 +37,14 @@ class Model:
         cls, files: Mapping[str, bytes], target: Target | str | None = None, emulate: bool = False
     ) -> "Model":
         """From the contents of an ONNX file and then of its external data, by relative path."""
-        folder = tempfile.TemporaryDirectory(prefix="warpfold-")
-        paths = [Path(folder.name, name).resolve() for name in files]
-        for path, (name, contents) in zip(paths, files.items(), strict=True):
-            if not path.is_relative_to(Path(folder.name).resolve()):
-                raise InputError(f"the path {name} leaves the model's folder")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(contents)
-        model = cls(paths[0], target, emulate=emulate)
-        model._folder = folder
-        return model
+        with tempfile.TemporaryDirectory(prefix="warpfold-") as folder:
+            paths = [Path(folder, name).resolve() for name in files]
+            for path, (name, contents) in zip(paths, files.items(), strict=True):
+                if not path.is_relative_to(Path(folder).resolve()):
+                    raise InputError(f"the path {name} leaves the model's folder")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(contents)
+            return cls(paths[0], target, emulate=emulate)
 
     def run(
         self, inputs: Mapping[str, Any], *, threads: int = 0, stream: int | None = None
@@ -58,6 +55,4 @@ class Model:
         return self._onnx.run([inputs[name] for name in self._names], threads, stream)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        names = [self._path.name, *self._onnx.data_files()]
-        files = {name: (self._path.parent / name).read_bytes() for name in names}
-        return Model.from_files, (files, *self._options)
+        return Model.from_files, (self._onnx.files(), *self._options)
