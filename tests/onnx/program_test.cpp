@@ -18,10 +18,17 @@ class OnnxProgram : public testing::Test {
         net.add("MatMul", {net.input("x", "batch,2"), net.constant(counting({2, 3}))});
     net.output(net.add("Neg", {product})).output(net.add("Softmax", {product}));
     net.save(folder / "model.onnx");
-    const std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': (1, 2), }\n";
-    write_file(folder / "x.npy", std::string("\x93NUMPY\x01\0", 8) +
-                                     static_cast<char>(header.size()) + '\0' + header +
-                                     std::string(floats({2}, {1, 2}).data<char>(), 8));
+    save("x.npy", "<f4", floats({2}, {1, 2}));
+  }
+
+  /// Saves two values as one row.
+  void save(const std::string& name, const std::string& type, const Array& values) const {
+    const std::string header =
+        "{'descr': '" + type + "', 'fortran_order': False, 'shape': (1, 2), }\n";
+    write_file(folder / name,
+               std::string("\x93NUMPY\x01\0", 8) + static_cast<char>(header.size()) + '\0' +
+                   header +
+                   std::string(values.data<char>(), values.size() * values.type().bytes()));
   }
 
   /// What it prints, on both streams.
@@ -45,6 +52,17 @@ TEST_F(OnnxProgram, Runs) {
   EXPECT_THAT(run("run model.onnx -o a.npy -o b.npy", 2), HasSubstr("Add -i"));
   EXPECT_THAT(run("run model.onnx -i x.npy -i x.npy -o a.npy -o b.npy", 2),
               HasSubstr("takes 1 input"));
+}
+
+TEST_F(OnnxProgram, TakesDoublesForFloatsAndANameInCapitals) {
+  std::filesystem::rename(folder / "model.onnx", folder / "M.ONNX");
+  save("doubles.npy", "<f8", Array::from_values({2}, f64, {1, 2}));
+  run("run M.ONNX -i doubles.npy -o negated.npy -o softmax.npy");
+  EXPECT_THAT(read_file(folder / "negated.npy"),
+              testing::EndsWith(std::string(floats({3}, {-6, -9, -12}).data<char>(), 12)));
+  save("huge.npy", "<f8", Array::from_values({2}, f64, {1, 1e300}));
+  EXPECT_THAT(run("run M.ONNX -i huge.npy -o a.npy -o b.npy", 2),
+              HasSubstr("huge.npy holds 1e+300"));
 }
 
 TEST_F(OnnxProgram, ChecksEachKernel) {

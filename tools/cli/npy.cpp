@@ -7,6 +7,7 @@
 #include <bit>
 #include <cctype>
 #include <charconv>
+#include <cmath>
 #include <optional>
 
 namespace warpfold::cli {
@@ -202,6 +203,28 @@ Array read_npy(const std::string& path) {
   return Array::view(data.data(), {header.shape.rbegin(), header.shape.rend()}, header.type, {},
                      {stored.strides().rbegin(), stored.strides().rend()})
       .to({});
+}
+
+Array read_npy(const std::string& path, DType type) {
+  Array array = read_npy(path);
+  const DType own = array.type();
+  const bool floats = own.part().is_float() && type.part().is_float();
+  const bool alike =
+      floats ? own.is_complex() == type.is_complex() : own.is_integer() && type.is_integer();
+  if (own == type || !alike) return array;
+  const std::vector<double> given = array.values();
+  Array converted = Array::from_values(array.shape(), type, given);
+  const std::vector<double> held = converted.values();
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    // The values pass through doubles, which hold every integer below 2^53.
+    if (floats ? std::isfinite(given[i]) == std::isfinite(held[i])
+               : given[i] == held[i] && std::abs(given[i]) < 0x1p53) {
+      continue;
+    }
+    throw InputError(fmt::format("{} holds {}, which cannot be converted to {}. Save it as {}",
+                                 path, given[i], type.name(), type.name()));
+  }
+  return converted;
 }
 
 void write_npy(OutputFiles& files, const std::string& path, const Array& array) {

@@ -13,6 +13,10 @@ namespace warpfold::cli {
 /// InputError, and never allocates more than the file holds.
 Array read_npy(const std::string& path);
 
+/// The same as `type`, if the file holds floats and that is a float, or integers and that is an
+/// integer. Throws InputError for a value that is out of that type's range.
+Array read_npy(const std::string& path, DType type);
+
 void write_npy(OutputFiles& files, const std::string& path, const Array& array);
 
 }  // namespace warpfold::cli

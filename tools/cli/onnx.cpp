@@ -109,7 +109,9 @@ OnnxWorkload::OnnxWorkload(const WorkloadOptions& options, bool needs_inputs, st
     std::vector<std::int64_t>& fixed = bindings.shapes[wanted[i].name];
     for (const Expr& size : shapes[i]) fixed.push_back(size.constant().value_or(-1));
   }
-  for (const std::string& path : options.inputs) inputs_.push_back(read_npy(path));
+  for (const std::string& path : options.inputs) {
+    inputs_.push_back(read_npy(path, wanted[inputs_.size()].type));
+  }
   if (needs_inputs && inputs_.empty()) inputs_ = generate_inputs(wanted, shapes, settings, seed);
   if (!needs_inputs) kernel_ = settings.integer("kernel");
   settings.refuse_unknown_keys();

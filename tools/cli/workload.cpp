@@ -1,9 +1,11 @@
 #include "tools/cli/workload.h"
 
 #include <fmt/format.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <random>
 #include <utility>
 
@@ -46,6 +48,10 @@ Argument scalar_value(const Var& scalar, by_name::Settings& settings) {
 }
 
 }  // namespace
+
+bool is_onnx(const WorkloadOptions& options) {
+  return strcasecmp(std::filesystem::path(options.what).extension().c_str(), ".onnx") == 0;
+}
 
 Array random_array(const std::vector<std::int64_t>& shape, DType type, std::mt19937& random) {
   // One stretch of values, repeated: a large input is then made at the speed of a copy.

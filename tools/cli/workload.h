@@ -24,7 +24,8 @@ struct WorkloadOptions {
   std::vector<std::string> settings;
 };
 
-inline bool is_onnx(const WorkloadOptions& options) { return options.what.ends_with(".onnx"); }
+/// Whether the name ends in .onnx, in either case.
+bool is_onnx(const WorkloadOptions& options);
 
 /// On the CPU. Integers are 0 or 1.
 Array random_array(const std::vector<std::int64_t>& shape, DType type, std::mt19937& random);
