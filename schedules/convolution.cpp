@@ -103,8 +103,8 @@ Conv::Conv(const Shape& x_shape, const Shape& weight_shape, DType type, const Co
     : Images(x_shape, type, options.input, options.prologue),
       weights(placeholder("weights", weight_shape, type)),
       groups(options.groups) {
-  if (!type.is_float()) {
-    throw InputError(fmt::format("conv takes f16, bf16, f32 or f64, not {}", type.name()));
+  if (!type.is_float() && type != i32) {
+    throw InputError(fmt::format("conv takes f16, bf16, f32, f64 or i32, not {}", type.name()));
   }
   slides = conv_slides(x_shape, weight_shape, options);
   result_shape = output_shape(x_shape[0], weight_shape[0], slides);

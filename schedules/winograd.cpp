@@ -357,7 +357,8 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
 
 std::optional<ConvMethod> winograd(const Conv& conv, const Target& target, bool insist) {
   const std::int64_t folds = conv.slides[0].stride * conv.slides[1].stride;
-  if (conv.groups != 1 || conv.slides[0].dilation * conv.slides[1].dilation != 1 ||
+  if (!conv.wide.is_float() || conv.groups != 1 ||
+      conv.slides[0].dilation * conv.slides[1].dilation != 1 ||
       (folds > 1 && folds > most_folded_channels / conv.channels())) {
     return std::nullopt;
   }

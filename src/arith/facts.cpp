@@ -164,6 +164,11 @@ void Facts::assume_nonnegative(const Polynomial& p) {
   } else {
     known.low = std::max(known.low, -bound);
   }
+  // A maximum that exceeds one of its operands is the other.
+  for (int i = 0; i < 2 && atom->op == Op::max && coefficient > 0; ++i) {
+    if (range(atom->args[i]).high >= -bound) continue;
+    assume_nonnegative(Polynomial::of(atom->args[1 - i]) + bound);
+  }
   // A bound on a quotient bounds its dividend.
   const auto by = atom->op == Op::div ? ir::as_integer(atom->args[1]) : std::nullopt;
   if (by > 0 && by < largest_scale) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "scheduling/reads.h"
 #include "warpfold/ops/products.h"
@@ -50,6 +51,21 @@ Operator with_scalars(const Operator& op, const std::vector<Var>& scalars) {
   return Operator(std::move(variants));
 }
 
+// The model's requirements that equate the sizes in `used`. A kernel that assumes them needs no
+// checks of its indices.
+std::vector<Expr> equalities_among(const ir::ExprSet& used, const Graph& graph) {
+  const auto is_foreign = [&](const Expr& e) {
+    return e->op == ir::Op::variable && !used.contains(e);
+  };
+  std::vector<Expr> equalities;
+  for (const auto& [condition, message] : graph.requirements) {
+    if (condition->op == ir::Op::eq && !ir::contains(condition, is_foreign)) {
+      equalities.push_back(condition);
+    }
+  }
+  return equalities;
+}
+
 Operators from_prepacked(const ops::Prepacked& prepacked, const Target& target) {
   const bool for_host = !target.is_gpu() && target.has_device();
   return {prepacked.run, for_host ? prepacked.pack
@@ -75,11 +91,17 @@ class CallMaker {
       call_.key += fmt::format(" {}{}{}", value.type().name(), text_of(value.shape()),
                                text_of(strides.back()));
     }
-    call_.make = [make, strides, scalars = scalars_for(graph, strides)] {
+    const ir::ExprSet used = expressions_used(graph, strides);
+    const std::vector<Expr> equalities = equalities_among(used, graph);
+    call_.key += text_of(equalities);
+    call_.make = [make, strides, equalities, scalars = scalars_for(graph, used)] {
       Operators made = make();
       for (std::size_t i = 0; i < strides.size(); ++i) {
         const bool packed = made.pack && i == 1;
         assume_strides(packed ? *made.pack : made.run, packed ? 0 : i, strides[i]);
+      }
+      for (Variant variant : made.run.variants()) {
+        for (const Expr& equality : equalities) variant.schedule.assume(equality);
       }
       made.run = with_scalars(made.run, scalars);
       return made;
@@ -93,8 +115,7 @@ class CallMaker {
     return placeholder(fmt::format("x{}", call_.tensors.size() - 1), value.shape(), value.type());
   }
 
-  // The sizes that the call uses and that cannot be read from its tensors.
-  std::vector<Var> scalars_for(const Graph& graph, const std::vector<Shape>& strides) {
+  ir::ExprSet expressions_used(const Graph& graph, const std::vector<Shape>& strides) const {
     if (graph.sizes.empty()) return {};
     ir::ExprSet used;
     const auto note = [&](const Expr& e) {
@@ -104,7 +125,14 @@ class CallMaker {
     for (const Node& guest : node_.guests) std::ranges::for_each(guest.definition.shape, note);
     for (const Shape& list : strides) std::ranges::for_each(list, note);
     for (const Tensor& value : call_.tensors) std::ranges::for_each(value.shape(), note);
-    for (const Tensor& value : call_.tensors) {
+    return used;
+  }
+
+  // The sizes that the call uses and that cannot be read from its tensors.
+  std::vector<Var> scalars_for(const Graph& graph, ir::ExprSet used) {
+    // An operator has its own formulas for its result's sizes, in which none need stand alone.
+    const std::size_t derived = node_.kind == Kind::formula ? 0 : node_.results.size();
+    for (const Tensor& value : std::span(call_.tensors).first(call_.tensors.size() - derived)) {
       for (const Expr& size : value.shape()) used.erase(size);
     }
     std::vector<Var> scalars;

@@ -187,6 +187,13 @@ TEST_P(Convolution, TakesRunTimeSizes) {
   }
 }
 
+TEST_P(Convolution, TakesRunTimeSizesWithoutPadding) {
+  const Layer layer{{1, 3, 6, 9}, {16, 3, 3, 3}, {.window = window(1, 0)}};
+  const Operator op =
+      ops::conv({1, 3, Var("h"), Var("w")}, shape_of(layer.weights), f32, layer.options, target);
+  EXPECT_THAT(result(op, layer.inputs()), same_values(layer.expected()));
+}
+
 TEST_P(Convolution, TakesAnImageThatIsEmptyAtRunTime) {
   for (const std::int64_t pad : {0, 1}) {
     if (pad > 0 && !takes(3)) continue;
@@ -334,7 +341,7 @@ TEST(ConvolutionInput, IsRefusedWithItsReason) {
   EXPECT_THAT(problem(x, weights, {.window = window(0, 0)}), HasSubstr("strides of conv"));
   EXPECT_THAT(problem(x, weights, {.window = window(1, -1)}), HasSubstr("pads of conv"));
   EXPECT_THAT(problem(x, weights, {.window = {.strides = {1}}}), HasSubstr("2 spatial axes"));
-  EXPECT_THAT(problem(x, weights, {}, i32), HasSubstr("not i32"));
+  EXPECT_THAT(problem(x, weights, {}, i64), HasSubstr("not i64"));
   EXPECT_THAT(
       problem(x, weights, {.window = {.dilations = {2, 2}}, .algorithm = ConvAlgorithm::winograd}),
       HasSubstr("Winograd needs"));
