@@ -64,6 +64,13 @@ class Net {
   onnx_schema::ModelProto model;
 };
 
+/// On the target's device if there is one, and otherwise in the emulator.
+Array first_output(Net& net, const Target& target, std::vector<Array> inputs);
+
+/// Runs one node. An array that has no data is an absent input.
+Array run_node(const Target& target, int opset, const std::string& op,
+               const std::vector<Array>& inputs, const Net::Attributes& attributes = {});
+
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 std::string read_file(const std::filesystem::path& path);
 Array read_tensor(const std::filesystem::path& path);

@@ -6,31 +6,6 @@
 namespace warpfold::test {
 namespace {
 
-/// On the target's device if there is one, and otherwise in the emulator.
-Array first_output(Net& net, const Target& target, std::vector<Array> inputs) {
-  const bool emulate = !target.has_device();
-  for (Array& input : inputs) input = input.to(emulate ? Device() : Device{target.device_kind()});
-  return OnnxModel(net.file(), target, {.emulate = emulate})(inputs).at(0).to({});
-}
-
-/// Runs one node. An array that has no data is an absent input.
-Array run_node(const Target& target, int opset, const std::string& op,
-               const std::vector<Array>& inputs, const Net::Attributes& attributes = {}) {
-  Net net(opset);
-  Names names;
-  std::vector<Array> given;
-  for (const Array& input : inputs) {
-    std::string shape;
-    for (const std::int64_t size : input.shape()) shape += std::to_string(size) + ",";
-    const bool absent = input.data() == nullptr && input.shape().empty();
-    names.push_back(absent ? ""
-                           : net.input("x" + std::to_string(names.size()), shape, input.type()));
-    if (!absent) given.push_back(input);
-  }
-  net.output(net.add(op, names, attributes));
-  return first_output(net, target, given);
-}
-
 Array on_cpu(int opset, const std::string& op, const std::vector<Array>& inputs,
              const Net::Attributes& attributes = {}) {
   return run_node("cpu", opset, op, inputs, attributes);

@@ -2,6 +2,7 @@
 #include <set>
 #include <thread>
 
+#include "graph/inspect.h"
 #include "tests/onnx/net.h"
 
 namespace warpfold::test {
@@ -167,6 +168,62 @@ TEST(OnnxSizes, ConcurrentRunsShareTheirPlans) {
     });
   }
 }
+
+using SymbolicSizes = OnTarget;
+
+TEST_P(SymbolicSizes, PassThroughPaddingAndAConvolution) {
+  Net net;
+  const std::string padded =
+      net.add("Pad", {net.input("x", "1,1,t"), net.list({0, 0, 2, 0, 0, 0})});
+  net.output(net.add("Conv", {padded, net.constant(floats({1, 1, 3}, {1, 1, 1}))}));
+  net.output(net.add("MaxPool", {padded}, {{"kernel_shape", Ints{3}}}));
+  const OnnxModel model(net.file(), target, {.emulate = true});
+  EXPECT_THAT(model({floats({1, 1, 3}, {1, 2, 3})}),
+              ElementsAre(holds({1, 1, 3}, {1, 3, 6}), holds({1, 1, 3}, {1, 2, 3})));
+  EXPECT_THAT(model({floats({1, 1, 1}, {-4})}),
+              ElementsAre(holds({1, 1, 1}, {-4}), holds({1, 1, 1}, {0})));
+}
+
+TEST_P(SymbolicSizes, PassThroughReflectionAndResizing) {
+  Net net;
+  const std::string ones = net.constant(floats({1, 1, 3, 3}, Values(9, 1)));
+  std::string y = net.add("Pad", {net.input("x", "n,1,h,w"), net.list({0, 0, 1, 1, 0, 0, 1, 1})},
+                          {{"mode", "reflect"}});
+  y = net.add("Resize", {net.add("Conv", {y, ones}), "", net.constant(floats({4}, {1, 1, 2, 2}))});
+  const OnnxModel model(net.output(net.add("Conv", {y, ones})).file(), target, {.emulate = true});
+  EXPECT_THAT(model({counting({1, 1, 2, 2})}),
+              ElementsAre(holds({1, 1, 2, 2}, {135, 126, 117, 108})));
+  EXPECT_THAT(model({floats({2, 1, 3, 4}, Values(24, 1))}),
+              ElementsAre(holds({2, 1, 4, 6}, Values(48, 81))));
+}
+
+TEST_P(SymbolicSizes, ACountOfOneBroadcasts) {
+  Net net;
+  const std::string found = net.add("NonZero", {net.input("x", "n")});
+  net.output(net.add("Add", {found, net.list({10, 20, 30})}));
+  net.output(net.add("Sub", {found, net.add("NonZero", {net.input("y", "m")})}));
+  const OnnxModel model(net.file(), target, {.emulate = true});
+  const Array one = floats({3}, {0, 0, 5});
+  const Array three = floats({4}, {1, 1, 0, 1});
+  EXPECT_THAT(model({one, three}),
+              ElementsAre(holds({1, 3}, {12, 22, 32}), holds({1, 3}, {2, 1, -1})));
+  EXPECT_THAT(model({three, one}),
+              ElementsAre(holds({1, 3}, {10, 21, 33}), holds({1, 3}, {-2, -1, 1})));
+  EXPECT_THAT([&] { model({floats({2}, {1, 1}), one}); }, refuses("(Add)", "do not broadcast"));
+}
+
+TEST(OnnxSizes, KernelsAssumeThatBroadcastFormulasAreEqual) {
+  // Checks of the indices would make a kernel slow, and very slow to compile.
+  Net net;
+  const std::string padded = net.add("Pad", {net.input("x", "n"), net.list({2, 2})});
+  net.output(net.add("Mul", {net.input("y", "m"), padded}));
+  for (const auto& kernel : graph::operators(net.file().import(), "cpu")) {
+    EXPECT_THAT(emit(kernel.op, "cpu", Format::ir), testing::Not(testing::HasSubstr("error[")));
+  }
+  EXPECT_THAT(Runner(net)({floats({1}, {3}), counting({5})}), holds({5}, {0, 0, 6, 0, 0}));
+}
+
+WARPFOLD_ON_TARGETS(SymbolicSizes, true);
 
 using MessagePassing = OnTarget;
 

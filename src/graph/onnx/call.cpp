@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 
 namespace warpfold::graph::onnx {
 namespace {
@@ -181,6 +182,10 @@ Tensor Call::map(const Tensor& x, const std::function<Expr(const Expr&)>& f) con
   return compute(x.shape(), [&](const Index& i) { return f(x(i)); });
 }
 
+Tensor Call::as(DType type, const Tensor& x) const {
+  return x.type() == type ? x : map(x, [&](const Expr& value) { return cast(type, value); });
+}
+
 Tensor Call::zip(const Tensors& operands, const std::function<Expr(const Tuple&)>& f) const {
   Shape shape;
   for (const Tensor& x : operands) shape = broadcast(shape, x.shape());
@@ -199,6 +204,18 @@ Shape Call::broadcast(const Shape& a, const Shape& b) const {
     Expr& size = shape[shape.size() - back];
     if (sizes.proves(m == 1) || sizes.proves(n == 1)) {
       size = sizes.proves(n == 1) ? m : n;
+    } else if (const Expr same = sizes.simplify(m == n); sizes.depends_on_data(same)) {
+      const auto may_stretch = [&](const Expr& own) {
+        if (!sizes.depends_on_data(own)) return sizes.decide(own == 1) == true;
+        context.stretchable.insert(own);
+        return true;
+      };
+      const Expr first_stretches = may_stretch(m) ? m == 1 : Expr(false);
+      const Expr second_stretches = may_stretch(n) ? n == 1 : Expr(false);
+      sizes.require(
+          same || first_stretches || second_stretches,
+          fmt::format("the shapes {} and {} do not broadcast", sizes.text(a), sizes.text(b)));
+      size = ir::is_false(second_stretches) ? n : sizes.simplify(select(first_stretches, n, m));
     } else if (sizes.decide(m == n).value_or(true)) {
       sizes.require(m == n, fmt::format("{} must equal {}", m.to_string(), n.to_string()));
       size = n.constant() ? n : m;
@@ -224,7 +241,9 @@ void Call::stretch(const Tensor& x, const Shape& shape) const {
 Expr Call::spread(const Tensor& x, const Index& index) const {
   Index own = part(index, index.size() - x.rank());
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (sizes.proves(x.shape()[axis] == 1)) own[axis] = 0;
+    const Expr& size = x.shape()[axis];
+    if (context.stretchable.contains(size)) own[axis] = min(own[axis], size - 1);
+    if (sizes.proves(size == 1)) own[axis] = 0;
   }
   return x(own);
 }
@@ -404,13 +423,21 @@ Index unflatten(Expr position, const Shape& shape) {
 
 Expr number(DType type, double value) { return ir::real_constant(type, value); }
 
+bool is_whole(double value) { return value == std::floor(value) && std::abs(value) < 0x1p62; }
+
 std::optional<Expr> literal_of(const Tensor& x) {
   if (x.definition()->is_input()) return std::nullopt;
   const Expr& value = x.definition()->body.at(x.component());
   return value->op == ir::Op::constant ? std::optional(value) : std::nullopt;
 }
 
-Expr widen(const Expr& x) { return x.type().is_float() && x.type().bits < 32 ? cast(f32, x) : x; }
+DType wide_type(DType type) { return type.is_float() && type.bits < 32 ? f32 : type; }
+
+Expr widen(const Expr& x) { return wide_type(x.type()) == x.type() ? x : cast(f32, x); }
+
+DType real_type(DType type) {
+  return type.is_float() ? wide_type(type) : type.bits < 32 ? f32 : f64;
+}
 
 Expr from_end(const Expr& index, const Expr& size) {
   const Expr i = cast(index_type, index);

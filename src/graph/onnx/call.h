@@ -30,6 +30,8 @@ struct Context {
   std::int64_t opset = 0;
   /// The outputs of a node's own graph, which takes no inputs but sees the values around it.
   std::function<Values(const Graph&)> convert;
+  /// The sizes that have been broadcast, and of which only a run can tell whether they are 1.
+  ir::ExprSet stretchable;
 
   Tensor constant(const Array& values);
 };
@@ -99,6 +101,8 @@ class Call {
 
   Tensor compute(const Shape& shape, const Body& body) const;
   Tensor map(const Tensor& x, const std::function<Expr(const Expr&)>& f) const;
+  /// Casts each element.
+  Tensor as(DType type, const Tensor& x) const;
   /// `f` of the elements that NumPy's broadcasting brings together.
   Tensor zip(const Tensors& operands, const std::function<Expr(const Tuple&)>& f) const;
   Shape broadcast(const Shape& a, const Shape& b) const;
@@ -144,10 +148,15 @@ Index unflatten(Expr position, const Shape& shape);
 
 /// A number of exactly this type.
 Expr number(DType type, double value);
+/// Whether integer arithmetic can take an attribute as it is.
+bool is_whole(double value);
 /// The constant that every element of `x` is defined as, if it is that simple.
 std::optional<Expr> literal_of(const Tensor& x);
 /// 16-bit floats as f32, in which formulas of several steps are worked out.
+DType wide_type(DType type);
 Expr widen(const Expr& x);
+/// The float in which a formula that is not whole is worked out, for operands of this type.
+DType real_type(DType type);
 /// An index read from a tensor, which counts from the end if it is negative.
 Expr from_end(const Expr& index, const Expr& size);
 

@@ -54,13 +54,15 @@ bool Sizes::proves(const Expr& condition) const {
 
 std::optional<std::int64_t> Sizes::example(const Expr& e) const { return value_of(e, examples_); }
 
+bool Sizes::depends_on_data(const Expr& e) const {
+  return ir::contains(
+      e, [&](const Expr& node) { return node->op == ir::Op::variable && !inputs_.contains(node); });
+}
+
 void Sizes::guard(const Expr& condition, const std::string& message) {
   if (proves(condition)) return;
   const Expr simple = simplify(condition);
-  const bool on_data = ir::contains(simple, [&](const Expr& node) {
-    return node->op == ir::Op::variable && !inputs_.contains(node);
-  });
-  guards_.push_back({simple, place_ + message, !on_data});
+  guards_.push_back({simple, place_ + message, !depends_on_data(simple)});
   guarded_.insert(simple);
   facts_.assume(simple);
 }

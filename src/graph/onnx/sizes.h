@@ -40,6 +40,8 @@ class Sizes {
   Expr smaller(const Expr& a, const Expr& b);
   Expr larger(const Expr& a, const Expr& b);
 
+  /// Whether only a run can tell its value.
+  bool depends_on_data(const Expr& e) const;
   /// The value for the example inputs, with no guard.
   std::optional<std::int64_t> example(const Expr& e) const;
   /// "[batch, 3]", with the examples' values if there are any.

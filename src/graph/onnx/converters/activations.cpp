@@ -80,8 +80,12 @@ Tensor shrink(const Call& c) {
   const double bias = c.real("bias", 0);
   const double limit = c.real("lambd", 0.5);
   return c.map(c[0], [&](X given) {
-    const Expr x = given.type().is_float() ? widen(given) : cast(f64, given);
-    return cast(given.type(), select(x < -limit, x + bias, select(x > limit, x - bias, 0)));
+    const DType type = given.type();
+    const Expr real = cast(real_type(type), given);
+    const bool exact = type.is_integer() && is_whole(bias);
+    const Expr x = exact ? given : real;
+    const Expr by = exact ? ir::constant(type, static_cast<std::int64_t>(bias)) : bias;
+    return cast(type, select(real < -limit, x + by, select(real > limit, x - by, 0)));
   });
 }
 

@@ -76,11 +76,14 @@ Tensor power(const Call& c) {
     const Expr x = widen(v[0]);
     if (exponent_is(2)) return cast(type, x * x);
     if (exponent_is(3)) return cast(type, x * x * x);
-    if (type.is_float()) return cast(type, pow(x, cast(x.type(), v[1])));
-    if (v[1].type().is_integer()) return whole_power(x, v[1]);
+    if (v[1].type().is_integer()) {
+      return type.is_float() ? cast(type, power_by_integer(x, v[1])) : whole_power(x, v[1]);
+    }
+    const DType real = v[1].type() == f64 ? f64 : real_type(type);
+    const Expr y = cast(real, v[1]);
+    const Expr value = cast(type, pow(cast(real, x), y));
     // A whole exponent must not lose the last unit to rounding.
-    const Expr y = cast(f64, v[1]);
-    return select(y == floor(y), whole_power(x, cast(i64, y)), cast(type, pow(cast(f64, x), y)));
+    return type.is_float() ? value : select(y == floor(y), whole_power(x, cast(i64, y)), value);
   });
 }
 
@@ -98,12 +101,8 @@ Tensor where(const Call& c) {
                [](const Tuple& v) { return select(v[0], v[1], v[2]); });
 }
 
-Tensor converted(const Call& c, DType type) {
-  return c[0].type() == type ? c[0] : c.map(c[0], [&](X x) { return cast(type, x); });
-}
-
-Tensor cast_to(const Call& c) { return converted(c, element_type(c.need<std::int64_t>("to"))); }
-Tensor cast_like(const Call& c) { return converted(c, c[1].type()); }
+Tensor cast_to(const Call& c) { return c.as(element_type(c.need<std::int64_t>("to")), c[0]); }
+Tensor cast_like(const Call& c) { return c.as(c[1].type(), c[0]); }
 
 Tensor bit_cast(const Call& c) {
   const DType type = element_type(c.need<std::int64_t>("to"));

@@ -1,7 +1,4 @@
 // Attention and rotary embeddings.
-#include <algorithm>
-#include <cmath>
-
 #include "graph/onnx/converters.h"
 #include "graph/onnx/converters/over.h"
 #include "graph/onnx/converters/products.h"
@@ -26,24 +23,77 @@ Tensor join_heads(const Call& c, const Tensor& y) {
   return c.reshape(c.transpose(y, {0, 2, 1, 3}), {old[0], old[2], old[1] * old[3]});
 }
 
-/// The product for each head of `a`, where runs of them share a head of `b`.
+/// The product for each head of `a`, where runs of them share a head of `b`. Halves give f32.
 Tensor by_heads(const Call& c, const Tensor& a, const Tensor& b) {
   const Shape& old = a.shape();
   const Expr& shared = b.shape()[1];
   c.sizes.require(shared > 0 && old[1] % shared == 0, "its heads do not divide into groups");
   const Expr rows = c.sizes.simplify(old[1] / shared * old[2]);
   const Tensor y = matmul(c, c.reshape(a, {old[0], shared, rows, old[3]}),
-                          c.conform(b, replaced(b.shape(), 0, old[0])));
+                          c.conform(b, replaced(b.shape(), 0, old[0])), wide_type(a.type()));
   return c.reshape(y, replaced(old, 3, b.shape()[3]));
 }
 
-/// The power of two to take out of the scale and apply to the queries. It is exact, and keeps a
-/// product of f16 from overflowing where its score would not.
-double early_scale(const Call& c, const Tensor& q) {
-  const auto width = static_cast<double>(q.shape()[3].constant().value_or(64));
-  const double scale = std::abs(c.find<double>("scale").value_or(1 / std::sqrt(width)));
-  return q.type() == f16 && scale < 1 ? std::exp2(std::max(std::logb(scale), -8.0)) : 1;
-}
+/// What the mask and causality add to the scores, which have `shape`: -inf hides a key.
+class Bias {
+ public:
+  Bias(const Call& c, Shape shape, DType type) : c_(c), shape_(std::move(shape)), type_(type) {
+    if (!c.has(3)) return;
+    const Shape& own = c[3].shape();
+    // From opset 24 a short mask is padded, not broadcast.
+    if (c.opset >= 24 && !own.empty()) {
+      c.sizes.require(own.back() <= shape_[3], "its mask is longer than its keys");
+      shown_ = own.back();
+    }
+    c.stretch(c[3], shown_.defined() ? replaced(shape_, 3, shown_) : shape_);
+  }
+
+  Expr operator()(const Index& i) const {
+    Expr value = c_.has(3) ? c_.spread(c_[3], i) : number(type_, 0);
+    value = value.type().is_bool() ? select(value, 0, hidden()) : cast(type_, value);
+    if (shown_.defined()) value = select(i[3] < shown_, value, hidden());
+    return c_.flag("is_causal") ? select(i[3] <= i[2] + past(), value, hidden()) : value;
+  }
+
+  Expr added_to(const Expr& score, const Index& i) const {
+    if (!c_.has(3) && !c_.flag("is_causal")) return score;
+    return select((*this)(i) == hidden(), hidden(), score + (*this)(i));
+  }
+
+  /// Zeros the values that no query sees, as a weight of 0 would not hide a NaN.
+  Tensor without_hidden(const Tensor& values) const {
+    if (!c_.has(3) && (!c_.flag("is_causal") || c_.sizes.proves(shape_[2] + past() >= shape_[3]))) {
+      return values;
+    }
+    const Shape& own = values.shape();
+    const Expr group = c_.sizes.simplify(shape_[1] / own[1]);
+    const Tensor best = c_.compute({shape_[0], own[1], shape_[3]}, [&](const Index& i) {
+      const std::vector<Var> k = reduce_axes({group, shape_[2]});
+      return reduce_max((*this)({i[0], i[1] * group + k[0], k[1], i[2]}), k);
+    });
+    return c_.compute(
+        own, [&](const Index& i) { return select(best(part(i, 0, 3)) == hidden(), 0, values(i)); });
+  }
+
+  /// A query that sees no key gives zeros.
+  Tensor with_blind_queries(const Tensor& y) const {
+    if (!c_.has(3)) return y;
+    const Tensor best = Over(c_, shape_, {3})(
+        [&](const Index& i, const ReduceAxes& k) { return reduce_max((*this)(i), k); });
+    return c_.compute(y.shape(), [&](const Index& i) {
+      return select(best(part(i, 0, 3)) == hidden(), 0, y(i));
+    });
+  }
+
+ private:
+  Expr hidden() const { return lowest(type_); }
+  Expr past() const { return c_.has(4) ? c_[4].shape()[2] : 0; }
+
+  const Call& c_;
+  Shape shape_;
+  DType type_;
+  Expr shown_;  // The keys that the mask covers, if it may leave some out.
+};
 
 Values attention(const Call& c) {
   const Tensor q = split_heads(c, c.floats(0), "q_num_heads");
@@ -56,40 +106,19 @@ Values attention(const Call& c) {
   };
   const Tensor keys = with_past(1);
   const Tensor values = with_past(2);
-  const double early = early_scale(c, q);
-  const Tensor queries = early == 1 ? q : c.map(q, [&](const Expr& x) { return x * early; });
-  const Tensor products = by_heads(c, queries, c.transpose(keys, {0, 1, 3, 2}));
+  const Tensor products = by_heads(c, q, c.transpose(keys, {0, 1, 3, 2}));
   const Shape& shape = products.shape();
-  if (c.has(3)) {
-    c.stretch(c[3], shape);
-    // From opset 24 a short mask is padded, not broadcast.
-    if (c.opset >= 24) c.conform(c[3], replaced(c[3].shape(), position(-1, c[3].rank()), shape[3]));
-  }
-
-  const DType real = q.type() == f64 ? f64 : f32;
-  const Body bias = [&](const Index& i) {
-    Expr value = c.has(3) ? c.spread(c[3], i) : number(real, 0);
-    value = value.type().is_bool() ? select(value, 0, lowest(real)) : cast(real, value);
-    const Expr past = c.has(4) ? c[4].shape()[2] : 0;
-    return c.flag("is_causal") ? select(i[3] <= i[2] + past, value, lowest(real)) : value;
-  };
+  const DType real = products.type();
+  const Bias bias(c, shape, real);
   const Tensor scores = c.compute(shape, [&](const Index& i) {
     const std::optional<double> scale = c.find<double>("scale");
-    Expr score =
-        widen(products(i)) * (scale ? *scale / early : 1 / early / sqrt(cast(real, q.shape()[3])));
+    Expr score = products(i) * (scale ? *scale : 1 / sqrt(cast(real, q.shape()[3])));
     if (const double cap = c.real("softcap", 0); cap != 0) score = cap * tanh(score / cap);
-    return cast(q.type(), score + bias(i));
+    return bias.added_to(score, i);
   });
-  Tensor y = by_heads(c, c.builder.softmax(scores), values);
-  if (c.has(3)) {
-    // A query that sees no key gives zeros.
-    const Tensor best = Over(
-        c, shape, {3})([&](const Index& i, const ReduceAxes& k) { return reduce_max(bias(i), k); });
-    y = c.compute(y.shape(), [&](const Index& i) {
-      return select(best(part(i, 0, 3)) == lowest(real), 0, y(i));
-    });
-  }
-  return {join_heads(c, y), keys, values};
+  const Tensor rows = c.conform(values, {shape[0], keys.shape()[1], shape[3], values.shape()[3]});
+  const Tensor y = by_heads(c, c.builder.softmax(scores), c.as(real, bias.without_hidden(rows)));
+  return {join_heads(c, c.as(q.type(), bias.with_blind_queries(y))), keys, values};
 }
 
 Tensor rotary_embedding(const Call& c) {

@@ -90,6 +90,12 @@ Expr fmod(const Expr& x, const Expr& y) {
   return select(x < 0, -rest, rest);
 }
 
+Expr power_by_integer(const Expr& x, const Expr& exponent) {
+  const Expr magnitude = pow(abs(x), cast(x.type(), exponent));
+  const Expr negative = bitcast(x.type() == f64 ? i64 : i32, x) < 0;
+  return select(negative && (exponent & 1) != 0, -magnitude, magnitude);
+}
+
 Expr whole_power(const Expr& base, const Expr& exponent) {
   // Past 63, or below 0, only the parity matters to any power that fits.
   const Expr n = cast(i64, exponent);

@@ -20,6 +20,8 @@ Expr acosh(const Expr& x);
 Expr atanh(const Expr& x);
 /// Exact, and with the sign of `x`.
 Expr fmod(const Expr& x, const Expr& y);
+/// The exponent's parity gives the sign, even where a float cannot hold the exponent.
+Expr power_by_integer(const Expr& x, const Expr& exponent);
 /// For integers. It wraps, and truncates the fraction that a negative exponent gives.
 Expr whole_power(const Expr& base, const Expr& exponent);
 

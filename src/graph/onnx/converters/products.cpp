@@ -14,16 +14,16 @@
 
 namespace warpfold::graph::onnx {
 
-Tensor matmul(const Call& c, const Tensor& a, const Tensor& b) {
+Tensor matmul(const Call& c, const Tensor& a, const Tensor& b, std::optional<DType> result) {
   const std::string message =
       fmt::format("cannot multiply {} by {}", c.sizes.text(a.shape()), c.sizes.text(b.shape()));
   expect(a.rank() > 0 && b.rank() > 0 && !a.type().is_bool(), message);
   if (a.rank() == 1) {
-    const Tensor y = matmul(c, c.reshape(a, {1, a.shape()[0]}), b);
+    const Tensor y = matmul(c, c.reshape(a, {1, a.shape()[0]}), b, result);
     return c.reshape(y, without(y.shape(), y.rank() - (b.rank() == 1 ? 1 : 2)));
   }
   if (b.rank() == 1) {
-    const Tensor y = matmul(c, a, c.reshape(b, {b.shape()[0], 1}));
+    const Tensor y = matmul(c, a, c.reshape(b, {b.shape()[0], 1}), result);
     return c.reshape(y, without(y.shape(), y.rank() - 1));
   }
   const Expr& depth = b.shape()[b.rank() - 2];
@@ -35,10 +35,15 @@ Tensor matmul(const Call& c, const Tensor& a, const Tensor& b) {
     for (std::size_t axis = 0; axis < leading.size(); ++axis) {
       if (c.sizes.proves(x.shape()[axis] == 1)) leading[axis] = 1;
     }
-    return c.conform(x, joined(leading, matrix));
+    const Shape shape = joined(leading, matrix);
+    const auto may_stretch = [&](const Expr& size) { return c.context.stretchable.contains(size); };
+    if (std::ranges::none_of(part(x.shape(), 0, leading.size()), may_stretch)) {
+      return c.conform(x, shape);
+    }
+    return c.compute(shape, [&](const Index& i) { return c.spread(x, i); });
   };
   const Tensor left = operand(a, {a.shape()[a.rank() - 2], depth});
-  return c.builder.matmul(left, operand(b, {depth, b.shape().back()}));
+  return c.builder.matmul(left, operand(b, {depth, b.shape().back()}), result);
 }
 
 namespace {
@@ -53,17 +58,22 @@ Tensor gemm(const Call& c) {
   };
   expect((c[0].rank() == 2 || c.opset >= 29) && c[1].rank() == 2, "its operands must be matrices");
   const Tensor a = operand(c[0], c.flag("transA"));
-  Tensor y = matmul(c, a, operand(c.like(1, a), c.flag("transB")));
+  const Tensor b = operand(c.like(1, a), c.flag("transB"));
   const double alpha = c.real("alpha", 1);
   const double beta = c.has(2) ? c.real("beta", 1) : 0;
-  if (alpha == 1 && beta == 0) return y;
-  if (beta != 0) c.stretch(c.like(2, y), y.shape());
-  const auto scaled = [](const Expr& x, double by) {
-    return by == 1 ? widen(x) : (x.type().is_float() ? widen(x) : cast(f64, x)) * by;
+  if (alpha == 1 && beta == 0) return matmul(c, a, b);
+  const DType type = a.type();
+  const Tensor y = matmul(c, a, b, wide_type(type));
+  if (beta != 0) c.stretch(c.like(2, a), y.shape());
+  const bool exact = type.is_integer() && is_whole(alpha) && is_whole(beta);
+  const auto scaled = [&](const Expr& x, double by) {
+    if (exact) return x * ir::constant(type, static_cast<std::int64_t>(by));
+    const Expr real = cast(real_type(type), x);
+    return by == 1 ? real : real * by;
   };
   return c.compute(y.shape(), [&](const Index& i) {
     const Expr own = scaled(y(i), alpha);
-    return cast(y.type(), beta == 0 ? own : own + scaled(c.spread(c[2], i), beta));
+    return cast(type, beta == 0 ? own : own + scaled(c.spread(c[2], i), beta));
   });
 }
 
@@ -135,6 +145,12 @@ class Einsum {
   }
 
   Tensor result() {
+    // Halves stay as they are in a lone product. Otherwise each partial result would be rounded.
+    if (!is_one_product()) {
+      for (Factor& factor : factors_) {
+        factor.read = [read = factor.read](const Point& point) { return widen(read(point)); };
+      }
+    }
     Factor total = factors_[0];
     for (std::size_t next = 1; next < factors_.size(); ++next) {
       std::set<Label> needed(output_.begin(), output_.end());
@@ -145,7 +161,7 @@ class Einsum {
     }
     Groups axes;
     for (const Label label : output_) axes.push_back({label});
-    return arrange(total, axes);
+    return c_.as(c_[0].type(), arrange(total, axes));
   }
 
  private:
@@ -154,6 +170,14 @@ class Einsum {
     std::function<Expr(const Point&)> read;
   };
   using Groups = std::vector<Labels>;
+
+  bool is_one_product() const {
+    return factors_.size() == 2 && std::ranges::all_of(sizes_, [&](const auto& entry) {
+             const Label label = entry.first;
+             return std::ranges::count(output_, label) > 0 ||
+                    (factors_[0].labels.contains(label) && factors_[1].labels.contains(label));
+           });
+  }
 
   Shape sizes_of(const Labels& labels) const {
     Shape shape;

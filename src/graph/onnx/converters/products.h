@@ -5,8 +5,9 @@
 
 namespace warpfold::graph::onnx {
 
-/// By NumPy's rules: vectors too, and leading axes that broadcast.
-Tensor matmul(const Call& c, const Tensor& a, const Tensor& b);
+/// By NumPy's rules: vectors too, and leading axes that broadcast. The result is of the type
+/// `result`, or else of the operands'.
+Tensor matmul(const Call& c, const Tensor& a, const Tensor& b, std::optional<DType> result = {});
 
 inline constexpr const char* window_attributes =
     "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER kernel_shape pads strides ";

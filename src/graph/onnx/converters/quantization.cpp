@@ -9,11 +9,16 @@ namespace warpfold::graph::onnx {
 namespace {
 
 /// Reads a scale or a zero point, which is 0 if absent, for an element of a tensor of `shape`. It
-/// has one value, one for each position along `axis`, or one for each block along it.
+/// has one value, one for each position along `axis`, or one for each block along it. In a
+/// matrix product it may also have any shape that broadcasts.
 Body parameter(const Call& c, std::size_t input, const Shape& shape, std::int64_t axis) {
   if (!c.has(input)) return [](const Index&) { return 0; };
   if (c.sizes.proves(product(c[input].shape()) == 1)) {
     return [value = c.scalar(input)](const Index&) { return value; };
+  }
+  if (c[input].rank() > 1 && c.node.op.find("MatMul") != std::string::npos) {
+    c.stretch(c[input], shape);
+    return [&c, input](const Index& i) { return c.spread(c[input], i); };
   }
   const int along = position(axis, static_cast<int>(shape.size()));
   const std::int64_t block = modest(c.whole("block_size", 0));
@@ -95,25 +100,16 @@ Tensor linear_matmul(const Call& c) {
   return requantize(c, matmul(c, a, centred(c, 3, 5, -1)), -2, -1);
 }
 
-/// Convolutions take floats, and f64 holds any sum that i32 does.
-Tensor exact_conv(const Call& c, const Tensor& x, const Tensor& weights, const Tensor& bias) {
-  const auto real = [&](const Tensor& whole) {
-    return c.map(whole, [](const Expr& value) { return cast(f64, value); });
-  };
-  const Tensor y = convolve(c, real(x), real(weights), bias.definition() ? real(bias) : bias);
-  return c.map(y, [](const Expr& sum) { return cast(i32, round(sum)); });
-}
-
 Tensor integer_conv(const Call& c) {
   const Tensor x = centred(c, 0, 2, 1);
-  return exact_conv(c, x, centred(c, 1, 3, 0), {});
+  return convolve(c, x, centred(c, 1, 3, 0), {});
 }
 
 Tensor linear_conv(const Call& c) {
   c.scalar(1);
   const Tensor x = centred(c, 0, 2, 1);
   const Tensor bias = c.has(8) ? c.like(8, x) : Tensor();
-  return requantize(c, exact_conv(c, x, centred(c, 3, 5, 0), bias), 1, 1);
+  return requantize(c, convolve(c, x, centred(c, 3, 5, 0), bias), 1, 1);
 }
 
 }  // namespace

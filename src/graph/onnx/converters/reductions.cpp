@@ -20,7 +20,7 @@ Over axes_of(const Call& c) {
 }
 
 /// What roots and logarithms are taken of.
-Expr as_real(X x) { return x.type().is_float() ? widen(x) : cast(f64, x); }
+Expr as_real(X x) { return cast(real_type(x.type()), x); }
 
 /// `f` reduces an element, and may take the number of them.
 template <auto f>
@@ -113,9 +113,9 @@ Tensor hardmax(const Call& c) {
 /// The loss for the labels in input 1, with the weights in input 2 if there are any.
 Tensor negative_log_likelihood(const Call& c, const Tensor& log_p) {
   const Tensor labels = c.conform(c.indices(1), without(log_p.shape(), 1));
-  const Tensor weights = c.has(2) ? c.conform(c.like(2, log_p), {log_p.shape()[1]}) : Tensor();
+  const Tensor weights = c.has(2) ? c.conform(c.like(2, c[0]), {log_p.shape()[1]}) : Tensor();
   const std::optional<std::int64_t> ignored = c.find<std::int64_t>("ignore_index");
-  const DType type = log_p.type();
+  const DType type = c[0].type();
   const auto weighted = [&](const Index& i, const Expr& value) {
     const Expr own = c.has(2) ? value * widen(weights(labels(i))) : value;
     return ignored ? select(labels(i) == *ignored, 0, own) : own;
@@ -137,8 +137,9 @@ Tensor negative_log_likelihood(const Call& c, const Tensor& log_p) {
 Tensor likelihood_loss(const Call& c) { return negative_log_likelihood(c, c.floats(0, 2)); }
 
 Values cross_entropy_loss(const Call& c) {
-  const Tensor log_p = c.builder.log_softmax(c.floats(0, 2), 1);
-  return {negative_log_likelihood(c, log_p), log_p};
+  const Tensor scores = c.floats(0, 2);
+  const Tensor log_p = c.builder.log_softmax(c.as(wide_type(scores.type()), scores), 1);
+  return {negative_log_likelihood(c, log_p), c.as(scores.type(), log_p)};
 }
 
 }  // namespace

@@ -72,10 +72,17 @@ struct Sliding : Window {
   Integers size;
 };
 
+/// The type in which a convolution of `x` leaves its sums, so that a bias is added before they are
+/// rounded.
+DType sum_type(const Tensor& x, const Tensor& bias) {
+  return bias.definition() ? wide_type(x.type()) : x.type();
+}
+
 Tensor with_bias(const Call& c, const Tensor& y, const Tensor& given) {
   if (!given.definition()) return y;
   const Tensor bias = c.conform(given, {y.shape()[1]});
-  return c.compute(y.shape(), [&](const Index& i) { return y(i) + bias(i[1]); });
+  return c.compute(y.shape(),
+                   [&](const Index& i) { return cast(bias.type(), y(i) + widen(bias(i[1]))); });
 }
 
 std::int64_t groups_of(const Call& c) {
@@ -110,8 +117,10 @@ Tensor conv_transpose(const Call& c) {
     window.share_padding(axis, std::max<std::int64_t>(excess, 0));
     extra[axis] -= std::min<std::int64_t>(excess, 0);
   }
-  return with_bias(c, c.builder.conv_transpose(x, weights, window, groups_of(c), extra),
-                   c.has(2) ? c.like(2, x) : Tensor());
+  const Tensor bias = c.has(2) ? c.like(2, x) : Tensor();
+  return with_bias(
+      c, c.builder.conv_transpose(x, weights, window, groups_of(c), extra, sum_type(x, bias)),
+      bias);
 }
 
 /// A pool whose `reduce` is given, for each cell of a window, its index and whether it is inside
@@ -205,7 +214,7 @@ Tensor convolve(const Call& c, const Tensor& x, const Tensor& weights, const Ten
   const std::int64_t groups = groups_of(c);
   const Expr channels = c.sizes.simplify(weights.shape()[1] * groups);
   const Tensor image = c.conform(x, replaced(x.shape(), 1, channels));
-  return with_bias(c, c.builder.conv(image, weights, window, groups), bias);
+  return with_bias(c, c.builder.conv(image, weights, window, groups, sum_type(x, bias)), bias);
 }
 
 Converters window_converters() {
