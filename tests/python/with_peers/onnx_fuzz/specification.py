@@ -1,0 +1,235 @@
+"""The cases in which ONNX Runtime cannot serve as the reference, worked out from the specification.
+
+Each function returns None to leave a case to ONNX Runtime, and may call it through `run`.
+"""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+from onnx import helper
+
+OPERATORS = {}
+
+
+def defines(*ops):
+    def register(function):
+        OPERATORS.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+def reduced_axes(node, x, axes=None):
+    axes = node.attributes.get("axes") if axes is None else axes.tolist()
+    return {
+        "axis": tuple(axes) if axes else tuple(range(x.ndim)),
+        "keepdims": bool(node.attributes.get("keepdims", 1)),
+    }
+
+
+def log_sum_exp(x, **over):
+    peak = np.max(x, axis=over["axis"], keepdims=True, initial=-np.inf)
+    peak = np.where(np.isfinite(peak), peak, 0)
+    total = np.log(np.sum(np.exp(x - peak), axis=over["axis"], keepdims=True)) + peak
+    return total if over["keepdims"] else total.squeeze(over["axis"])
+
+
+# ONNX Runtime's maxima drop a NaN or keep it, by its position. It sums integers in floats or
+# saturates them, and skips the infinities of a LogSumExp.
+REDUCTIONS = {
+    "ReduceMax": np.max,
+    "ReduceMin": np.min,
+    "ReduceSum": lambda x, **over: np.sum(x, dtype=x.dtype, **over),
+    "ReduceProd": lambda x, **over: np.prod(x, dtype=x.dtype, **over),
+    "ReduceL1": lambda x, **over: np.sum(np.abs(x), dtype=x.dtype, **over),
+    "ReduceSumSquare": lambda x, **over: np.sum(x * x, dtype=x.dtype, **over),
+    "ReduceLogSumExp": log_sum_exp,
+}
+
+
+@defines(*REDUCTIONS)
+def reduction(node, x, axes=None, *, run):
+    return REDUCTIONS[node.op](x, **reduced_axes(node, x, axes))
+
+
+@defines("GlobalMaxPool")
+def global_max_pool(node, x, *, run):
+    return np.max(x, axis=tuple(range(2, x.ndim)), keepdims=True)
+
+
+@defines("MaxPool")
+def max_pool(node, x, *, run):
+    """ONNX Runtime drops NaN, and starts from the lowest finite number. So it is given ranks."""
+    levels, ranks = np.unique(x, return_inverse=True)
+    best, *places = run(
+        node, [ranks.reshape(x.shape).astype(x.dtype if x.dtype.kind == "f" else "d")]
+    )
+    return [levels[best.astype(int)], *places]
+
+
+@defines("ArgMax", "ArgMin")
+def best_position(node, x, *, run):
+    """As above. The specification's own evaluator takes the first NaN, as NumPy does."""
+    axis, keep = node.attributes["axis"], bool(node.attributes["keepdims"])
+    find = np.argmax if node.op == "ArgMax" else np.argmin
+    if node.attributes.get("select_last_index"):
+        return x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=keep)
+    return find(x, axis, keepdims=keep)
+
+
+@defines("TopK")
+def top_k(node, x, k, *, run):
+    """ONNX Runtime has no order for NaN. NumPy and PyTorch take it as the largest."""
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    axis = node.attributes["axis"]
+    order = np.argsort(-ranks if node.attributes["largest"] else ranks, axis, kind="stable")
+    order = np.take(order, range(k.item()), axis)
+    return [np.take_along_axis(x, order, axis), order]
+
+
+@defines("Softmax", "LogSoftmax", "Hardmax")
+def softmax(node, x, *, run):
+    """ONNX Runtime loses the NaN of a row, or clamps its infinities."""
+    axis, rows = node.attributes["axis"] % x.ndim, x
+    if node.opset < 13:
+        rows = x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))
+    if node.op == "Hardmax":
+        first = np.argmax(rows, axis, keepdims=True)
+        return (np.indices(rows.shape)[axis] == first).astype(x.dtype).reshape(x.shape)
+    y = log_softmax(rows, axis).reshape(x.shape)
+    return np.exp(y) if node.op == "Softmax" else y
+
+
+def log_softmax(x, axis):
+    shifted = x - np.max(x, axis, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+def standardised(x, axes, epsilon):
+    """ONNX Runtime takes statistics in f32, and a variance as a difference of squares."""
+    centred = x - x.mean(axes, keepdims=True)
+    return centred / np.sqrt((centred**2).mean(axes, keepdims=True) + epsilon)
+
+
+@defines("LayerNormalization", "RMSNormalization")
+def layer_norm(node, x, scale, bias=0, *, run):
+    axes, epsilon = (
+        tuple(range(node.attributes["axis"] % x.ndim, x.ndim)),
+        node.attributes["epsilon"],
+    )
+    if node.op == "RMSNormalization":
+        return x / np.sqrt((x**2).mean(axes, keepdims=True) + epsilon) * scale
+    return standardised(x, axes, epsilon) * scale + bias
+
+
+@defines("GroupNormalization", "InstanceNormalization")
+def group_norm(node, x, scale, bias, *, run):
+    groups = x.reshape(x.shape[0], node.attributes.get("num_groups", x.shape[1]), -1)
+    y = standardised(groups, 2, node.attributes["epsilon"]).reshape(x.shape)
+    return (y.swapaxes(1, -1) * scale + bias).swapaxes(1, -1)
+
+
+@defines("MeanVarianceNormalization")
+def mean_variance_norm(node, x, *, run):
+    axes = tuple(node.attributes["axes"])
+    return (x - x.mean(axes, keepdims=True)) / (x.std(axes, keepdims=True) + np.float32(1e-9))
+
+
+@defines("BatchNormalization")
+def batch_norm(node, x, scale, bias, mean, variance, *, run):
+    """ONNX Runtime folds the mean into the bias, which turns an infinite scale into NaN."""
+    normal = (x.swapaxes(1, -1) - mean) / np.sqrt(variance + node.attributes["epsilon"])
+    return (normal * scale + bias).swapaxes(1, -1)
+
+
+@defines("LRN")
+def local_response_norm(node, x, *, run):
+    """ONNX Runtime keeps a running sum, so a NaN reaches all the later channels."""
+    size, alpha, beta = (node.attributes[name] for name in ("size", "alpha", "beta"))
+    windows = [x[:, max(c - (size - 1) // 2, 0) : c + size // 2 + 1] for c in range(x.shape[1])]
+    energy = np.stack([(window**2).sum(1) for window in windows], 1)
+    return x / (1 + alpha / size * energy) ** beta
+
+
+@defines("Attention")
+def attention(node, q, k, v, mask=None, *, run):
+    """In ONNX Runtime a NaN spreads from a key or a value that no query sees."""
+    k, v = (np.repeat(x, q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q @ k.swapaxes(2, 3) * node.attributes.get("scale", q.shape[3] ** -0.5)
+    bias = np.zeros(scores.shape)
+    if mask is not None:
+        bias += np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
+    if node.attributes["is_causal"]:
+        bias = np.where(np.tri(*scores.shape[2:], dtype=bool), bias, -np.inf)
+    hidden = bias == -np.inf
+    weights = np.exp(log_softmax(np.where(hidden, -np.inf, scores + bias), 3))
+    unseen = hidden.reshape(q.shape[0], node.inputs[1].dims[1][0], -1, k.shape[2]).all(2)
+    v = np.where(np.repeat(unseen, q.shape[1] // unseen.shape[1], 1)[..., None], 0, v)
+    return np.where(hidden.all(3, keepdims=True), 0, weights @ v)
+
+
+@defines("Erf")
+def erf(node, x, *, run):
+    """Neither ONNX Runtime nor the specification's evaluator has it in f64."""
+    return np.vectorize(math.erf, otypes=[np.float64])(x)
+
+
+@defines("MatMulInteger")
+def integer_matmul(node, a, b, a_zero, b_zero, *, run):
+    """ONNX Runtime takes only one zero point for the rows."""
+    return (a.astype(np.int32) - a_zero) @ (b.astype(np.int32) - b_zero)
+
+
+@defines("Pow")
+def power(node, x, y, *, run):
+    """ONNX Runtime raises integers in f64."""
+    if x.dtype.kind == "f":
+        return np.power(x, y.astype(np.float64))
+    return np.power(x, y.astype(x.dtype))
+
+
+@defines("Cast", "CastLike")
+def cast(node, x, like=None, *, run):
+    """ONNX Runtime gives no bf16 to NumPy."""
+    to = helper.tensor_dtype_to_np_dtype(node.attributes["to"]) if like is None else like.dtype
+    return x.astype(to)
+
+
+def nearest_cells(node, old, new):
+    """ONNX Runtime rounds the scale to f32, and so may miss a tie."""
+    scale, half = Fraction(new, old), Fraction(1, 2)
+    place = {
+        "asymmetric": lambda i: i / scale,
+        "half_pixel": lambda i: (i + half) / scale - half,
+        "pytorch_half_pixel": lambda i: (i + half) / scale - half if new > 1 else 0,
+        "align_corners": lambda i: Fraction(i * (old - 1), max(new - 1, 1)),
+    }[node.attributes["coordinate_transformation_mode"]]
+    cell = {
+        "floor": math.floor,
+        "ceil": math.ceil,
+        "round_prefer_ceil": lambda x: math.floor(x + half),
+        "round_prefer_floor": lambda x: math.ceil(x - half),
+    }[node.attributes["nearest_mode"]]
+    return np.clip([cell(place(i)) for i in range(new)], 0, old - 1)
+
+
+@defines("Resize")
+def resize(node, x, roi, scales, sizes=None, *, run):
+    if node.attributes["mode"] == "nearest":
+        for axis, new in enumerate(x.shape * scales if sizes is None else sizes):
+            x = np.take(x, nearest_cells(node, x.shape[axis], int(new)), axis)
+        return x
+
+    # ONNX Runtime truncates integers, which the specification's evaluator rounds. It also
+    # multiplies cells of no weight, so here it meets only finite numbers.
+    def resized(values):
+        return run(node, [values.astype(np.float64), roi, scales, sizes][: len(node.inputs)])[0]
+
+    y = resized(np.nan_to_num(x, posinf=0, neginf=0))
+    if x.dtype.kind != "f":
+        return np.clip(np.round(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    for place in np.flatnonzero(~np.isfinite(x)):
+        weights = resized(np.arange(x.size).reshape(x.shape) == place)
+        y = y + np.where(np.abs(weights) > 1e-9, weights * x.flat[place], 0)
+    return y
