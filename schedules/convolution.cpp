@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "schedules/cpu_row_convolution.h"
+
 namespace warpfold::ops {
 namespace {
 
@@ -71,7 +73,9 @@ ConvMethod choose(const Conv& conv, ConvAlgorithm algorithm, const Target& targe
   if (!conv.is_regular()) return sliding(conv, target);
   if (target.is_gpu())
     return conv.groups == 1 ? implicit_product(conv, target) : sliding(conv, target);
-  return conv.groups > 1 && conv.channels() == 1 ? sliding(conv, target) : direct(conv, target);
+  if (conv.groups > 1 && conv.channels() == 1) return sliding(conv, target);
+  const std::optional<ConvMethod> in_rows = direct_in_rows(conv, target);
+  return in_rows ? *in_rows : direct(conv, target);
 }
 
 Operator finish(const Conv& conv, const Tensor& weights, const std::vector<Tiled>& stages) {

@@ -21,11 +21,12 @@ constexpr std::int64_t short_depth = 64;
 constexpr std::int64_t least_gathering_filters = 128;
 constexpr std::int64_t spare_blocks = 16;  // How many more than the fewest are tried.
 
-// For a core that starts two multiply-adds and two loads a cycle, and finishes one in four.
+// For a core that starts two multiply-adds and two loads a cycle, and finishes one in four. Loads
+// also take a little of its time.
 double step_cycles(std::int64_t rows, std::int64_t vectors) {
   const auto busy =
       static_cast<double>(std::max<std::int64_t>({rows * vectors, rows + vectors, 8}));
-  return busy / 2 + 0.15 * static_cast<double>(vectors + 1);
+  return busy / 2 + 0.15 * static_cast<double>(vectors + 1) + 0.06 * static_cast<double>(rows);
 }
 
 bool is_padded(const Conv& conv) {

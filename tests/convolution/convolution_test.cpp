@@ -105,6 +105,21 @@ class Convolution : public OnTarget {
 };
 WARPFOLD_ON_TARGETS(Convolution, true);
 
+// Rows of one tile, of two and of many; with strides, dilations, and rows that are all padding.
+TEST_P(Convolution, TilesWithinARowSkipThePadding) {
+  const auto last = [](const ops::Window& moves) {
+    return ops::ConvOptions{.window = moves, .input = nhwc, .output = nhwc};
+  };
+  expect_exact({
+      {{2, 5, 4, 6}, {64, 5, 3, 3}, last(window(1, 1))},
+      {{1, 3, 3, 12}, {64, 3, 3, 3}, last(window(1, 1))},
+      {{1, 4, 5, 70}, {60, 4, 3, 3}, last(window(2, 1))},
+      {{1, 2, 3, 28}, {32, 2, 1, 7}, last({{1, 1}, {1, 1}, {0, 3}, {0, 3}})},
+      {{1, 2, 4, 42}, {32, 2, 3, 2}, last({{2, 1}, {2, 3}, {6, 1}, {5, 2}})},
+      {{1, 512, 2, 12}, {40, 512, 3, 3}, {.window = window(1, 1), .input = nhwc}},
+  });
+}
+
 TEST_P(Convolution, MatchesPlainLoopsAtRaggedSizes) {
   const ops::Window uneven{{2, 1}, {2, 3}, {3, 0}, {1, 2}};
   expect_exact({
