@@ -82,6 +82,8 @@ class Memory {
   llvm::Value* transfer(const Access& access, llvm::Value* value);
   llvm::Value* transfer_whole(const Access& access, llvm::Value* value);
   llvm::Value* transfer_masked(const Access& access, llvm::Value* value);
+  llvm::Value* transfer_lines(const Access& access, llvm::Value* start, llvm::Value* value);
+  llvm::Value* spare_line();
   llvm::Value* transfer_lanes(const Access& access, llvm::Value* value);
   llvm::Value* load_alternate(const Access& access);
 
@@ -90,6 +92,7 @@ class Memory {
   Evaluate evaluate_;
   std::map<ir::Buffer, llvm::Value*> addresses_;
   std::map<ir::Buffer, std::vector<Register>> registers_;
+  llvm::Value* spare_line_ = nullptr;
 };
 
 }  // namespace warpfold::codegen

@@ -38,6 +38,7 @@ struct Memory::Access {
 namespace {
 
 constexpr int shuffle_group_bytes = 16;
+constexpr int line_bytes = 64;
 
 // How many lanes a constant mask has set, if those are the first ones.
 std::optional<int> leading_lanes(Value* mask, int lanes) {
@@ -314,6 +315,45 @@ Value* Memory::transfer_whole(const Access& access, Value* value) {
       type);
 }
 
+Value* Memory::spare_line() {
+  if (spare_line_ != nullptr) return spare_line_;
+  llvm::BasicBlock& entry = b_.GetInsertBlock()->getParent()->getEntryBlock();
+  llvm::IRBuilder<> first(&entry, entry.begin());
+  llvm::AllocaInst* const line = first.CreateAlloca(first.getInt8Ty(), first.getInt32(line_bytes));
+  line->setAlignment(llvm::Align(line_bytes));
+  first.CreateStore(first.getInt8(0), line, true);  // Makes its page present.
+  return spare_line_ = line;
+}
+
+// Lanes that are masked off cannot fault, but if they lie in a page that is absent an x86 spends
+// hundreds of cycles on each access to find that out. An access with no live lane may point
+// anywhere, as in the other half of a concatenation. So each line that has none goes to the stack.
+Value* Memory::transfer_lines(const Access& access, Value* start, Value* value) {
+  const int lanes = access.index->lanes;
+  const DType type = access.buffer->type;
+  const llvm::Align alignment = std::min(access.alignment(), llvm::Align(line_bytes));
+  Value* result = llvm::Constant::getNullValue(memory_type(b_, type, lanes));
+  for (int first = 0, count = 0; first < lanes; first += count) {
+    count = std::min(lanes - first, line_bytes / type.bytes());
+    std::vector<int> own(count);
+    std::iota(own.begin(), own.end(), first);
+    Value* const mask = b_.CreateShuffleVector(access.predicate, own);
+    Value* const is_live = b_.CreateIsNotNull(b_.CreateBitCast(mask, b_.getIntNTy(count)));
+    Value* const pointer = b_.CreateSelect(
+        is_live, b_.CreateConstGEP1_64(memory_type(b_, type), start, first), spare_line());
+    if (value != nullptr) {
+      b_.CreateMaskedStore(b_.CreateShuffleVector(value, own), pointer, alignment, mask);
+      continue;
+    }
+    llvm::Type* const part = llvm::FixedVectorType::get(memory_type(b_, type), count);
+    std::vector<int> sources(lanes, -1);
+    std::iota(sources.begin() + first, sources.begin() + first + count, 0);
+    Value* const zero = llvm::Constant::getNullValue(part);
+    result = blend(b_, result, b_.CreateMaskedLoad(part, pointer, alignment, mask, zero), sources);
+  }
+  return result;
+}
+
 Value* Memory::transfer_masked(const Access& access, Value* value) {
   const int lanes = access.index->lanes;
   llvm::Type* const type = memory_type(b_, access.buffer->type, lanes);
@@ -328,6 +368,9 @@ Value* Memory::transfer_masked(const Access& access, Value* value) {
       std::iota(first.begin(), first.end(), 0);
       return b_.CreateAlignedStore(b_.CreateShuffleVector(value, first), pointer,
                                    access.alignment());
+    }
+    if (!llvm::isa<llvm::Constant>(mask) && access.buffer->scope != ir::Scope::local) {
+      return transfer_lines(access, pointer, value);
     }
     if (value != nullptr) return b_.CreateMaskedStore(value, pointer, access.alignment(), mask);
     return b_.CreateMaskedLoad(type, pointer, access.alignment(), mask, zero);
