@@ -1,13 +1,14 @@
 # The warpfold program, and the library through which the benchmarks call kernels.
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_library(WARPFOLD_STB stb DOC "stb_image, from the package libstb-dev" REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(pixbuf REQUIRED IMPORTED_TARGET gdk-pixbuf-2.0)
 
 add_executable(warpfold_program)
 warpfold_add_sources(warpfold_program cli)
 set_target_properties(warpfold_program PROPERTIES OUTPUT_NAME warpfold)
 target_link_libraries(warpfold_program PRIVATE warpfold warpfold_internal CLI11::CLI11
-                                               nlohmann_json::nlohmann_json ${WARPFOLD_STB})
+                                               nlohmann_json::nlohmann_json PkgConfig::pixbuf)
 set_source_files_properties(cli/main.cpp PROPERTIES
                             COMPILE_DEFINITIONS WARPFOLD_VERSION="${PROJECT_VERSION}")
 # These run once, and take far longer to optimise than to run.

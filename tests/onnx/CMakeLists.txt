@@ -5,3 +5,5 @@ find_path(WARPFOLD_ONNX_NODE_TESTS test_abs/model.onnx PATH_SUFFIXES share/libon
 target_compile_definitions(onnx_tests PRIVATE ONNX_NODE_TESTS="${WARPFOLD_ONNX_NODE_TESTS}"
                                               WARPFOLD_PROGRAM="$<TARGET_FILE:warpfold_program>")
 add_dependencies(onnx_tests warpfold_program)
+set_source_files_properties(imagenet_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                            SIDEWAYS_PHOTO="${CMAKE_CURRENT_SOURCE_DIR}/sideways.jpg")

@@ -59,6 +59,27 @@ TEST_F(Imagenet, NamesTheMiddleOfAPhoto) {
   EXPECT_THAT(output_of(command), ContainsRegex("class 2: blue\n.*class 1: green\n"));
 }
 
+// As stored, the photo's left half is red and its right half green. Orientation 6 makes red the
+// top.
+TEST_F(Imagenet, TurnsAPhotoUpright) {
+  Net net;
+  const auto list = [&](const Values& values) {
+    return net.constant(ints({std::ssize(values)}, values));
+  };
+  const std::string image = net.input("image", "1,3,8,8");
+  const std::string corner = net.add("Slice", {image, list({0, 7}), list({1, 8}), list({2, 3})});
+  net.output(net.add("Flatten", {corner})).save(path("top_right.onnx"));
+  const std::string command = "imagenet --onnx top_right.onnx --repeat 1 --json --image ";
+  const auto colour_of = [&](const std::string& file) {
+    return Json::parse(output_of(command + file))["top"][0]["class"].get<int>();
+  };
+  std::filesystem::copy_file(SIDEWAYS_PHOTO, path("sideways.jpg"));
+  EXPECT_EQ(colour_of("sideways.jpg"), 0);
+  std::string bytes = read("sideways.jpg");
+  write("untagged.jpg", bytes.replace(bytes.find("Exif"), 4, "None"));
+  EXPECT_EQ(colour_of("untagged.jpg"), 1);
+}
+
 TEST_F(Imagenet, TheEmulatorGivesNoTime) {
   for (const Target& target : representative_targets()) {
     if (!target.is_gpu()) continue;

@@ -104,6 +104,20 @@ TEST_F(Program, ConvertsFloatFilesToTheGivenType) {
   EXPECT_EQ(read("y.npy"), npy(header("<V2", "2,"), bytes_of<std::uint16_t>({0x3f00, 0x3f00})));
 }
 
+TEST_F(Program, RefusesToConvertAValueThatOverflows) {
+  write("large.npy", npy(header("<f4", "2,"), bytes_of<float>({0, 1e5})));
+  expect_error("run softmax -i large.npy -o y.npy --dtype f16", "100000");
+  EXPECT_FALSE(fs::exists(path("y.npy")));
+}
+
+TEST_F(Program, RefusesToWriteTwoOutputsToOneFile) {
+  fs::create_directory_symlink(".", path("here"));
+  for (const std::string other : {"t.npy", "./t.npy", "here/t.npy"}) {
+    expect_error("run topk -i x.npy --set k=1 -o t.npy -o " + other, "its own file");
+    EXPECT_FALSE(fs::exists(path("t.npy")));
+  }
+}
+
 TEST_F(Program, EmulatesOnlyWhenAskedAndNeverTimesTheEmulator) {
   for (const Target& target : gpu_targets()) {
     if (target.has_device()) continue;

@@ -5,9 +5,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <utility>
 
 #include "warpfold/error.h"
@@ -34,9 +36,12 @@ void write_and_close(int descriptor, const std::vector<std::string_view>& pieces
   if (std::fclose(file.release()) != 0) cannot_write<Error>(path);
 }
 
-std::string without_links(const std::string& path) {
-  const std::unique_ptr<char, void (*)(void*)> resolved(realpath(path.c_str(), nullptr), std::free);
-  return resolved ? resolved.get() : path;
+/// The one name of a file that may not exist yet.
+std::string canonical(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path resolved =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  return error ? path : resolved.native();
 }
 
 }  // namespace
@@ -80,7 +85,11 @@ void OutputFiles::write(const std::string& path, const std::vector<std::string_v
   if (exists && !S_ISREG(old.st_mode)) {
     return write_and_close(open(path.c_str(), O_WRONLY), pieces, path);
   }
-  const std::string destination = without_links(path);
+  const std::string destination = canonical(path);
+  if (std::ranges::count(pending_, destination, &Pending::destination) > 0) {
+    throw InputError(
+        fmt::format("two outputs would be written to {}. Give each its own file", path));
+  }
   std::string temporary = destination.substr(0, destination.rfind('/') + 1) + ".warpfold-XXXXXX";
   const int descriptor = mkstemp(temporary.data());
   if (descriptor >= 0) {

@@ -1,8 +1,7 @@
 #include "tools/cli/photo.h"
 
 #include <fmt/format.h>
-#include <stb/stb_image.h>
-#include <stb/stb_image_resize.h>
+#include <gdk-pixbuf/gdk-pixbuf.h>
 
 #include <algorithm>
 #include <memory>
@@ -17,6 +16,28 @@ constexpr std::int64_t most_bytes = 1 << 28;
 // ImageNet's classifiers are scored on this share of a photo's shorter side.
 constexpr double central_share = 0.875;
 
+struct Release {
+  void operator()(GdkPixbuf* picture) const { g_object_unref(picture); }
+};
+using Picture = std::unique_ptr<GdkPixbuf, Release>;
+
+/// Turned as its EXIF orientation says.
+Picture read_upright(const std::string& path) {
+  InputFile file(path);
+  if (file.remaining() > most_bytes) file.fail("it is too large for a photo");
+  int width = 0;
+  int height = 0;
+  if (gdk_pixbuf_get_file_info(path.c_str(), &width, &height) != nullptr &&
+      std::int64_t{width} * height > most_bytes) {
+    file.fail("it has too many pixels");
+  }
+  const Picture stored(gdk_pixbuf_new_from_file(path.c_str(), nullptr));
+  if (!stored) file.fail("it is not a whole JPEG, PNG or BMP file");
+  Picture upright(gdk_pixbuf_apply_embedded_orientation(stored.get()));
+  if (!upright) throw std::bad_alloc();
+  return upright;
+}
+
 }  // namespace
 
 Array read_photo(const std::string& path, const std::vector<std::int64_t>& shape,
@@ -25,20 +46,9 @@ Array read_photo(const std::string& path, const std::vector<std::int64_t>& shape
     throw InputError(fmt::format("--image needs an input of [batch, 3, height, width], not [{}]",
                                  fmt::join(shape, ", ")));
   }
-  InputFile file(path);
-  if (file.remaining() > most_bytes) file.fail("it is too large for a photo");
-  const std::string bytes = file.read(file.remaining());
-  const auto* data = reinterpret_cast<const stbi_uc*>(bytes.data());
-  const auto size = static_cast<int>(bytes.size());
-  int width = 0;
-  int height = 0;
-  if (stbi_info_from_memory(data, size, &width, &height, nullptr) != 0 &&
-      std::abs(std::int64_t{width} * height) > most_bytes) {
-    file.fail("it has too many pixels");
-  }
-  const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
-      stbi_load_from_memory(data, size, &width, &height, nullptr, colours), stbi_image_free);
-  if (!pixels || width < 1 || height < 1) file.fail("it is not a whole JPEG, PNG or BMP file");
+  const Picture photo = read_upright(path);
+  const int width = gdk_pixbuf_get_width(photo.get());
+  const int height = gdk_pixbuf_get_height(photo.get());
 
   Array image(shape, f32);
   const auto rows = static_cast<int>(shape[2]);
@@ -46,17 +56,18 @@ Array read_photo(const std::string& path, const std::vector<std::int64_t>& shape
   const double zoom = central_share * std::min(1.0 * height / rows, 1.0 * width / columns);
   const int crop_rows = std::max(static_cast<int>(zoom * rows), 1);
   const int crop_columns = std::max(static_cast<int>(zoom * columns), 1);
-  const std::int64_t corner =
-      std::int64_t{(height - crop_rows) / 2} * width + (width - crop_columns) / 2;
+  const Picture middle(gdk_pixbuf_new_subpixbuf(photo.get(), (width - crop_columns) / 2,
+                                                (height - crop_rows) / 2, crop_columns, crop_rows));
+  const Picture scaled(gdk_pixbuf_scale_simple(middle.get(), columns, rows, GDK_INTERP_BILINEAR));
+  if (!scaled) throw Error("there is not enough memory to scale " + path);
+  const guint8* const pixels = gdk_pixbuf_read_pixels(scaled.get());
+  const std::int64_t row_bytes = gdk_pixbuf_get_rowstride(scaled.get());
+  const std::int64_t pixel_bytes = gdk_pixbuf_get_n_channels(scaled.get());
   const std::int64_t area = shape[2] * shape[3];
-  std::vector<stbi_uc> scaled(area * colours);
-  if (stbir_resize_uint8(pixels.get() + corner * colours, crop_columns, crop_rows, width * colours,
-                         scaled.data(), columns, rows, 0, colours) == 0) {
-    throw Error("there is not enough memory to scale " + path);
-  }
   for (std::int64_t i = 0, count = image.size(); i < count; ++i) {
     const std::int64_t colour = i / area % colours;
-    const float value = static_cast<float>(scaled[i % area * colours + colour]) / 255;
+    const std::int64_t place = i % area / columns * row_bytes + i % columns * pixel_bytes;
+    const float value = static_cast<float>(pixels[place + colour]) / 255;
     image.data<float>()[i] = (value - mean.at(colour)) / deviation.at(colour);
   }
   return image;

@@ -128,9 +128,8 @@ Workload::Workload(WorkloadOptions options)
     Array array = read_npy(path);
     if (options_.dtype.empty()) {
       if (inputs_.empty()) type_ = array.type();
-    } else if (array.type() != type_ && array.type().part().is_float() && type_.part().is_float() &&
-               array.type().is_complex() == type_.is_complex()) {
-      array = Array::from_values(array.shape(), type_, array.values());
+    } else if (array.type() != type_ && array.type().part().is_float()) {
+      array = read_npy(path, type_);
     }
     if (shapes_.size() == inputs_.size()) {
       shapes_.emplace_back(array.shape().begin(), array.shape().end());
