@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "ir/program.h"
+#include "runtime/fork.h"
 
 namespace warpfold::ops {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 constexpr std::size_t most_kernels = 256;
 
 Var shared_variable(const std::string& name, DType type) {
-  static std::mutex mutex;
+  static runtime::ForkSafeMutex mutex;
   static auto* const known = new std::map<std::string, Var>;
   const std::scoped_lock lock(mutex);
   return known->try_emplace(name + type.name(), name, type).first->second;
@@ -179,7 +180,7 @@ Kernel kernel_for(const ViewFormula& formula, Device device) {
   };
   // The last used comes first. It is never destroyed, as at exit a driver may have shut down.
   static auto* const entries = new std::list<Entry>;
-  static std::mutex mutex;
+  static runtime::ForkSafeMutex mutex;
   const auto find = [&] {
     const auto found = std::ranges::find_if(
         *entries, [&](const Entry& e) { return e.device == device && e.formula == formula; });

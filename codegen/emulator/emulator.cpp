@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <future>
 
+#include "codegen/abandonable.h"
 #include "codegen/emulator/machine.h"
 #include "codegen/emulator/memory_checker.h"
 #include "codegen/emulator/spirv/bitcode.h"
@@ -93,8 +94,14 @@ class EmulatedModule : public runtime::Module {
       signatures_.push_back(ir::signature_of(guarded_.program, i));
       symbols.push_back(signatures_.back().symbol);
     }
-    const std::string code = used ? backend.checked_and_assembled(guarded_.program, target, *used)
-                                  : backend.checked_code(guarded_.program, target);
+    const auto build = [assemble = used != nullptr](const Backend& self, const auto&... what) {
+      std::vector<Resources> resources;
+      std::string code =
+          assemble ? self.checked_and_assembled(what..., resources) : self.checked_code(what...);
+      return std::pair(std::move(code), std::move(resources));
+    };
+    const auto [code, resources] = run_abandonably(backend, guarded_.program, target, build);
+    if (used) *used = resources;
     image_ = backend.checks_bitcode()
                  ? spirv::load_bitcode(code, symbols, target.arch, target.warp_size)
                  : load_image(code);

@@ -12,6 +12,7 @@
 #include "codegen/emulator/barriers.h"
 #include "codegen/emulator/memory_checker.h"
 #include "codegen/emulator/traffic.h"
+#include "runtime/interrupt.h"
 
 namespace warpfold::codegen::emulator {
 namespace {
@@ -255,6 +256,7 @@ class Machine final : public Block {
     order_.resize(warps_.size());
     std::iota(order_.begin(), order_.end(), 0);
     while (!order_.empty()) {
+      runtime::poll_interrupt();
       std::ranges::sort(order_);
       std::ranges::shuffle(order_, order_random_);
       if (reversed_) std::ranges::reverse(order_);

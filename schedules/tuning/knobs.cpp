@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "codegen/llvm/hash.h"
+#include "driver/tuning_warnings.h"
 #include "schedules/tuning/trial.h"
 #include "tensor/definition.h"
 
@@ -66,6 +67,8 @@ Knobs::Knobs(const std::string& name, const std::vector<Tensor>& tensors, const 
   State state{target.name() + " | " + describe(name, tensors)};
   if (const auto found = records->find(state.work); found != records->end()) {
     state.values = found->second;
+    if (current_trial == nullptr)
+      driver::note_record(tuning::records_file(), state.work, state.values);
   }
   state_ = std::make_shared<const State>(std::move(state));
 }
@@ -77,9 +80,10 @@ int Knobs::choose(const std::string& knob, int usual, const std::vector<int>& ot
   const bool offered =
       found != state_->values.end() && std::ranges::count(others, found->second) > 0;
   const int value = offered ? found->second : usual;
+  std::vector<int> choices{usual};
+  std::ranges::remove_copy(others, std::back_inserter(choices), usual);
+  driver::note_knob(state_->work, name, choices);
   if (current_trial != nullptr) {
-    std::vector<int> choices{usual};
-    std::ranges::remove_copy(others, std::back_inserter(choices), usual);
     current_trial->chosen.push_back({state_->work, name, std::move(choices), value});
   }
   return value;

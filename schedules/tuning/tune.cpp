@@ -9,6 +9,7 @@
 #include <random>
 #include <set>
 
+#include "driver/compare.h"
 #include "driver/jit.h"
 #include "driver/samples.h"
 #include "runtime/arguments.h"
@@ -62,6 +63,9 @@ class Track {
     const ir::Program program = driver::lower(first.op, target);
     std::vector<Argument> inputs = options.inputs;
     driver::Samples samples;
+    const std::vector<std::string> unknown =
+        driver::unknown_sizes(program, {.sizes = options.sizes});
+    if (!unknown.empty()) throw InputError(unknown.front());
     if (inputs.empty())
       samples = driver::generate_samples(first.op, program, {.sizes = options.sizes});
     for (std::size_t i = 0; i < samples.arguments.size(); ++i) {
@@ -86,7 +90,7 @@ class Track {
     const std::vector<Array> got = run(kernel);
     for (std::size_t i = 0; i < got.size(); ++i) {
       double error = 0;
-      if (driver::compare_with_reference(results_[i], got[i], expected_[i], {}, error))
+      if (driver::compare_with_reference(results_[i], got[i], {expected_[i]}, {}, error))
         return false;
     }
     return true;

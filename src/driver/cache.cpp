@@ -12,6 +12,7 @@
 #include <fstream>
 #include <vector>
 
+#include "codegen/abandonable.h"
 #include "codegen/llvm/hash.h"
 #include "ir/text.h"
 #include "runtime/settings.h"
@@ -164,8 +165,9 @@ std::string cached(const std::string& description, const ir::TargetInfo& target,
 
 std::string cached_binary(const ir::Program& program, const ir::TargetInfo& target,
                           const codegen::Backend& backend) {
-  return cached(ir::to_text(program), target, backend,
-                [&] { return backend.loadable(program, target); });
+  return cached(ir::to_text(program), target, backend, [&] {
+    return run_abandonably(backend, program, target, &codegen::Backend::loadable);
+  });
 }
 
 }  // namespace warpfold::driver

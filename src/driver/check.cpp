@@ -5,14 +5,19 @@
 #include <algorithm>
 #include <array>
 
+#include "codegen/abandonable.h"
 #include "codegen/emulator/emulator.h"
 #include "driver/absent_lanes.h"
+#include "driver/added_barriers.h"
+#include "driver/compare.h"
 #include "driver/jit.h"
 #include "driver/mirror.h"
 #include "driver/samples.h"
 #include "ir/text.h"
 #include "runtime/arguments.h"
+#include "runtime/index_error.h"
 #include "tensor/reference.h"
+#include "warpfold/tune.h"
 
 namespace warpfold {
 namespace driver {
@@ -54,11 +59,21 @@ class Check {
     report_.ran_on = emulated_ ? RanOn::emulator : RanOn::device;
     if (emulated_) report_.counters = findings.counters;
     report_.faults = std::move(findings.faults);
+    if (strayed_ && report_.faults.empty()) {
+      add(explain_stray_index());
+      return std::move(report_);
+    }
     if (program_ && guards_ == Guards::none) try_guards();
     if (options_.compare && report_.faults.empty()) try_another_seed();
     if (options_.compare && op_.variants().empty() && !edit_) try_absent_lanes();
     if (options_.compare && findings.finished && !op_.variants().empty()) try_reference();
     report_.ok = report_.faults.empty();
+    for (std::size_t i = 0; const runtime::PlanParameter& parameter : parameters()) {
+      if (parameter.role != Role::output) continue;
+      if (auto note = note_if_vacuous(parameter.name, report_.outputs[i++])) {
+        report_.notes.push_back(std::move(*note));
+      }
+    }
     return std::move(report_);
   }
 
@@ -71,9 +86,12 @@ class Check {
     if (emulated_) {
       module = emulate(program_.emplace(program), options_.assemble ? &resources : nullptr);
     } else {
-      code.binary = backend_.loadable(program, target_.info());
+      code.binary = run_abandonably(backend_, program, target_.info(), &codegen::Backend::loadable);
       module = backend_.load(code);
-      if (options_.assemble) resources = backend_.resources(program, target_.info());
+      if (options_.assemble) {
+        resources =
+            run_abandonably(backend_, program, target_.info(), &codegen::Backend::resources);
+      }
     }
     for (const codegen::Resources& used : resources) {
       report_.registers = std::max(report_.registers.value_or(0), used.registers);
@@ -113,7 +131,12 @@ class Check {
     plan.device = Device::Kind::cpu;
     const Kernel on_host = runtime::make_kernel(std::move(plan));
     if (inputs.empty()) {
-      host_ = generate_samples(op_, lower(op_, target_), options_);
+      host_ = generate_samples(op_, lower(op_, target_), options_, [&](const Samples& samples) {
+        host_ = samples;
+        std::vector<Array> outputs;
+        call(options_.seed, outputs);
+        return !strayed_;
+      });
     } else if (inputs.size() == parameters().size()) {
       host_.arguments = inputs;
     } else {
@@ -146,16 +169,14 @@ class Check {
     }
 
     checker_.start(seed, options_.loop_limit);
-    std::exception_ptr refusal;
+    strayed_ = false;
     try {
       kernel_.run(arguments);
       synchronize(device_);
-    } catch (const InputError&) {
-      refusal = std::current_exception();
+    } catch (const runtime::IndexError&) {
+      strayed_ = true;
     }
     Findings findings = checker_.finish();
-    // An index out of range may be no more than a sign of another fault.
-    if (refusal && findings.faults.empty()) std::rethrow_exception(refusal);
 
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       if (parameters()[i].role != Role::output) continue;
@@ -167,6 +188,20 @@ class Check {
 
   void add(std::optional<Fault> fault) {
     if (fault) report_.faults.push_back(std::move(*fault));
+  }
+
+  /// A kernel says only that some index was out of range. The reference can say which.
+  Fault explain_stray_index() const {
+    Fault fault{Fault::Kind::out_of_range,
+                "a kernel met an index out of range, and said so in its error word"};
+    if (op_.variants().empty()) return fault;
+    try {
+      tensor::evaluate(op_.variants().front().parameters, host_.arguments);
+      fault.message += ", but the definition reads nothing out of range";
+    } catch (const runtime::IndexError& error) {
+      fault.message = error.what();
+    }
+    return fault;
   }
 
   /// Where machine code hides the bounds of a buffer, runs the program again with tests added. A
@@ -216,12 +251,19 @@ class Check {
 
   void try_reference() {
     const std::vector<Parameter>& defined = op_.variants().front().parameters;
-    const std::vector<Array> wanted = tensor::evaluate(defined, host_.arguments, {.in_f64 = true});
+    std::vector<Array> wanted;
+    std::vector<Array> bounds;
+    try {
+      wanted =
+          tensor::evaluate(defined, host_.arguments, {.in_f64 = true, .error_bounds = &bounds});
+    } catch (const runtime::IndexError& error) {
+      return add(Fault{Fault::Kind::out_of_range, error.what()});
+    }
     double& error = report_.error.emplace(0);
     for (std::size_t i = 0, output = 0; i < defined.size(); ++i) {
       if (parameters()[i].role != Role::output) continue;
-      add(compare_with_reference(defined[i].tensor, report_.outputs[output], wanted[output],
-                                 options_, error));
+      add(compare_with_reference(defined[i].tensor, report_.outputs[output],
+                                 {wanted[output], bounds[output]}, options_, error));
       ++output;
     }
   }
@@ -229,7 +271,7 @@ class Check {
   const Operator& op_;
   const Target& target_;
   const CheckOptions& options_;
-  const std::function<void(ir::Program&)>& edit_;
+  const std::function<void(ir::Program&)> edit_;
   const Guards guards_;
   const codegen::Backend& backend_;
   const bool emulated_;
@@ -238,6 +280,7 @@ class Check {
   std::optional<ir::Program> program_;  ///< That the emulator runs.
   CheckReport report_;
   Samples host_;
+  bool strayed_ = false;          ///< Whether the last call reported an index out of range.
   std::vector<Array> originals_;  ///< Of the inputs that outputs overwrite.
   Kernel kernel_;
 };
@@ -252,7 +295,7 @@ std::optional<CheckReport> rehearse(const Operator& op, const std::vector<Argume
   options.assemble = options.compare = false;
   CheckReport report;
   try {
-    report = check(op, targets.back(), inputs, options);
+    report = Check(op, targets.back(), options, {}).run(inputs);
   } catch (const Error&) {
     return std::nullopt;  // The real run will say so, if the fault is not in using a GPU.
   }
@@ -263,11 +306,8 @@ std::optional<CheckReport> rehearse(const Operator& op, const std::vector<Argume
   return unsafe ? std::optional(std::move(report)) : std::nullopt;
 }
 
-}  // namespace
-
-CheckReport check_edited(const Operator& op, const Target& target,
-                         const std::vector<Argument>& inputs, const CheckOptions& options,
-                         const std::function<void(ir::Program&)>& edit) {
+CheckReport run_check(const Operator& op, const Target& target, const std::vector<Argument>& inputs,
+                      const CheckOptions& options, const std::function<void(ir::Program&)>& edit) {
   if (!target.is_gpu() && !target.has_device()) {
     return {.target = target.name(),
             .not_checked = "this processor cannot run it. Check it on one that can"};
@@ -283,6 +323,22 @@ CheckReport check_edited(const Operator& op, const Target& target,
   } catch (const CannotEmulate& reason) {
     return {.target = target.name(), .not_checked = reason.what()};
   }
+}
+
+}  // namespace
+
+CheckReport check_edited(const Operator& op, const Target& target,
+                         const std::vector<Argument>& inputs, const CheckOptions& options,
+                         const std::function<void(ir::Program&)>& edit) {
+  CheckReport report = run_check(op, target, inputs, options, edit);
+  const auto note = [&](const std::vector<std::string>& more) {
+    report.notes.insert(report.notes.end(), more.begin(), more.end());
+  };
+  if (!options.sizes.empty()) note(unknown_sizes(lower(op, target), options));
+  if (op.variants().empty() && target.is_gpu() && !edit)
+    note(added_barriers(lower(op, target), target));
+  note(take_tuning_warnings());
+  return report;
 }
 
 }  // namespace driver
@@ -336,6 +392,7 @@ std::string CheckReport::to_string() const {
   if (registers) text += fmt::format(", registers {}", *registers);
   if (spill_bytes) text += fmt::format(", spills {} B", *spill_bytes);
   for (const Fault& fault : faults) text += fmt::format("\n  {}: {}", fault.name(), fault.message);
+  for (const std::string& note : notes) text += "\n  note: " + note;
   return text;
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "codegen/abandonable.h"
 #include "codegen/emulator/emulator.h"
 #include "driver/cache.h"
 #include "driver/jit.h"
@@ -51,8 +52,10 @@ Kernel compile(const Schedule& schedule, const std::vector<Parameter>& parameter
 std::string emit(const Operator& op, const Target& target, Format format, int variant) {
   ir::Program program = driver::lower(op, target, variant);
   if (format == Format::ir) return ir::to_text(program);
-  return driver::backend_of(target).emit(driver::run_passes(std::move(program), target, false),
-                                         target.info(), format);
+  return run_abandonably(
+      driver::backend_of(target), driver::run_passes(std::move(program), target, false),
+      target.info(),
+      [format](const auto& backend, const auto&... what) { return backend.emit(what..., format); });
 }
 
 }  // namespace warpfold

@@ -5,18 +5,23 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <limits>
 #include <random>
+#include <set>
 
 #include "arith/simplify.h"
+#include "driver/compare.h"
 #include "runtime/half.h"
+#include "runtime/index_error.h"
 #include "scheduling/graph.h"
 #include "tensor/definition.h"
+#include "tensor/reference.h"
 
 namespace warpfold::driver {
 namespace {
 
 using Role = ir::ProgramParameter::Role;
+
+constexpr std::int64_t usual_limit = 100;
 
 double value_named(const std::string& name, const CheckOptions& options) {
   const auto found = options.sizes.find(name);
@@ -46,14 +51,6 @@ std::vector<std::int64_t> sizes_of(const std::vector<Expr>& shape, const CheckOp
   return sizes;
 }
 
-/// A row-major complex array as a real one, with a last axis for its two parts.
-Array parts_of(const Array& array) {
-  if (!array.type().is_complex()) return array;
-  std::vector<std::int64_t> shape = array.shape();
-  shape.push_back(2);
-  return Array::view(array.data(), std::move(shape), array.type().part());
-}
-
 /// Whether a stage keeps a running product of floats, which overflows unless they are near 1.
 bool multiplies(const Operator& op) {
   if (op.variants().empty()) return false;
@@ -64,11 +61,16 @@ bool multiplies(const Operator& op) {
   });
 }
 
-/// `indices` is the size of the smallest axis if integers may be used as indices, or else 0.
-void randomize(const Array& array, std::int64_t indices, bool factors, std::mt19937_64& random) {
+/// Integers lie in `0 .. limit - 1`, or with no limit in a small range about zero. The last is the
+/// largest, so that a lone length, or the last of some offsets, makes its loop run.
+void randomize(const Array& array, std::optional<std::int64_t> limit, bool factors,
+               std::mt19937_64& random) {
   const DType type = array.type();
-  for (std::int64_t i = 0; i < array.size(); ++i) {
-    const auto below = [&](std::int64_t count) -> std::int64_t { return random() % count; };
+  const int value_bits = std::min(type.bits - (type.is_signed() ? 1 : 0), 62);
+  const std::int64_t count = std::min(limit.value_or(usual_limit), std::int64_t{1} << value_bits);
+  const std::int64_t least = !limit && type.is_signed() ? -count / 2 : 0;
+  for (std::int64_t i = 0, size = array.size(); i < size; ++i) {
+    const auto below = [&](std::int64_t end) -> std::int64_t { return random() % end; };
     // Multiples of 1/64 up to 4 fit every float type, and long sums of them are exact in f32.
     const auto real = [&] {
       const double value = static_cast<double>(below(512) - 256) / 64;
@@ -76,66 +78,54 @@ void randomize(const Array& array, std::int64_t indices, bool factors, std::mt19
     };
     const std::uint64_t bits = type.is_float()  ? runtime::float_to_bits(type, real())
                                : type.is_bool() ? below(2)
-                               : indices > 0    ? below(std::min<std::int64_t>(indices, 100))
-                                                : below(100) - (type.is_signed() ? 50 : 0);
+                                                : least + (i + 1 < size ? below(count) : count - 1);
     std::memcpy(array.data<std::byte>() + i * type.bytes(), &bits, type.bytes());
   }
 }
 
-std::uint64_t bits_at(const Array& array, std::int64_t element) {
-  std::uint64_t bits = 0;
-  const int bytes = array.type().bytes();
-  std::memcpy(&bits, array.data<std::byte>() + element * bytes, bytes);
-  return bits;
-}
-
-double real_at(const Array& array, std::int64_t element) {
-  return runtime::float_from_bits(array.type(), bits_at(array, element));
-}
-
-std::string text_at(const Array& array, std::int64_t element) {
-  const DType type = array.type();
-  if (type == f64) return fmt::to_string(real_at(array, element));
-  if (type.is_float()) return fmt::to_string(static_cast<float>(real_at(array, element)));
-  const std::uint64_t bits = bits_at(array, element);
-  const int unused = 64 - type.bits;
-  return type.is_signed() ? fmt::to_string(static_cast<std::int64_t>(bits << unused) >> unused)
-                          : fmt::to_string(bits);
-}
-
-/// A fault unless every element `agrees`. `other` introduces the value in `b`.
-template <class Agrees>
-std::optional<Fault> compare(Fault::Kind kind, const std::string& name, const Array& a,
-                             const Array& b, std::string_view other, const Agrees& agrees) {
-  std::int64_t count = 0;
-  std::int64_t first = 0;
-  for (std::int64_t i = a.size() - 1; i >= 0; --i) {
-    if (agrees(i)) continue;
-    ++count;
-    first = i;
-  }
-  if (count == 0) return std::nullopt;
-  std::vector<std::int64_t> position = a.shape();
-  for (std::size_t d = 0; d < position.size(); ++d) {
-    position[d] = first / a.strides()[d] % position[d];
-  }
-  return Fault{kind, fmt::format("{}[{}] is {}, but {} {} ({} of {} elements differ)", name,
-                                 fmt::join(position, ", "), text_at(a, first), other,
-                                 text_at(b, first), count, a.size())};
-}
-
-/// What the coarsest float type on the way to `output` allows.
-double default_tolerance(const Tensor& output) {
-  double tolerance = 0;
-  for (const auto& definition : tensor::dependencies({output})) {
-    if (definition->is_input()) continue;
-    for (const DType whole : definition->types) {
-      const DType type = whole.part();
-      const double own = type == bf16 ? 0x1p-7 : type == f16 ? 0x1p-10 : type == f32 ? 2e-5 : 1e-12;
-      if (type.is_float()) tolerance = std::max(tolerance, own);
+/// The limits worth trying for indices, lengths and offsets, the largest first.
+std::vector<std::int64_t> candidate_limits(const std::vector<Array>& arrays) {
+  std::set<std::int64_t, std::greater<>> limits{1};
+  for (const Array& array : arrays) {
+    for (const std::int64_t size : array.shape()) {
+      limits.insert(size + 1);
+      // An index may be scaled, or added to another.
+      for (std::int64_t part = size; part > 0; part /= 2) limits.insert(part);
     }
   }
-  return tolerance;
+  limits.insert(usual_limit);
+  return {limits.begin(), limits.end()};
+}
+
+/// Gives each of `integers` the widest range with which `in_range` holds, or else zeros. They first
+/// narrow together, since a failure does not say which of them caused it.
+void fit_integers(const std::vector<Array>& integers, const std::vector<std::int64_t>& limits,
+                  std::uint64_t seed, const std::function<bool()>& in_range) {
+  const auto generate = [&](std::size_t i, std::int64_t limit) {
+    std::mt19937_64 random(seed + i + 1);
+    randomize(integers[i], limit, false, random);
+  };
+  const auto common = std::ranges::find_if(limits, [&](std::int64_t limit) {
+    for (std::size_t i = 0; i < integers.size(); ++i) generate(i, limit);
+    return in_range();
+  });
+  if (common == limits.end() || integers.size() == 1) return;
+  for (std::size_t i = 0; i < integers.size(); ++i) {
+    const auto own = std::find_if(limits.begin(), common, [&](std::int64_t limit) {
+      generate(i, limit);
+      return in_range();
+    });
+    generate(i, *own);
+  }
+}
+
+bool reads_in_range(const Operator& op, const Samples& samples) {
+  try {
+    tensor::evaluate(op.variants()[0].parameters, samples.arguments);
+    return true;
+  } catch (const runtime::IndexError&) {
+    return false;
+  }
 }
 
 template <class Visit>
@@ -152,17 +142,15 @@ void for_each_element(const Array& view, const Visit& visit) {
 }  // namespace
 
 Samples generate_samples(const Operator& op, const ir::Program& program,
-                         const CheckOptions& options) {
+                         const CheckOptions& options,
+                         const std::function<bool(const Samples&)>& runs_in_range) {
   Samples samples;
-  std::int64_t smallest_axis = std::numeric_limits<std::int64_t>::max();
   for (const ir::ProgramParameter& parameter : program.parameters) {
     if (parameter.role == Role::scalar) continue;
     samples.arrays.emplace_back(sizes_of(parameter.shape, options), parameter.type());
-    for (const std::int64_t size : samples.arrays.back().shape()) {
-      smallest_axis = std::min(smallest_axis, size);
-    }
   }
   std::mt19937_64 random(options.seed);
+  std::vector<Array> integers;
   auto array = samples.arrays.begin();
   for (const ir::ProgramParameter& parameter : program.parameters) {
     if (parameter.role == Role::scalar) {
@@ -173,11 +161,30 @@ Samples generate_samples(const Operator& op, const ir::Program& program,
       continue;
     }
     if (parameter.role == Role::input) {
-      randomize(parts_of(*array), program.error_word ? smallest_axis : 0, multiplies(op), random);
+      randomize(parts_of(*array), std::nullopt, multiplies(op), random);
+      if (array->type().is_integer() && !array->type().is_bool()) integers.push_back(*array);
     }
     samples.arguments.emplace_back(*array++);
   }
+  if (program.error_word && !integers.empty()) {
+    fit_integers(integers, candidate_limits(samples.arrays), options.seed, [&] {
+      return op.variants().empty() ? runs_in_range(samples) : reads_in_range(op, samples);
+    });
+  }
   return samples;
+}
+
+std::vector<std::string> unknown_sizes(const ir::Program& program, const CheckOptions& options) {
+  std::set<std::string> known;
+  for (const Var& scalar : ir::scalars_of(program)) known.insert(scalar.name());
+  known.erase(ir::cpu_threads().name());
+  std::vector<std::string> notes;
+  for (const auto& [name, value] : options.sizes) {
+    if (known.contains(name)) continue;
+    notes.push_back(fmt::format("sizes gives {}, but the operator has no such size or scalar{}{}",
+                                name, known.empty() ? "" : ", only ", fmt::join(known, ", ")));
+  }
+  return notes;
 }
 
 void spoil(const Array& view, std::uint64_t seed) {
@@ -192,55 +199,6 @@ void fill(const Array& view, const Array& values) {
   for_each_element(view, [&](std::byte* at) {
     std::memcpy(at, next, bytes);
     next += bytes;
-  });
-}
-
-std::optional<Fault> compare_seeds(const std::string& name, const Array& first,
-                                   const Array& second) {
-  if (first.type().is_complex()) return compare_seeds(name, parts_of(first), parts_of(second));
-  std::optional<Fault> fault =
-      compare(Fault::Kind::unstable_result, name, first, second, "with another seed",
-              [&](std::int64_t i) { return bits_at(first, i) == bits_at(second, i); });
-  if (fault) fault->message += ": it depends on an absent lane or on a value that was never set";
-  return fault;
-}
-
-std::optional<Fault> compare_with_reference(const Tensor& output, const Array& actual,
-                                            const Array& reference, const CheckOptions& options,
-                                            double& error) {
-  if (actual.type().is_complex()) {
-    return compare_with_reference(output, parts_of(actual), parts_of(reference), options, error);
-  }
-  const auto fault_unless = [&](const auto& agrees) {
-    return compare(Fault::Kind::wrong_result, output.name(), actual, reference,
-                   "the reference gives", agrees);
-  };
-  const std::vector<double> got = actual.values();
-  const std::vector<double> wanted = reference.values();
-  const DType type = actual.type();
-  const auto rounded = [&](double value) {
-    return type.is_float() ? runtime::float_from_bits(type, runtime::float_to_bits(type, value))
-                           : value;
-  };
-  double scale = 0;
-  for (const double value : wanted) {
-    if (std::abs(value) > scale && std::isfinite(rounded(value))) scale = std::abs(value);
-  }
-  const double usual = default_tolerance(output);
-  const double underflow = type == f16 ? 0x1p-24 : type == f64 ? 1e-307 : 1e-37;
-  const double relative = options.relative_tolerance.value_or(usual);
-  const double absolute = options.absolute_tolerance.value_or(usual * scale + underflow);
-
-  return fault_unless([&](std::int64_t i) {
-    double difference = std::abs(got[i] - wanted[i]);
-    const bool finite = std::isfinite(difference);
-    if (!finite) {
-      const bool same = std::isnan(wanted[i]) ? std::isnan(got[i]) : got[i] == rounded(wanted[i]);
-      difference = same ? 0 : std::numeric_limits<double>::infinity();
-    }
-    error = std::max(error, scale > 0 ? difference / scale : difference);
-    if (!type.is_float()) return bits_at(actual, i) == bits_at(reference, i);
-    return finite ? difference <= absolute + relative * std::abs(wanted[i]) : difference == 0;
   });
 }
 

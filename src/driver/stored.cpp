@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "codegen/llvm/hash.h"
 #include "driver/cache.h"
 #include "driver/jit.h"
 #include "runtime/manifest.h"
@@ -14,6 +15,13 @@ namespace {
 
 // Plans are written as they are in exported libraries.
 std::string first_line() { return fmt::format("warpfold plan {}\n", runtime::manifest_version); }
+
+// This line comes before that one. Early pickles have none, and no flipped bit can make one of
+// them.
+constexpr std::string_view checksum_title = "checksum ";
+std::string checksum_line(std::string_view rest) {
+  return fmt::format("{}{}\n", checksum_title, codegen::strong_hash({rest}));
+}
 
 }  // namespace
 
@@ -48,13 +56,22 @@ Kernel kernel_from(runtime::Plan plan) {
 }
 
 std::string store_kernel(const Operator& op, const Target& target) {
-  return first_line() + runtime::to_wire(complete_plan(op, target));
+  const std::string plan = first_line() + runtime::to_wire(complete_plan(op, target));
+  return checksum_line(plan) + plan;
 }
 
 Kernel restore_kernel(std::string_view bytes) {
+  if (bytes.starts_with(checksum_title)) {
+    const std::string_view rest = bytes.substr(bytes.find('\n') + 1);
+    if (!bytes.starts_with(checksum_line(rest))) {
+      throw InputError("this stored kernel is damaged. Compile and pickle it again");
+    }
+    bytes = rest;
+  }
   if (!bytes.starts_with(first_line())) {
     throw InputError(
-        "this kernel was stored in a format that this Warpfold does not know. Upgrade it");
+        "this stored kernel is damaged, or is in the format of a later Warpfold. Upgrade, or "
+        "compile it again");
   }
   return kernel_from(runtime::from_wire<runtime::Plan>(bytes.substr(first_line().size())));
 }

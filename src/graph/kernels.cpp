@@ -5,13 +5,16 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <thread>
+#include <future>
+#include <optional>
 
 #include "arith/simplify.h"
+#include "codegen/abandonable.h"
 #include "driver/cache.h"
 #include "driver/jit.h"
 #include "driver/planner.h"
 #include "driver/stored.h"
+#include "runtime/interrupt.h"
 #include "runtime/threads.h"
 #include "runtime/wire.h"
 #include "schedules/tuning/records.h"
@@ -75,7 +78,8 @@ runtime::Plan plan_of(const Operator& op, const Target& target, bool verify) {
     runtime::Code& code = plan.variants.emplace_back(driver::Planner(program).variant()).code;
     program = driver::run_passes(std::move(program), target, verify);
     code = driver::Planner(program).code();
-    code.binary = driver::backend_of(target).loadable(program, target.info());
+    code.binary = run_abandonably(driver::backend_of(target), program, target.info(),
+                                  &codegen::Backend::loadable);
   }
   plan.target = target.name();
   plan.device = target.device_kind();
@@ -123,17 +127,31 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& task
     for (std::size_t i = next++; i < count; i = next++) {
       try {
         task(i);
+      } catch (const runtime::Interrupted&) {
+        throw;
       } catch (...) {
         errors[i] = std::current_exception();
         next = count;
       }
     }
   };
-  {
-    std::vector<std::jthread> helpers;
-    const std::size_t threads = std::min<std::size_t>(count, runtime::usable_cores());
-    while (helpers.size() + 1 < threads) helpers.emplace_back(work);
+  // Only the caller's thread hears of an interrupt, and passes it on.
+  std::atomic<bool> interrupted = false;
+  const auto help = [&, interruptible = runtime::Interruptible::is_active()] {
+    std::optional<runtime::Interruptible> scope;
+    if (interruptible) scope.emplace([&] { return interrupted.load(); });
     work();
+  };
+  std::vector<std::future<void>> helpers;
+  const std::size_t threads = std::min<std::size_t>(count, runtime::default_thread_count());
+  while (helpers.size() + 1 < threads) helpers.push_back(std::async(std::launch::async, help));
+  try {
+    work();
+    for (std::future<void>& helper : helpers) runtime::wait_interruptibly(helper);
+  } catch (const runtime::Interrupted&) {
+    next = count;
+    interrupted = true;
+    throw;
   }
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);

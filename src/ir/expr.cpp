@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "runtime/half.h"
+#include "runtime/interrupt.h"
 
 namespace warpfold::ir {
 namespace {
@@ -92,6 +93,7 @@ std::optional<Op> op_named(std::string_view name) {
 bool is_pinned(Op op) { return op >= Op::shuffle_xor; }
 
 Expr make(Node node) {
+  runtime::poll_interrupt();  // Every long part of a compile makes expressions.
   std::size_t hash = mix(static_cast<std::size_t>(node.op), node.type.bits);
   hash = mix(hash, node.integer);
   hash = mix(hash, std::bit_cast<std::uint64_t>(node.real));

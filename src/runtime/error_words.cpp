@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/driver.h"
+#include "runtime/index_error.h"
 
 namespace warpfold::runtime {
 namespace {
@@ -41,8 +42,8 @@ void ErrorWords::raise() {
     if (std::atomic_ref(*word).exchange(0) != 0) names.push_back(name);
   }
   if (names.empty()) return;  // Another thread has raised it.
-  throw InputError(fmt::format(
-      "{} met an index out of range in an earlier call. Check the tensors that hold its indices",
+  throw IndexError(fmt::format(
+      "{} met an index out of range in an earlier call. Run `check` on its inputs to see which",
       fmt::join(names, " and ")));
 }
 

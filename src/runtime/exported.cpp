@@ -9,6 +9,7 @@
 #include "runtime/containers.h"
 #include "runtime/dlpack_codes.h"
 #include "runtime/driver.h"
+#include "runtime/fork.h"
 #include "runtime/manifest.h"
 #include "runtime/network.h"
 #include "runtime/wire.h"
@@ -128,7 +129,7 @@ class Opened {
 
   const WarpfoldLibrary& library_;
   Manifest manifest_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   GrowingList<Instance> instances_;
 };
 

@@ -8,6 +8,8 @@
 #include "runtime/arguments.h"
 #include "runtime/containers.h"
 #include "runtime/driver.h"
+#include "runtime/fork.h"
+#include "runtime/index_error.h"
 #include "runtime/layout.h"
 #include "runtime/threads.h"
 #include "runtime/workspace.h"
@@ -22,7 +24,7 @@ constexpr std::int64_t few_elements = 4096;
 int default_threads(const Plan& plan, const std::int64_t* slots) {
   for (const PlanParameter& parameter : plan.parameters) {
     const std::span shape(slots + parameter.slot + 1, parameter.shape.size());
-    if (element_count(shape, 1) > few_elements) return usable_cores();
+    if (element_count(shape, 1) > few_elements) return default_thread_count();
   }
   return 1;
 }
@@ -82,8 +84,8 @@ class Executable {
         queued ? context.error_words().word_for(layer.value_or(plan_.name)) : &error);
     for (std::size_t i = 0; i < code.launches.size(); ++i) launch(module, code, i, slots, options);
     if (error != 0) {
-      throw InputError(fmt::format(
-          "{} met an index out of range. Check the tensors that hold indices", plan_.name));
+      throw IndexError(fmt::format(
+          "{} met an index out of range. Run `check` on these inputs to see which", plan_.name));
     }
   }
 
@@ -118,7 +120,7 @@ class Executable {
   };
 
   struct VariantState {
-    std::mutex mutex;
+    ForkSafeMutex mutex;
     std::atomic<bool> ready = false;
     BuiltVariant built;  ///< Constant once it is ready.
     GrowingList<Loaded> loaded;

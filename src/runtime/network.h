@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runtime/containers.h"
+#include "runtime/fork.h"
 #include "runtime/input_packer.h"
 #include "runtime/network_plan.h"
 #include "runtime/workspace.h"
@@ -70,7 +71,7 @@ class Network {
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   InputPacker packer_;
-  std::mutex load_mutex_;
+  ForkSafeMutex load_mutex_;
   Array latest_weights_;        ///< What the next device gets a copy of.
   GrowingList<Array> weights_;  ///< For each device that is loaded.
   std::atomic<bool> captured_ = false;

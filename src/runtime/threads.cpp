@@ -35,6 +35,8 @@ const Api& api() {
   return *instance;
 }
 
+std::atomic<int> thread_limit = 0;
+
 using Clock = std::chrono::steady_clock;
 
 struct Pool : Claimable {
@@ -138,6 +140,13 @@ int usable_cores() {
   }();
   return cores;
 }
+
+int default_thread_count() {
+  const int limit = thread_limit.load(std::memory_order_relaxed);
+  return limit > 0 ? std::min(limit, usable_cores()) : usable_cores();
+}
+
+void limit_default_threads(int threads) { thread_limit = threads; }
 
 void run_in_pool(int threads, std::size_t count, Task task, void* context) {
   threads = std::min(threads, usable_cores());

@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "runtime/index_error.h"
 #include "tensor/definition.h"
 #include "tensor/fold.h"
 #include "tensor/tape.h"
@@ -28,6 +29,13 @@ std::vector<Value*> declare(const std::vector<Var>& vars, Variables& variables) 
 
 void assign(const std::vector<Value*>& places, const Values& values) {
   for (std::size_t i = 0; i < places.size(); ++i) *places[i] = values[i];
+}
+
+void keep(const std::vector<Array>& arrays, const std::vector<Array>& errors, std::int64_t offset,
+          const Values& values) {
+  for (std::size_t i = 0; i < arrays.size(); ++i) store(arrays[i], offset, values[i]);
+  for (std::size_t i = 0; i < errors.size(); ++i)
+    errors[i].data<double>()[offset] = values[i].error;
 }
 
 // Folds a reduction of any kind, at the element that the stage's axes stand at.
@@ -156,8 +164,9 @@ void scatter_into(const Array& output, const Definition& stage, const std::vecto
       for (std::size_t i = 0; i < along.size(); ++i) {
         const std::int64_t index = indices[i].integer;
         if (index < 0 || index >= output.shape()[along[i]]) {
-          throw InputError(fmt::format("the index {} is out of range for {}, whose shape is [{}]",
-                                       index, stage.name, fmt::join(output.shape(), ", ")));
+          throw runtime::IndexError(
+              fmt::format("in a scatter, the index {} is out of range for {}, whose shape is [{}]",
+                          index, stage.name, fmt::join(output.shape(), ", ")));
         }
         offset += index * output.strides()[along[i]];
       }
@@ -202,9 +211,11 @@ class Evaluator {
     const std::vector<std::int64_t> shape = sizes(stage.shape);
     std::vector<Array>& arrays = arrays_[&stage];
     arrays.clear();
+    errors_[&stage].clear();
     for (const DType type : stage.types) {
       const DType wide = type.is_complex() ? c128 : f64;
       arrays.emplace_back(shape, options_.in_f64 && type.part().is_float() ? wide : type);
+      if (options_.error_bounds != nullptr) errors_[&stage].emplace_back(shape, f64);
     }
 
     if (stage.has_inner_stages()) return fold_tensors(stage, arrays);
@@ -215,14 +226,14 @@ class Evaluator {
     std::optional<Folder> folder;
     if (stage.reduction) folder.emplace(*stage.reduction, variables, environment);
     Tape body(stage.body, environment);
+    const std::vector<Array>& errors = errors_.at(&stage);
     const auto write = [&](std::int64_t offset) {
       if (stage.is_fold()) {
         folder->fold();
       } else if (folder && !stage.is_scatter()) {
         folder->publish();
       }
-      const Values& values = body.run();
-      for (std::size_t i = 0; i < arrays.size(); ++i) store(arrays[i], offset, values[i]);
+      keep(arrays, errors, offset, body.run());
     };
     if (stage.is_scatter()) return scatter_into(arrays[0], stage, axes, *folder, write);
 
@@ -257,6 +268,12 @@ class Evaluator {
     throw InputError("the input " + tensor.name() + " is read but is not a parameter. Add it");
   }
 
+  // No array for an input, which is exact.
+  Array errors_of(const Tensor& tensor) const {
+    const auto found = errors_.find(tensor.definition().get());
+    return found != errors_.end() ? found->second.at(tensor.component()) : Array();
+  }
+
  private:
   // Gives the stage's axes that `is_chosen` every value in turn, as if they were scalars.
   void each_value(const Definition& stage, const std::function<bool(const Var&)>& is_chosen,
@@ -281,6 +298,8 @@ class Evaluator {
         compute(inner.each_step);
         for (const auto& [state, next] : carried(stage)) {
           arrays_.at(state.definition().get())[state.component()] = array_of(next);
+          if (options_.error_bounds == nullptr) continue;
+          errors_.at(state.definition().get())[state.component()] = errors_of(next);
         }
       }
       Tape body(stage.body, environment_of(scalars_));
@@ -289,8 +308,7 @@ class Evaluator {
         for (std::size_t d = 0; d < axes.size(); ++d) {
           offset += axes[d]->integer * arrays[0].strides()[d];
         }
-        const Values& values = body.run();
-        for (std::size_t i = 0; i < arrays.size(); ++i) store(arrays[i], offset, values[i]);
+        keep(arrays, errors_.at(&stage), offset, body.run());
       });
     });
   }
@@ -327,14 +345,19 @@ class Evaluator {
   }
 
   Tape::Environment environment_of(const Variables& variables) const {
-    return {.variable =
-                [&variables](const Expr& variable) {
-                  const auto found = variables.find(variable);
-                  if (found != variables.end()) return &found->second;
-                  throw InputError(variable->name + " has no value. Make it a parameter");
-                },
-            .tensor = [this](const Expr& read) { return array_of(tensor_of(read)); },
-            .in_f64 = options_.in_f64};
+    Tape::Environment environment{
+        .variable =
+            [&variables](const Expr& variable) {
+              const auto found = variables.find(variable);
+              if (found != variables.end()) return &found->second;
+              throw InputError(variable->name + " has no value. Make it a parameter");
+            },
+        .tensor = [this](const Expr& read) { return array_of(tensor_of(read)); },
+        .in_f64 = options_.in_f64};
+    if (options_.error_bounds != nullptr) {
+      environment.errors = [this](const Expr& e) { return errors_of(tensor_of(e)).data<double>(); };
+    }
+    return environment;
   }
 
   std::vector<std::int64_t> sizes(const Shape& shape) const {
@@ -347,6 +370,7 @@ class Evaluator {
   ReferenceOptions options_;
   Variables scalars_;
   std::map<const Definition*, std::vector<Array>> arrays_;
+  std::map<const Definition*, std::vector<Array>> errors_;
 };
 
 }  // namespace
@@ -373,7 +397,11 @@ std::vector<Array> evaluate(const std::vector<Parameter>& parameters,
   evaluator.bind(pairs);
   evaluator.compute(without_inner_stages(dependencies(outputs)));
   std::vector<Array> results;
-  for (const Tensor& output : outputs) results.push_back(evaluator.array_of(output));
+  for (const Tensor& output : outputs) {
+    results.push_back(evaluator.array_of(output));
+    if (options.error_bounds != nullptr)
+      options.error_bounds->push_back(evaluator.errors_of(output));
+  }
   return results;
 }
 

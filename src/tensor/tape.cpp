@@ -7,6 +7,8 @@
 #include <cstring>
 
 #include "runtime/half.h"
+#include "runtime/index_error.h"
+#include "runtime/interrupt.h"
 
 namespace warpfold::tensor {
 namespace {
@@ -177,7 +179,9 @@ void store(const Array& array, std::int64_t offset, Value value) {
 }
 
 Tape::Tape(const Tuple& expressions, const Environment& environment)
-    : in_f64_(environment.in_f64), results_(expressions.size()) {
+    : in_f64_(environment.in_f64),
+      tracks_errors_(environment.errors),
+      results_(expressions.size()) {
   std::unordered_map<const ir::Node*, const Step*> step_of;
   const auto add_step = [&](const Expr& e) {
     if (step_of.contains(e.node())) return;
@@ -185,6 +189,7 @@ Tape::Tape(const Tuple& expressions, const Environment& environment)
     for (const Expr& arg : e->args) step.operands.push_back(step_of.at(arg.node()));
     if (e->op == Op::variable) step.variable = environment.variable(e);
     if (e->op == Op::read) step.tensor = environment.tensor(e);
+    if (e->op == Op::read && tracks_errors_) step.errors = environment.errors(e);
     step_of[e.node()] = steps_.emplace_back(std::make_unique<Step>(std::move(step))).get();
   };
   for (const Expr& e : expressions) {
@@ -194,14 +199,19 @@ Tape::Tape(const Tuple& expressions, const Environment& environment)
 }
 
 const std::vector<Value>& Tape::run() {
-  for (const auto& step : steps_) execute(*step);
+  runtime::poll_interrupt();
+  for (const auto& step : steps_) {
+    execute(*step);
+    if (tracks_errors_) step->value.error = error_of(*step);
+  }
   for (std::size_t i = 0; i < roots_.size(); ++i) {
     if (const Step* bad = roots_[i]->bad_read) {
       std::vector<std::int64_t> indices;
       for (const Step* index : bad->operands) indices.push_back(index->value.integer);
-      throw InputError(fmt::format("the index [{}] is out of range for {}, whose shape is [{}]",
-                                   fmt::join(indices, ", "), bad->expr->name,
-                                   fmt::join(bad->tensor.shape(), ", ")));
+      throw runtime::IndexError(
+          fmt::format("in `{}`, the index [{}] is out of range for {}, whose shape is [{}]",
+                      bad->expr.to_string(), fmt::join(indices, ", "), bad->expr->name,
+                      fmt::join(bad->tensor.shape(), ", ")));
     }
     results_[i] = roots_[i]->value;
   }
@@ -222,6 +232,7 @@ void Tape::read(Step& step) {
   const char* const element = tensor.data<char>() + offset * tensor.type().bytes();
   const DType part = tensor.type().part();
   step.value = load_at(element, part);
+  if (step.errors != nullptr) step.value.error = step.errors[offset];
   if (tensor.type().is_complex()) step.value.imaginary = load_at(element + part.bytes(), part).real;
 }
 

@@ -18,6 +18,9 @@ struct Value {
   std::int64_t integer = 0;
   double real = 0;
   double imaginary = 0;
+  /// If errors are tracked: how far a correct kernel's rounding may move a float or either part of
+  /// a complex number. Any other value has an infinite one if rounding could change it.
+  double error = 0;
 };
 
 /// `value` as by a cast.
@@ -31,6 +34,8 @@ class Tape {
     std::function<const Value*(const Expr& variable)> variable;
     std::function<Array(const Expr& read)> tensor;
     bool in_f64 = false;
+    /// If set, errors are tracked. Those of a tensor, laid out like it, or null if it is exact.
+    std::function<const double*(const Expr& read)> errors;
   };
 
   Tape(const Tuple& expressions, const Environment& environment);
@@ -45,6 +50,7 @@ class Tape {
     std::vector<const Step*> operands;
     const Value* variable = nullptr;
     Array tensor;
+    const double* errors = nullptr;
     Value value;
     /// Every step runs, so a bad read only marks what follows from it, and a select drops the mark
     /// of the branch that it does not take.
@@ -53,8 +59,11 @@ class Tape {
 
   void execute(Step& step) const;
   static void read(Step& step);
+  /// Of a step that has just been executed. See rounding_error.cpp.
+  static double error_of(const Step& step);
 
   bool in_f64_;
+  bool tracks_errors_;
   std::vector<std::unique_ptr<Step>> steps_;
   std::vector<const Step*> roots_;
   std::vector<Value> results_;

@@ -145,7 +145,9 @@ TEST(Check, TolerancesFollowTheTypeAndCanBeSet) {
     return driver::check_edited(row_sums(cpu, 2, 1), cpu, {x}, options,
                                 storing([=](const Expr& value) { return value + amount; }));
   };
-  EXPECT_THAT(off_by(1e-4F), IsClean());
+  EXPECT_THAT(off_by(1e-5F), IsClean());
+  EXPECT_THAT(off_by(1e-4F), Reports(Kind::wrong_result, {"y[1]", "1 of 2"}));
+  EXPECT_THAT(off_by(1e-4F, {.absolute_tolerance = 1e-3}), IsClean());
   EXPECT_THAT(off_by(0.5F), Reports(Kind::wrong_result, {"the reference gives 100", "2 of 2"}));
   EXPECT_THAT(off_by(NAN), Reports(Kind::wrong_result, {"is nan"}));
   EXPECT_THAT(off_by(1e-4F, {.absolute_tolerance = 0}), Reports(Kind::wrong_result, {"y[1]"}));

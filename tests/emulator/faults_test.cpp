@@ -109,8 +109,7 @@ TEST_P(Planted, BlockReadsWhatAnotherWritesInTheSameKernel) {
 TEST_P(Planted, AnyThreadMaySetTheErrorWord) {
   const std::string text = x_and_y + R"(error_word error: i32[1]
     kernel k threads(128) { error[0] = 1  y[thread_x] = x[thread_x] })";
-  EXPECT_THAT([&] { as_written(text); },
-              ThrowsMessage<InputError>(HasSubstr("index out of range")));
+  EXPECT_THAT(as_written(text), Reports(Kind::out_of_range, {"said so in its error word"}));
 }
 
 TEST_P(Planted, GlobalAccessOutOfRange) {

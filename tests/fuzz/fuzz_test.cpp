@@ -24,6 +24,7 @@
 #include "tests/full_run.h"
 #include "tests/fuzz/schedules.h"
 #include "tests/ir/same_program.h"
+#include "tests/stray_index.h"
 
 namespace warpfold::fuzz {
 namespace {
@@ -127,15 +128,10 @@ bool run(const Problem& problem, const Operator& op, const Target& target, std::
         driver::backend_of(target).emit(program, target.info(), Format::binary);
     require(!binary.empty(), "the binary is empty");
   };
-  CheckReport report;
-  try {
-    const CheckOptions options{.seed = seed, .assemble = false, .compare = false, .verify = true};
-    report = driver::check_edited(op, target, problem.arguments, options, inspect);
-  } catch (const InputError& error) {
-    if (expected || !is_bad_index(error)) throw;
-    return true;
-  }
+  const CheckOptions options{.seed = seed, .assemble = false, .compare = false, .verify = true};
+  const CheckReport report = driver::check_edited(op, target, problem.arguments, options, inspect);
   if (report.ran_on == CheckReport::RanOn::nothing) return false;
+  if (!expected && test::caught_stray_index(report)) return true;
   require(report.ok, report.to_string());
   require(expected.has_value(), "an index out of range went unreported");
   for (std::size_t i = 0; i < problem.outputs.size(); ++i) {

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "tests/on_targets.h"
+#include "tests/stray_index.h"
 
 namespace warpfold::test {
 namespace {
@@ -139,8 +140,7 @@ TEST_P(Indexing, ReportsIndicesAndOffsetsOutOfRange) {
     const Array indices = Array::from_values({2}, i64, Values{0, bad});
     for (const Operator& op : {ops::gather({4, 8}, {2}, f32, 0, target),
                                ops::segment_reduce({4, 8}, 2, f32, 0, Reducer::sum(f32), target)}) {
-      EXPECT_THAT([&] { checked(op, {x, indices}, {.assemble = false, .compare = false}); },
-                  ThrowsMessage<InputError>(HasSubstr("out of range")));
+      EXPECT_TRUE(strays(op, target, {x, indices}));
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <warpfold/error.h>
 
 #include "tests/on_targets.h"
+#include "tests/stray_index.h"
 
 namespace warpfold::test {
 namespace {
@@ -131,8 +132,7 @@ TEST_P(Scatter, ReportsAnIndexOutOfRange) {
     const Operator op = auto_schedule({to, y}, target);
     for (const double bad : {-1.0, 40.0, 0x1p32}) {
       const Array input = array({count}, i64, [&](auto i) { return i == 3 ? bad : 1; });
-      EXPECT_THAT([&] { checked(op, {input}, {.assemble = false, .compare = false}); },
-                  ThrowsMessage<InputError>(HasSubstr("out of range")));
+      EXPECT_TRUE(strays(op, target, {input}));
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "tests/on_targets.h"
+#include "tests/stray_index.h"
 
 namespace warpfold::test {
 namespace {
@@ -325,9 +326,8 @@ TEST_P(Norms, AnIgnoredLabelGivesZeroAndAnyOtherOutOfRangeIsAnError) {
   EXPECT_THAT(result(backward, {logits, labels, ones}), ElementsAre(0, 0, -1, 1));
   for (const double label : {-1.0, 2.0, 0x1p32}) {
     const Array bad = Array::from_values({2}, i64, {0, label});
-    const auto refused = ThrowsMessage<InputError>(HasSubstr("index out of range"));
-    EXPECT_THAT([&] { result(forward, {logits, bad}); }, refused);
-    EXPECT_THAT([&] { result(backward, {logits, bad, ones}); }, refused);
+    EXPECT_TRUE(strays(forward, target, {logits, bad}));
+    EXPECT_TRUE(strays(backward, target, {logits, bad, ones}));
   }
 }
 

@@ -11,6 +11,7 @@
 #include "tests/codegen/spirv_val.h"
 #include "tests/fuzz/schedules.h"
 #include "tests/opencl/pocl.h"
+#include "tests/stray_index.h"
 #include "warpfold/check.h"
 
 namespace warpfold::fuzz {
@@ -24,29 +25,25 @@ constexpr unsigned seconds_per_seed = 60;
 // Every bit of the outputs, but for the signs of zeros and NaNs; or else the error.
 std::string outcome(const Operator& op, const Target& target, const Problem& problem,
                     bool emulate) {
-  try {
-    const CheckReport report =
-        check(op, target, problem.arguments,
-              {.emulate = emulate, .assemble = false, .compare = false, .loop_limit = loop_limit});
-    if (std::ranges::count(report.faults, Fault::Kind::runaway, &Fault::kind) != 0) throw TooSlow();
-    EXPECT_EQ(report.ran_on, emulate ? CheckReport::RanOn::emulator : CheckReport::RanOn::device);
-    EXPECT_TRUE(report.ok) << report.to_string();
-    std::string text;
-    for (const Array& output : report.outputs) {
-      if (!output.type().is_float()) {
-        const std::span bytes(output.data<std::uint8_t>(), output.size() * output.type().bytes());
-        text += fmt::format("{:02x}\n", fmt::join(bytes, ""));
-        continue;
-      }
-      for (const double value : output.values()) {
-        text += std::isnan(value) ? "nan\n" : fmt::format("{}\n", value + 0.0);
-      }
+  const CheckReport report =
+      check(op, target, problem.arguments,
+            {.emulate = emulate, .assemble = false, .compare = false, .loop_limit = loop_limit});
+  if (std::ranges::count(report.faults, Fault::Kind::runaway, &Fault::kind) != 0) throw TooSlow();
+  EXPECT_EQ(report.ran_on, emulate ? CheckReport::RanOn::emulator : CheckReport::RanOn::device);
+  if (test::caught_stray_index(report)) return "an index is out of range";
+  EXPECT_TRUE(report.ok) << report.to_string();
+  std::string text;
+  for (const Array& output : report.outputs) {
+    if (!output.type().is_float()) {
+      const std::span bytes(output.data<std::uint8_t>(), output.size() * output.type().bytes());
+      text += fmt::format("{:02x}\n", fmt::join(bytes, ""));
+      continue;
     }
-    return text;
-  } catch (const InputError& error) {
-    if (std::string_view(error.what()).find("out of range") == std::string_view::npos) throw;
-    return "an index is out of range";
+    for (const double value : output.values()) {
+      text += std::isnan(value) ? "nan\n" : fmt::format("{}\n", value + 0.0);
+    }
   }
+  return text;
 }
 
 // Returns false if the schedule is refused or too slow.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tests/products/products.h"
+#include "tests/stray_index.h"
 
 namespace warpfold::test {
 namespace {
@@ -178,7 +179,7 @@ TEST_P(SemiringSweep, ArgmaxOutOfRangeIsAnError) {
   const std::vector<Array> inputs{whole_numbers({1, 2}, f32, 1), whole_numbers({2, 1}, f32, 2),
                                   Array::from_values({1, 1}, i64, {2}),
                                   whole_numbers({1, 1}, f32, 3)};
-  EXPECT_THAT([&] { ran(op, inputs); }, testing::ThrowsMessage<Error>(HasSubstr("out of range")));
+  EXPECT_TRUE(strays(op, target, inputs));
 }
 
 // The widest path, and reachability.

@@ -147,5 +147,26 @@ TEST_F(Tuning, ConcurrentWritersLoseNoRecord) {
   EXPECT_EQ(tuning::read_records(file)->size(), writers);
 }
 
+TEST_F(Tuning, AMistypedKnobOrValueIsWarnedOfOnce) {
+  tuned();
+  const std::string recorded = read();
+  const auto warnings_with = [&](const std::string& setting) {
+    write(recorded.substr(0, recorded.rfind("repeats=")) + setting + "\n");
+    picked_up();
+    return take_tuning_warnings();
+  };
+  take_tuning_warnings();
+  EXPECT_THAT(warnings_with("repeats=1"), testing::IsEmpty());
+  EXPECT_THAT(warnings_with("repeat=1"),
+              testing::ElementsAre(testing::ContainsRegex("tuning.txt: repeat=1 .* only repeats")));
+  EXPECT_THAT(warnings_with("repeat=1"), testing::IsEmpty());
+  EXPECT_THAT(warnings_with("repeats=1000"),
+              testing::ElementsAre(HasSubstr("takes 1, 2, 3, 2000")));
+}
+
+TEST_F(Tuning, RefusesASizeThatTheOperatorLacks) {
+  EXPECT_THAT([&] { tuned({.sizes = {{"row", 3}}}); }, ThrowsMessage<InputError>(HasSubstr("row")));
+}
+
 }  // namespace
 }  // namespace warpfold

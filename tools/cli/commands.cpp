@@ -114,6 +114,7 @@ Json to_json(const CheckReport& report) {
   for (const Fault& fault : report.faults) {
     object["faults"].push_back({{"kind", fault.name()}, {"message", fault.message}});
   }
+  object["notes"] = report.notes;
   return object;
 }
 

@@ -8,6 +8,7 @@
 
 #include "graph/networks.h"
 #include "tools/cli/commands.h"
+#include "warpfold/tune.h"
 
 namespace warpfold::cli {
 namespace {
@@ -203,6 +204,9 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     const ExitStatus status = CommandLine().run(argc, argv);
+    for (const std::string& warning : warpfold::take_tuning_warnings()) {
+      report(("warning: " + warning).c_str(), status);
+    }
     const bool written = std::fflush(stdout) == 0 && std::ferror(stdout) == 0;
     return written ? status : report("cannot write standard output", failure);
   } catch (const warpfold::InputError& error) {

@@ -81,6 +81,9 @@ void add(CheckReport& total, const std::string& layer, const CheckReport& one) {
   for (const Fault& fault : one.faults) {
     total.faults.push_back({fault.kind, fmt::format("layer {}: {}", quote(layer), fault.message)});
   }
+  for (const std::string& note : one.notes) {
+    total.notes.push_back(fmt::format("layer {}: {}", quote(layer), note));
+  }
 }
 
 }  // namespace

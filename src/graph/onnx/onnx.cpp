@@ -9,6 +9,7 @@
 
 #include "graph/onnx/converters.h"
 #include "graph/onnx/import.h"
+#include "runtime/fork.h"
 #include "runtime/network.h"
 
 namespace warpfold {
@@ -80,8 +81,8 @@ class Plans {
   OnnxFile file_;
   Target target_;
   CompileOptions options_;
-  std::mutex compile_mutex_;
-  std::mutex mutex_;
+  runtime::ForkSafeMutex compile_mutex_;
+  runtime::ForkSafeMutex mutex_;
   std::list<Plan> plans_;
 };
 
