@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "python/interrupts.h"
 #include "runtime/arguments.h"
 #include "runtime/dlpack_codes.h"
 #include "runtime/driver.h"
@@ -177,6 +178,35 @@ nb::object lend(const Result& self, std::optional<std::int64_t> stream,
                                                 : capsule_of(to_dlpack(array, handover));
 }
 
+// NumPy cannot pass ml_dtypes.bfloat16 through DLPack, so such arrays cross as 16-bit integers.
+
+bool has_numpy_bf16(nb::handle array) {
+  return nb::object(array.attr("dtype").attr("name")).equal(nb::str("bfloat16"));
+}
+
+Array retyped(const Array& array, DType type) {
+  const Array view =
+      Array::view(std::shared_ptr<void>(std::make_shared<Array>(array), array.data()),
+                  array.shape(), type, array.device(), array.strides());
+  return array.is_read_only() ? view.read_only() : view;
+}
+
+nb::object to_numpy(const Array& array) {
+  if (array.type() != bf16) return numpy_from_dlpack(nb::cast(Result{array, {}}));
+  const nb::object type = nb::module_::import_("ml_dtypes").attr("bfloat16");
+  return to_numpy(retyped(array, u16)).attr("view")(type);
+}
+
+// NumPy's __array__ protocol.
+nb::object as_numpy(const Result& self, nb::handle type, std::optional<bool> copy) {
+  const bool moves = self.array.device() != Device();
+  if (moves && copy == false) throw nb::value_error("the array is on a GPU, and must be copied");
+  const Array array = moves ? (nb::gil_scoped_release(), self.array.to({})) : self.array;
+  const nb::object values = to_numpy(array);
+  if (type.is_none() && copy != true) return values;
+  return nb::module_::import_("numpy").attr("array")(values, type, "copy"_a = copy);
+}
+
 bool is_aligned(const Argument& tensor) {
   return tensor.device != Device() ||
          reinterpret_cast<std::uintptr_t>(tensor.data) % tensor.type.part().bytes() == 0;
@@ -221,8 +251,16 @@ Array Exchange::borrow(nb::handle object) {
   }
   const Device device = is_numpy(object) ? Device() : device_of(object);
   begin(object, device, nullptr);
-  Array array = consume(
-      request_capsule(object, dlpack_stream_code(device, device == device_ ? stream_ : Stream())));
+  nb::object capsule;
+  try {
+    capsule =
+        request_capsule(object, dlpack_stream_code(device, device == device_ ? stream_ : Stream()));
+  } catch (const nb::python_error&) {
+    if (!is_numpy(object) || !has_numpy_bf16(object)) throw;
+    numpy_bf16_ = true;
+    return retyped(borrow(object.attr("view")("uint16")), bf16);
+  }
+  Array array = consume(capsule);
   if (api != nullptr) refuse_lazy_view(object, array.type());
   if (device != Device()) foreign_.push_back(array);
   return array;
@@ -298,10 +336,7 @@ std::pair<nb::object, Array> Exchange::allocate(std::vector<std::int64_t> shape,
 // stream is forked from that one and joined to it again, which holds up the device but not the
 // host.
 void Exchange::queue(const std::function<void(const runtime::Allocator&)>& work) {
-  if (device_ == Device()) {
-    const nb::gil_scoped_release released;
-    return work({});
-  }
+  if (device_ == Device()) return without_gil([&] { work({}); });
   void* const stream = stream_.handle();
   const auto capturing = [&](void* handle) {
     return runtime::context_of(device_).capturing(handle);
@@ -316,8 +351,7 @@ void Exchange::queue(const std::function<void(const runtime::Allocator&)>& work)
   };
   if (forked_) runtime::order_streams(device_, library_stream_, stream);
   try {
-    const nb::gil_scoped_release released;
-    work(ordered ? allocator() : runtime::Allocator());
+    without_gil([&] { work(ordered ? allocator() : runtime::Allocator()); });
   } catch (...) {
     finish();  // Some kernels may be queued.
     throw;
@@ -342,7 +376,10 @@ nb::object Exchange::give(const Array& array) const {
   if (api_ != nullptr) return object_of(*api_, to_dlpack_versioned(array, {stream_, -1}));
   nb::object own = nb::cast(Result{array, stream_});
   if (!first_.is_valid() || nb::isinstance<Result>(first_)) return own;
-  if (is_numpy(first_)) return array.type() == bf16 ? own : numpy_from_dlpack(own);
+  if (is_numpy(first_)) {
+    if (array.type() != bf16) return numpy_from_dlpack(own);
+    return numpy_bf16_ ? to_numpy(array) : own;
+  }
   // Such as cupy.from_dlpack.
   const nb::object package = nb::str(first_.type().attr("__module__")).attr("partition")(".")[0];
   const nb::object convert = nb::getattr(nb::module_::import_(package), "from_dlpack", nb::none());
@@ -367,6 +404,9 @@ void bind_arrays(nb::module_& m) {
       .def_prop_ro(
           "target", [](const Result& self) { return target_for(self.array.device()); },
           "What to compile for, to run on its device.")
+      .def("__array__", as_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none(),
+           nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
+                   "typing.Any"))
       .def("__dlpack__", lend, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
            "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", [](const Result& self) {

@@ -52,5 +52,6 @@ void bind_kernels(nb::module_& m);
 void bind_models(nb::module_& m);
 void bind_tools(nb::module_& m);
 void bind_foreign(nb::module_& m);
+void bind_process(nb::module_& m);
 
 }  // namespace warpfold::python

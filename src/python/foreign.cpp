@@ -2,6 +2,8 @@
 #include <nanobind/stl/pair.h>
 
 #include "python/arrays.h"
+#include "python/autograd.h"
+#include "python/interrupts.h"
 #include "warpfold/check_kernel.h"
 
 namespace warpfold::python {
@@ -31,9 +33,12 @@ void bind_foreign(nb::module_& m) {
         for (const Named& argument : named) arguments.push_back(argument_of(argument));
         const std::string_view text(code.c_str(), code.size());
         const KernelCheckOptions options{.shared_bytes = shared_bytes, .name = name, .seed = seed};
-        const nb::gil_scoped_release released;
-        return target ? check_kernel(text, target_of(*target), grid, block, arguments, options)
-                      : check_kernel(text, grid, block, arguments, options);
+        // Machine code does not say which of its pointers it writes through.
+        for (const Named& argument : named) mark_written(argument.second);
+        return without_gil([&] {
+          return target ? check_kernel(text, target_of(*target), grid, block, arguments, options)
+                        : check_kernel(text, grid, block, arguments, options);
+        });
       },
       "code"_a, "target"_a.none(), "grid"_a, "block"_a, "arguments"_a, "shared_bytes"_a, "name"_a,
       "seed"_a, "Each argument is a name, with a tensor or the bytes of a value.");

@@ -2,6 +2,8 @@
 
 #include "driver/stored.h"
 #include "python/arrays.h"
+#include "python/autograd.h"
+#include "python/interrupts.h"
 #include "runtime/arguments.h"
 #include "runtime/driver.h"
 
@@ -30,12 +32,16 @@ nb::object allocate_outputs(const runtime::Plan& plan, const Exchange& exchange,
   return shapes.size() == 1 ? nb::object(tensors[0]) : nb::tuple(tensors);
 }
 
-nb::object run(const Compiled& self, Exchange& exchange, std::vector<Argument> arguments,
-               int threads) {
+nb::object run(const Compiled& self, Exchange& exchange, nb::handle values,
+               std::vector<Argument> arguments, int threads) {
   const runtime::Plan& plan = runtime::plan_of(self.kernel);
   const bool inputs_alone = arguments.size() < plan.parameters.size();
   for (std::size_t i = 0; i < std::min(arguments.size(), plan.parameters.size()); ++i) {
-    if (inputs_alone || plan.parameters[i].role == Role::input) exchange.realign(arguments[i]);
+    if (inputs_alone || plan.parameters[i].role == Role::input) {
+      exchange.realign(arguments[i]);
+    } else if (plan.parameters[i].role == Role::output) {
+      mark_written(nb::object(values[i]));
+    }
   }
   std::vector<Array> outputs;
   nb::object result = nb::none();
@@ -52,14 +58,21 @@ nb::object run(const Compiled& self, Exchange& exchange, std::vector<Argument> a
 
 nb::object call(const Compiled& self, const nb::args& values, int threads,
                 std::optional<std::uintptr_t> stream) {
+  refuse_if_differentiated(values, "a kernel");
   Exchange exchange(stream);
-  return run(self, exchange, exchange.arguments(values), threads);
+  return run(self, exchange, values, exchange.arguments(values), threads);
 }
 
 // Calls the kernel that `known` has for this operator, these settings, and the tensors' types,
 // devices and shapes. If it has none, `make` is asked for one.
 nb::object call_by_name(const nb::dict& known, nb::handle make, nb::handle name, nb::handle inputs,
-                        const nb::dict& settings, nb::handle values, int threads) {
+                        const nb::dict& settings, nb::handle values) {
+  if (is_differentiated(values)) {
+    const nb::object op =
+        nb::module_::import_("warpfold.torch").attr("_DIFFERENTIABLE").attr("get")(name);
+    if (op.is_none()) refuse_if_differentiated(values, nb::str(name).c_str());
+    return op(*inputs, **settings);
+  }
   Exchange exchange;
   std::vector<Argument> arguments = exchange.arguments(values);
   std::string tensors;
@@ -78,7 +91,7 @@ nb::object call_by_name(const nb::dict& known, nb::handle make, nb::handle name,
       nb::make_tuple(name, nb::tuple(settings.values()), nb::bytes(tensors.data(), tensors.size()));
   nb::object kernel = known.get(key, nb::none());
   if (kernel.is_none()) known[key] = kernel = make(name, inputs, settings);
-  return run(nb::cast<const Compiled&>(kernel), exchange, std::move(arguments), threads);
+  return run(nb::cast<const Compiled&>(kernel), exchange, values, std::move(arguments), 0);
 }
 
 Compiled compile_kernel(const Operator& op, const TargetOrName& given, bool emulate) {
@@ -87,7 +100,7 @@ Compiled compile_kernel(const Operator& op, const TargetOrName& given, bool emul
     if (emulate && target.is_gpu()) throw InputError("an emulated kernel cannot be pickled");
     return driver::store_kernel(op, target);
   };
-  return {compile(op, target, {.emulate = emulate}), store};
+  return {without_gil([&] { return compile(op, target, {.emulate = emulate}); }), store};
 }
 
 }  // namespace
@@ -101,7 +114,7 @@ void bind_kernels(nb::module_& m) {
            "Given every argument, it writes the outputs. Given the inputs alone, it returns them.")
       .def("__getstate__",
            [](const Compiled& self) {
-             const std::string bytes = (nb::gil_scoped_release(), self.store());
+             const std::string bytes = without_gil(self.store);
              return nb::bytes(bytes.data(), bytes.size());
            })
       .def("__setstate__", [](Compiled* self, const nb::bytes& state) {
@@ -111,7 +124,7 @@ void bind_kernels(nb::module_& m) {
       });
   m.def("_call_by_name", call_by_name,
         nb::sig("def _call_by_name(*arguments: object) -> typing.Any"));
-  m.def("_compile", compile_kernel, "op"_a, "target"_a, "emulate"_a, WithoutGil());
+  m.def("_compile", compile_kernel, "op"_a, "target"_a, "emulate"_a);
   m.def(
       "synchronize",
       [] {

@@ -3,6 +3,7 @@
 
 #include "graph/onnx/disk.h"
 #include "python/arrays.h"
+#include "python/autograd.h"
 #include "runtime/network.h"
 #include "warpfold/onnx.h"
 
@@ -45,6 +46,7 @@ class Loaded {
 
 std::vector<nb::object> run(Loaded& self, const nb::list& tensors, int threads,
                             std::optional<std::uintptr_t> stream) {
+  refuse_if_differentiated(tensors, "a model");
   Exchange exchange(stream);
   std::vector<Array> inputs;
   for (const nb::handle tensor : tensors) inputs.push_back(aligned(exchange.borrow(tensor)));

@@ -76,4 +76,5 @@ NB_MODULE(_core, m) {
   bind_models(m);
   bind_tools(m);
   bind_foreign(m);
+  bind_process(m);
 }

@@ -3,6 +3,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "python/bindings.h"
+#include "python/interrupts.h"
 #include "warpfold/knobs.h"
 #include "warpfold/ops/named.h"
 
@@ -107,16 +108,17 @@ void bind_operator(nb::module_& m) {
   m.def(
       "auto_schedule",
       [](const std::vector<Parameter>& parameters, const TargetOrName& target) {
-        return auto_schedule(parameters, target_of(target));
+        return without_gil([&] { return auto_schedule(parameters, target_of(target)); });
       },
-      "parameters"_a, "target"_a = "cpu", WithoutGil());
+      "parameters"_a, "target"_a = "cpu");
   m.def(
       "_named",
       [](const std::string& name, const std::vector<Shape>& shapes, DType type,
          const std::vector<std::string>& settings, const TargetOrName& target) {
-        return ops::named(name, shapes, type, settings, target_of(target));
+        return without_gil(
+            [&] { return ops::named(name, shapes, type, settings, target_of(target)); });
       },
-      "name"_a, "shapes"_a, "dtype"_a, "settings"_a, "target"_a, WithoutGil());
+      "name"_a, "shapes"_a, "dtype"_a, "settings"_a, "target"_a);
   m.def("operator_names", &ops::names);
 }
 

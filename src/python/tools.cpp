@@ -1,5 +1,8 @@
 // The checker, the tuner, generated code and exported libraries.
+#include "driver/jit.h"
 #include "python/arrays.h"
+#include "python/autograd.h"
+#include "python/interrupts.h"
 #include "warpfold/check.h"
 #include "warpfold/export.h"
 #include "warpfold/tune.h"
@@ -9,6 +12,18 @@ namespace {
 
 using Make = std::function<Operator(const Target&)>;
 using Sizes = std::map<std::string, double>;
+
+// Given every argument, a check writes the caller's outputs.
+void mark_outputs(const Operator& op, const Target& target, const std::vector<nb::object>& given) {
+  if (given.empty() ||
+      (!op.variants().empty() && given.size() < op.variants()[0].parameters.size()))
+    return;
+  const ir::Program program = without_gil([&] { return driver::lower(op, target); });
+  if (given.size() != program.parameters.size()) return;
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    if (program.parameters[i].role == ir::ProgramParameter::Role::output) mark_written(given[i]);
+  }
+}
 
 void bind_check(nb::module_& m) {
   nb::class_<Fault>(m, "Fault")
@@ -37,6 +52,7 @@ void bind_check(nb::module_& m) {
       .def_ro("not_checked", &CheckReport::not_checked)
       .def_ro("ok", &CheckReport::ok)
       .def_ro("faults", &CheckReport::faults)
+      .def_ro("notes", &CheckReport::notes)
       .def_ro("kernels", &CheckReport::kernels)
       .def_ro("error", &CheckReport::error)
       .def_ro("counters", &CheckReport::counters)
@@ -59,13 +75,13 @@ void bind_check(nb::module_& m) {
          std::optional<double> absolute) {
         Exchange exchange;
         const std::vector<Argument> arguments = exchange.arguments(nb::cast(inputs));
-        const nb::gil_scoped_release released;
-        return check(op, target_of(target), arguments,
-                     {.sizes = sizes,
-                      .seed = seed,
-                      .emulate = emulate,
-                      .relative_tolerance = relative,
-                      .absolute_tolerance = absolute});
+        mark_outputs(op, target_of(target), inputs);
+        const CheckOptions options{.sizes = sizes,
+                                   .seed = seed,
+                                   .emulate = emulate,
+                                   .relative_tolerance = relative,
+                                   .absolute_tolerance = absolute};
+        return without_gil([&] { return check(op, target_of(target), arguments, options); });
       },
       "op"_a, "target"_a, "inputs"_a = nb::list(), nb::kw_only(), "sizes"_a = Sizes(), "seed"_a = 0,
       "emulate"_a = false, "relative_tolerance"_a = nb::none(), "absolute_tolerance"_a = nb::none(),
@@ -91,13 +107,14 @@ void bind_tune(nb::module_& m) {
           if (PyErr_CheckSignals() != 0) throw nb::python_error();
           return true;
         };
-        return tune(
-            make, target_of(target),
-            {.seconds = seconds, .threads = threads, .sizes = sizes, .progress = heed_interrupts});
+        const TuneOptions options{
+            .seconds = seconds, .threads = threads, .sizes = sizes, .progress = heed_interrupts};
+        return without_gil([&] { return tune(make, target_of(target), options); });
       },
       "make"_a, "target"_a = "cpu", nb::kw_only(), "seconds"_a = 60.0, "threads"_a = 0,
-      "sizes"_a = Sizes(), WithoutGil(),
+      "sizes"_a = Sizes(),
       "Tries other values of the knobs that `make` chooses, and records each gain.");
+  m.def("_take_tuning_warnings", take_tuning_warnings);
 }
 
 void bind_code(nb::module_& m) {
@@ -111,7 +128,7 @@ void bind_code(nb::module_& m) {
       "emit",
       [](const Operator& op, const TargetOrName& target, Format format, int variant) {
         const std::string code =
-            (nb::gil_scoped_release(), emit(op, target_of(target), format, variant));
+            without_gil([&] { return emit(op, target_of(target), format, variant); });
         return nb::bytes(code.data(), code.size());
       },
       "op"_a, "target"_a, "format"_a, "variant"_a = 0, "The code of one variant.");
@@ -123,9 +140,9 @@ void bind_code(nb::module_& m) {
         for (const TargetOrName& target : given) targets.push_back(target_of(target));
         std::vector<Export> exports;
         for (const auto& [name, make] : operators) exports.push_back({name, make});
-        export_library(path, exports, targets);
+        without_gil([&] { export_library(path, exports, targets); });
       },
-      "path"_a, "operators"_a, "targets"_a, WithoutGil(), "Writes a library and its C header.");
+      "path"_a, "operators"_a, "targets"_a, "Writes a library and its C header.");
 }
 
 }  // namespace

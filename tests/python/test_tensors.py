@@ -7,6 +7,7 @@ import sys
 import threading
 import weakref
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -218,3 +219,24 @@ def test_a_pickled_kernel_runs_in_another_process(start):
         strided, share, total = pool.apply_async(in_child, [twice]).get(120)
     np.testing.assert_allclose(strided, softmax(M[:, ::2]), rtol=1e-5)
     assert (share, total) == (pytest.approx(1e-3), 1000)
+
+
+def test_numpy_reads_the_values_of_an_array():
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    array = wf.Array(x.T)
+    np.testing.assert_array_equal(np.asarray(array), x.T, strict=True)
+    assert np.shares_memory(np.asarray(array), x)
+    assert not np.shares_memory(np.array(array), x)
+    np.testing.assert_array_equal(np.asarray(array, np.int64), x.T.astype(np.int64), strict=True)
+
+
+def test_bfloat16_arrays_of_numpy_go_in_and_come_out():
+    x = np.arange(6).reshape(2, 3).astype(ml_dtypes.bfloat16)
+    np.testing.assert_array_equal(ops.sum(x.T), np.array([3, 5, 7], x.dtype), strict=True)
+    np.testing.assert_array_equal(np.asarray(wf.Array(x)), x, strict=True)
+    kernel, y = wf.compile(wf.operator("cumsum", [[2, 3]], wf.bf16)), np.empty_like(x)
+    kernel(x, y)
+    assert y.tolist() == [[0, 1, 3], [3, 7, 12]]
+    y.flags.writeable = False
+    with pytest.raises(wf.InputError, match="read-only"):
+        kernel(x, y)

@@ -11,7 +11,6 @@ from ._compiling import compute as compute
 from ._compiling import operator as operator
 from ._core import *  # noqa: F403
 from ._core import _version
-from ._dispatch import set_threads as set_threads
 from ._model import Model as Model
 
 __version__: str = _version

@@ -1,5 +1,6 @@
 """Defining stages and compiling them, where Python's signatures are looser than C++'s."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import overload
 
@@ -37,6 +38,12 @@ def compute(
     return tensors[0] if single else tensors
 
 
+def warn_of_tuning() -> None:
+    """Warns the caller's caller of each knob in the tuning file that a schedule has ignored."""
+    for message in _core._take_tuning_warnings():
+        warnings.warn(message, stacklevel=3)
+
+
 def compile(
     what: Operator | Parameters, target: Target | str = "cpu", *, emulate: bool = False
 ) -> Kernel:
@@ -47,6 +54,7 @@ def compile(
     if isinstance(what, Schedule):
         raise TypeError("a schedule needs its parameters: compile(Operator(schedule, [x, y]))")
     op = what if isinstance(what, Operator) else _core.auto_schedule(what, target)
+    warn_of_tuning()
     return _core._compile(op, target, emulate)
 
 

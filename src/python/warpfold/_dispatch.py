@@ -13,20 +13,11 @@ MOST_KERNELS = 512
 Sizes = tuple[int | None, ...]
 Built = tuple[tuple[Sizes, Kernel], ...]
 
-_threads = 0
 # A shortcut. Its kernels are all in `_by_pattern` too, so emptying it unloads nothing.
 _by_call: dict[Hashable, Kernel] = {}
 # The kernels for calls whose sizes are equal in the same places, the most general one last. The
 # pattern that was looked up longest ago comes first.
 _by_pattern: dict[Hashable, Built] = {}
-
-
-def set_threads(threads: int) -> None:
-    """Sets the CPU threads that warpfold.ops uses. 0, the default, means one a core."""
-    if threads < 0:
-        raise InputError(f"cannot run on {threads} threads. Ask for 1 or more, or 0 for all")
-    global _threads
-    _threads = threads
 
 
 def _remember(pattern: Hashable, built: Built) -> None:
@@ -93,4 +84,4 @@ def call(
     name: str, inputs: tuple[Any, ...], rest: tuple[Any, ...] = (), **settings: Setting
 ) -> Any:
     """The first input decides the type and the device. `rest` are scalars or outputs."""
-    return _call_by_name(_by_call, _kernel_for, name, inputs, settings, inputs + rest, _threads)
+    return _call_by_name(_by_call, _kernel_for, name, inputs, settings, inputs + rest)

@@ -2,10 +2,12 @@
 
 import os
 import tempfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ._compiling import warn_of_tuning
 from ._core import InputError, Port, Target, _Onnx
 
 
@@ -52,7 +54,22 @@ class Model:
         """The outputs in order, as tensors of the first input's library."""
         if inputs.keys() != set(self._names):
             raise InputError(f"the model takes the inputs {self._names}, not {list(inputs)}")
-        return self._onnx.run([inputs[name] for name in self._names], threads, stream)
+        outputs = self._onnx.run([inputs[name] for name in self._names], threads, stream)
+        warn_of_tuning()
+        return outputs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model.from_files, (self._onnx.files(), *self._options)
+        files = self._onnx.files()
+        return _unpickle, (files, _checksums(files), *self._options)
+
+
+def _checksums(files: Mapping[str, bytes]) -> list[int]:
+    return [zlib.crc32(contents) for contents in files.values()]
+
+
+def _unpickle(
+    files: Mapping[str, bytes], checksums: list[int], target: Target | str | None, emulate: bool
+) -> Model:
+    if _checksums(files) != checksums:
+        raise InputError("this stored model is damaged. Open its file and pickle it again")
+    return Model.from_files(files, target, emulate)

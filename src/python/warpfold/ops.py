@@ -1,7 +1,7 @@
 """The operator library, on NumPy's, PyTorch's or any DLPack tensors.
 
-Each call runs on its first input's device and returns tensors of that input's library. Nothing here
-records gradients: warpfold.torch does.
+Each call runs on its first input's device and returns tensors of that input's library. If a PyTorch
+tensor requires a gradient, the call goes to warpfold.torch, or raises if that lacks the operator.
 """
 
 from typing import Any
@@ -105,7 +105,7 @@ def l2_normalize(x: Tensor, axis: int = -1, eps: float = 1e-12) -> Tensor:
 
 
 def cross_entropy(
-    logits: Tensor, labels: Tensor, axis: int = -1, ignore_index: int | None = None
+    logits: Tensor, labels: Tensor, axis: int = -1, ignore_index: int | None = -100
 ) -> Tensor:
     """A loss for each label."""
     return _call("cross_entropy", (logits, labels), axis=axis, ignore_index=ignore_index)

@@ -3,10 +3,12 @@
 import gc
 import pickle
 import weakref
+from pathlib import Path
 
 import framework
 import numpy as np
 import pytest
+from conftest import built, gpu_at
 from framework import Foreign, only_queueing
 from reference import assert_near, convolve, random, softmax
 
@@ -19,6 +21,13 @@ def test_a_kernel_and_its_pickle_give_numpys_answer(target, gpu_of_target):
     x = random(3, 1000)
     for each in (kernel, pickle.loads(pickle.dumps(kernel))):
         assert_near(each(gpu_of_target.tensor(x)), softmax(x))
+
+
+def test_a_cuda_kernel_pickled_without_a_checksum_still_runs():
+    built("cuda:sm_80")
+    stored = Path(__file__).parents[2] / "python/stored/cuda_kernel_v1.pickle"
+    x = random(100)
+    assert_near(pickle.loads(stored.read_bytes())(gpu_at("cuda", 0).tensor(x)), 2 * x + 1)
 
 
 WEIGHTS = random(8, 4, 3, 3)
