@@ -104,6 +104,8 @@ def global_pool(g, x, op):
 def resize(g, x, op):
     interpolates = is_float(x.dtype) or (x.dtype.kind in "iu" and x.dtype.itemsize == 1)
     mode = g.choose("nearest", "linear", "linear", "cubic") if interpolates else "nearest"
+    # At an edge a cell has weights of both signs, so an infinity in it may give NaN or stay.
+    require(mode != "cubic" or not any(np.isinf(array).any() for array in x.arrays))
     options = {
         "mode": mode,
         "nearest_mode": g.choose("floor", "ceil", "round_prefer_ceil", "round_prefer_floor"),
