@@ -191,7 +191,7 @@ TEST(Model, CallsAnyOperator) {
               ElementsAre(2, 5, 10, 16));
 }
 
-TEST(Model, FoldsBatchNormIntoOneMultiplyAddUnlessThatWouldMakeNaN) {
+TEST(Model, FastMathFoldsBatchNormIntoOneMultiplyAddUnlessThatWouldMakeNaN) {
   const auto norm = [](const Values& spread) {
     ModelBuilder m;
     const Tensor x = m.input("x", {1, 2}, f32);
@@ -202,14 +202,15 @@ TEST(Model, FoldsBatchNormIntoOneMultiplyAddUnlessThatWouldMakeNaN) {
              }));
     return m;
   };
-  const auto loops = [](const ModelBuilder& m) {
-    return emit(graph::operators(m, "cpu").at(0).op, "cpu", Format::ir);
+  const Target fast("cpu,math=fast");
+  const auto loops = [&](const ModelBuilder& m) {
+    return emit(graph::operators(m, fast).at(0).op, fast, Format::ir);
   };
   const std::vector<Array> x{values({1, 2}, {5, 8})};
   EXPECT_THAT(loops(norm({4, 16})), testing::Not(HasSubstr("sqrt")));
-  EXPECT_THAT(compile(norm({4, 16}), "cpu")(x)[0].values(), ElementsAre(2, 1.5));
+  EXPECT_THAT(compile(norm({4, 16}), fast)(x)[0].values(), ElementsAre(2, 1.5));
   EXPECT_THAT(loops(norm({4, 0})), HasSubstr("sqrt"));
-  EXPECT_THAT(compile(norm({4, 0}), "cpu")(x)[0].values(), ElementsAre(2, inf));
+  EXPECT_THAT(compile(norm({4, 0}), fast)(x)[0].values(), ElementsAre(2, inf));
 }
 
 TEST(Model, AGatherFromAViewKeepsItsBounds) {
