@@ -433,3 +433,6 @@ WARPFOLD_ON_TARGETS(Reductions, true);
 WARPFOLD_ON_TARGETS(GpuReductions, false);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Long);
 INSTANTIATE_TEST_SUITE_P(On, Long, testing::ValuesIn(targets_with_devices()), test_name);
+
+}  // namespace
+}  // namespace warpfold::test
