@@ -12,34 +12,47 @@ using Index = std::vector<Expr>;
 
 // Rows that a CPU takes side by side, to cover the latency of a step.
 constexpr int interleaved_rows = 4;
-// Far past any float's exponent, and too small for a sum of two to overflow.
+// Far past any float's exponent, and too small for a sum of three to overflow.
 constexpr int largest_exponent = 1 << 29;
 
 Expr clamp(const Expr& x, int low, int high) { return min(max(x, low), high); }
 
-// A product of many steps' gains may overflow or underflow where h itself never does. So it is kept
-// as a fraction and a power of two.
-class Gains {
+// What a run of steps does to h may overflow or underflow where h itself never does. So it is
+// worked out in numbers that are a fraction and a power of two.
+class WideRange {
  public:
-  explicit Gains(DType type)
+  using Number = std::array<Expr, 2>;
+
+  explicit WideRange(DType type)
       : type_(type),
         bits_(type == f64 ? i64 : i32),
         fraction_bits_(type == f64 ? 52 : 23),
         bias_(type == f64 ? 1023 : 127) {}
 
-  // `gain` times 2 to the `exponent`. Zero, infinities and NaN are their own fractions.
-  std::array<Expr, 2> split(const Expr& gain, const Expr& exponent) const {
-    const Expr field = cast(i32, bitcast(bits_, abs(gain)) >> fraction_bits_);
+  // `value` times 2 to the `exponent`. Zero, infinities and NaN are their own fractions.
+  Number split(const Expr& value, const Expr& exponent = cast(i32, 0)) const {
+    const Expr field = cast(i32, bitcast(bits_, abs(value)) >> fraction_bits_);
     const Expr own = min(field - (bias_ - 1), bias_ - 1);
-    return {gain * power_of_two(-own), clamp(exponent + own, -largest_exponent, largest_exponent)};
+    return {value * power_of_two(-own), clamp(exponent + own, -largest_exponent, largest_exponent)};
   }
 
   // Three factors span the ratio of the largest float to the smallest.
-  Expr step(const Expr& fraction, const Expr& exponent, const Expr& h, const Expr& offset) const {
-    const Expr whole = clamp(exponent, -3 * (bias_ - 3), 3 * (bias_ - 3));
+  Expr join(const Number& x) const {
+    const Expr whole = clamp(x[1], -3 * (bias_ - 3), 3 * (bias_ - 3));
     const Expr third = trunc_div(whole, 3);
-    const Expr factor = power_of_two(third);
-    return fma(h * fraction * factor * factor, power_of_two(whole - 2 * third), offset);
+    return x[0] * power_of_two(third) * power_of_two(third) * power_of_two(whole - 2 * third);
+  }
+
+  Number product(const Number& a, const Number& b) const { return split(a[0] * b[0], a[1] + b[1]); }
+
+  // `a * b + c`, with both terms scaled to the exponent of the larger.
+  Number step(const Number& a, const Number& b, const Number& c) const {
+    const Expr fraction = a[0] * b[0];
+    const Expr first = select(fraction == 0, -largest_exponent, a[1] + b[1]);
+    const Expr second = select(c[0] == 0, -largest_exponent, c[1]);
+    const Expr top = max(first, second);
+    const auto scale = [&](const Expr& own) { return power_of_two(max(own - top, 1 - bias_)); };
+    return split(fma(fraction, scale(first), c[0] * scale(second)), top);
   }
 
  private:
@@ -56,14 +69,17 @@ class Gains {
 // For a schedule that composes runs of steps before it knows the h that they start from.
 Expr scan_in_any_grouping(const Expr& gain, const Expr& offset, const Var& t) {
   const DType type = gain.type();
-  const Gains gains(type);
-  const Reducer compose({cast(type, 1), cast(i32, 0), cast(type, 0)},
-                        [&](const Tuple& f, const Tuple& g) {
-                          const auto [fraction, exponent] = gains.split(f[0] * g[0], f[1] + g[1]);
-                          return Tuple{fraction, exponent, gains.step(g[0], g[1], f[2], g[2])};
-                        });
-  const auto [fraction, exponent] = gains.split(gain, cast(i32, 0));
-  return scan(compose, {fraction, exponent, offset}, t)[2];
+  const WideRange wide(type);
+  const Tuple identity{cast(type, 1), cast(i32, 0), cast(type, 0), cast(i32, 0)};
+  const Reducer compose(identity, [&](const Tuple& f, const Tuple& g) {
+    const WideRange::Number a = wide.product({f[0], f[1]}, {g[0], g[1]});
+    const WideRange::Number b = wide.step({g[0], g[1]}, {f[2], f[3]}, {g[2], g[3]});
+    return Tuple{a[0], a[1], b[0], b[1]};
+  });
+  const WideRange::Number a = wide.split(gain);
+  const WideRange::Number b = wide.split(offset);
+  const Tuple h = scan(compose, {a[0], a[1], b[0], b[1]}, t);
+  return wide.join({h[2], h[3]});
 }
 
 // For one that takes the steps in turn, and so never uses a product of gains.

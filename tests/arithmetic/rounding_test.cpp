@@ -145,7 +145,7 @@ TEST(FastMath, ChoosesWinograd) {
 
 // In each case h stays in range, and a product of neighbouring gains does not.
 TEST_P(Rounding, ARecurrenceOutlastsTheProductsOfItsGains) {
-  constexpr std::int64_t steps = 2100;
+  const std::int64_t steps = is_full_run() ? 2100 : 200;
   for (const DType type : {f32, f64}) {
     const int most = type == f32 ? 120 : 1000;
     const auto gain = [&](std::int64_t row, std::int64_t t) {
