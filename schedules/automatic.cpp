@@ -28,10 +28,9 @@ bool imply(const Choices::Conditions& known, const Choices::Conditions& conditio
 }
 
 bool tile(Schedule& schedule, const Fusion& fusion, const Target& target, Choices& choices) {
-  const Tensor& root = fusion.root().tensor;
   if (fusion.sizes.empty()) return true;
   if (fusion.members.size() == 1 && !fusion.combines() &&
-      try_tile_transpose(schedule, root, target, choices)) {
+      try_tile_transpose(schedule, fusion.root(), target, choices)) {
     return true;
   }
   return (target.is_gpu() ? tile_for_gpu : tile_for_cpu)(schedule, fusion, target, choices);

@@ -20,6 +20,8 @@ using std::int64_t;
 
 // Independent chains of arithmetic, to cover its latency.
 constexpr int vectors_at_once = 4;
+// An elementwise step that reads more has work enough in one vector, and is slow to compile.
+constexpr int most_elements_read_per_step = 1024;
 // A thread takes short rows several at a time, until it has about this many elements.
 constexpr int64_t elements_in_flight = 512;
 constexpr int64_t most_rows = 8;
@@ -93,7 +95,11 @@ class Tiler {
       if (reduction) bytes = std::max(bytes, lane_bytes(reduction->results[0]->type));
     }
     native_ = std::max(target.vector_bytes() / bytes, 1);
-    lanes_ = knobs_.choose("vectors", vectors_at_once, {1, 2, 8}) * native_;
+    const auto reads = std::ssize(scheduling::reads_of(fusion.root().node->definition));
+    const bool is_large =
+        !fusion.combines() && reads * vectors_at_once * native_ > most_elements_read_per_step;
+    lanes_ = native_ * (is_large ? knobs_.choose("vectors", 1, {2, 4})
+                                 : knobs_.choose("vectors", vectors_at_once, {1, 2, 8}));
   }
 
   void map_elements() {

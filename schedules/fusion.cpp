@@ -1,6 +1,7 @@
 #include "schedules/fusion.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <ranges>
 #include <set>
@@ -37,22 +38,14 @@ bool stands_alone(const Node& node) {
          (node.is_scan() && node.definition.reduction->scan.reverse);
 }
 
-// Gives false for a stage that nothing reads.
-bool is_read(const Node& node, const Nodes& nodes) {
-  return std::any_of(&node, nodes.data() + nodes.size(), [&](const Node& reader) {
-    return !reader.inlined && !reads_of(reader.definition, node.key).empty();
-  });
-}
-
-bool is_worth_inlining(const Node& node, const Nodes& nodes) {
+bool is_worth_inlining(const Node& node, const std::set<Node*>& readers) {
   std::size_t places = 0;
   bool broadcast = false;
-  for (const Node& reader : nodes) {
-    if (&reader <= &node || reader.inlined) continue;
-    for (const Expr& read : reads_of(reader.definition, node.key)) {
+  for (const Node* reader : readers) {
+    for (const Expr& read : reads_of(reader->definition, node.key)) {
       ++places;
       broadcast =
-          broadcast || std::ranges::any_of(scheduling::root_axes(reader),
+          broadcast || std::ranges::any_of(scheduling::root_axes(*reader),
                                            [&](const Var& v) { return !ir::uses(read, v); });
     }
   }
@@ -63,6 +56,29 @@ bool is_worth_inlining(const Node& node, const Nodes& nodes) {
   const std::size_t reads = reads_of(node.definition).size();
   return places <= 1 || reads <= 1 || places * reads <= most_repeated_reads;
 }
+
+// What has been inlined into a stage. Compiling one kernel takes more than linear time, so a long
+// chain of stages is cut into several.
+struct Growth {
+  static constexpr int most_stages = 64;
+  static constexpr int most_cost = 4096;
+
+  // Lowering repeats a stage for each place that reads it, and under each guard of that place.
+  Growth with(const Node& node, const Node& reader) const {
+    int copies = 0;
+    tensor::for_each_expr(reader.definition, [&](const Expr& value) {
+      scheduling::rewrite_guarded(value, true, [&](const Expr& e, const Expr&) {
+        copies += scheduling::is_read_of(e, node.key) ? 1 : 0;
+        return e;
+      });
+    });
+    return {stages + 1, cost + copies * cost_of(node)};
+  }
+  bool is_excessive() const { return stages > most_stages || cost > most_cost; }
+
+  int stages = 0;
+  int cost = 0;
+};
 
 Shape sizes_of(const Node& node) {
   Shape sizes = node.definition.shape;
@@ -272,26 +288,48 @@ int cost_of(const Node& node) {
 
 Stages::Stages(Schedule schedule)
     : schedule_(std::move(schedule)), nodes_(schedule_.graph().stages), placed_(nodes_.size()) {
+  std::map<Key, std::set<Node*>> readers_of;
+  std::map<const Node*, Growth> growth;
   // Last first, so that each stage sees the readers that it will really have.
   for (Node& node : std::views::reverse(nodes_)) {
     // A fold's inner stages have their place already.
     placed_[&node - nodes_.data()] = node.host != nullptr;
-    if (node.output || node.host) continue;
-    const bool plain = !node.definition.reduction;
-    if (node.inlined || (plain && is_worth_inlining(node, nodes_))) {
-      inline_stage(node);
-    } else if (!is_read(node, nodes_)) {
+    const std::set<Node*>& readers = readers_of[node.key];
+    const bool is_free = !node.output && !node.host;
+    if (is_free && !node.inlined && !node.definition.reduction &&
+        is_worth_inlining(node, readers)) {
+      std::map<const Node*, Growth> grown;
+      for (const Node* reader : readers) grown[reader] = growth[reader].with(node, *reader);
+      if (std::ranges::any_of(grown | std::views::values, &Growth::is_excessive)) {
+        cuts_.insert(&node);
+      } else {
+        node.inlined = true;
+        for (const auto& [reader, more] : grown) growth[reader] = more;
+      }
+    }
+    if (is_free && node.inlined) {
+      inline_stage(node, readers);
+    } else if (is_free && readers.empty()) {
       node.inlined = true;  // Lowering drops it.
+    }
+    for (const Expr& read : reads_of(node.definition)) {
+      const Key source = tensor::tensor_of(read).definition();
+      if (!node.inlined) readers_of[source].insert(&node);
+      // A reader may have taken only values of a tuple that do not need the source.
+      for (Node* reader : readers) {
+        if (node.inlined &&
+            (node.key->types.size() == 1 || !reads_of(reader->definition, source).empty())) {
+          readers_of[source].insert(reader);
+        }
+      }
     }
   }
 }
 
-void Stages::inline_stage(Node& node) {
+void Stages::inline_stage(Node& node, const std::set<Node*>& readers) {
   schedule_[Tensor(node.key, 0)].compute_inline();
   node.inlined = true;
-  for (Node& reader : nodes_) {
-    if (&reader > &node && !reader.inlined) scheduling::inline_into(reader, node);
-  }
+  for (Node* reader : readers) scheduling::inline_into(*reader, node);
 }
 
 const Node* Stages::next_root() const {
@@ -302,7 +340,7 @@ const Node* Stages::next_root() const {
 }
 
 Fusion Stages::fuse_into(const Node& root) const {
-  std::set<const Node*> refused;
+  std::set<const Node*> refused = cuts_;
   while (true) {
     Fuser fuser(root, nodes_);
     for (std::size_t i = fuser.takes_guests() ? &root - nodes_.data() : 0; i-- > 0;) {
@@ -318,9 +356,11 @@ Fusion Stages::fuse_into(const Node& root) const {
 }
 
 Fusion Stages::dissolve(const Fusion& fusion) {
+  std::set<Node*> members;
+  for (const Member& member : fusion.members) members.insert(&nodes_[member.node - nodes_.data()]);
   for (const Member& guest : fusion.members | std::views::drop(1)) {
     if (guest.is_whole() && !guest.node->output && !guest.node->definition.reduction) {
-      inline_stage(nodes_[guest.node - nodes_.data()]);
+      inline_stage(nodes_[guest.node - nodes_.data()], members);
     }
   }
   return Fuser(*fusion.root().node, nodes_).finish();

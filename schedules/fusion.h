@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <set>
 #include <vector>
 
 #include "schedules/rows.h"
@@ -50,7 +51,8 @@ int cost_of(const scheduling::Node& node);
 /// A schedule's stages as its kernels will see them: with the inlined ones substituted.
 class Stages {
  public:
-  /// Inlines every elementwise stage but the outputs and those too costly to compute again.
+  /// Inlines every elementwise stage but the outputs, those too costly to compute again, and
+  /// those that would make a kernel too large.
   explicit Stages(Schedule schedule);
 
   /// The last stage that is in no kernel yet; null if there is none.
@@ -62,11 +64,12 @@ class Stages {
   void place(const Fusion& fusion);
 
  private:
-  void inline_stage(scheduling::Node& node);
+  void inline_stage(scheduling::Node& node, const std::set<scheduling::Node*>& readers);
 
   Schedule schedule_;
   std::vector<scheduling::Node> nodes_;
   std::vector<bool> placed_;
+  std::set<const scheduling::Node*> cuts_;  // Where a long chain is cut into kernels.
 };
 
 }  // namespace warpfold::ops

@@ -85,6 +85,17 @@ Operator plain(const Reduction& r, Expr (*reduce_all)(const Expr&, const ReduceA
   return r.finish(target, [&](const Expr& x, const Index&) { return reduce_all(x, r.axes()); });
 }
 
+// Integers are added and multiplied in 64 bits, as in NumPy.
+Expr widened(const Expr& x) {
+  return x.type().is_integer() ? cast(x.type().is_signed() ? i64 : u64, x) : x;
+}
+
+Operator total(const Reduction& r, Expr (*reduce_all)(const Expr&, const ReduceAxes&),
+               const Target& target) {
+  return r.finish(target,
+                  [&](const Expr& x, const Index&) { return reduce_all(widened(x), r.axes()); });
+}
+
 // The greatest or least of 0 or 1 for each element, in lanes as wide as the elements.
 Operator truth(const Reduction& r, Expr (*reduce_all)(const Expr&, const ReduceAxes&),
                const Target& target) {
@@ -110,11 +121,11 @@ Operator position_of(const std::string& name, const Shape& shape, DType type, in
 }  // namespace
 
 Operator sum(const Shape& shape, DType type, const Axes& axes, const Target& target) {
-  return plain({"sum", shape, type, axes}, reduce_sum, target);
+  return total({"sum", shape, type, axes}, reduce_sum, target);
 }
 
 Operator prod(const Shape& shape, DType type, const Axes& axes, const Target& target) {
-  return plain({"prod", shape, type, axes}, reduce_prod, target);
+  return total({"prod", shape, type, axes}, reduce_prod, target);
 }
 
 Operator max(const Shape& shape, DType type, const Axes& axes, const Target& target) {
@@ -184,8 +195,8 @@ Operator argmin(const Shape& shape, DType type, int axis, const Target& target) 
 Operator cumsum(const Shape& shape, DType type, int axis, const Target& target) {
   const int along = Rows("cumsum", shape, axis).axis;
   const Tensor x = placeholder("x", shape, type);
-  const Tensor y =
-      compute("cumsum", shape, [&](const Index& i) { return scan_sum(x(i), Var(i[along])); });
+  const Tensor y = compute("cumsum", shape,
+                           [&](const Index& i) { return scan_sum(widened(x(i)), Var(i[along])); });
   return auto_schedule({x, y}, target);
 }
 

@@ -32,16 +32,15 @@ DType tropical_type(const std::string& name, DType type) {
   throw InputError(name + " takes f32, f64, i32 or i64, not " + type.name());
 }
 
-// The integer zero becomes a quarter of the range. Twice that does not wrap, and a sum that holds
-// it lies beyond an eighth of the range, where no sum of two other operands does.
-Semiring with_absorbing_zero(Semiring semiring, int sign) {
-  const DType type = semiring.zero.type();
+// An integer zero stands for an infinity, so it absorbs. Other sums stop at the type's limits.
+Semiring with_absorbing_zero(Semiring semiring) {
+  const Expr zero = semiring.zero;
+  const DType type = zero.type();
   if (type.is_float()) return semiring;
-  const Expr stand_in = cast(type, sign * ((std::int64_t{1} << (type.bits - 2)) - 1));
-  const Expr limit = cast(type, sign * (std::int64_t{1} << (type.bits - 3)));
-  semiring.encode = [stand_in, plus = semiring.plus](const Expr& x) { return plus(x, stand_in); };
-  semiring.decode = [limit, sign, zero = semiring.zero](const Expr& sum) {
-    return select(sign < 0 ? sum < limit : sum > limit, zero, sum);
+  semiring.times = [zero, type](const Expr& a, const Expr& b) {
+    const Expr least = lowest(type) - min(a, 0);
+    const Expr most = highest(type) - max(a, 0);
+    return select(a == zero || b == zero, zero, a + min(max(b, least), most));
   };
   return semiring;
 }
@@ -54,11 +53,11 @@ Semiring Semiring::sum_product(DType type) {
 }
 
 Semiring Semiring::max_plus(DType type) {
-  return with_absorbing_zero(with_addition(lowest(tropical_type("max_plus", type)), greater), -1);
+  return with_absorbing_zero(with_addition(lowest(tropical_type("max_plus", type)), greater));
 }
 
 Semiring Semiring::min_plus(DType type) {
-  return with_absorbing_zero(with_addition(highest(tropical_type("min_plus", type)), lesser), 1);
+  return with_absorbing_zero(with_addition(highest(tropical_type("min_plus", type)), lesser));
 }
 
 Semiring Semiring::max_mul(DType type) {

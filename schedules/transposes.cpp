@@ -8,7 +8,6 @@
 #include "arith/polynomial.h"
 #include "arith/simplify.h"
 #include "ir/target_info.h"
-#include "scheduling/placement.h"
 #include "scheduling/reads.h"
 
 namespace warpfold::ops {
@@ -305,12 +304,11 @@ class Tiler {
 
 }  // namespace
 
-bool try_tile_transpose(Schedule& schedule, const Tensor& tensor, const Target& target,
+bool try_tile_transpose(Schedule& schedule, const Member& root, const Target& target,
                         Choices& choices) {
+  const Tensor& tensor = root.tensor;
   if (tensor.definition()->reduction) return false;
-  scheduling::Graph graph = schedule.graph();
-  scheduling::inline_stages(graph);
-  const Definition& stage = graph.at(tensor).definition;
+  const Definition& stage = root.node->definition;
   const Walk output = walk_of(own_element(tensor), stage);
   if (output.size() < 2) return false;
   std::vector<Crossing> crossings = find_crossings(stage, stage.axes[output[0]]);

@@ -11,7 +11,7 @@ namespace warpfold::ops {
 /// Each crossing read is copied a tile at a time along its own fastest axis, and the stage reads
 /// the copy along the output's. On a CPU the tile stays in cache and is turned in registers. On a
 /// GPU it is in shared memory, padded so that neither direction has bank conflicts.
-bool try_tile_transpose(Schedule& schedule, const Tensor& tensor, const Target& target,
+bool try_tile_transpose(Schedule& schedule, const Member& root, const Target& target,
                         Choices& choices);
 
 }  // namespace warpfold::ops

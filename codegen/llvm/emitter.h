@@ -85,6 +85,7 @@ class Memory {
   llvm::Value* transfer_lines(const Access& access, llvm::Value* start, llvm::Value* value);
   llvm::Value* spare_line();
   llvm::Value* transfer_lanes(const Access& access, llvm::Value* value);
+  llvm::Value* transfer_in_loop(const Access& access, llvm::Value* value);
   llvm::Value* load_alternate(const Access& access);
 
   Builder& b_;

@@ -39,6 +39,7 @@ namespace {
 
 constexpr int shuffle_group_bytes = 16;
 constexpr int line_bytes = 64;
+constexpr int most_lanes_written_out = 32;
 
 // How many lanes a constant mask has set, if those are the first ones.
 std::optional<int> leading_lanes(Value* mask, int lanes) {
@@ -401,6 +402,54 @@ Value* Memory::transfer_lanes(const Access& access, Value* value) {
   return nullptr;
 }
 
+// The lanes pass through arrays on the stack, so the code is as short for any number of them.
+Value* Memory::transfer_in_loop(const Access& access, Value* value) {
+  const int lanes = access.index->lanes;
+  llvm::Function* const function = b_.GetInsertBlock()->getParent();
+  const auto spilled = [&](Value* vector) {
+    llvm::BasicBlock& entry = function->getEntryBlock();
+    llvm::AllocaInst* const array = Builder(&entry, entry.begin()).CreateAlloca(vector->getType());
+    array->setAlignment(llvm::Align(shuffle_group_bytes));
+    b_.CreateAlignedStore(vector, array, array->getAlign());
+    return array;
+  };
+  llvm::Type* const element = memory_type(b_, access.buffer->type);
+  llvm::Type* const type = memory_type(b_, access.buffer->type, lanes);
+  const bool ramp = access.index->op == Op::ramp;
+  Value* const start =
+      ramp ? address(access.buffer, access.first(), false) : address(access.buffer, 0, true);
+  Value* const offsets = ramp ? evaluate_(cast(index_type, access.index->args[1]))
+                              : spilled(evaluate_(cast(index_type, access.index)));
+  Value* taken = access.predicate;
+  if (!taken->getType()->isVectorTy()) taken = b_.CreateVectorSplat(lanes, taken);
+  Value* const mask = spilled(b_.CreateZExt(taken, memory_type(b_, boolean, lanes)));
+  llvm::AllocaInst* const data =
+      spilled(value != nullptr ? value : llvm::Constant::getNullValue(type));
+
+  llvm::BasicBlock* const before = b_.GetInsertBlock();
+  auto* const head = llvm::BasicBlock::Create(b_.getContext(), "", function);
+  b_.CreateBr(head);
+  b_.SetInsertPoint(head);
+  llvm::PHINode* const lane = b_.CreatePHI(b_.getInt64Ty(), 2);
+  const auto item = [&](llvm::Type* of, Value* array) {
+    return b_.CreateLoad(of, b_.CreateGEP(of, array, lane));
+  };
+  const bool always = access.predicate == b_.getTrue();
+  guarded(always ? b_.getTrue() : b_.CreateIsNotNull(item(b_.getInt8Ty(), mask)), [&] {
+    Value* const offset = ramp ? b_.CreateMul(offsets, lane) : item(b_.getInt64Ty(), offsets);
+    Value* const pointer = b_.CreateGEP(element, start, offset);
+    if (value != nullptr) return b_.CreateStore(item(element, data), pointer);
+    return b_.CreateStore(b_.CreateLoad(element, pointer), b_.CreateGEP(element, data, lane));
+  });
+  Value* const next = b_.CreateAdd(lane, b_.getInt64(1));
+  lane->addIncoming(b_.getInt64(0), before);
+  lane->addIncoming(next, b_.GetInsertBlock());
+  auto* const after = llvm::BasicBlock::Create(b_.getContext(), "", function);
+  b_.CreateCondBr(b_.CreateICmpULT(next, b_.getInt64(lanes)), head, after);
+  b_.SetInsertPoint(after);
+  return value != nullptr ? nullptr : b_.CreateAlignedLoad(type, data, data->getAlign());
+}
+
 // From two whole vectors: one starts at the first element, and the other ends at the last.
 Value* Memory::load_alternate(const Access& access) {
   const int lanes = access.index->lanes;
@@ -420,6 +469,11 @@ Value* Memory::transfer(const Access& access, Value* value) {
   if (access.contiguous() && !masked) return transfer_whole(access, value);
   if (!gpu_ && !masked && value == nullptr && skips_alternate(access.index)) {
     return load_alternate(access);
+  }
+  // No CPU gathers or scatters narrow elements, and code for each lane is slow to compile.
+  if (!gpu_ && !access.contiguous() && access.buffer->type.bytes() < 4 &&
+      (masked || access.index->lanes > most_lanes_written_out)) {
+    return transfer_in_loop(access, value);
   }
   // A GPU has no masked accesses, and a CPU takes evenly spaced lanes faster one by one.
   if (gpu_ || (access.index->op == Op::ramp && !masked)) return transfer_lanes(access, value);

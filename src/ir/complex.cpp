@@ -1,5 +1,7 @@
 #include "ir/complex.h"
 
+#include "ir/typing.h"
+
 namespace warpfold {
 namespace {
 
@@ -34,16 +36,12 @@ Expr quotient(const Expr& a, const Expr& b) {
 Expr real(const Expr& z) { return z.type().is_complex() ? part_of(Op::real, z) : z; }
 
 Expr imag(const Expr& z) {
-  return z.type().is_complex() ? part_of(Op::imag, z) : ir::constant(z->type, 0);
+  if (z.type().is_complex()) return part_of(Op::imag, z);
+  const Expr zero = ir::constant(z->type, 0);
+  return ir::is_literal(z) ? ir::with_typing(zero, ir::Typing::literal) : zero;
 }
 
-Expr conj(const Expr& z) {
-  if (!z.type().is_complex()) return z;
-  // A literal stays one, and so still takes the type of the operand beside it.
-  const Expr part = imag(z);
-  return make_complex(
-      real(z), part->op == Op::constant ? ir::real_constant(part->type, -part->real) : -part);
-}
+Expr conj(const Expr& z) { return z.type().is_complex() ? make_complex(real(z), -imag(z)) : z; }
 
 namespace ir {
 

@@ -9,6 +9,7 @@
 
 #include "runtime/half.h"
 #include "runtime/interrupt.h"
+#include "warpfold/error.h"
 
 namespace warpfold::ir {
 namespace {
@@ -75,6 +76,30 @@ Expr rebuild(const Expr& e, const std::function<Expr(const Expr&)>& rule,
   return done[e.node()] = rule(with_args(e, std::move(args)));
 }
 
+// A read keeps its stage alive, and so a whole chain of stages. Freeing each from inside the next
+// one's destructor would overflow the stack, so the outermost destructor frees them in turn.
+struct OwnedNode : Node {
+  explicit OwnedNode(Node node) : Node(std::move(node)) {}
+  OwnedNode(const OwnedNode&) = delete;
+  OwnedNode& operator=(const OwnedNode&) = delete;
+
+  ~OwnedNode() {
+    if (!source) return;
+    thread_local std::vector<std::shared_ptr<const void>>* waiting = nullptr;
+    if (waiting != nullptr) {
+      waiting->push_back(std::move(source));
+      return;
+    }
+    std::vector<std::shared_ptr<const void>> sources;
+    waiting = &sources;
+    for (source.reset(); !sources.empty(); source.reset()) {
+      source = std::move(sources.back());
+      sources.pop_back();
+    }
+    waiting = nullptr;
+  }
+};
+
 }  // namespace
 
 Buffer make_buffer(BufferNode buffer) {
@@ -98,9 +123,17 @@ Expr make(Node node) {
   hash = mix(hash, node.integer);
   hash = mix(hash, std::bit_cast<std::uint64_t>(node.real));
   hash = mix(hash, std::hash<const void*>()(node.buffer ? node.buffer.get() : node.source.get()));
-  for (const Expr& arg : node.args) hash = mix(hash, arg->hash);
+  node.depth = 1;
+  for (const Expr& arg : node.args) {
+    hash = mix(hash, arg->hash);
+    node.depth = std::max(node.depth, arg->depth + 1);
+  }
+  if (node.depth > max_depth) {
+    throw InputError("an expression is deeper than the limit of " + std::to_string(max_depth) +
+                     " operations. Use a reduction or a fold, or cut it into several stages");
+  }
   node.hash = hash;
-  return Expr(std::make_shared<const Node>(std::move(node)));
+  return Expr(std::make_shared<const OwnedNode>(std::move(node)));
 }
 
 Expr make(Op op, std::vector<Expr> args) {
@@ -191,6 +224,7 @@ Expr with_args(const Expr& e, std::vector<Expr> args) {
   if (std::ranges::equal(args, e->args, {}, &Expr::node, &Expr::node)) return e;
   Node node = *e.node();
   node.args = std::move(args);
+  node.typing = Typing::fixed;
   return make(std::move(node));
 }
 

@@ -1,17 +1,22 @@
 // The public expression builders: they check and convert their operands, and fold nothing.
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "ir/complex.h"
 #include "ir/expr.h"
 #include "ir/text.h"
+#include "ir/typing.h"
 #include "warpfold/error.h"
 
 namespace warpfold {
 namespace {
 
 using ir::Op;
+using ir::Promotion;
+using ir::Typing;
 
 Expr checked(const Expr& e) {
   if (!e.defined()) throw InputError("an expression is used before it is given a value");
@@ -30,80 +35,89 @@ bool any_complex(const Expr& a, const Expr& b) {
   return a.type().is_complex() || b.type().is_complex();
 }
 
-// How firmly an operand holds on to its type against another of the same family.
-int firmness(const Expr& e) {
-  const bool literal =
-      e->op == Op::constant && (e->type == index_type || e->type == f32 || e->type == f64);
-  if (literal) return 0;
-  return e->type.is_index() ? 1 : 2;
+Promotion promoted(const Expr& a, const Expr& b) {
+  real_type(a);
+  real_type(b);
+  return ir::promote(a, b);
 }
 
-DType common_type(const Expr& a, const Expr& b) {
-  const DType s = real_type(a);
-  const DType t = real_type(b);
-  if (s == t) return s;
-  if (s.is_float() != t.is_float()) {
-    const Expr& real = s.is_float() ? a : b;
-    const Expr& whole = s.is_float() ? b : a;
-    return firmness(real) == 0 && firmness(whole) > 0 ? f32 : real->type;
+// `op` on the operands in the promoted type, each with the lanes of the widest.
+Expr computed(Op op, const Promotion& to, std::vector<Expr> operands) {
+  int lanes = 1;
+  for (const Expr& e : operands) lanes = std::max(lanes, e->lanes);
+  for (Expr& e : operands) {
+    const bool is_condition = op == Op::select && &e == operands.data();
+    e = ir::broadcast(is_condition ? e : to.operand(e), lanes);
   }
-  if (s.is_bool() || t.is_bool()) return s.is_bool() ? t : s;
-  if (firmness(a) != firmness(b)) {
-    const bool first = firmness(a) > firmness(b);
-    const Expr& weak = first ? b : a;
-    const DType firm = first ? s : t;
-    if (weak->type.is_float()) return firm;
-    // An index, or a literal that does not fit, widens narrow data rather than wrapping to it.
-    const bool fits =
-        firmness(weak) == 0 && ir::is_constant(ir::constant(firm, weak->integer), weak->integer);
-    return fits || firm.bits == 64 ? firm : i64;
-  }
-  if (s.bits != t.bits) return s.bits > t.bits ? s : t;
-  if (s.is_float()) return f32;
-  return s.is_signed() ? t : s;
+  return ir::make(op, std::move(operands));
 }
 
-Expr convert(const Expr& e, DType type, int lanes) {
-  if (e->op != Op::constant) return ir::broadcast(cast(type, e), lanes);
-  return ir::broadcast(
-      e->type.is_float() ? ir::real_constant(type, e->real) : ir::constant(type, e->integer),
-      lanes);
-}
-
-Expr binary_as(Op op, DType type, const Expr& a, const Expr& b) {
-  const int lanes = std::max(a->lanes, b->lanes);
-  return ir::make(op, {convert(a, type, lanes), convert(b, type, lanes)});
+Expr apply(Op op, const Promotion& to, std::vector<Expr> operands) {
+  return to.result(computed(op, to, std::move(operands)));
 }
 
 // Arithmetic on two bools counts, as it does in C++.
+Promotion counting(const Promotion& to) { return to.type.is_bool() ? Promotion{i32} : to; }
+
 Expr arithmetic(Op op, const Expr& a, const Expr& b) {
-  if (op <= Op::div && any_complex(a, b)) return ir::complex_arithmetic(op, a, b);
-  const DType type = common_type(a, b);
-  return binary_as(op, type.is_bool() ? i32 : type, a, b);
+  if (any_complex(a, b)) return ir::complex_arithmetic(op, a, b);
+  return apply(op, counting(promoted(a, b)), {a, b});
 }
 
-DType integer_type(Op op, const Expr& a, const Expr& b) {
-  const DType type = common_type(a, b);
-  if (type.is_float()) {
+Expr comparison(Op op, const Expr& a, const Expr& b) {
+  if (ir::differ_in_sign(checked(a), checked(b))) {
+    const bool first = a->type.is_signed();
+    const Expr negative = (first ? a : b) < 0;
+    const Expr otherwise = comparison(op, cast(u64, a), cast(u64, b));
+    const bool if_negative = op == Op::ne || (op != Op::eq && first);
+    return if_negative ? negative || otherwise : !negative && otherwise;
+  }
+  Promotion to = promoted(a, b);
+  if (op == Op::lt || op == Op::le) to = counting(to);
+  if (to.typing != Typing::held) to.typing = Typing::fixed;
+  return computed(op, to, {a, b});
+}
+
+Promotion whole(Op op, const Expr& a, const Expr& b) {
+  const Promotion to = promoted(a, b);
+  if (to.type.is_float()) {
     throw InputError(fmt::format("{} needs integers, but its operands are {} and {}",
                                  ir::op_name(op), a->type.name(), b->type.name()));
   }
-  return type;
+  return to;
 }
 
 Expr on_integers(Op op, const Expr& a, const Expr& b) {
-  integer_type(op, a, b);
-  return arithmetic(op, a, b);
+  return apply(op, counting(whole(op, a, b)), {a, b});
 }
 
-Expr on_bits(Op op, const Expr& a, const Expr& b) {
-  return binary_as(op, integer_type(op, a, b), a, b);
-}
+Expr on_bits(Op op, const Expr& a, const Expr& b) { return apply(op, whole(op, a, b), {a, b}); }
 
 Expr extremum(Op on_floats, Op on_whole, Op on_bools, const Expr& a, const Expr& b) {
-  const DType type = common_type(a, b);
-  if (type.is_bool()) return binary_as(on_bools, type, a, b);
-  return binary_as(type.is_float() ? on_floats : on_whole, type, a, b);
+  const Promotion to = promoted(a, b);
+  if (to.type.is_bool()) return apply(on_bools, to, {a, b});
+  return apply(to.type.is_float() ? on_floats : on_whole, to, {a, b});
+}
+
+// By squaring. It multiplies where it could select, as each branch would read the base anew.
+Expr whole_power(const Expr& x, const Expr& y, DType type) {
+  const auto known = y->type == u64 ? std::nullopt : y.constant();
+  if (known.value_or(0) < 0) {
+    throw InputError(
+        fmt::format("the integer {} has a negative power. Cast it to a float", x.to_string()));
+  }
+  const Expr base = cast(type, x);
+  const Expr exponent = cast(type, y);
+  const auto magnitude_bits = [](DType t) { return t.bits - (t.is_signed() ? 1 : 0); };
+  const int bits = known ? static_cast<int>(std::bit_width<std::uint64_t>(*known))
+                         : std::min(magnitude_bits(y->type), magnitude_bits(type));
+  Expr power = ir::constant(type, 1);
+  Expr square = base;
+  for (int bit = 0; bit < bits; ++bit, square = square * square) {
+    if (!known) power = power * (1 + (exponent >> bit & 1) * (square - 1));
+    if (known && (*known >> bit & 1) != 0) power = power * square;
+  }
+  return known || !y->type.is_signed() ? power : power * (exponent >= 0 || abs(base) == 1);
 }
 
 Expr condition(const Expr& e) {
@@ -114,17 +128,22 @@ Expr condition(const Expr& e) {
   return e;
 }
 
-Expr as_real(const Expr& x) { return real_type(x).is_float() ? x : cast(f32, x); }
-Expr math(Op op, const Expr& x) { return ir::make(op, {as_real(x)}); }
-Expr rounding(Op op, const Expr& x) { return real_type(x).is_float() ? ir::make(op, {x}) : x; }
+Expr unary(Op op, const Expr& x) { return apply(op, counting(promoted(x, x)), {x}); }
+Expr math(Op op, const Expr& x) {
+  real_type(x);
+  return apply(op, ir::promote_to_float(x, x), {x});
+}
+Expr rounding(Op op, const Expr& x) { return real_type(x).is_float() ? unary(op, x) : x; }
+Expr as_literal(const Expr& constant) { return ir::with_typing(constant, Typing::literal); }
 
 }  // namespace
 
 Expr::Expr(bool value) : Expr(ir::constant(boolean, value ? 1 : 0)) {}
-Expr::Expr(float value) : Expr(ir::real_constant(f32, value)) {}
-Expr::Expr(double value) : Expr(ir::real_constant(f64, value)) {}
+Expr::Expr(float value) : Expr(as_literal(ir::real_constant(f32, value))) {}
+Expr::Expr(double value) : Expr(as_literal(ir::real_constant(f64, value))) {}
 Expr Expr::literal(std::int64_t bits, bool is_signed) {
-  return ir::constant(is_signed || bits >= 0 ? index_type : u64, bits);
+  return is_signed || bits >= 0 ? ir::constant(index_type, bits)
+                                : as_literal(ir::constant(u64, bits));
 }
 DType Expr::type() const { return checked(*this)->type; }
 std::optional<std::int64_t> Expr::constant() const { return ir::as_integer(checked(*this)); }
@@ -143,7 +162,7 @@ Expr operator/(const Expr& a, const Expr& b) { return arithmetic(Op::div, a, b);
 Expr operator%(const Expr& a, const Expr& b) { return on_integers(Op::mod, a, b); }
 Expr operator-(const Expr& a) {
   if (a.type().is_complex()) return make_complex(-real(a), -imag(a));
-  return ir::make(Op::neg, {a.type().is_bool() ? cast(i32, a) : a});
+  return unary(Op::neg, a);
 }
 Expr trunc_div(const Expr& a, const Expr& b) { return on_integers(Op::trunc_div, a, b); }
 Expr trunc_mod(const Expr& a, const Expr& b) { return on_integers(Op::trunc_mod, a, b); }
@@ -155,14 +174,14 @@ Expr ceil_div(const Expr& a, const Expr& b) {
 
 Expr operator==(const Expr& a, const Expr& b) {
   if (any_complex(a, b)) return real(a) == real(b) && imag(a) == imag(b);
-  return binary_as(Op::eq, common_type(a, b), a, b);
+  return comparison(Op::eq, a, b);
 }
 Expr operator!=(const Expr& a, const Expr& b) {
   if (any_complex(a, b)) return !(a == b);
-  return binary_as(Op::ne, common_type(a, b), a, b);
+  return comparison(Op::ne, a, b);
 }
-Expr operator<(const Expr& a, const Expr& b) { return arithmetic(Op::lt, a, b); }
-Expr operator<=(const Expr& a, const Expr& b) { return arithmetic(Op::le, a, b); }
+Expr operator<(const Expr& a, const Expr& b) { return comparison(Op::lt, a, b); }
+Expr operator<=(const Expr& a, const Expr& b) { return comparison(Op::le, a, b); }
 Expr operator>(const Expr& a, const Expr& b) { return b < a; }
 Expr operator>=(const Expr& a, const Expr& b) { return b <= a; }
 
@@ -173,10 +192,7 @@ Expr operator!(const Expr& a) { return ~condition(a); }
 Expr operator&(const Expr& a, const Expr& b) { return on_bits(Op::bit_and, a, b); }
 Expr operator|(const Expr& a, const Expr& b) { return on_bits(Op::bit_or, a, b); }
 Expr operator^(const Expr& a, const Expr& b) { return on_bits(Op::bit_xor, a, b); }
-Expr operator~(const Expr& a) {
-  integer_type(Op::bit_not, a, a);
-  return ir::make(Op::bit_not, {a});
-}
+Expr operator~(const Expr& a) { return apply(Op::bit_not, whole(Op::bit_not, a, a), {a}); }
 Expr operator<<(const Expr& a, const Expr& b) { return on_integers(Op::shl, a, b); }
 Expr operator>>(const Expr& a, const Expr& b) { return on_integers(Op::shr, a, b); }
 
@@ -185,30 +201,28 @@ Expr select(const Expr& test, const Expr& if_true, const Expr& if_false) {
     return make_complex(select(test, real(if_true), real(if_false)),
                         select(test, imag(if_true), imag(if_false)));
   }
-  const DType type = common_type(if_true, if_false);
-  const int lanes = std::max({condition(test)->lanes, if_true->lanes, if_false->lanes});
-  return ir::make(Op::select, {ir::broadcast(test, lanes), convert(if_true, type, lanes),
-                               convert(if_false, type, lanes)});
+  return apply(Op::select, promoted(if_true, if_false), {condition(test), if_true, if_false});
 }
 
 Expr cast(DType type, const Expr& value) {
-  if (value.type() == type) return value;
   if (type.is_complex()) {
+    if (value.type() == type && value->op != Op::complex) return value;
     return make_complex(cast(type.part(), real(value)), cast(type.part(), imag(value)));
   }
-  if (type.is_bool() && value->type.is_complex()) return value != 0;
+  if (type.is_bool() && value.type().is_complex()) return value != 0;
   real_type(value);
-  return ir::make({.op = Op::cast, .type = type, .lanes = value->lanes, .args = {value}});
+  return ir::converted(value, type);
 }
 
 Expr bitcast(DType type, const Expr& value) {
-  if (value.type() == type) return value;
+  if (value.type() == type) return ir::settled(value);
   if (real_type(value).bits != type.bits || type.is_complex() || type.is_bool() ||
       value->type.is_bool()) {
     throw InputError(fmt::format("cannot bitcast {} to {}: they must be numbers of equal width",
                                  value->type.name(), type.name()));
   }
-  return ir::make({.op = Op::bitcast, .type = type, .lanes = value->lanes, .args = {value}});
+  return ir::make(
+      {.op = Op::bitcast, .type = type, .lanes = value->lanes, .args = {ir::settled(value)}});
 }
 
 Expr max(const Expr& a, const Expr& b) { return extremum(Op::max, Op::max, Op::bit_or, a, b); }
@@ -222,21 +236,18 @@ Expr min_number(const Expr& a, const Expr& b) {
 
 Expr abs(const Expr& x) {
   if (x.type().is_complex()) return ir::magnitude(x);
-  return x.type().is_float() || x->type.is_signed() ? ir::make(Op::abs, {x}) : x;
+  return x.type().is_float() || x->type.is_signed() ? unary(Op::abs, x) : x;
 }
 Expr is_nan(const Expr& x) {
   if (x.type().is_complex()) return is_nan(real(x)) || is_nan(imag(x));
-  return ir::make(Op::ne, {checked(x), x});
+  return x != x;
 }
 Expr floor(const Expr& x) { return rounding(Op::floor, x); }
 Expr ceil(const Expr& x) { return rounding(Op::ceil, x); }
 Expr round(const Expr& x) { return rounding(Op::round, x); }
 Expr fma(const Expr& a, const Expr& b, const Expr& c) {
   Expr sum = a * b + c;
-  const DType type = sum->type;
-  if (!type.is_float()) return sum;
-  return ir::make(Op::fma, {convert(a, type, sum->lanes), convert(b, type, sum->lanes),
-                            convert(c, type, sum->lanes)});
+  return sum->type.is_float() ? apply(Op::fma, promoted(a * b, c), {a, b, c}) : sum;
 }
 Expr sqrt(const Expr& x) { return math(Op::sqrt, x); }
 Expr exp(const Expr& x) {
@@ -249,30 +260,36 @@ Expr erf(const Expr& x) { return math(Op::erf, x); }
 Expr sin(const Expr& x) { return math(Op::sin, x); }
 Expr cos(const Expr& x) { return math(Op::cos, x); }
 Expr pow(const Expr& x, const Expr& y) {
-  const DType type = common_type(x, y);
-  return binary_as(Op::pow, type.is_float() ? type : f32, x, y);
+  const Promotion to = counting(promoted(x, y));
+  if (to.type.is_float()) return apply(Op::pow, to, {x, y});
+  // A power may well overflow, which an index must not.
+  return whole_power(x, y, to.type.is_index() ? i64 : to.type);
 }
 Expr fast_exp(const Expr& x) { return math(Op::fast_exp, x); }
 Expr fast_reciprocal(const Expr& x) { return math(Op::fast_reciprocal, x); }
 
 Expr make_complex(const Expr& real_part, const Expr& imaginary_part) {
-  const DType type = common_type(real_part, imaginary_part) == f64 ? c128 : c64;
-  return ir::make(
-      {.op = Op::complex,
-       .type = type,
-       .args = {convert(real_part, type.part(), 1), convert(imaginary_part, type.part(), 1)}});
+  real_type(real_part);
+  real_type(imaginary_part);
+  Promotion to = ir::promote_to_float(real_part, imaginary_part);
+  if (to.type != f64 && to.type != f32) to = {f32};
+  return ir::make({.op = Op::complex,
+                   .type = to.type == f64 ? c128 : c64,
+                   .args = {to.operand(real_part), to.operand(imaginary_part)}});
 }
 
 namespace {
 
-// An f32 or f64 constant would pass for a literal and take its neighbour's type, which is harmless
-// for an infinity.
 Expr limit(DType type, bool high) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   if (type.is_complex()) {
     throw InputError(type.name() + " has no least or greatest value. Compare real, imag or abs");
   }
-  if (type.is_float()) return ir::real_constant(type, high ? infinity : -infinity);
+  if (type.is_float()) {
+    // An f32 or f64 infinity is the same as a literal one, and fits any float beside it.
+    return ir::with_typing(ir::real_constant(type, high ? infinity : -infinity),
+                           ir::is_half(type) ? Typing::fixed : Typing::literal);
+  }
   const std::uint64_t sign = type.is_signed() ? std::uint64_t{1} << (type.bits - 1) : 0;
   return ir::constant(type, static_cast<std::int64_t>(high ? sign - 1 : sign));
 }

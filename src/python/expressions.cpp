@@ -1,4 +1,6 @@
 // Expressions, with Python's meanings for the operators.
+#include <cmath>
+
 #include "python/bindings.h"
 
 namespace warpfold::python {
@@ -14,13 +16,67 @@ Expr apply(const Expr& a, const Expr& b) {
 
 bool are_bools(const Expr& a, const Expr& b) { return a.type().is_bool() && b.type().is_bool(); }
 
+bool is_whole(const Expr& x) { return x.type().is_integer() || x.type().is_bool(); }
+
+// The literal makes an f32 that is still computed in f64 beside one, which a cast would not.
 Expr true_divide(const Expr& a, const Expr& b) {
-  return (a + b).type().is_integer() ? cast(f32, a) / b : a / b;
+  return is_whole(a) && is_whole(b) ? a * 1.0F / b : a / b;
+}
+
+// The floor of the exact quotient. Rounding may have taken `a / b` up to a whole number, and then
+// the remainder, which a fused multiply-add gives exactly, has the wrong sign.
+Expr floor_quotient(const Expr& a, const Expr& b) {
+  const Expr q = floor(a / b);
+  const Expr rest = select(q == 0, a, fma(-q, b, a));
+  const Expr floored = q - ((rest < 0 && b > 0) || (rest > 0 && b < 0));
+  return select(abs(a) == highest(f32) && b != 0, std::nanf(""), floored);
 }
 
 Expr floor_divide(const Expr& a, const Expr& b) {
   const Expr quotient = a / b;
-  return quotient.type().is_float() ? floor(quotient) : quotient;
+  const DType type = quotient.type();
+  if (is_whole(quotient)) return quotient;
+  if (type.is_complex()) return floor(quotient);  // Which refuses it.
+  // Each select gives one operand the type that both have.
+  const Expr x = select(true, a, b);
+  const Expr y = select(false, a, b);
+  if (type.bits >= f32.bits) return floor_quotient(x, y);
+  return cast(type, floor_quotient(cast(f32, x), cast(f32, y)));
+}
+
+// As in NumPy, a count outside the type's width shifts every bit out, which leaves `rest`.
+Expr shifted(const Expr& within, const Expr& count, const Expr& rest) {
+  const int width = within.type().bits;
+  if (const auto known = count.constant(); known >= 0 && known < width) return within;
+  return select(count >= 0 && count < width, within, rest);
+}
+
+Expr shift_left(const Expr& a, const Expr& b) { return shifted(a << b, b, 0); }
+
+Expr shift_right(const Expr& a, const Expr& b) {
+  return shifted(a >> b, b, a.type().is_signed() ? select(a < 0, -1, 0) : 0);
+}
+
+// Beside a float, an integer too large for 64 bits is just a number.
+Expr number_beside(const Expr& other, const nb::int_& number) {
+  Expr value = nb::cast<Expr>(number);
+  if (is_whole(value) || !is_whole(other)) return value;
+  throw InputError(std::string(nb::str(number).c_str()) + " does not fit 64 bits. Cast " +
+                   other.to_string() + " to a float, or use a smaller number");
+}
+
+void bind_binary(nb::class_<Expr>& expr, const std::string& name, Binary function, bool reflected) {
+  const auto call = [=](const Expr& self, const Expr& other) {
+    return reflected ? function(other, self) : function(self, other);
+  };
+  const std::string method = (reflected ? "__r" : "__") + name + "__";
+  expr.def(
+      method.c_str(),
+      [=](const Expr& self, const nb::int_& other) {
+        return call(self, number_beside(self, other));
+      },
+      nb::is_operator());
+  expr.def(method.c_str(), call, nb::is_operator());
 }
 
 template <class Function>
@@ -38,21 +94,19 @@ void bind_operators(nb::class_<Expr>& expr) {
       {"floordiv", floor_divide},
       {"mod", apply<std::modulus<>>},
       {"pow", pow},
-      {"lshift", [](const Expr& a, const Expr& b) { return a << b; }},
-      {"rshift", [](const Expr& a, const Expr& b) { return a >> b; }},
+      {"lshift", shift_left},
+      {"rshift", shift_right},
       {"and", [](const Expr& a, const Expr& b) { return are_bools(a, b) ? a && b : a & b; }},
       {"or", [](const Expr& a, const Expr& b) { return are_bools(a, b) ? a || b : a | b; }},
       {"xor", [](const Expr& a, const Expr& b) { return are_bools(a, b) ? a != b : a ^ b; }}};
   for (const auto [name, function] : arithmetic) {
-    const auto reflected = [function](const Expr& b, const Expr& a) { return function(a, b); };
-    expr.def(("__" + std::string(name) + "__").c_str(), function, nb::is_operator());
-    expr.def(("__r" + std::string(name) + "__").c_str(), reflected, nb::is_operator());
+    for (const bool reflected : {false, true}) bind_binary(expr, name, function, reflected);
   }
   const Named<Binary> comparisons[] = {
-      {"__eq__", apply<std::equal_to<>>}, {"__ne__", apply<std::not_equal_to<>>},
-      {"__lt__", apply<std::less<>>},     {"__le__", apply<std::less_equal<>>},
-      {"__gt__", apply<std::greater<>>},  {"__ge__", apply<std::greater_equal<>>}};
-  for (const auto [name, function] : comparisons) expr.def(name, function, nb::is_operator());
+      {"eq", apply<std::equal_to<>>}, {"ne", apply<std::not_equal_to<>>},
+      {"lt", apply<std::less<>>},     {"le", apply<std::less_equal<>>},
+      {"gt", apply<std::greater<>>},  {"ge", apply<std::greater_equal<>>}};
+  for (const auto [name, function] : comparisons) bind_binary(expr, name, function, false);
   expr.def("__neg__", [](const Expr& x) { return -x; })
       .def("__abs__", [](const Expr& x) { return abs(x); })
       .def("__invert__", [](const Expr& x) { return x.type().is_bool() ? !x : ~x; })
@@ -107,7 +161,7 @@ void bind_functions(nb::module_& m) {
 void bind_expressions(nb::module_& m) {
   nb::class_<Expr> expr(m, "Expr",
                         "A scalar expression. A number takes the type of the operand beside it.");
-  convert_from<bool, std::int64_t, double>(expr);
+  convert_from<bool, std::int64_t, std::uint64_t, double>(expr);
   expr.def_prop_ro("dtype", &Expr::type)
       .def_prop_ro("constant", &Expr::constant, "The value of an integer constant, or None.")
       .def("__repr__", &Expr::to_string);

@@ -95,7 +95,14 @@ std::size_t loop_position(const Node& node, const Var& axis, const std::string& 
 Schedule::Schedule(const std::vector<Tensor>& outputs)
     : graph_(std::make_shared<scheduling::Graph>()) {
   if (outputs.empty()) throw InputError("a schedule needs at least one output");
-  for (const scheduling::Key& key : tensor::dependencies(outputs)) {
+  constexpr std::size_t most_tensors = 20000;
+  const std::vector<scheduling::Key> tensors = tensor::dependencies(outputs);
+  if (tensors.size() > most_tensors) {
+    throw InputError(
+        fmt::format("{} needs {} tensors, and the limit is {}. Use a fold, or several kernels",
+                    outputs[0].name(), tensors.size(), most_tensors));
+  }
+  for (const scheduling::Key& key : tensors) {
     if (!key->is_input()) scheduling::check_reads(graph_->stages.emplace_back(key).definition);
   }
   for (const Tensor& output : outputs) {

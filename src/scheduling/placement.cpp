@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <ranges>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "arith/simplify.h"
 #include "scheduling/axes.h"
@@ -15,6 +17,15 @@ namespace {
 
 bool reads(const Node& reader, const Node& node) {
   return !reads_of(reader.definition, node.key).empty();
+}
+
+// The element that `read` reads, by the stage's own formula.
+Expr value_at(const Node& node, const Expr& read) {
+  AxisMap indices;
+  for (std::size_t i = 0; i < read->args.size(); ++i) {
+    indices[node.definition.axes[i]] = read->args[i];
+  }
+  return ir::substitute(node.definition.body[read->integer], indices);
 }
 
 // Why `node` cannot be computed at that loop; empty if it can. Later stages are known to be legal.
@@ -155,34 +166,32 @@ const Node& root_of(const Graph& graph, const Node& node) {
 }
 
 void inline_into(Node& reader, const Node& node) {
-  replace_reads(reader.definition, node.key, [&](const Expr& read) {
-    AxisMap indices;
-    for (std::size_t i = 0; i < read->args.size(); ++i) {
-      indices[node.definition.axes[i]] = read->args[i];
-    }
-    return ir::substitute(node.definition.body[read->integer], indices);
-  });
+  replace_reads(reader.definition, node.key,
+                [&](const Expr& read) { return value_at(node, read); });
 }
 
 void inline_stages(Graph& graph) {
-  for (const Node& node : graph.stages) {
+  std::unordered_map<const void*, const Node*> inlined;
+  for (Node& node : graph.stages) {
     if (node.host && graph.find(node.host)->inlined) {
       refuse("compute " + node.name() + " at", *graph.find(node.host), node.host_axis,
              "the stage is inlined, so it has no loops", "Compute it at a loop of a later stage");
     }
-    if (!node.inlined) continue;
-    for (Node& reader : graph.stages) inline_into(reader, node);
+    replace_reads(node.definition, nullptr, [&](const Expr& read) {
+      const auto source = inlined.find(read->source.get());
+      return source == inlined.end() ? read : value_at(*source->second, read);
+    });
+    if (node.inlined) inlined[node.key.get()] = &node;
   }
-  for (std::size_t i = graph.stages.size(); i-- > 0;) {
-    const Node& node = graph.stages[i];
-    if (node.output ||
-        std::ranges::any_of(graph.stages, [&](const Node& other) { return reads(other, node); })) {
-      continue;
-    }
-    for (Node& guest : graph.stages) {
-      if (guest.host == node.key) guest.host = nullptr;
-    }
-    graph.stages.erase(graph.stages.begin() + i);
+  std::unordered_set<const void*> needed;
+  for (const Node& node : std::views::reverse(graph.stages)) {
+    if (node.output) needed.insert(node.key.get());
+    if (!needed.contains(node.key.get())) continue;
+    for (const Expr& read : reads_of(node.definition)) needed.insert(read->source.get());
+  }
+  std::erase_if(graph.stages, [&](const Node& node) { return !needed.contains(node.key.get()); });
+  for (Node& node : graph.stages) {
+    if (!needed.contains(node.host.get())) node.host = nullptr;
   }
 }
 

@@ -1,5 +1,9 @@
 #include "scheduling/reads.h"
 
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
 #include "arith/bounds.h"
 #include "arith/simplify.h"
 
@@ -17,19 +21,50 @@ struct GuardedRewriter {
   ir::ExprMap<Expr> done;
 
   Expr operator()(const Expr& e) {
-    for (const GuardedRewriter* scope = this; scope != nullptr; scope = scope->outer) {
-      if (const auto found = scope->done.find(e); found != scope->done.end()) return found->second;
-    }
+    if (const Expr* known = find(e)) return *known;
     std::vector<Expr> args;
     for (const Expr& arg : e->args) {
       if (e->op != Op::select || args.empty()) {
         args.push_back((*this)(arg));
+        if (e->op == Op::select) share(e->args[1], e->args[2]);
         continue;
       }
       const Expr taken = args.size() == 1 ? args[0] : !args[0];
       args.push_back(GuardedRewriter{rule, arith::both(guard, taken), this}(arg));
     }
     return done[e] = rule(ir::with_args(e, std::move(args)), guard);
+  }
+
+  const Expr* find(const Expr& e) const {
+    for (const GuardedRewriter* scope = this; scope != nullptr; scope = scope->outer) {
+      if (const auto found = scope->done.find(e); found != scope->done.end()) return &found->second;
+    }
+    return nullptr;
+  }
+
+  // A select that both branches evaluate is evaluated ahead of them. Otherwise each link of a chain
+  // such as `y = select(c, y * 2, y + 1)` would double the work.
+  void share(const Expr& if_true, const Expr& if_false) {
+    const std::vector<Expr> first = selects_always_in(if_true);
+    if (first.empty()) return;
+    for (const Expr& e : selects_always_in(if_false)) {
+      if (std::ranges::any_of(first, [&](const Expr& other) { return ir::equal(e, other); })) {
+        (*this)(e);
+      }
+    }
+  }
+
+  std::vector<Expr> selects_always_in(const Expr& root) const {
+    std::vector<Expr> selects;
+    ir::ExprSet seen;
+    for (std::vector<Expr> pending{root}; !pending.empty();) {
+      const Expr e = std::move(pending.back());
+      pending.pop_back();
+      if (e->args.empty() || !seen.insert(e).second || find(e) != nullptr) continue;
+      if (e->op == Op::select) selects.push_back(e);
+      pending.insert(pending.end(), e->args.begin(), e->args.end() - (e->op == Op::select ? 2 : 0));
+    }
+    return selects;
   }
 };
 
@@ -50,6 +85,85 @@ void check_destinations(tensor::Definition& scatter, const arith::Facts& facts) 
   const Expr accepted = ir::make(Op::select, {in_range, true, ir::call(out_of_range, boolean, {})});
   Expr& where = scatter.reduction->where;
   where = ir::is_true(where) ? accepted : ir::make(Op::select, {where, accepted, false});
+}
+
+Expr either(const Expr& a, const Expr& b) {
+  if (ir::is_true(a) || ir::is_false(b)) return a;
+  return ir::is_true(b) || ir::is_false(a) ? b : a || b;
+}
+
+// The condition under which evaluating `values` meets a node that passes the test.
+Expr reaches(const Tuple& values, const std::function<bool(const Expr&)>& test) {
+  std::unordered_map<const ir::Node*, Expr> reached;
+  const auto note = [&](const Expr& e) {
+    const auto of = [&](const Expr& arg) { return reached.at(arg.node()); };
+    Expr any = test(e);
+    if (e->op == Op::select && ir::is_false(of(e->args[0])) &&
+        !ir::equal(of(e->args[1]), of(e->args[2]))) {
+      any = ir::make(Op::select, {e->args[0], of(e->args[1]), of(e->args[2])});
+    } else {
+      for (const Expr& arg : e->args) any = either(any, of(arg));
+    }
+    reached[e.node()] = any;
+  };
+  Expr any = false;
+  for (const Expr& value : values) {
+    ir::visit(value, note);
+    any = either(any, reached.at(value.node()));
+  }
+  return any;
+}
+
+// Makes a read that is out of range count only where the condition holds. It still gives zero.
+Expr reported_if(const Expr& condition, const Expr& e) {
+  return ir::rewrite(e, [&](const Expr& node) {
+    if (!is_out_of_range(node)) return node;
+    const Expr zero = ir::constant(node->type, 0);
+    return ir::is_false(condition) ? zero : ir::make(Op::select, {condition, node, zero});
+  });
+}
+
+// An element of a scan needs the reads of earlier ones, whichever branch those took. So the scan
+// carries a further value, which says whether any so far was out of range.
+void carry_reports(tensor::Definition& definition) {
+  tensor::Reduction& scan = *definition.reduction;
+  const Expr fails = reaches(scan.values, is_out_of_range);
+  if (ir::is_false(fails)) return;
+  const Var failed("failed", boolean);
+  ir::ExprMap<Expr> checked;
+  for (const Var& result : scan.results) {
+    checked[result] =
+        ir::make(Op::select, {failed, ir::call(out_of_range, result->type, {}), result});
+  }
+  for (Expr& value : definition.body) value = ir::substitute(value, checked);
+  ir::Combiner combiner = *scan.combiner;
+  combiner.identity.emplace_back(false);
+  combiner.result.push_back(combiner.earlier.emplace_back("a_failed", boolean) ||
+                            combiner.later.emplace_back("b_failed", boolean));
+  scan.combiner = std::make_shared<const ir::Combiner>(std::move(combiner));
+  scan.values.push_back(fails);
+  for (Expr& value : scan.values) value = reported_if(false, value);
+  scan.results.push_back(failed);
+}
+
+// A reduction runs ahead of the body, so a select round it must guard its reads from here.
+void guard_reduction(tensor::Definition& definition) {
+  const tensor::Reduction& reduction = *definition.reduction;
+  const ir::ExprSet results(reduction.results.begin(), reduction.results.end());
+  const auto is_result = [&](const Expr& e) { return results.contains(e); };
+  const Expr needed = reaches(definition.body, is_result);
+  if (ir::is_true(needed)) return;
+  if (reduction.scan_axis.defined() && ir::uses(needed, reduction.scan_axis)) {
+    return carry_reports(definition);
+  }
+  // A scatter's updates are read once for all the elements that they may be sent to.
+  if (std::ranges::any_of(reduction.destinations,
+                          [&](const Destination& to) { return ir::uses(needed, to.axis); })) {
+    return;
+  }
+  Tuple body = std::exchange(definition.body, {});
+  tensor::update_exprs(definition, [&](const Expr& e) { return reported_if(needed, e); });
+  definition.body = std::move(body);
 }
 
 }  // namespace
@@ -106,6 +220,7 @@ void check_reads(tensor::Definition& definition) {
     definition.reduction->values = unchecked->values;
   }
   if (definition.is_scatter()) check_destinations(definition, facts);
+  if (definition.reduction && !definition.has_inner_stages()) guard_reduction(definition);
 }
 
 bool is_out_of_range(const Expr& e) { return e->op == Op::call && e->name == out_of_range; }

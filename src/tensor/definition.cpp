@@ -4,8 +4,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
+#include "ir/typing.h"
 #include "tensor/fold.h"
 #include "warpfold/error.h"
 
@@ -66,8 +68,12 @@ Tuple typed_for(const ir::Combiner& combiner, const Tuple& values, const std::st
   for (std::size_t i = 0; i < values.size(); ++i) {
     const DType type = combiner.identity[i]->type;
     const DType given = values[i].type();
-    if (given != type && values[i]->op != Op::constant &&
-        !(given.is_index() && type.is_integer())) {
+    const bool adapts = ir::is_literal(values[i])
+                            ? ir::fits(values[i], type.part())
+                            : values[i]->op == Op::constant ||
+                                  (values[i]->typing == ir::Typing::real && type.is_float()) ||
+                                  (given.is_index() && type.is_integer());
+    if (given != type && !adapts) {
       throw InputError(fmt::format("the reducer combines {}, but {} has {}. Cast it", type.name(),
                                    what, given.name()));
     }
@@ -188,6 +194,28 @@ Reduction reduction_of(const Reducer& reducer, const Tuple& values, const Reduce
   return reduction;
 }
 
+// The results of `build`, which is given the reducer and its operands. The built-in sum and product
+// of halves are made in f32 instead, and stay there until something rounds them.
+template <class Build>
+Tuple accumulated(const Reducer& reducer, const Tuple& values, const Tuple& initial,
+                  const Build& build) {
+  const ir::Combiner& combiner = *reducer.combiner();
+  const DType type = combiner.identity[0]->type;
+  const auto op = combiner.single_op(0);
+  if (!ir::is_half(type) || combiner.identity.size() > 1 ||
+      reducer.symmetry() != Symmetry::bitwise || (op != Op::add && op != Op::mul)) {
+    return results_of(build(reducer, values, initial));
+  }
+  const auto widened = [&](const Tuple& given, const std::string& what) {
+    const Expr typed = typed_for(combiner, given, what)[0];
+    return Tuple{ir::summand(given[0]->type == type ? given[0] : typed)};
+  };
+  const Tuple wide = results_of(
+      build(op == Op::add ? Reducer::sum(f32) : Reducer::prod(f32), widened(values, "the input"),
+            initial.empty() ? initial : widened(initial, "the initial value")));
+  return {ir::Promotion{type, ir::Typing::held}.result(wide[0])};
+}
+
 template <class D, class Visitor>
 void each_expr(D& definition, const Visitor& visitor) {
   if (auto& reduction = definition.reduction) {
@@ -242,7 +270,7 @@ std::vector<Tensor> detail::define(const std::string& name, const Shape& shape, 
                                                    : fmt::format("i{}", i));
   }
   for (const Expr& value : body(definition.axes)) {
-    definition.body.push_back(value.type().is_index() ? cast(i64, value) : value);
+    definition.body.push_back(value.type().is_index() ? cast(i64, value) : ir::settled(value));
     definition.types.push_back(definition.body.back()->type);
   }
   if (definition.body.empty()) throw InputError(name + " has no value");
@@ -301,7 +329,10 @@ Reducer::Reducer(const Tuple& identity, const Combine& combine, Symmetry symmetr
 
 Tuple reduce(const Reducer& reducer, const Tuple& values, const ReduceAxes& axes,
              const Tuple& initial) {
-  return results_of(reduction_of(reducer, values, axes, initial));
+  return accumulated(reducer, values, initial,
+                     [&](const Reducer& by, const Tuple& terms, const Tuple& first) {
+                       return reduction_of(by, terms, axes, first);
+                     });
 }
 
 Tuple scatter(const Reducer& reducer, const Tuple& values, const ReduceAxes& axes,
@@ -312,20 +343,25 @@ Tuple scatter(const Reducer& reducer, const Tuple& values, const ReduceAxes& axe
   if (!options.where.type().is_bool()) {
     throw InputError("`where` must be a condition, but is " + options.where.to_string());
   }
-  Reduction reduction = reduction_of(reducer, values, axes, options.initial);
-  reduction.where = options.where;
-  for (const auto& [axis, index] : to) {
-    reduction.destinations.push_back(
-        {as_index(axis, "a scatter's axis"), as_index(index, "a scatter's index")});
-  }
-  return results_of(std::move(reduction));
+  const auto build = [&](const Reducer& by, const Tuple& updates, const Tuple& first) {
+    Reduction reduction = reduction_of(by, updates, axes, first);
+    reduction.where = options.where;
+    for (const auto& [axis, index] : to) {
+      reduction.destinations.push_back(
+          {as_index(axis, "a scatter's axis"), as_index(index, "a scatter's index")});
+    }
+    return reduction;
+  };
+  return accumulated(reducer, values, options.initial, build);
 }
 
 Tuple scan(const Reducer& reducer, const Tuple& values, const Var& axis, ScanOptions options) {
-  return results_of({.combiner = reducer.combiner(),
-                     .values = typed_for(*reducer.combiner(), values, "the input"),
+  return accumulated(reducer, values, {}, [&](const Reducer& by, const Tuple& terms, const Tuple&) {
+    return Reduction{.combiner = by.combiner(),
+                     .values = typed_for(*by.combiner(), terms, "the input"),
                      .scan_axis = Var(static_cast<const Expr&>(axis)),
-                     .scan = options});
+                     .scan = options};
+  });
 }
 
 Tuple fold(const Tuple& state, const Expr& steps,
@@ -350,8 +386,10 @@ Tuple fold(const std::vector<Tensor>& state, const Expr& steps,
       tensor::fold_of(state, next(step), {step, 0, as_index(steps, "a fold's steps")}));
   Tuple marked;
   for (const Expr& value : result) {
-    marked.push_back(
-        ir::make({.op = Op::reduced, .type = value.type(), .args = {value}, .source = reduction}));
+    marked.push_back(ir::make({.op = Op::reduced,
+                               .type = value.type(),
+                               .args = {ir::settled(value)},
+                               .source = reduction}));
   }
   return marked;
 }
@@ -374,17 +412,26 @@ void update_exprs(Definition& definition, const std::function<Expr(const Expr&)>
 std::vector<std::shared_ptr<const Definition>> dependencies(const std::vector<Tensor>& outputs) {
   std::vector<std::shared_ptr<const Definition>> order;
   std::set<const Definition*> seen;
-  const std::function<void(const Tensor&)> add = [&](const Tensor& tensor) {
-    const Definition& definition = checked(tensor.definition());
-    if (!seen.insert(&definition).second) return;
-    for_each_expr(definition, [&](const Expr& e) {
+  // Depth first, on a stack of its own, as a chain of stages may be long. A stage is met twice: to
+  // push what it reads, and again when those are in the order.
+  std::vector<std::pair<std::shared_ptr<const Definition>, bool>> stack;
+  for (const Tensor& output : std::views::reverse(outputs)) {
+    stack.emplace_back(output.definition(), false);
+  }
+  while (!stack.empty()) {
+    const auto [stage, is_ready] = stack.back();
+    stack.pop_back();
+    if (is_ready) order.push_back(stage);
+    if (!seen.insert(&checked(stage)).second) continue;
+    stack.emplace_back(stage, true);
+    const auto first_read = std::ssize(stack);
+    for_each_expr(*stage, [&](const Expr& e) {
       ir::visit(e, [&](const Expr& node) {
-        if (node->op == Op::read) add(tensor_of(node));
+        if (node->op == Op::read) stack.emplace_back(tensor_of(node).definition(), false);
       });
     });
-    order.push_back(tensor.definition());
-  };
-  std::ranges::for_each(outputs, add);
+    std::reverse(stack.begin() + first_read, stack.end());
+  }
   return order;
 }
 

@@ -5,8 +5,6 @@
 namespace warpfold {
 namespace {
 
-DType data_type(DType type) { return type.is_index() ? i64 : type; }
-
 Reducer symmetric(const Expr& identity, Expr (*operation)(const Expr&, const Expr&),
                   Symmetry symmetry = Symmetry::bitwise) {
   return {{identity},
@@ -33,13 +31,9 @@ Reducer arg_extreme(DType type, bool greatest, bool last) {
   return {identity, combine, Symmetry::bitwise};
 }
 
-// Runs `apply` in the type that sums and products of `value` accumulate in.
-template <class Apply>
-Expr accumulated(const Expr& value, const Apply& apply) {
-  const DType type = data_type(value.type());
-  if (type.is_bool()) return apply(i64, Tuple{cast(i64, value)})[0];
-  const DType wide = type == f16 || type == bf16 ? f32 : type;
-  return cast(type, apply(wide, Tuple{cast(wide, value)})[0]);
+// A term of a sum or a product. Bools are counted.
+Expr term(const Expr& value) {
+  return value.type().is_bool() || value->type.is_index() ? cast(i64, value) : value;
 }
 
 }  // namespace
@@ -72,14 +66,11 @@ std::vector<DType> Reducer::types() const {
 Symmetry Reducer::symmetry() const { return combiner_->symmetry; }
 
 Expr reduce_sum(const Expr& value, const ReduceAxes& axes) {
-  return accumulated(
-      value, [&](DType type, const Tuple& wide) { return reduce(Reducer::sum(type), wide, axes); });
+  return reduce(Reducer::sum(term(value).type()), {term(value)}, axes)[0];
 }
 
 Expr reduce_prod(const Expr& value, const ReduceAxes& axes) {
-  return accumulated(value, [&](DType type, const Tuple& wide) {
-    return reduce(Reducer::prod(type), wide, axes);
-  });
+  return reduce(Reducer::prod(term(value).type()), {term(value)}, axes)[0];
 }
 
 Expr reduce_max(const Expr& value, const ReduceAxes& axes) {
@@ -91,15 +82,11 @@ Expr reduce_min(const Expr& value, const ReduceAxes& axes) {
 }
 
 Expr scatter_sum(const Expr& value, const ReduceAxes& axes, const std::vector<Destination>& to) {
-  return accumulated(value, [&](DType type, const Tuple& wide) {
-    return scatter(Reducer::sum(type), wide, axes, to);
-  });
+  return scatter(Reducer::sum(term(value).type()), {term(value)}, axes, to)[0];
 }
 
 Expr scan_sum(const Expr& value, const Var& axis, ScanOptions options) {
-  return accumulated(value, [&](DType type, const Tuple& wide) {
-    return scan(Reducer::sum(type), wide, axis, options);
-  });
+  return scan(Reducer::sum(term(value).type()), {term(value)}, axis, options)[0];
 }
 
 }  // namespace warpfold

@@ -53,36 +53,53 @@ class Folder {
         values_(reduction.values, environment),
         indices_(indices_of(reduction), environment) {}
 
-  void restart() { total_ = identity_.run(); }
+  void restart() {
+    total_ = identity_.run();
+    error_.reset();
+  }
 
   void accumulate() {
-    each_point([&] { total_ = combine(total_, values_.run()); });
+    deferring([&] { each_point([&] { total_ = combine(total_, values_.run()); }); });
   }
 
   // Applies a scatter's updates. `element` gives the place in `totals` for their indices.
   void send(std::vector<Values>& totals,
             const std::function<std::int64_t(const Values&)>& element) {
-    each_point([&] {
-      Values& total = totals[element(indices_.run())];
-      total = combine(total, values_.run());
+    deferring([&] {
+      each_point([&] {
+        Values& total = totals[element(indices_.run())];
+        total = combine(total, values_.run());
+      });
     });
   }
 
   void fold() {
-    publish(start());
-    each_point([&] { publish(values_.run()); });
+    deferring([&] {
+      publish(initial_.run());
+      each_point([&] { publish(values_.run()); });
+    });
+    mark_results();
   }
 
-  const Values& start() {
-    const Values& initial = initial_.run();
-    return initial.empty() ? identity_.run() : initial;
+  Values start() {
+    Values first = identity_.run();
+    deferring([&] {
+      if (const Values& initial = initial_.run(); !initial.empty()) first = initial;
+    });
+    return first;
   }
 
-  void publish(const Values& total) { assign(results_, total); }
+  void publish(const Values& total) {
+    assign(results_, total);
+    mark_results();
+  }
 
   void publish() {
-    const Values& initial = initial_.run();
-    assign(results_, initial.empty() ? total_ : combine(initial, total_));
+    deferring([&] {
+      const Values& initial = initial_.run();
+      assign(results_, initial.empty() ? total_ : combine(initial, total_));
+    });
+    mark_results();
   }
 
  private:
@@ -90,6 +107,20 @@ class Folder {
     Value* var;
     Tape bounds;
   };
+
+  // An index out of range is an error only if the body takes a branch that uses the result.
+  template <class Work>
+  void deferring(const Work& work) {
+    try {
+      if (!error_) work();
+    } catch (const runtime::IndexError& error) {
+      error_ = error;
+    }
+  }
+
+  void mark_results() {
+    for (Value* result : results_) result->failure = error_ ? &*error_ : nullptr;
+  }
 
   static std::vector<Axis> compile_axes(const Reduction& reduction, Variables& variables,
                                         const Tape::Environment& environment) {
@@ -137,6 +168,7 @@ class Folder {
   Tape values_;
   Tape indices_;
   Values total_;
+  std::optional<runtime::IndexError> error_;
 };
 
 // Calls `write` for each element of a scatter, whose row-major layout is that of `output`.
@@ -155,10 +187,21 @@ void scatter_into(const Array& output, const Definition& stage, const std::vecto
     const auto is_axis = [&](const Var& axis) { return ir::equal(axis, to.axis); };
     along.push_back(std::ranges::find_if(stage.axes, is_axis) - stage.axes.begin());
   }
-  std::vector<Values> totals;
-  each_element([&](std::int64_t) { totals.push_back(folder.start()); });
+  // The elements that differ only along those axes share their updates.
+  std::vector<Values> totals(output.size());
+  const std::function<void(std::size_t, std::int64_t, const std::function<void(std::int64_t)>&)>
+      each_destination = [&](std::size_t level, std::int64_t offset, const auto& visitor) {
+        if (level == along.size()) return visitor(offset);
+        const std::size_t d = along[level];
+        for (std::int64_t i = 0; i < output.shape()[d]; ++i) {
+          axes[d]->integer = i;
+          each_destination(level + 1, offset + i * output.strides()[d], visitor);
+        }
+      };
   each_element([&](std::int64_t corner) {
     if (std::ranges::any_of(along, [&](std::size_t d) { return axes[d]->integer != 0; })) return;
+    folder.restart();
+    each_destination(0, corner, [&](std::int64_t offset) { totals[offset] = folder.start(); });
     folder.send(totals, [&](const Values& indices) {
       std::int64_t offset = corner;
       for (std::size_t i = 0; i < along.size(); ++i) {
@@ -172,10 +215,10 @@ void scatter_into(const Array& output, const Definition& stage, const std::vecto
       }
       return offset;
     });
-  });
-  each_element([&](std::int64_t offset) {
-    folder.publish(totals[offset]);
-    write(offset);
+    each_destination(0, corner, [&](std::int64_t offset) {
+      folder.publish(totals[offset]);
+      write(offset);
+    });
   });
 }
 

@@ -206,6 +206,7 @@ const std::vector<Value>& Tape::run() {
   }
   for (std::size_t i = 0; i < roots_.size(); ++i) {
     if (const Step* bad = roots_[i]->bad_read) {
+      if (bad->variable != nullptr) throw runtime::IndexError(*bad->variable->failure);
       std::vector<std::int64_t> indices;
       for (const Step* index : bad->operands) indices.push_back(index->value.integer);
       throw runtime::IndexError(
@@ -242,6 +243,7 @@ void Tape::execute(Step& step) const {
   if (op == Op::constant) return;
   if (op == Op::variable) {
     step.value = *step.variable;
+    step.bad_read = step.value.failure != nullptr ? &step : nullptr;
     return;
   }
   if (op == Op::select) {

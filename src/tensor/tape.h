@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/expr.h"
+#include "runtime/index_error.h"
 #include "warpfold/runtime.h"
 #include "warpfold/tensor.h"
 
@@ -21,6 +22,8 @@ struct Value {
   /// If errors are tracked: how far a correct kernel's rounding may move a float or either part of
   /// a complex number. Any other value has an infinite one if rounding could change it.
   double error = 0;
+  /// For a reduction's result: what using it throws, if it read out of range.
+  const runtime::IndexError* failure = nullptr;
 };
 
 /// `value` as by a cast.

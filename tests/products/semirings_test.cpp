@@ -153,6 +153,19 @@ TEST_P(SemiringSweep, IntegersAtTheEdgeOfTheirRange) {
   }
 }
 
+TEST_P(SemiringSweep, LargeIntegersAddExactlyOrSaturate) {
+  constexpr double most = 2147483647;
+  const Problem problem{{3, 1}, {1, 3}, i32};
+  for (const Tropical& kind : {max_plus, min_plus}) {
+    const double zero = kind.zero(i32);
+    const Array x = Array::from_values(problem.a, i32, {3e8, -2e9, 2e9});
+    const Array y = Array::from_values(problem.b, i32, {3e8, -2e9, zero});
+    EXPECT_EQ(
+        ran(ops::matmul(problem.factors(), kind.make(i32), target), {x, y}).outputs.at(0).values(),
+        (Values{6e8, -17e8, zero, -17e8, -most - 1, zero, most, 0, zero}));
+  }
+}
+
 TEST_P(SemiringSweep, ArgmaxOfSkinnyDeepAndBatchedProducts) {
   verify(max_plus, {{9, 300}, {300}}, true);
   verify(min_plus, {{2, 300}, {300, 37}, i32}, true);

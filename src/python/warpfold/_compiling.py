@@ -9,7 +9,7 @@ from ._core import DType, Expr, Kernel, Operator, Parameter, Schedule, Target, T
 
 Shape = Sequence[Expr | int]
 Parameters = Sequence[Parameter | Tensor | Var]
-Setting = int | float | str | tuple[int, ...] | None
+Setting = int | float | str | tuple[int, ...] | list[int] | None
 
 
 @overload

@@ -3,11 +3,14 @@
 from collections.abc import Hashable
 from typing import Any
 
-from ._compiling import Setting, compile, operator
-from ._core import Array, Expr, InputError, Kernel, Var, _call_by_name
+from . import _core
+from ._compiling import Setting, Shape, compile, compute, operator
+from ._core import Array, DType, Expr, InputError, Kernel, Operator, Target, Var, _call_by_name
 
 MOST_REMEMBERED = 4096
 MOST_KERNELS = 512
+# The kernels that convert integers, which have no name in the library.
+_INTEGERS = {"to_i32": _core.i32, "to_i64": _core.i64}
 
 # Each distinct size of a call as a kernel takes it: a constant, or None for a run-time size.
 Sizes = tuple[int | None, ...]
@@ -41,6 +44,24 @@ def _drop_oldest_kernels() -> None:
         excess -= len(built)
 
 
+def _operator(
+    name: str, shapes: list[Shape], dtype: DType, target: Target, settings: dict[str, Setting]
+) -> Operator:
+    if name not in _INTEGERS:
+        return operator(name, shapes, dtype, target, **settings)
+    wanted = _INTEGERS[name]
+    if not dtype.name.startswith(("i", "u")):
+        raise InputError(f"indices and lengths must be integers, not {dtype.name}")
+    x = _core.placeholder("x", shapes[0], dtype)
+
+    def clamped(*i: Expr) -> Expr:
+        low, high = _core.lowest(wanted), _core.highest(wanted)
+        within = _core.cast(wanted, x[list(i)])
+        return _core.select(x[list(i)] < low, low, _core.select(x[list(i)] > high, high, within))
+
+    return _core.auto_schedule([x, compute(name, shapes[0], clamped)], target)
+
+
 def _kernel_for(name: str, inputs: tuple[Any, ...], settings: dict[str, Setting]) -> Kernel:
     """A size starts as a constant, and becomes a run-time size once a call changes it."""
     if len(_by_call) >= MOST_REMEMBERED:
@@ -57,8 +78,8 @@ def _kernel_for(name: str, inputs: tuple[Any, ...], settings: dict[str, Setting]
         symbols: list[Expr | int] = [
             Var(f"n{i}") if size is None else size for i, size in enumerate(fixed)
         ]
-        shapes = [[symbols[place] for place in shape] for shape in places]
-        return compile(operator(name, shapes, dtype, target, **settings), target)
+        shapes: list[Shape] = [[symbols[place] for place in shape] for shape in places]
+        return compile(_operator(name, shapes, dtype, target, settings), target)
 
     pattern = (name, tuple(settings.items()), dtype, target.name, places)
     built = _by_pattern.get(pattern, ())
@@ -84,4 +105,14 @@ def call(
     name: str, inputs: tuple[Any, ...], rest: tuple[Any, ...] = (), **settings: Setting
 ) -> Any:
     """The first input decides the type and the device. `rest` are scalars or outputs."""
+    for key, value in settings.items():
+        if isinstance(value, list):
+            settings[key] = tuple(value)
+        elif value is None and key == "axis":
+            raise InputError(f"{name} needs an axis, not None")
     return _call_by_name(_by_call, _kernel_for, name, inputs, settings, inputs + rest)
+
+
+def as_integers(x: Any, dtype: DType = _core.i64) -> Any:
+    """Indices or lengths of any integer type, in the one that an operator takes. They saturate."""
+    return x if Array(x).dtype == dtype else call(f"to_{dtype.name}", (x,))

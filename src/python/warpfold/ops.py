@@ -6,11 +6,25 @@ tensor requires a gradient, the call goes to warpfold.torch, or raises if that l
 
 from typing import Any
 
+from . import _core
+from ._dispatch import as_integers as _as_integers
 from ._dispatch import call as _call
 
 Tensor = Any
-Axes = int | tuple[int, ...]
-Pair = int | tuple[int, int]
+Axes = int | tuple[int, ...] | list[int]
+Pair = int | tuple[int, int] | list[int]
+
+
+def _over(name: str, x: Tensor, axis: Axes | None) -> Tensor:
+    """None stands for every axis."""
+    return _call(name, (x,), axis=tuple(range(len(x.shape))) if axis is None else axis)
+
+
+def _along(name: str, x: Tensor, axis: int | None) -> Tensor:
+    """None stands for all the elements, in row-major order."""
+    if axis is None and hasattr(x, "reshape"):
+        x, axis = x.reshape(-1), 0
+    return _call(name, (x,), axis=axis)
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
@@ -21,49 +35,49 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     return _call("log_softmax", (x,), axis=axis)
 
 
-def logsumexp(x: Tensor, axis: Axes = -1) -> Tensor:
-    return _call("logsumexp", (x,), axis=axis)
+def logsumexp(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    return _over("logsumexp", x, axis)
 
 
-def sum(x: Tensor, axis: Axes = -1) -> Tensor:
-    return _call("sum", (x,), axis=axis)
+def sum(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    return _over("sum", x, axis)
 
 
-def prod(x: Tensor, axis: Axes = -1) -> Tensor:
-    return _call("prod", (x,), axis=axis)
+def prod(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    return _over("prod", x, axis)
 
 
-def mean(x: Tensor, axis: Axes = -1) -> Tensor:
-    return _call("mean", (x,), axis=axis)
+def mean(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    return _over("mean", x, axis)
 
 
-def var(x: Tensor, axis: Axes = -1) -> Tensor:
+def var(x: Tensor, axis: Axes | None = -1) -> Tensor:
     """It divides by the number of elements."""
-    return _call("var", (x,), axis=axis)
+    return _over("var", x, axis)
 
 
-def max(x: Tensor, axis: Axes = -1) -> Tensor:
-    return _call("max", (x,), axis=axis)
+def max(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    return _over("max", x, axis)
 
 
-def min(x: Tensor, axis: Axes = -1) -> Tensor:
-    return _call("min", (x,), axis=axis)
+def min(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    return _over("min", x, axis)
 
 
-def any(x: Tensor, axis: Axes = -1) -> Tensor:
-    return _call("any", (x,), axis=axis)
+def any(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    return _over("any", x, axis)
 
 
-def all(x: Tensor, axis: Axes = -1) -> Tensor:
-    return _call("all", (x,), axis=axis)
+def all(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    return _over("all", x, axis)
 
 
-def argmax(x: Tensor, axis: int = -1) -> Tensor:
-    return _call("argmax", (x,), axis=axis)
+def argmax(x: Tensor, axis: int | None = -1) -> Tensor:
+    return _along("argmax", x, axis)
 
 
-def argmin(x: Tensor, axis: int = -1) -> Tensor:
-    return _call("argmin", (x,), axis=axis)
+def argmin(x: Tensor, axis: int | None = -1) -> Tensor:
+    return _along("argmin", x, axis)
 
 
 def topk(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
@@ -72,8 +86,8 @@ def topk(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> tuple[Tenso
     return values, positions
 
 
-def cumsum(x: Tensor, axis: int = -1) -> Tensor:
-    return _call("cumsum", (x,), axis=axis)
+def cumsum(x: Tensor, axis: int | None = -1) -> Tensor:
+    return _along("cumsum", x, axis)
 
 
 def linear_recurrence(a: Tensor, b: Tensor, initial: Tensor = None, axis: int = -1) -> Tensor:
@@ -108,32 +122,36 @@ def cross_entropy(
     logits: Tensor, labels: Tensor, axis: int = -1, ignore_index: int | None = -100
 ) -> Tensor:
     """A loss for each label."""
-    return _call("cross_entropy", (logits, labels), axis=axis, ignore_index=ignore_index)
+    return _call(
+        "cross_entropy", (logits, _as_integers(labels)), axis=axis, ignore_index=ignore_index
+    )
 
 
 def gather(x: Tensor, indices: Tensor, axis: int = -1) -> Tensor:
     """Indices of rank 1 pick slices; those of x's rank pick elements."""
-    return _call("gather", (x, indices), axis=axis)
+    return _call("gather", (x, _as_integers(indices)), axis=axis)
 
 
 def scatter(
     x: Tensor, indices: Tensor, updates: Tensor, axis: int = -1, reduce: str = "sum"
 ) -> Tensor:
     """A copy of x, combined with the updates by sum, prod, max, min or last."""
-    return _call("scatter", (x, indices, updates), axis=axis, reduce=reduce)
+    return _call("scatter", (x, _as_integers(indices), updates), axis=axis, reduce=reduce)
 
 
 def segment_reduce(x: Tensor, offsets: Tensor, axis: int = -1, reduce: str = "sum") -> Tensor:
-    return _call("segment_reduce", (x, offsets), axis=axis, reduce=reduce)
+    return _call("segment_reduce", (x, _as_integers(offsets)), axis=axis, reduce=reduce)
 
 
 def segment_reduce_by_ids(
     x: Tensor, ids: Tensor, segments: int, axis: int = -1, reduce: str = "sum"
 ) -> Tensor:
-    return _call("segment_reduce_by_ids", (x, ids), segments=segments, axis=axis, reduce=reduce)
+    return _call(
+        "segment_reduce_by_ids", (x, _as_integers(ids)), segments=segments, axis=axis, reduce=reduce
+    )
 
 
-def transpose(x: Tensor, axes: tuple[int, ...] | None = None) -> Tensor:
+def transpose(x: Tensor, axes: tuple[int, ...] | list[int] | None = None) -> Tensor:
     """A row-major copy with the axes in this order, or else reversed."""
     return _call("transpose", (x,), axes=axes)
 
@@ -179,8 +197,8 @@ def average_pool(
 
 
 def masked_softmax(x: Tensor, lengths: Tensor, scale: float = 1.0) -> Tensor:
-    """The softmax of scale * x over each row's first elements, whose i32 count is in `lengths`."""
-    return _call("masked_softmax", (x, lengths), (scale,))
+    """The softmax of scale * x over each row's first elements, whose count is in `lengths`."""
+    return _call("masked_softmax", (x, _as_integers(lengths, _core.i32)), (scale,))
 
 
 def attention(
