@@ -54,7 +54,7 @@ def _autograd_kernel(op: Any, saves_output: int | None, vjp: Function, jvp: Func
         with forward_ad._set_fwd_grad_enabled(True):
             return jvp(tangents[:tensors], *map(_primal, ctx.saved_tensors), *ctx.settings)
 
-    methods = {"forward": forward, "setup_context": setup_context}
+    methods: dict[str, Any] = {"forward": forward, "setup_context": setup_context}
     methods |= {"backward": backward, "jvp": tangent}
     function: Any = type(
         op._opname.title().replace("_", ""),
