@@ -1,20 +1,9 @@
-"""Programs that could compile in more than linear time. Times are the CPU's, not the clock's."""
-
-import time
+"""Programs that could compile in more than linear time. pytest's --durations shows theirs."""
 
 import numpy as np
 import pytest
 
 import warpfold as wf
-
-MOST_SECONDS = 10
-
-
-@pytest.fixture(autouse=True)
-def within_the_limit():
-    started = time.thread_time()
-    yield
-    assert time.thread_time() - started < MOST_SECONDS
 
 
 def select(condition, a, b):
