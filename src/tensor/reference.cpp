@@ -58,6 +58,8 @@ class Folder {
     error_.reset();
   }
 
+  bool has_failed() const { return error_.has_value(); }
+
   void accumulate() {
     deferring([&] { each_point([&] { total_ = combine(total_, values_.run()); }); });
   }
@@ -300,7 +302,8 @@ class Evaluator {
         }
         if (scan.exclusive) write(offset);
         if (folder && !stage.is_fold()) folder->accumulate();
-        if (!scan.exclusive) write(offset);
+        // An exclusive scan's last element is in no result, but a kernel reads it all the same.
+        if (!scan.exclusive || (folder && folder->has_failed())) write(offset);
       }
     }
   }

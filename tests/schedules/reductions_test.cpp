@@ -229,7 +229,7 @@ TEST_P(Reductions, OneKernelServesEverySize) {
         compile(ops::sum({Var("m"), Var("n")}, i32, {axis}, target), target, where_it_can_run);
     for (const Sizes& shape : std::vector<Sizes>{{5, 12}, {0, 4}, {3, 0}, {2, 70001}, {601, 45}}) {
       const Array x = array(shape, i32, [](auto i) { return i % 101; });
-      const Array y({shape[1 - axis]}, i32, device);
+      const Array y({shape[1 - axis]}, i64, device);
       kernel(x.to(device), y);
       EXPECT_EQ(y.to({}).values(), each_row(x, axis, sum_of));
     }
@@ -267,7 +267,7 @@ TEST_P(Reductions, OffsetsPastTwoToThe31) {
       return row + 1;
     }));
   }
-  const Array sums({3}, u8, device);
+  const Array sums({3}, u64, device);
   compile(ops::sum({3, 4}, u8, {1}, target), target, where_it_can_run)(
       Array::view(pages.data(), {3, 4}, u8, device, {stride, 1}), sums);
   EXPECT_THAT(sums.values(), ElementsAre(4, 8, 12));
