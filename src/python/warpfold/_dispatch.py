@@ -81,7 +81,7 @@ def _kernel_for(name: str, inputs: tuple[Any, ...], settings: dict[str, Setting]
         shapes: list[Shape] = [[symbols[place] for place in shape] for shape in places]
         return compile(_operator(name, shapes, dtype, target, settings), target)
 
-    pattern = (name, tuple(settings.items()), dtype, target.name, places)
+    pattern: tuple[object, ...] = (name, tuple(settings.items()), dtype, target.name, places)
     built = _by_pattern.get(pattern, ())
     # A call always gets the same kernel, so one that has run before can be captured.
     for fixed, kernel in built:
