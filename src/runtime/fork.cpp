@@ -65,16 +65,19 @@ void ForkSafeMutex::unlock() {
 }
 
 void before_fork() {
-  const int own = depth++ > 0 ? 1 : 0;
-  for (int seen = own; !threads_inside.compare_exchange_strong(seen, forking); seen = own) {
+  // A fork from inside our own work is a driver's, to start a tool. It must not wait for the
+  // others, who may be waiting for this thread.
+  if (depth++ > 0) return;
+  for (int seen = 0; !threads_inside.compare_exchange_strong(seen, forking); seen = 0) {
     fork_waits = true;
     nap();
   }
 }
 
 void after_fork() {
+  if (--depth > 0) return;
   fork_waits = false;
-  threads_inside = --depth > 0 ? 1 : 0;
+  threads_inside = 0;
 }
 
 void leave_forks_to_caller() { left_to_caller = true; }
