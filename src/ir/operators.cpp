@@ -240,7 +240,7 @@ Expr abs(const Expr& x) {
 }
 Expr is_nan(const Expr& x) {
   if (x.type().is_complex()) return is_nan(real(x)) || is_nan(imag(x));
-  return x != x;
+  return x != x;  // NOLINT(misc-redundant-expression)
 }
 Expr floor(const Expr& x) { return rounding(Op::floor, x); }
 Expr ceil(const Expr& x) { return rounding(Op::ceil, x); }

@@ -202,7 +202,7 @@ nb::object as_numpy(const Result& self, nb::handle type, std::optional<bool> cop
   const bool moves = self.array.device() != Device();
   if (moves && copy == false) throw nb::value_error("the array is on a GPU, and must be copied");
   const Array array = moves ? (nb::gil_scoped_release(), self.array.to({})) : self.array;
-  const nb::object values = to_numpy(array);
+  nb::object values = to_numpy(array);
   if (type.is_none() && copy != true) return values;
   return nb::module_::import_("numpy").attr("array")(values, type, "copy"_a = copy);
 }

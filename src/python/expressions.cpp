@@ -33,7 +33,7 @@ Expr floor_quotient(const Expr& a, const Expr& b) {
 }
 
 Expr floor_divide(const Expr& a, const Expr& b) {
-  const Expr quotient = a / b;
+  Expr quotient = a / b;
   const DType type = quotient.type();
   if (is_whole(quotient)) return quotient;
   if (type.is_complex()) return floor(quotient);  // Which refuses it.

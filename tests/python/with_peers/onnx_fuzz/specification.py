@@ -101,6 +101,21 @@ def softmax(node, x, *, run):
     return np.exp(y) if node.op == "Softmax" else y
 
 
+@defines("SoftmaxCrossEntropyLoss")
+def cross_entropy(node, x, labels, weights=None, *, run):
+    """ONNX Runtime gives a finite loss for a row that holds a NaN."""
+    if np.isfinite(x).all():
+        return None
+    counts = labels != node.attributes.get("ignore_index")
+    at = np.where(counts, labels, 0)
+    weight = np.where(counts, 1 if weights is None else weights[at], 0)
+    losses = np.where(
+        counts, -np.take_along_axis(log_softmax(x, 1), at[:, None], 1)[:, 0] * weight, 0
+    )
+    how = node.attributes.get("reduction", "mean")
+    return losses if how == "none" else losses.sum() / (weight.sum() if how == "mean" else 1)
+
+
 def log_softmax(x, axis):
     shifted = x - np.max(x, axis, keepdims=True, initial=-np.inf)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
