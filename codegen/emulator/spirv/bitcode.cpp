@@ -8,6 +8,7 @@
 #include <cstring>
 #include <exception>
 #include <limits>
+#include <ranges>
 #include <utility>
 
 #include "codegen/emulator/block.h"
@@ -171,8 +172,8 @@ class FiberWarp final : public Warp, Lane {
   // The rest runs on the caller's own stack.
 
   bool run_ready_threads() {
-    for (auto thread = threads_.rbegin(); thread != threads_.rend(); ++thread) {
-      if (thread->state == State::ready) queue_.push_back(&*thread);
+    for (Thread& thread : threads_ | std::views::reverse) {
+      if (thread.state == State::ready) queue_.push_back(&thread);
     }
     if (queue_.empty()) return false;
     yield();
