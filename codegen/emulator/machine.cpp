@@ -100,7 +100,7 @@ class Machine final : public Block {
     for_each_lane(access.lanes, [&](int lane) {
       std::byte* const to = data + lane * access.bytes;
       const Access* own = &access;
-      if (access.padding != 0 && !memory_.fits(access, lane)) [[unlikely]] {
+      if ((access.padding != 0 || access.serves != 0) && !memory_.fits(access, lane)) [[unlikely]] {
         own = &(part = trimmed(access, lane));
         spoil(to + part.bytes, access.bytes - part.bytes);
       }
@@ -240,9 +240,13 @@ class Machine final : public Block {
     if (region == nullptr) return access;
     const auto beyond = static_cast<std::int64_t>(access.addresses[lane] + access.bytes -
                                                   region->address - region->end);
-    if (beyond > 0 && beyond <= access.padding) {
+    // LLVM widens an aligned scalar load of several words, and may move the spare ones about, so
+    // that they look used. As poison they still show if they reach a result.
+    const bool widened =
+        access.serves != 0 && access.bytes > 16 && access.addresses[lane] % access.bytes == 0;
+    if (beyond > 0 && (beyond <= access.padding || (widened && beyond < access.bytes))) {
       access.bytes -= static_cast<int>(beyond);
-      access.padding -= static_cast<int>(beyond);
+      access.padding = std::max(access.padding - static_cast<int>(beyond), 0);
     }
     return access;
   }

@@ -193,13 +193,14 @@ void for_each_seed(const std::function<void(std::uint64_t, const Target&)>& atte
   }
 }
 
-TEST(Regression, ASelectOfHalvesThatLlvmGivesTooManyScalarOperandsCompiles) {
+TEST(Regression, AnIllegalSelectAndAWidenedScalarLoadFromLlvmAreNoFaults) {
   if (std::ranges::count(representative_targets(), "rocm:gfx942", &Target::name) == 0) {
     GTEST_SKIP() << "the rocm back end is not built";
   }
   Tally tally;
   try_seed(1564, "rocm:gfx90a", tally);
-  EXPECT_EQ(tally.passed, 1);
+  try_seed(1427, "rocm:gfx1201,warp=64", tally);
+  EXPECT_EQ(tally.passed, 2);
 }
 
 TEST(Fuzz, RandomSchedulesMatchTheReferenceOrAreRefused) {
