@@ -27,8 +27,8 @@ add_subdirectory(src/runtime)
 # The compiler. Only our own symbols are exported, so it can share a process with other LLVMs.
 add_library(warpfold SHARED)
 add_library(warpfold::warpfold ALIAS warpfold)
-warpfold_add_sources(warpfold src/ir src/arith src/tensor src/scheduling src/passes src/driver
-                     schedules schedules/named schedules/tuning src/graph src/c)
+warpfold_add_sources(warpfold RECURSE src/ir src/arith src/tensor src/scheduling src/passes
+                     src/driver schedules src/graph src/c)
 target_link_libraries(warpfold PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,warpfold_runtime>
                                        warpfold_internal)
 target_link_libraries(warpfold PUBLIC dlpack::dlpack)
@@ -42,7 +42,7 @@ if(WARPFOLD_SANITIZE)
   set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O1)
 endif()
 add_subdirectory(codegen)
-add_subdirectory(src/graph/onnx)
+add_subdirectory(src/onnx)
 
 # Each exported library's header repeats the C types.
 file(READ include/warpfold/c_types.h c_types)
@@ -51,7 +51,7 @@ file(CONFIGURE OUTPUT generated/c_types_text.h CONTENT [[
 #pragma once
 inline constexpr const char* c_types_text = R"text(@c_types@)text";
 ]] @ONLY)
-set_source_files_properties(src/driver/library_source.cpp PROPERTIES
+set_source_files_properties(src/driver/export/library_source.cpp PROPERTIES
                             INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 set_source_files_properties(src/c/c_api.cpp PROPERTIES
                             COMPILE_DEFINITIONS WARPFOLD_VERSION="${PROJECT_VERSION}")

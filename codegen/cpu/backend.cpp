@@ -17,6 +17,9 @@
 namespace warpfold::codegen {
 namespace {
 
+// A target's code serves any number of threads. It is cut into enough parts for this many.
+constexpr int typical_cores = 8;
+
 // An instruction set. Naming these and not processor models keeps a target's code the same on every
 // machine, and is right on virtual machines that hide some of their model's features.
 struct Level {
@@ -72,6 +75,7 @@ class CpuBackend final : public Backend {
     return {.kind = "cpu",
             .arch = std::string(level.arch),
             .name = fmt::format("cpu:{}", level.arch),
+            .multiprocessors = typical_cores,
             .vector_bytes = level.vector_bytes,
             .vector_registers = level.vector_registers,
             .cache_bytes = level.cache_kib << 10,

@@ -13,23 +13,23 @@ using ir::Op;
 
 // A suffix "a" names one chip with all its instructions, and "f" those that its family keeps.
 constexpr auto table = std::to_array<Chip>({
-    {"sm_75", 75, 80},
-    {"sm_80", 80, 80},
-    {"sm_86", 86, 80},
-    {"sm_87", 87, 80},
-    {"sm_89", 89, 80},
-    {"sm_90", 90, 80},
-    {"sm_90a", 90, 80},
-    {"sm_100", 100, 86},
-    {"sm_100a", 100, 86, true},
-    {"sm_100f", 100, 88, true},
-    {"sm_103", 103, 88},
-    {"sm_103a", 103, 88, true},
-    {"sm_103f", 103, 88, true},
-    {"sm_110", 110, 90},
-    {"sm_120", 120, 87},
-    {"sm_120a", 120, 87},
-    {"sm_121", 121, 88},
+    {"sm_75", 75, 80, 40},
+    {"sm_80", 80, 80, 108},
+    {"sm_86", 86, 80, 84},
+    {"sm_87", 87, 80, 16},
+    {"sm_89", 89, 80, 142},
+    {"sm_90", 90, 80, 132},
+    {"sm_90a", 90, 80, 132},
+    {"sm_100", 100, 86, 148},
+    {"sm_100a", 100, 86, 148, true},
+    {"sm_100f", 100, 88, 148, true},
+    {"sm_103", 103, 88, 148},
+    {"sm_103a", 103, 88, 148, true},
+    {"sm_103f", 103, 88, 148, true},
+    {"sm_110", 110, 90, 20},
+    {"sm_120", 120, 87, 170},
+    {"sm_120a", 120, 87, 170},
+    {"sm_121", 121, 88, 48},
 });
 
 // A cubin has one byte for its compute capability.
@@ -85,6 +85,7 @@ ir::TargetInfo ChipBackend::describe(const std::string& arch, std::optional<int>
                         .gpu = true,
                         .warp_size = warp_size,
                         .max_threads = 1024,
+                        .multiprocessors = chip.multiprocessors,
                         .shared_bytes = 48 << 10,  // More would have to be dynamic.
                         .vector_registers = 255,
                         .cache_line_bytes = 128,

@@ -16,6 +16,7 @@ struct Chip {
   std::string_view arch;
   int capability;  ///< 90 for compute capability 9.0.
   int ptx;         ///< The PTX version that we write for it: 80 is 8.0, from CUDA 12.0.
+  int multiprocessors;
   bool reduces_floats = false;  ///< Has redux.sync for f32.
 
   /// Ampere brought redux.sync, max.NaN, bf16 and conversions in pairs.

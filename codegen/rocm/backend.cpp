@@ -122,6 +122,7 @@ class RocmBackend final : public Backend {
             .gpu = true,
             .warp_size = warp,
             .max_threads = 1024,
+            .multiprocessors = chip.compute_units,
             .shared_bytes = chip.shared_bytes,
             .vector_registers = 128,  // More would leave too few waves to hide latency.
             .cache_line_bytes = 128,

@@ -21,6 +21,7 @@ struct Family {
 struct Chip {
   std::string_view arch;
   Family family;
+  int compute_units;
   std::int64_t shared_bytes = 64 << 10;
 };
 
@@ -32,13 +33,13 @@ inline constexpr Family gfx12{32, 64, false, true, 0};
 
 // clang-format off
 inline constexpr Chip chips[] = {
-    {"gfx900", gfx9}, {"gfx906", gfx9}, {"gfx908", gfx9}, {"gfx90a", gfx9}, {"gfx942", gfx9},
-    {"gfx950", gfx9, 160 << 10},
-    {"gfx1010", gfx10}, {"gfx1030", gfx10}, {"gfx1031", gfx10}, {"gfx1032", gfx10},
-    {"gfx1035", gfx10},
-    {"gfx1100", gfx11}, {"gfx1101", gfx11}, {"gfx1102", gfx11}, {"gfx1103", gfx11},
-    {"gfx1150", gfx11}, {"gfx1151", gfx11},
-    {"gfx1200", gfx12}, {"gfx1201", gfx12}};
+    {"gfx900", gfx9, 64}, {"gfx906", gfx9, 60}, {"gfx908", gfx9, 120}, {"gfx90a", gfx9, 110},
+    {"gfx942", gfx9, 304}, {"gfx950", gfx9, 256, 160 << 10},
+    {"gfx1010", gfx10, 40}, {"gfx1030", gfx10, 80}, {"gfx1031", gfx10, 40}, {"gfx1032", gfx10, 32},
+    {"gfx1035", gfx10, 12},
+    {"gfx1100", gfx11, 96}, {"gfx1101", gfx11, 60}, {"gfx1102", gfx11, 32}, {"gfx1103", gfx11, 12},
+    {"gfx1150", gfx11, 16}, {"gfx1151", gfx11, 40},
+    {"gfx1200", gfx12, 32}, {"gfx1201", gfx12, 64}};
 // clang-format on
 
 }  // namespace warpfold::codegen::rocm

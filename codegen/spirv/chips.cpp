@@ -12,6 +12,7 @@ struct Chip {
   std::string arch;  ///< As ocloc calls it.
   std::vector<int> warp_sizes;
   int max_threads;
+  int cores;
   int shared_kib;
   int register_kib;  ///< Of one sub-group.
   bool has_f64;
@@ -23,11 +24,11 @@ struct Chip {
 constexpr std::array common_warp_sizes{16, 32};
 
 const Chip* find_chip(const std::string& arch) {
-  static const std::vector<Chip> chips{{"", {8, 16, 32, 64}, 1024, 64, 8, true},
-                                       {any_intel_gpu, {16, 32}, 256, 64, 4, true},
-                                       {"tgllp", {8, 16, 32}, 512, 64, 4, false},
-                                       {"dg2", {8, 16, 32}, 1024, 64, 4, false},
-                                       {"pvc", {16, 32}, 1024, 128, 8, true}};
+  static const std::vector<Chip> chips{{"", {8, 16, 32, 64}, 1024, 32, 64, 8, true},
+                                       {any_intel_gpu, {16, 32}, 256, 32, 64, 4, true},
+                                       {"tgllp", {8, 16, 32}, 512, 6, 64, 4, false},
+                                       {"dg2", {8, 16, 32}, 1024, 32, 64, 4, false},
+                                       {"pvc", {16, 32}, 1024, 64, 128, 8, true}};
   const auto found = std::ranges::find(chips, arch, &Chip::arch);
   return found == chips.end() ? nullptr : &*found;
 }
@@ -57,6 +58,7 @@ ir::TargetInfo describe(std::string arch, std::optional<int> warp_size) {
           .gpu = true,
           .warp_size = lanes,
           .max_threads = chip->max_threads,
+          .multiprocessors = chip->cores,
           .shared_bytes = chip->shared_kib << 10,
           // Addresses and messages take about half.
           .vector_registers = (chip->register_kib << 10) / 2 / (lanes * u32.bytes()),

@@ -99,6 +99,9 @@ class Schedule {
   explicit Schedule(const std::vector<Tensor>& outputs);
   Schedule(std::initializer_list<Tensor> outputs) : Schedule(std::vector<Tensor>(outputs)) {}
 
+  /// A schedule that starts as this one, and changes apart from it.
+  Schedule clone() const;
+
   Stage operator[](const Tensor& tensor) const;
 
   /// Adds a copy of `tensor` for `readers` to read instead; by default, for all its readers.
@@ -111,6 +114,10 @@ class Schedule {
   /// Adds a stage of partial results, whose last axis is the reduction loop `axis`, and leaves
   /// `tensor` to combine them. The new stage starts with the loops and the place of `tensor`.
   Tensor rfactor(const Tensor& tensor, const Var& axis);
+
+  /// Computes `tensor` by the formula of `other`, a stage of the same shape and types that the
+  /// caller knows to give the same values. The stages that `other` reads join the schedule.
+  void redefine(const Tensor& tensor, const Tensor& other);
 
   /// Limits the schedule to calls whose sizes meet `condition`, such as `columns <= 1024`, which
   /// lets loops over them unroll and their storage be static.

@@ -38,6 +38,9 @@ class Target {
   /// 1 on a CPU, as is max_threads().
   int warp_size() const;
   int max_threads() const;
+  /// The multiprocessors, compute units or cores to plan for: those of a typical device of this
+  /// chip. The code is right on a device with any number.
+  int multiprocessors() const;
   /// A CPU's vector register, or a GPU thread's widest access.
   int vector_bytes() const;
   /// The registers of a CPU core, or the most that a GPU thread should count on.

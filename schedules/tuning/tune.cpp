@@ -9,9 +9,9 @@
 #include <random>
 #include <set>
 
-#include "driver/compare.h"
+#include "driver/check/compare.h"
+#include "driver/check/samples.h"
 #include "driver/jit.h"
-#include "driver/samples.h"
 #include "runtime/arguments.h"
 #include "runtime/module.h"
 #include "runtime/timing.h"

@@ -11,7 +11,7 @@
 #include "ir/verify.h"
 #include "passes/confine.h"
 #include "passes/pipeline.h"
-#include "scheduling/lower.h"
+#include "scheduling/lower/lower.h"
 
 namespace warpfold::driver {
 namespace {

@@ -129,6 +129,7 @@ bool Target::is_gpu() const { return info_->gpu; }
 int Target::warp_size() const { return info_->warp_size; }
 int Target::max_threads() const { return info_->max_threads; }
 int Target::vector_bytes() const { return info_->vector_bytes; }
+int Target::multiprocessors() const { return info_->multiprocessors; }
 int Target::vector_registers() const { return info_->vector_registers; }
 std::int64_t Target::cache_bytes() const {
   return info_->gpu ? info_->shared_bytes : info_->cache_bytes;

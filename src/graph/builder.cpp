@@ -7,6 +7,7 @@
 #include "arith/simplify.h"
 #include "graph/indexing.h"
 #include "scheduling/reads.h"
+#include "tensor/index.h"
 #include "warpfold/model.h"
 #include "warpfold/ops/products.h"
 
@@ -151,7 +152,6 @@ class Draft {
 namespace {
 
 using graph::Kind;
-using Index = std::vector<Expr>;
 using Sizes = std::vector<std::int64_t>;
 
 std::string text_of(const Shape& shape) {

@@ -7,12 +7,12 @@
 
 #include "arith/simplify.h"
 #include "graph/indexing.h"
+#include "tensor/index.h"
 #include "warpfold/model.h"
 
 namespace warpfold {
 namespace {
 
-using Index = std::vector<Expr>;
 using Sizes = std::vector<std::int64_t>;
 
 constexpr std::int64_t largest = 1 << 20;

@@ -21,6 +21,7 @@ struct TargetInfo {
   bool gpu = false;
   int warp_size = 1;
   int max_threads = 1;
+  int multiprocessors = 1;        ///< Of a typical device. A schedule gives each of them work.
   std::int64_t shared_bytes = 0;  ///< For one block.
   int vector_bytes = 16;
   int vector_registers = 0;  ///< A CPU's.

@@ -1,7 +1,7 @@
 // ONNX models.
 #include <filesystem>
 
-#include "graph/onnx/disk.h"
+#include "onnx/disk.h"
 #include "python/arrays.h"
 #include "python/autograd.h"
 #include "runtime/network.h"

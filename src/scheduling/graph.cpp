@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "scheduling/fold.h"
 #include "scheduling/reads.h"
+#include "scheduling/rewrites/fold.h"
 #include "tensor/fold.h"
 #include "warpfold/error.h"
 
@@ -112,6 +112,12 @@ Schedule::Schedule(const std::vector<Tensor>& outputs)
     graph_->at(output).output = true;
   }
   scheduling::place_inner_stages(*graph_);
+}
+
+Schedule Schedule::clone() const {
+  Schedule other = *this;
+  other.graph_ = std::make_shared<scheduling::Graph>(*graph_);
+  return other;
 }
 
 Stage Schedule::operator[](const Tensor& tensor) const {

@@ -9,7 +9,7 @@
 
 #include "arith/simplify.h"
 #include "tensor/tape.h"
-#include "tests/full_run.h"
+#include "tests/support/full_run.h"
 
 namespace warpfold::arith {
 

@@ -9,7 +9,7 @@
 
 #include "ir/target_info.h"
 #include "ir/text.h"
-#include "tests/full_run.h"
+#include "tests/support/full_run.h"
 
 namespace warpfold::codegen::lowered {
 

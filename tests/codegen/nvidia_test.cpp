@@ -5,7 +5,7 @@
 #include "tests/codegen/against_cpu.h"
 #include "tests/codegen/backend_harness.h"
 #include "tests/codegen/lowered_programs.h"
-#include "tests/environment.h"
+#include "tests/support/environment.h"
 #include "warpfold/ops/softmax.h"
 
 namespace warpfold::codegen::lowered {

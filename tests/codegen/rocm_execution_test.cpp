@@ -5,7 +5,7 @@
 
 #include "runtime/grid_rows.h"
 #include "tests/codegen/against_cpu.h"
-#include "tests/environment.h"
+#include "tests/support/environment.h"
 #include "warpfold/check_kernel.h"
 
 namespace warpfold::codegen::lowered {

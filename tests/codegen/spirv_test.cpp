@@ -1,5 +1,5 @@
-// The spirv back end, judged by Khronos's validator and Intel's compiler. tests/opencl runs its
-// code.
+// The spirv back end, judged by Khronos's validator and Intel's compiler. tests/codegen/opencl runs
+// its code.
 #include <gmock/gmock.h>
 
 #include <filesystem>
@@ -10,7 +10,7 @@
 #include "tests/codegen/backend_harness.h"
 #include "tests/codegen/lowered_programs.h"
 #include "tests/codegen/spirv_val.h"
-#include "tests/environment.h"
+#include "tests/support/environment.h"
 #include "warpfold/ops/softmax.h"
 
 namespace warpfold::codegen::lowered {

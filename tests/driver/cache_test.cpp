@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "codegen/llvm/hash.h"
-#include "tests/environment.h"
+#include "tests/support/environment.h"
 #include "warpfold/check.h"
 #include "warpfold/ops/softmax.h"
 

@@ -2,8 +2,8 @@
 #include <csignal>
 #include <map>
 
-#include "tests/environment.h"
-#include "tests/on_targets.h"
+#include "tests/support/environment.h"
+#include "tests/support/on_targets.h"
 #include "warpfold/compile.h"
 #include "warpfold/ops/softmax.h"
 

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <future>
 
-#include "graph/inspect.h"
+#include "graph/compile/inspect.h"
 #include "runtime/arena.h"
 #include "tests/graph/nets.h"
 

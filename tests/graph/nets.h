@@ -8,12 +8,12 @@
 #include <map>
 #include <ranges>
 
+#include "tensor/index.h"
 #include "tensor/reference.h"
-#include "tests/on_targets.h"
+#include "tests/support/on_targets.h"
 
 namespace warpfold::test {
 
-using Index = std::vector<Expr>;
 using Sizes = std::vector<std::int64_t>;
 
 inline Array noise(const Sizes& shape, int seed = 0, DType type = f32) {

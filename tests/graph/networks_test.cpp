@@ -1,4 +1,4 @@
-#include "graph/networks.h"
+#include "graph/networks/networks.h"
 
 #include "tests/graph/nets.h"
 

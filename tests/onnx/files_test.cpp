@@ -1,7 +1,7 @@
 // Files that are damaged, hostile or beyond what is supported.
 #include <sys/stat.h>
 
-#include "graph/onnx/disk.h"
+#include "onnx/disk.h"
 #include "tests/onnx/net.h"
 
 namespace warpfold::test {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "graph/onnx/file.h"
+#include "onnx/file.h"
 
 namespace warpfold::test {
 namespace {

@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "tests/on_targets.h"
+#include "tests/support/on_targets.h"
 
 namespace warpfold {
 

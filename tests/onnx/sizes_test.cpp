@@ -2,7 +2,7 @@
 #include <set>
 #include <thread>
 
-#include "graph/inspect.h"
+#include "graph/compile/inspect.h"
 #include "tests/onnx/net.h"
 
 namespace warpfold::test {

@@ -2,7 +2,7 @@
 #include <numeric>
 #include <set>
 
-#include "tests/on_targets.h"
+#include "tests/support/on_targets.h"
 
 namespace warpfold::test {
 namespace {

@@ -1,7 +1,7 @@
 // Regions, tails, storage and expressions, from schedule to result.
 #include <numeric>
 
-#include "tests/on_targets.h"
+#include "tests/support/on_targets.h"
 
 namespace warpfold::test {
 namespace {

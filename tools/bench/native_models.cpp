@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "graph/networks.h"
+#include "graph/networks/networks.h"
 #include "tools/bench/native.h"
 #include "warpfold/onnx.h"
 

@@ -9,7 +9,7 @@
 #include <numeric>
 #include <sstream>
 
-#include "graph/networks.h"
+#include "graph/networks/networks.h"
 #include "runtime/threads.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/files.h"

@@ -6,7 +6,7 @@
 #include <map>
 #include <new>
 
-#include "graph/networks.h"
+#include "graph/networks/networks.h"
 #include "tools/cli/commands.h"
 #include "warpfold/tune.h"
 

@@ -6,8 +6,8 @@
 #include <map>
 #include <random>
 
-#include "graph/inspect.h"
-#include "graph/onnx/import.h"
+#include "graph/compile/inspect.h"
+#include "onnx/import.h"
 #include "tools/cli/npy.h"
 
 namespace warpfold::cli {

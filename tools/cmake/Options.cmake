@@ -26,9 +26,14 @@ target_include_directories(warpfold_internal INTERFACE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
 target_link_libraries(warpfold_internal INTERFACE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 
-# Adds the .cpp files of each folder to a target.
+# Adds the .cpp files of each folder to a target and, with RECURSE, those of the folders in them.
 function(warpfold_add_sources target)
-  list(TRANSFORM ARGN APPEND /*.cpp)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 arg RECURSE "" "")
+  list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  if(arg_RECURSE)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  else()
+    file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  endif()
   target_sources(${target} PRIVATE ${sources})
 endfunction()

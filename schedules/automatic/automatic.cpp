@@ -1,0 +1,149 @@
+// The automatic schedule: each kernel is a fusion of stages, tiled for the target.
+#include "schedules/automatic/automatic.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "arith/simplify.h"
+#include "schedules/automatic/scatters.h"
+#include "schedules/automatic/transposes.h"
+#include "scheduling/reads.h"
+#include "warpfold/compile.h"
+
+namespace warpfold {
+namespace ops {
+namespace {
+
+// Past this, later kernels take the tile that serves all sizes.
+constexpr std::size_t most_variants = 40;
+
+bool imply(const Choices::Conditions& known, const Choices::Conditions& conditions) {
+  arith::Facts facts;
+  for (const Expr& condition : known) facts.assume(condition);
+  return std::ranges::all_of(conditions, [&](const Expr& condition) {
+    return std::ranges::any_of(known, [&](const Expr& e) { return ir::equal(e, condition); }) ||
+           arith::proves(condition, facts);
+  });
+}
+
+bool tile(Schedule& schedule, const Fusion& fusion, const Target& target, Choices& choices) {
+  if (fusion.sizes.empty()) return true;
+  if (fusion.members.size() == 1 && !fusion.combines() &&
+      try_tile_transpose(schedule, fusion.root(), target, choices)) {
+    return true;
+  }
+  return (target.is_gpu() ? tile_for_gpu : tile_for_cpu)(schedule, fusion, target, choices);
+}
+
+void add_kernels(const Context& context) {
+  const auto& [schedule, target, choices, constants] = context;
+  absorb_scatters(schedule);
+  Stages stages(schedule);
+  while (const scheduling::Node* root = stages.next_root()) {
+    if (try_scatter(schedule, {root->key, 0}, target)) {
+      stages.place({.members = {{.node = root}}});
+      continue;
+    }
+    Fusion fusion = stages.fuse_into(*root);
+    if (!tile(schedule, fusion, target, choices)) {
+      fusion = stages.dissolve(fusion);
+      tile(schedule, fusion, target, choices);
+    }
+    stages.place(fusion);
+  }
+}
+
+}  // namespace
+
+Choices::Choices(Schedule schedule, std::vector<std::size_t> path)
+    : schedule_(std::move(schedule)), path_(std::move(path)) {}
+
+std::size_t Choices::choose(const std::vector<Conditions>& options) {
+  std::vector<std::size_t> open;
+  for (std::size_t i = 0; i < options.size(); ++i) {
+    Conditions known = assumed_;
+    known.insert(known.end(), options[i].begin(), options[i].end());
+    const bool certain = imply(assumed_, options[i]);
+    const bool impossible =
+        std::ranges::any_of(options[i], [&](const Expr& e) { return imply(assumed_, {!e}); }) ||
+        std::ranges::any_of(passed_over_, [&](const auto& other) { return imply(known, other); });
+    if (certain || !impossible) open.push_back(i);
+    if (certain) break;
+  }
+  const std::size_t variants =
+      std::accumulate(widths_.begin(), widths_.end(), open.size(), std::multiplies());
+  if (open.size() == 1 || variants > most_variants) return open.back();
+
+  if (path_.size() == widths_.size()) path_.push_back(0);
+  const std::size_t taken = path_[widths_.size()];
+  widths_.push_back(open.size());
+  for (std::size_t i = 0; i < taken; ++i) passed_over_.push_back(options[open[i]]);
+  for (const Expr& condition : options[open[taken]]) {
+    assumed_.push_back(condition);
+    schedule_.assume(condition);
+  }
+  return open[taken];
+}
+
+std::vector<std::size_t> Choices::next_path() const {
+  std::vector<std::size_t> next = path_;
+  while (!next.empty() && ++next.back() == widths_[next.size() - 1]) next.pop_back();
+  return next;
+}
+
+std::optional<Member> cache_stream(Schedule& schedule, const Fusion& fusion, const Stream& stream) {
+  const auto is_element = [&](const Expr& read) {
+    return tensor::tensor_of(read) == stream.tensor;
+  };
+  std::vector<Tensor> readers;
+  for (const std::size_t reader : stream.readers) {
+    const Tensor& stage = fusion.members[reader].tensor;
+    const auto reads = scheduling::reads_of(schedule.graph().find(stage.definition())->definition);
+    if (!stream.is_private && std::ranges::any_of(reads, is_element)) readers.push_back(stage);
+  }
+  if (!stream.is_private && readers.empty()) return std::nullopt;
+  Member copy{schedule.cache_read(stream.tensor, local, readers)};
+  copy.axes.resize(stream.axes.size());
+  for (std::size_t d = 0; d < stream.axes.size(); ++d) {
+    copy.axes[stream.axes[d]] = schedule[copy.tensor].axis(static_cast<int>(d));
+  }
+  return copy;
+}
+
+}  // namespace ops
+
+ops::PackedOperator ops::auto_schedule_packed(const std::vector<Parameter>& parameters,
+                                              const std::vector<Tensor>& constants,
+                                              const Target& target) {
+  std::vector<Tensor> outputs;
+  for (const Parameter& parameter : parameters) {
+    const auto& definition = parameter.tensor.definition();
+    if (definition && !definition->is_input()) outputs.push_back(parameter.tensor);
+  }
+  Constants held(constants);
+  std::vector<Variant> variants;
+  std::vector<std::size_t> path;
+  do {
+    Schedule schedule(outputs);
+    Choices choices(schedule, path);
+    add_kernels({schedule, target, choices, held});
+    Variant& variant = variants.emplace_back(Variant{schedule, parameters});
+    for (const Packing& packing : held.packings()) {
+      *std::ranges::find(variant.parameters, packing.constant, &Parameter::tensor) = packing.packed;
+    }
+    path = choices.next_path();
+  } while (!path.empty());
+  return {Operator(std::move(variants)), held.packings()};
+}
+
+Operator auto_schedule(const std::vector<Parameter>& parameters, const Target& target) {
+  return ops::auto_schedule_packed(parameters, {}, target).run;
+}
+
+Kernel compile(const std::vector<Parameter>& parameters, const Target& target,
+               const CompileOptions& options) {
+  return compile(auto_schedule(parameters, target), target, options);
+}
+
+}  // namespace warpfold

@@ -1,0 +1,54 @@
+// The automatic schedule's tilings of one kernel.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "schedules/automatic/constants.h"
+#include "schedules/automatic/fusion.h"
+
+namespace warpfold::ops {
+
+/// The choices that one variant makes where a tile depends on run-time sizes. Kernels whose
+/// conditions follow from those of earlier ones add no variants.
+class Choices {
+ public:
+  using Conditions = std::vector<Expr>;
+
+  /// `path` holds the first choices to make; the first option is taken after those.
+  Choices(Schedule schedule, std::vector<std::size_t> path);
+
+  /// The position of the option that this variant takes, and now assumes. A call gets the first
+  /// option whose conditions hold, so the last must have none.
+  std::size_t choose(const std::vector<Conditions>& options);
+  /// Whether this variant is for calls that meet the condition.
+  bool holds(const Expr& condition) { return choose({{condition}, {}}) == 0; }
+  /// The path of the next variant; empty after the last.
+  std::vector<std::size_t> next_path() const;
+
+ private:
+  Schedule schedule_;
+  std::vector<std::size_t> path_;
+  std::vector<std::size_t> widths_;  // How many options each choice had.
+  Conditions assumed_;
+  std::vector<Conditions> passed_over_;
+};
+
+/// The variant that is being written.
+struct Context {
+  Schedule& schedule;
+  const Target& target;
+  Choices& choices;
+  Constants& constants;
+};
+
+/// Each returns false, and changes no stage, if there are guests and the rows are too long to keep.
+bool tile_for_cpu(Schedule& schedule, const Fusion& fusion, const Target& target, Choices& choices);
+bool tile_for_gpu(Schedule& schedule, const Fusion& fusion, const Target& target, Choices& choices);
+
+/// A local copy of the stream for the kernel's stages to read; none if they read it only through
+/// inlined stages that other kernels may share.
+std::optional<Member> cache_stream(Schedule& schedule, const Fusion& fusion, const Stream& stream);
+
+}  // namespace warpfold::ops

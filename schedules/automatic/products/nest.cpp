@@ -1,0 +1,87 @@
+#include "schedules/automatic/products/nest.h"
+
+#include <algorithm>
+
+namespace warpfold::ops {
+namespace {
+
+Count count_of(const Shape& sizes, std::int64_t bound) {
+  Count count;
+  for (const Expr& size : sizes) {
+    if (!size.constant()) return {bound > 0 ? bound : Count::unbounded, false};
+    count.most *= std::clamp<std::int64_t>(*size.constant(), 1, Count::unbounded);
+    count.most = std::min(count.most, Count::unbounded);
+  }
+  count.is_exact = count.most < Count::unbounded;
+  return count;
+}
+
+}  // namespace
+
+ProductNest::ProductNest(Schedule& owner, const Product& whole, const Target& target)
+    : schedule(owner),
+      product(whole),
+      result(owner[whole.result]),
+      left{whole.left, whole.left.stage.rank() - 2, whole.left.stage.rank() - 1},
+      right{whole.right, whole.right.stage.rank() - 1, whole.right.stage.rank() - 2},
+      depth(result.reduce_axis()),
+      depth_count(count_of({left.stage.shape().back()}, whole.most_depth)),
+      in_one_order(target.is_batch_invariant()),
+      knobs("product", {whole.result}, target) {
+  depth_count.factor = product.depth_factor;
+  const Shape& shape = product.result.shape();
+  for (int d = 0; d < std::ssize(shape); ++d) {
+    if (std::ranges::count(product.row_axes, d) + std::ranges::count(product.column_axes, d) > 0)
+      continue;
+    batch.push_back(result.axis(d));
+    batch_count = std::min(batch_count * shape[d].constant().value_or(1), Count::unbounded);
+  }
+  batch_count = std::max<std::int64_t>(batch_count, 1);
+
+  std::vector<Var> order;
+  for (const auto& [side, positions] :
+       {std::pair(&left, &product.row_axes), {&right, &product.column_axes}}) {
+    Shape sizes;
+    for (const int d : *positions) {
+      order.push_back(side->axes.emplace_back(result.axis(d)));
+      sizes.push_back(shape[d]);
+    }
+    side->count = count_of(sizes, side->most);
+  }
+  reorder(order);
+  for (Side* side : {&left, &right}) {
+    if (!side->axes.empty()) side->loop = result.fuse(side->axes);
+  }
+  // A side with no axis gets a loop that runs once.
+  for (const auto& [side, other] : {std::pair(&left, &right), {&right, &left}}) {
+    if (side->loop.defined() || shape.empty()) continue;
+    Var& donor = other->loop.defined() ? other->loop : batch.back();
+    const auto [rest, once] = result.split(donor, 1);
+    donor = rest;
+    side->loop = once;
+  }
+}
+
+void ProductNest::reorder(const std::vector<Var>& loops) {
+  std::vector<Var> order = batch;
+  order.insert(order.end(), loops.begin(), loops.end());
+  result.reorder(order);
+}
+
+Var ProductNest::fuse_batch(const std::vector<Var>& loops) {
+  std::vector<Var> all = batch;
+  all.insert(all.end(), loops.begin(), loops.end());
+  return result.fuse(all);
+}
+
+std::pair<Side, Side> ProductNest::narrow_and_wide() const {
+  const auto width = [](const Side& side) { return side.axes.empty() ? 0 : side.count.most; };
+  return width(left) <= width(right) ? std::pair(left, right) : std::pair(right, left);
+}
+
+void tile_product(Schedule& schedule, const Product& product, const Target& target) {
+  ProductNest nest(schedule, product, target);
+  target.is_gpu() ? tile_on_gpu(nest, target) : tile_on_cpu(nest, target);
+}
+
+}  // namespace warpfold::ops

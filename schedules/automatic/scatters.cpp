@@ -1,0 +1,257 @@
+#include "schedules/automatic/scatters.h"
+
+#include <algorithm>
+
+#include "arith/simplify.h"
+#include "schedules/automatic/fusion.h"
+#include "scheduling/reads.h"
+#include "scheduling/rewrites/scatter.h"
+
+namespace warpfold::ops {
+namespace {
+
+using scheduling::Node;
+
+constexpr int warps_per_block = 4;
+// Fewer threads than this leave much of a GPU idle.
+constexpr std::int64_t enough_threads = 1 << 14;
+// Steps that one GPU thread takes in about the time of the launches that would share them out.
+constexpr std::int64_t few_steps = 512;
+// Private copies of the destination pay if each takes this many updates an element.
+constexpr std::int64_t updates_per_copy = 16;
+constexpr std::int64_t most_cpu_copies = 16;
+constexpr std::int64_t fewest_cpu_updates = 1 << 14;
+// Columns that each have their own indices are taken this many at a time.
+constexpr int columns_per_task = 128;
+constexpr int most_vectors = 4;
+constexpr int cost_of_sifting = 8;
+constexpr int bytes_ahead = 2048;
+
+// What the schedules need to know of a scatter.
+struct Scatter {
+  explicit Scatter(const Node& node)
+      : scattered(scheduling::scattered_axes(node)),
+        rows(scheduling::unscattered_axes(node)),
+        updates(scheduling::combined_axes(node)),
+        ordered(node.is_ordered()),
+        is_costly(cost_of(node) > cost_of_sifting) {
+    const tensor::Definition& definition = node.definition;
+    const tensor::Reduction& reduction = *definition.reduction;
+    const ir::ExprSet is_row(rows.begin(), rows.end());
+    Shape destinations;
+    for (std::size_t d = 0; d < definition.axes.size(); ++d) {
+      (is_row.contains(definition.axes[d]) ? row_shape : destinations)
+          .push_back(definition.shape[d]);
+    }
+    Shape extents;
+    for (const auto& axis : reduction.axes) extents.push_back(axis.extent);
+    places = constant_size(destinations);
+    count = constant_size(extents);
+    const Var& last = definition.axes.back();
+    has_columns = is_row.contains(last);
+    const auto uses_last = [&](const Destination& to) { return ir::uses(to.index, last); };
+    whole_slices = has_columns && !ir::uses(reduction.where, last) &&
+                   std::ranges::none_of(reduction.destinations, uses_last);
+    type = reduction.results[0]->type;
+  }
+
+  // How many private copies of the destination would pay.
+  std::int64_t copies() const {
+    const bool known = places && count && updates.size() == 1;
+    return known ? *count / (updates_per_copy * std::max<std::int64_t>(*places, 1)) : 0;
+  }
+
+  std::vector<Var> scattered;
+  std::vector<Var> rows;  // The other axes.
+  std::vector<Var> updates;
+  Shape row_shape;
+  std::optional<std::int64_t> places;  // Along the scattered axes.
+  std::optional<std::int64_t> count;   // Of the updates to one row.
+  bool ordered;
+  bool is_costly;
+  bool has_columns;   // Whether the last axis is not scattered.
+  bool whole_slices;  // Whether its elements also share their indices.
+  DType type;
+};
+
+std::vector<Var> joined(std::initializer_list<std::vector<Var>> parts) {
+  std::vector<Var> all;
+  for (const auto& part : parts) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
+void scatter_on_gpu(Schedule& schedule, const Tensor& tensor, const Scatter& scatter,
+                    const Target& target) {
+  Stage stage = schedule[tensor];
+  const std::int64_t rows = constant_size(scatter.row_shape).value_or(1);
+  const bool known = scatter.places && scatter.count;
+  if (rows >= enough_threads || (known && *scatter.places + *scatter.count <= few_steps)) {
+    stage.reorder(joined({scatter.rows, scatter.updates, scatter.scattered}));
+    return one_thread_each(stage, scatter.rows, target);
+  }
+  const std::int64_t copies = std::min(scatter.copies(), enough_threads);
+  if (copies > 1 && (rows * copies >= enough_threads || *scatter.count / copies <= few_steps)) {
+    // Neighbouring threads take neighbouring updates, if the order allows.
+    const auto [outer, inner] =
+        stage.split(scatter.updates[0], scatter.ordered ? *scatter.count / copies : copies);
+    const std::vector<Var> threads = joined({scatter.rows, {scatter.ordered ? outer : inner}});
+    Stage partial = schedule[schedule.rfactor(tensor, threads.back())];
+    partial.reorder(joined({threads, {scatter.ordered ? inner : outer}, scatter.scattered}));
+    one_thread_each(partial, threads, target);
+    return spread_on_gpu(stage, tensor.shape(), copies, target);
+  }
+  spread_on_gpu(stage, tensor.shape(),
+                known ? *scatter.count / std::max<std::int64_t>(*scatter.places, 1) : 1, target);
+}
+
+// Stores to unknown places keep a processor from running far ahead in the inputs by itself.
+void prefetch_inputs(Stage stage, const Node& node, const Target& target) {
+  const auto is_axis = [](const Expr& index) { return index->op == ir::Op::variable; };
+  ir::ExprSet seen;
+  for (const Expr& read : scheduling::reads_of(node.definition)) {
+    if (tensor::tensor_of(read).definition()->is_input() && !read->args.empty() &&
+        std::ranges::all_of(read->args, is_axis) && seen.insert(read).second) {
+      prefetch_past(stage, read, target);
+    }
+  }
+}
+
+void scatter_on_cpu(Schedule& schedule, const Tensor& tensor, Scatter scatter,
+                    const Target& target) {
+  Stage stage = schedule[tensor];
+  const Expr& width = tensor.shape().back();
+  // The hardware follows a long slice well enough.
+  const int long_slice = bytes_ahead / scatter.type.bytes();
+  if (!scatter.whole_slices || width.constant().value_or(long_slice) < long_slice) {
+    prefetch_inputs(stage, *schedule.graph().find(tensor.definition()), target);
+  }
+  std::vector<Var> tasks = scatter.rows;
+  Shape task_shape = scatter.row_shape;
+  if (scatter.has_columns) {
+    tasks.pop_back();
+    task_shape.pop_back();
+  }
+  const bool slabs = scatter.has_columns && !scatter.whole_slices;
+  const bool alone =
+      constant_size(task_shape) == 1 &&
+      (!slabs || width.constant().value_or(columns_per_task + 1) <= columns_per_task);
+
+  const std::int64_t copies = std::min(scatter.copies(), most_cpu_copies);
+  const bool copied = alone && copies > 1 && *scatter.count >= fewest_cpu_updates;
+  if (copied) {
+    const auto [part, update] =
+        stage.split(scatter.updates[0], (*scatter.count + copies - 1) / copies);
+    Stage total = stage;
+    stage = schedule[schedule.rfactor(tensor, part)];
+    std::vector<int> layout{tensor.rank()};
+    std::vector<Var> axes;
+    for (int d = 0; d < tensor.rank(); ++d) {
+      layout.push_back(d);
+      axes.push_back(total.axis(d));
+    }
+    stage.reorder_storage(layout);
+    total.reorder(joined({axes, {part}}));
+    const Var lanes = vectorize_on_cpu(total, axes.back(), width, scatter.type, target)[1];
+    total.reorder({part, lanes}).parallel(total.loops()[0]);
+    tasks.push_back(part);
+    scatter.updates = {update};
+  }
+
+  std::vector<Var> columns;
+  if (slabs) {
+    const auto [slab, column] = stage.split(scatter.rows.back(), columns_per_task);
+    tasks.push_back(slab);
+    columns = {column};
+  } else if (scatter.has_columns) {
+    columns = {scatter.rows.back()};
+  }
+  stage.reorder(joined({tasks, scatter.updates, scatter.scattered, columns}));
+  if (!tasks.empty()) stage.parallel(stage.fuse(tasks));
+  if (!slabs) vectorize_on_cpu(stage, stage.loops().back(), width, scatter.type, target);
+  // Picking its own updates out costs a thread as much as applying plain single values does.
+  if (alone && !copied && (scatter.has_columns || scatter.is_costly))
+    stage.parallel(stage.loops()[(tasks.empty() ? 0 : 1) + scatter.updates.size()]);
+}
+
+}  // namespace
+
+std::optional<std::int64_t> constant_size(const Shape& shape) {
+  Expr size = 1;
+  for (const Expr& extent : shape) size = size * extent;
+  return arith::simplify(size).constant();
+}
+
+void one_thread_each(Stage stage, const std::vector<Var>& axes, const Target& target) {
+  if (axes.empty()) return;
+  const auto [block, thread] = stage.split(stage.fuse(axes), warps_per_block * target.warp_size());
+  stage.bind(block, block_x).bind(thread, thread_x);
+}
+
+void spread_on_gpu(Stage stage, const Shape& shape, std::int64_t length, const Target& target) {
+  std::vector<Var> axes;
+  for (int d = 0; d < std::ssize(shape); ++d) axes.push_back(stage.axis(d));
+  std::vector<Var> reduced = stage.loops();
+  const ir::ExprSet is_axis(axes.begin(), axes.end());
+  std::erase_if(reduced, [&](const Var& loop) { return is_axis.contains(loop); });
+  stage.reorder(joined({axes, reduced}));
+  const int threads = warps_per_block * target.warp_size();
+  if (length < threads || constant_size(shape).value_or(enough_threads) >= enough_threads) {
+    return one_thread_each(stage, axes, target);
+  }
+  stage.bind(stage.fuse(axes), block_x);
+  stage.bind(stage.split(stage.fuse(reduced), threads)[1], thread_x);
+}
+
+std::array<Var, 2> vectorize_on_cpu(Stage stage, const Var& loop, const Expr& extent, DType type,
+                                    const Target& target) {
+  const int lanes = target.vector_bytes() / type.bytes();
+  // A ragged vector is masked, so it should be a single one.
+  int vectors = extent.constant() ? most_vectors : 1;
+  while (vectors > 1 && *extent.constant() % (vectors * lanes) != 0) vectors /= 2;
+  const auto loops = stage.split(loop, vectors * lanes);
+  stage.vectorize(loops[1]);
+  return loops;
+}
+
+void prefetch_past(Stage stage, const Expr& element, const Target& target) {
+  const Tensor source = tensor::tensor_of(element);
+  const int bytes = source.type().bytes();
+  const std::int64_t cached = target.cache_bytes() / bytes;
+  if (constant_size(source.shape()).value_or(cached) < cached) return;
+  std::vector<Expr> later(element->args.begin(), element->args.end());
+  later.back() = later.back() + bytes_ahead / bytes;
+  stage.prefetch(source(later));
+}
+
+void absorb_scatters(Schedule& schedule) {
+  for (const Node& node : schedule.graph().stages) {
+    if (node.definition.is_scatter() &&
+        scheduling::elementwise_reader(schedule.graph(), node) != nullptr) {
+      schedule[Tensor(node.key, 0)].compute_inline();
+    }
+  }
+}
+
+bool try_scatter(Schedule& schedule, const Tensor& tensor, const Target& target) {
+  const Node& node = *schedule.graph().find(tensor.definition());
+  if (node.definition.is_scatter()) {
+    const Scatter scatter(node);
+    (target.is_gpu() ? scatter_on_gpu(schedule, tensor, scatter, target)
+                     : scatter_on_cpu(schedule, tensor, scatter, target));
+    return true;
+  }
+  if (!node.definition.is_fold()) return false;
+  // Each thread folds alone: an element, or all that share the inner stages.
+  Stage stage = schedule[tensor];
+  std::vector<Var> axes = stage.loops();
+  const auto is_step = [&](const Var& loop) { return ir::equal(loop, stage.reduce_axis()); };
+  axes.erase(std::ranges::find_if(axes, is_step), axes.end());
+  if (target.is_gpu()) {
+    one_thread_each(stage, axes, target);
+  } else if (!axes.empty()) {
+    stage.parallel(stage.fuse(axes));
+  }
+  return true;
+}
+
+}  // namespace warpfold::ops

@@ -1,0 +1,321 @@
+// Top-k: a selection, with all its stages in one kernel.
+#include <algorithm>
+#include <bit>
+#include <string>
+#include <utility>
+
+#include "schedules/automatic/scatters.h"
+#include "schedules/operators/indexing/selection.h"
+#include "schedules/tiling/rows.h"
+#include "tensor/index.h"
+#include "warpfold/error.h"
+#include "warpfold/ops/indexing.h"
+
+namespace warpfold::ops {
+namespace {
+
+using Kind = SelectionStage::Kind;
+
+constexpr int most_threads = 256;
+constexpr int fewest_lanes = 16;
+constexpr int threads_per_block = 128;
+constexpr int loads_in_flight = 4;
+// A GPU reads the winning groups again. With this many groups for each winner that costs 3%; a row
+// too short for that is kept in shared memory.
+constexpr std::int64_t groups_per_winner = 32;
+constexpr std::int64_t least_group = 4;
+// Strided rows are taken side by side, to use whole cache lines.
+constexpr int contiguous_bytes = 64;
+constexpr std::int64_t most_vectors = 4;
+constexpr int searches_at_once = 8;
+
+// A signed integer that is greater for a better element.
+Expr key_of(const Expr& element, bool largest) {
+  const DType given = element.type();
+  const DType type = given.bits > i32.bits ? i64 : i32;
+  if (!given.is_float()) {
+    const Expr key = cast(type, element) ^ (given == u32 || given == u64 ? lowest(type) : 0);
+    return largest ? key : ~key;
+  }
+  const DType real = given == f64 ? f64 : f32;
+  const Expr bits = bitcast(type, cast(real, element));
+  const Expr magnitude = bits & highest(type);
+  const Expr sign = bits >> (type.bits - 1);
+  const Expr infinity = bitcast(type, highest(real));
+  const Expr key = select(magnitude > infinity, infinity + 1, (magnitude ^ sign) - sign);
+  return largest ? key : -key;
+}
+
+// Where a GPU finds the members of the winning groups.
+enum class Source : std::uint8_t {
+  shared_copy,
+  small_groups,  // In global memory, in groups so small that reading them again costs little.
+  any_groups,
+};
+
+// The stages for rows up to some length, and their schedules.
+class TopKStages {
+ public:
+  TopKStages(const Tensor& x, const TopKOptions& options, std::optional<std::int64_t> longest,
+             Source source)
+      : x_(x),
+        rows_("topk", x.shape(), options.axis),
+        k_(std::max<std::int64_t>(options.k, 1)),
+        longest_(longest),
+        source_(source) {
+    if (options.k < 0 || options.k > longest.value_or(options.k)) {
+      throw InputError("topk cannot take " + std::to_string(options.k) + " elements of " +
+                       rows_.length().to_string() + ". Give a k from 0 up to the axis's length");
+    }
+    if (x.type().is_complex()) throw InputError("topk cannot order complex numbers");
+    const auto key = [&](const Index& row, const Expr& position) {
+      return key_of(x(rows_.element(row, position)), options.largest);
+    };
+    // Enough groups to keep a block's threads loading.
+    const std::int64_t busy =
+        std::min<std::int64_t>(longest.value_or(0) / least_group, most_threads);
+    const Selection selection(
+        {.rows = rows_.row_shape(),
+         .length = rows_.length(),
+         .longest = longest,
+         .k = k_,
+         .groups = source == Source::small_groups ? std::max(groups_per_winner * k_, busy) : 0,
+         .key = key,
+         .spares_lowest_keys = x.type().is_float() || x.type().bits < i32.bits});
+    stages_ = selection.stages;
+    outputs_ = compute("topk", rows_.element(rows_.row_shape(), options.k), [&](const Index& i) {
+      const Index row = rows_.row_of(i);
+      Index rank = row;
+      rank.push_back(i[rows_.axis]);
+      const Expr position = cast(index_type, selection.positions(rank));
+      return Tuple{x(rows_.element(row, position)), position};
+    });
+  }
+
+  const std::vector<Tensor>& outputs() const { return outputs_; }
+
+  // Makes the values their softmax, along the last axis. The whole row's sum would cancel.
+  void renormalise() {
+    const std::vector<Tensor> best = outputs_;
+    stages_.push_back({best, Kind::fetch});
+    const DType wide = x_.type() == f64 ? f64 : f32;
+    outputs_ = compute("gates", best[0].shape(), [&](const Index& i) {
+      const auto logit = [&](const Expr& rank) {
+        return cast(wide, best[0](rows_.element(rows_.row_of(i), rank)));
+      };
+      const Var j = reduce_axis("j", best[0].shape().back());
+      const Expr total = reduce_sum(exp(logit(j) - logit(0)), j);
+      return Tuple{cast(x_.type(), exp(logit(i.back()) - logit(0)) / total), best[1](i)};
+    });
+  }
+
+  // How many rows share a block or a task. 0 if a block cannot hold one.
+  int rows_at_once(const Target& target) const {
+    std::int64_t wanted = 1;
+    if (!rows_.are_contiguous()) {
+      wanted = contiguous_bytes / x_.type().bytes();
+    } else if (target.is_gpu() && rows_.axis > 0) {
+      wanted = std::max(threads_per_block / lanes(target), 1);
+    }
+    if (!longest_) return target.is_gpu() ? 0 : 1;
+    if (!target.is_gpu()) return static_cast<int>(wanted);
+    std::int64_t bytes = source_ == Source::shared_copy ? *longest_ * x_.type().bytes() : 0;
+    for (const SelectionStage& stage : stages_) {
+      for (const Tensor& value : stage.values) {
+        bytes +=
+            *constant_size({value.shape().back()}) * value.type().bytes() + target.vector_bytes();
+      }
+    }
+    const std::int64_t room = target.cache_bytes() / std::max<std::int64_t>(bytes, 1);
+    return static_cast<int>(std::bit_floor<std::uint64_t>(std::min(wanted, room)));
+  }
+
+  Schedule schedule(const Target& target) const {
+    Schedule s(outputs_);
+    const int together = rows_at_once(target);
+    if (together == 0) {
+      for (const SelectionStage& stage : stages_) {
+        spread_on_gpu(s[stage.values[0]], stage.values[0].shape(), 1, target);
+      }
+      spread_on_gpu(s[outputs_[0]], outputs_[0].shape(), 1, target);
+    } else if (target.is_gpu()) {
+      on_gpu(s, tile_rows(s[outputs_[0]], together), target);
+    } else {
+      on_cpu(s, tile_rows(s[outputs_[0]], together), target);
+    }
+    return s;
+  }
+
+ private:
+  struct Tile {
+    Stage stage;
+    int rows;
+    Var tile;
+    Var row;  // Undefined for a lone row.
+    Var rank;
+  };
+
+  // The axis along which rows are taken together.
+  int beside() const { return rows_.are_contiguous() ? rows_.axis - 1 : rows_.fastest; }
+
+  Tile tile_rows(Stage stage, int rows) const {
+    Var rank = stage.axis(rows_.axis);
+    if (beside() < 0) {
+      // Other stages need a loop to be computed at.
+      const auto [once, all] = stage.split(rank, k_);
+      return {stage, 1, once, {}, all};
+    }
+    const auto [group, row] = stage.split(stage.axis(beside()), rows);
+    std::vector<Var> outer;
+    for (int d = 0; d < x_.rank(); ++d) {
+      if (d != rows_.axis) outer.push_back(d == beside() ? group : stage.axis(d));
+    }
+    std::vector<Var> order = outer;
+    order.insert(order.end(), {row, rank});
+    return {stage, rows, stage.reorder(order).fuse(outer), row, rank};
+  }
+
+  // The GPU threads that share a row.
+  int lanes(const Target& target) const {
+    const auto wanted = static_cast<std::uint64_t>(longest_.value_or(0) / loads_in_flight);
+    return static_cast<int>(std::clamp<std::uint64_t>(
+        std::bit_ceil(wanted), fewest_lanes, std::min(most_threads, target.max_threads())));
+  }
+
+  void on_gpu(Schedule& s, Tile root, const Target& target) const {
+    const bool contiguous = rows_.are_contiguous();
+    const int threads = std::min(lanes(target), most_threads / root.rows);
+    const auto spread = [&](Stage stage, const Var& row, const Var& along) {
+      const auto [step, lane] = stage.split(along, threads);
+      stage.bind(lane, contiguous ? thread_x : thread_y);
+      if (root.row.defined()) stage.bind(row, contiguous ? thread_y : thread_x);
+      return step;
+    };
+    // With a layout of its own, a stage has no slots for idle threads.
+    const auto share = [&](const Tensor& tensor, int row, int along) {
+      Stage stage = s[tensor].compute_at(root.stage, root.tile).store_in(shared).pad_storage(0, 0);
+      return spread(stage, stage.axis(row), stage.axis(along));
+    };
+    spread(root.stage.bind(root.tile, block_x), root.row, root.rank);
+    if (source_ == Source::shared_copy) {
+      const Tensor copy = s.cache_read(x_, shared);
+      s[copy].unroll(s[copy].split(share(copy, beside(), rows_.axis), loads_in_flight)[1]);
+    }
+    for (const auto& [values, kind] : stages_) {
+      share(values[0], contiguous ? beside() : beside() - 1, -1);
+      Stage stage = s[values[0]];
+      if (!contiguous) stage.reorder_storage(with_last(beside() - 1));
+      if (kind == Kind::lead || kind == Kind::count) {
+        stage.unroll(stage.split(stage.reduce_axis(), loads_in_flight)[1]);
+      }
+    }
+  }
+
+  void on_cpu(Schedule& s, Tile root, const Target& target) const {
+    root.stage.parallel(root.tile);
+    if (root.rows > 1) transpose_rows(s[s.cache_read(x_, local)].compute_at(root.stage, root.tile));
+    const int lanes = target.vector_bytes() / i32.bytes();
+    for (const auto& [values, kind] : stages_) {
+      Stage stage = s[values[0]].compute_at(root.stage, root.row.defined() ? root.row : root.tile);
+      const Var own = stage.axis(-1);
+      if (kind == Kind::deal) stage.split(own, k_);
+      if (kind == Kind::stream) stage.vectorize(stage.split(own, lanes)[1]);
+      if (kind == Kind::lead) {
+        const auto [step, lane] = stage.split(own, lanes);
+        stage.reorder({stage.reduce_axis(), step, lane}).vectorize(lane);
+      }
+      if (kind == Kind::count) {
+        const std::int64_t size = constant_size({values[0].shape().back()}).value_or(1);
+        const std::int64_t vectors = (size + lanes - 1) / lanes;
+        const std::int64_t rounds = (vectors + most_vectors - 1) / most_vectors;
+        const auto [round, vector, lane] = stage.split(own, (vectors + rounds - 1) / rounds, lanes);
+        stage.reorder({stage.reduce_axis(), vector, lane}).unroll(vector).vectorize(lane);
+      }
+      if (kind == Kind::merge) {
+        const Var search = stage.split(own, searches_at_once)[1];
+        stage.reorder({stage.reduce_axis(), search}).unroll(search);
+      }
+    }
+  }
+
+  // An order of dimensions.
+  std::vector<int> with_last(int last) const {
+    std::vector<int> layout;
+    for (int d = 0; d < x_.rank(); ++d) {
+      if (d != last) layout.push_back(d);
+    }
+    layout.push_back(last);
+    return layout;
+  }
+
+  void transpose_rows(Stage copy) const {
+    // Rows a power of two apart would fight for the same places in the cache.
+    copy.reorder_storage(with_last(rows_.axis))
+        .pad_storage(x_.rank() - 1, contiguous_bytes / x_.type().bytes());
+    copy.unroll(copy.axis(rows_.fastest));
+  }
+
+  Tensor x_;
+  Rows rows_;
+  std::int64_t k_;
+  std::optional<std::int64_t> longest_;
+  Source source_;
+  std::vector<SelectionStage> stages_;
+  std::vector<Tensor> outputs_;
+};
+
+// One variant for a constant length, or else one for each of a ladder of bounds and one for any.
+Operator select_rows(const Tensor& x, const TopKOptions& options, bool gates,
+                     const Target& target) {
+  const Expr length = Rows("topk", x.shape(), options.axis).length();
+  std::vector<Variant> variants;
+  const auto add = [&](std::int64_t shortest, std::optional<std::int64_t> longest) {
+    const auto reading = [&](Source source) {
+      TopKStages stages(x, options, longest, source);
+      if (gates) stages.renormalise();
+      return stages;
+    };
+    const std::int64_t group = shortest / groups_per_winner / std::max<std::int64_t>(options.k, 1);
+    std::vector<Source> sources;
+    if (target.is_gpu() && longest && group < least_group) sources.push_back(Source::shared_copy);
+    if (target.is_gpu() && longest && group > 0) sources.push_back(Source::small_groups);
+    const auto fits = [&](Source source) { return reading(source).rows_at_once(target) > 0; };
+    const auto best = std::ranges::find_if(sources, fits);
+    const TopKStages stages = reading(best != sources.end() ? *best : Source::any_groups);
+    Schedule s = stages.schedule(target);
+    if (!length.constant()) s.assume(length >= options.k);
+    if (!length.constant() && longest) s.assume(length <= *longest);
+    variants.push_back({s, {x, stages.outputs()[0], stages.outputs()[1]}});
+  };
+  if (const auto known = length.constant()) {
+    add(*known, known);
+    return Operator(std::move(variants));
+  }
+  std::int64_t shortest = 0;
+  for (const std::int64_t longest : {16, 64, 256, 1024, 4096, 1 << 14, 1 << 17, 1 << 20}) {
+    if (longest >= options.k) add(std::exchange(shortest, longest), longest);
+  }
+  add(shortest, std::nullopt);
+  return Operator(std::move(variants));
+}
+
+}  // namespace
+
+TopK topk(const Tensor& x, const TopKOptions& options) {
+  const auto length = Rows("topk", x.shape(), options.axis).length().constant();
+  const TopKStages stages(x, options, length, Source::any_groups);
+  return {stages.outputs()[0], stages.outputs()[1]};
+}
+
+Operator topk(const Shape& shape, DType type, const TopKOptions& options, const Target& target) {
+  return select_rows(placeholder("x", shape, type), options, /*gates=*/false, target);
+}
+
+Operator gate_experts(const Shape& logits, DType type, std::int64_t k, const Target& target) {
+  if (!type.is_float() || k < 1) {
+    throw InputError("gate_experts takes f16, bf16, f32 or f64, and a k of at least 1");
+  }
+  return select_rows(placeholder("logits", logits, type), {.k = k}, /*gates=*/true, target);
+}
+
+}  // namespace warpfold::ops

@@ -1,0 +1,399 @@
+#include "driver/check/check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "codegen/abandonable.h"
+#include "codegen/emulator/emulator.h"
+#include "driver/check/absent_lanes.h"
+#include "driver/check/added_barriers.h"
+#include "driver/check/compare.h"
+#include "driver/check/mirror.h"
+#include "driver/check/samples.h"
+#include "driver/jit.h"
+#include "ir/text.h"
+#include "runtime/arguments.h"
+#include "runtime/index_error.h"
+#include "tensor/reference.h"
+#include "warpfold/tune.h"
+
+namespace warpfold {
+namespace driver {
+namespace {
+
+using codegen::emulator::Findings;
+using codegen::emulator::Guards;
+using runtime::view_of;
+using RanOn = CheckReport::RanOn;
+using Role = runtime::PlanParameter::Role;
+
+/// This machine cannot emulate the target, whatever the operator.
+class CannotEmulate : public Error {
+ public:
+  using Error::Error;
+};
+
+class Check {
+ public:
+  Check(const Operator& op, const Target& target, const CheckOptions& options,
+        const std::function<void(ir::Program&)>& edit, Guards guards = Guards::none)
+      : op_(op),
+        target_(target),
+        options_(options),
+        edit_(edit),
+        guards_(guards),
+        backend_(backend_of(target)),
+        emulated_(target.is_gpu() && (options.emulate || !target.has_device())),
+        device_{emulated_ ? Device::Kind::cpu : target.device_kind()},
+        kernel_(make_jit_kernel(op, target, device_.kind, options.verify,
+                                [this](const ir::Program& program, runtime::Code& code) {
+                                  return load(program, code);
+                                })) {}
+
+  CheckReport run(const std::vector<Argument>& inputs) {
+    bind(inputs);
+    Findings findings = call(options_.seed, report_.outputs);
+    report_.target = target_.name();
+    report_.ran_on = emulated_ ? RanOn::emulator : RanOn::device;
+    if (emulated_) report_.counters = findings.counters;
+    report_.faults = std::move(findings.faults);
+    if (strayed_ && report_.faults.empty()) {
+      add(explain_stray_index());
+      return std::move(report_);
+    }
+    if (program_ && guards_ == Guards::none) try_guards();
+    if (options_.compare && report_.faults.empty()) try_another_seed();
+    if (options_.compare && op_.variants().empty() && !edit_) try_absent_lanes();
+    if (options_.compare && findings.finished && !op_.variants().empty()) try_reference();
+    report_.ok = report_.faults.empty();
+    for (std::size_t i = 0; const runtime::PlanParameter& parameter : parameters()) {
+      if (parameter.role != Role::output) continue;
+      if (auto note = note_if_vacuous(parameter.name, report_.outputs[i++])) {
+        report_.notes.push_back(std::move(*note));
+      }
+    }
+    return std::move(report_);
+  }
+
+ private:
+  std::unique_ptr<runtime::Module> load(ir::Program program, runtime::Code& code) {
+    if (edit_) edit_(program);
+    report_.kernels = static_cast<int>(program.functions.size());
+    std::unique_ptr<runtime::Module> module;
+    std::vector<codegen::Resources> resources;
+    if (emulated_) {
+      module = emulate(program_.emplace(program), options_.assemble ? &resources : nullptr);
+    } else {
+      code.binary = run_abandonably(backend_, program, target_.info(), &codegen::Backend::loadable);
+      module = backend_.load(code);
+      if (options_.assemble) {
+        resources =
+            run_abandonably(backend_, program, target_.info(), &codegen::Backend::resources);
+      }
+    }
+    for (const codegen::Resources& used : resources) {
+      report_.registers = std::max(report_.registers.value_or(0), used.registers);
+      report_.spill_bytes = std::max(report_.spill_bytes.value_or(0), used.spill_bytes);
+    }
+    return module;
+  }
+
+  std::unique_ptr<runtime::Module> emulate(const ir::Program& program,
+                                           std::vector<codegen::Resources>* resources) {
+    try {
+      return checker_.load(backend_, program, target_.info(), guards_, resources);
+    } catch (const Error&) {
+      // A missing tool fails even on an empty program. Any other failure must not pass for that.
+      try {
+        backend_.checked_code({}, target_.info());
+      } catch (const Error& missing) {
+        throw CannotEmulate(missing.what());
+      }
+      throw;
+    }
+  }
+
+  const std::vector<runtime::PlanParameter>& parameters() const {
+    return runtime::plan_of(kernel_).parameters;
+  }
+
+  /// Finds an argument on the CPU for every parameter.
+  void bind(const std::vector<Argument>& inputs) {
+    for (const Argument& input : inputs) {
+      if (input.kind != Argument::Kind::tensor || input.device == Device{}) continue;
+      throw InputError(fmt::format("cannot check on a tensor that is on {}. Copy it to the CPU",
+                                   input.device.name()));
+    }
+    // A kernel for a device cannot take these arguments, but one with the same plan can.
+    runtime::Plan plan = runtime::plan_of(kernel_);
+    plan.device = Device::Kind::cpu;
+    const Kernel on_host = runtime::make_kernel(std::move(plan));
+    if (inputs.empty()) {
+      host_ = generate_samples(op_, lower(op_, target_), options_, [&](const Samples& samples) {
+        host_ = samples;
+        std::vector<Array> outputs;
+        call(options_.seed, outputs);
+        return !strayed_;
+      });
+    } else if (inputs.size() == parameters().size()) {
+      host_.arguments = inputs;
+    } else {
+      host_.arrays = on_host.allocate_outputs(inputs);
+      host_.arguments = runtime::with_outputs(runtime::plan_of(on_host), inputs, host_.arrays);
+    }
+    on_host.workspace_bytes(host_.arguments);  // Refuses bad outputs before they are written.
+    // Each run overwrites these afresh, and the reference needs them as they were.
+    for (const runtime::PlanParameter& output : parameters()) {
+      if (output.overwritten < 0) continue;
+      Argument& input = host_.arguments[output.overwritten];
+      input = originals_.emplace_back(view_of(input).to({}));
+    }
+  }
+
+  Findings call(std::uint64_t seed, std::vector<Array>& outputs) {
+    std::vector<Argument> arguments = host_.arguments;
+    std::vector<std::optional<Mirror>> placed(arguments.size());
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (parameters()[i].role == Role::scalar) continue;
+      const Array view = view_of(arguments[i]);
+      const int overwritten = parameters()[i].overwritten;
+      if (overwritten >= 0) {
+        fill(view, view_of(host_.arguments[overwritten]));
+      } else if (parameters()[i].role == Role::output) {
+        spoil(view, seed);
+      }
+      arguments[i] = placed[i].emplace(view, device_).array();
+      if (overwritten >= 0) arguments[overwritten] = arguments[i];
+    }
+
+    checker_.start(seed, options_.loop_limit);
+    strayed_ = false;
+    try {
+      kernel_.run(arguments);
+      synchronize(device_);
+    } catch (const runtime::IndexError&) {
+      strayed_ = true;
+    }
+    Findings findings = checker_.finish();
+
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (parameters()[i].role != Role::output) continue;
+      placed[i]->write_back();
+      outputs.push_back(view_of(host_.arguments[i]).to({}));
+    }
+    return findings;
+  }
+
+  void add(std::optional<Fault> fault) {
+    if (fault) report_.faults.push_back(std::move(*fault));
+  }
+
+  /// A kernel says only that some index was out of range. The reference can say which.
+  Fault explain_stray_index() const {
+    Fault fault{Fault::Kind::out_of_range,
+                "a kernel met an index out of range, and said so in its error word"};
+    if (op_.variants().empty()) return fault;
+    try {
+      tensor::evaluate(op_.variants().front().parameters, host_.arguments);
+      fault.message += ", but the definition reads nothing out of range";
+    } catch (const runtime::IndexError& error) {
+      fault.message = error.what();
+    }
+    return fault;
+  }
+
+  /// Where machine code hides the bounds of a buffer, runs the program again with tests added. A
+  /// schedule that strayed into the next shared buffer would have shown some fault by now.
+  void try_guards() {
+    const bool suspect = op_.variants().empty() || !report_.faults.empty();
+    const Guards guards = suspect ? Guards::all : Guards::local;
+    if (codegen::emulator::add_guards(*program_, guards).tripwires.empty()) return;
+    CheckOptions once = options_;
+    once.assemble = once.compare = false;
+    std::vector<Fault> found = Check(op_, target_, once, edit_, guards).run(host_.arguments).faults;
+    const auto strays = [](const Fault& fault) { return fault.kind == Fault::Kind::out_of_range; };
+    std::erase_if(found, std::not_fn(strays));
+    if (found.empty()) return;
+    std::erase_if(report_.faults, strays);
+    report_.faults.insert(report_.faults.begin(), found.begin(), found.end());
+  }
+
+  void try_another_seed() {
+    std::vector<Array> again;
+    report_.faults = call(options_.seed ^ 1, again).faults;
+    compare_with(again);
+  }
+
+  /// Only text has exchanges of its own. Lowered collectives never use a padding lane's value.
+  void try_absent_lanes() {
+    CheckOptions once = options_;
+    once.assemble = once.compare = false;
+    for (const bool negative : {false, true}) {
+      if (!report_.faults.empty()) return;
+      const auto program = poison_absent_lanes(lower(op_, target_), target_.warp_size(), negative);
+      if (!program) return;
+      const Operator poisoned = Operator::from_ir(ir::to_text(*program));
+      const CheckReport again = Check(poisoned, target_, once, edit_).run(host_.arguments);
+      report_.faults = again.faults;
+      compare_with(again.outputs);
+    }
+  }
+
+  void compare_with(const std::vector<Array>& again) {
+    for (std::size_t i = 0; const runtime::PlanParameter& parameter : parameters()) {
+      if (parameter.role != Role::output) continue;
+      add(compare_seeds(parameter.name, report_.outputs[i], again[i]));
+      ++i;
+    }
+  }
+
+  void try_reference() {
+    const std::vector<Parameter>& defined = op_.variants().front().parameters;
+    std::vector<Array> wanted;
+    std::vector<Array> bounds;
+    try {
+      wanted =
+          tensor::evaluate(defined, host_.arguments, {.in_f64 = true, .error_bounds = &bounds});
+    } catch (const runtime::IndexError& error) {
+      return add(Fault{Fault::Kind::out_of_range, error.what()});
+    }
+    double& error = report_.error.emplace(0);
+    for (std::size_t i = 0, output = 0; i < defined.size(); ++i) {
+      if (parameters()[i].role != Role::output) continue;
+      add(compare_with_reference(defined[i].tensor, report_.outputs[output],
+                                 {wanted[output], bounds[output]}, options_, error));
+      ++output;
+    }
+  }
+
+  const Operator& op_;
+  const Target& target_;
+  const CheckOptions& options_;
+  const std::function<void(ir::Program&)> edit_;
+  const Guards guards_;
+  const codegen::Backend& backend_;
+  const bool emulated_;
+  const Device device_;
+  codegen::emulator::Checker checker_;
+  std::optional<ir::Program> program_;  ///< That the emulator runs.
+  CheckReport report_;
+  Samples host_;
+  bool strayed_ = false;          ///< Whether the last call reported an index out of range.
+  std::vector<Array> originals_;  ///< Of the inputs that outputs overwrite.
+  Kernel kernel_;
+};
+
+/// Native code cannot say where IR text strays, nor stop it from looping. So the text is first
+/// emulated as a GPU's kernel, if it can be one. Returns that report if it shows such a fault.
+std::optional<CheckReport> rehearse(const Operator& op, const std::vector<Argument>& inputs,
+                                    CheckOptions options) {
+  const std::vector<Target> targets = representative_targets();
+  if (targets.empty() || !targets.back().is_gpu()) return std::nullopt;
+  options.emulate = true;
+  options.assemble = options.compare = false;
+  CheckReport report;
+  try {
+    report = Check(op, targets.back(), options, {}).run(inputs);
+  } catch (const Error&) {
+    return std::nullopt;  // The real run will say so, if the fault is not in using a GPU.
+  }
+  const bool unsafe = std::ranges::any_of(report.faults, [](const Fault& fault) {
+    return fault.kind == Fault::Kind::out_of_range || fault.kind == Fault::Kind::misaligned ||
+           fault.kind == Fault::Kind::runaway;
+  });
+  return unsafe ? std::optional(std::move(report)) : std::nullopt;
+}
+
+CheckReport run_check(const Operator& op, const Target& target, const std::vector<Argument>& inputs,
+                      const CheckOptions& options, const std::function<void(ir::Program&)>& edit) {
+  if (!target.is_gpu() && !target.has_device()) {
+    return {.target = target.name(),
+            .not_checked = "this processor cannot run it. Check it on one that can"};
+  }
+  if (!target.is_gpu() && op.variants().empty()) {
+    if (std::optional<CheckReport> report = rehearse(op, inputs, options)) {
+      report->target = target.name();
+      return std::move(*report);
+    }
+  }
+  try {
+    return Check(op, target, options, edit).run(inputs);
+  } catch (const CannotEmulate& reason) {
+    return {.target = target.name(), .not_checked = reason.what()};
+  }
+}
+
+}  // namespace
+
+CheckReport check_edited(const Operator& op, const Target& target,
+                         const std::vector<Argument>& inputs, const CheckOptions& options,
+                         const std::function<void(ir::Program&)>& edit) {
+  CheckReport report = run_check(op, target, inputs, options, edit);
+  const auto note = [&](const std::vector<std::string>& more) {
+    report.notes.insert(report.notes.end(), more.begin(), more.end());
+  };
+  if (!options.sizes.empty()) note(unknown_sizes(lower(op, target), options));
+  if (op.variants().empty() && target.is_gpu() && !edit)
+    note(added_barriers(lower(op, target), target));
+  note(take_tuning_warnings());
+  return report;
+}
+
+}  // namespace driver
+
+CheckReport check(const Operator& op, const Target& target, const std::vector<Argument>& inputs,
+                  const CheckOptions& options) {
+  return driver::check_edited(op, target, inputs, options, {});
+}
+
+std::vector<CheckReport> check(const std::function<Operator(const Target&)>& op,
+                               const std::vector<Argument>& inputs, const CheckOptions& options) {
+  std::vector<CheckReport> reports;
+  for (const Target& target : representative_targets()) {
+    reports.push_back(check(op(target), target, inputs, options));
+  }
+  return reports;
+}
+
+std::string_view Fault::name() const {
+  static constexpr std::array names{"race",
+                                    "out_of_range",
+                                    "misaligned",
+                                    "uninitialized",
+                                    "unwritten_output",
+                                    "store_to_input",
+                                    "divergent_barrier",
+                                    "divergent_shuffle",
+                                    "wrong_mask",
+                                    "unstable_result",
+                                    "wrong_result",
+                                    "runaway",
+                                    "missing_wait"};
+  static_assert(names.size() == static_cast<std::size_t>(Kind::missing_wait) + 1);
+  return names[static_cast<std::size_t>(kind)];
+}
+
+std::string CheckReport::to_string() const {
+  if (ran_on == RanOn::nothing) return fmt::format("{}: not checked: {}", target, not_checked);
+  std::string text =
+      fmt::format("{}: {} {}; kernels {}", target, ok ? "ok" : "FAILED",
+                  ran_on == RanOn::device ? "on the device" : "in the emulator", kernels);
+  if (error) text += fmt::format(", error {:.2g}", *error);
+  if (counters) {
+    const Counters& c = *counters;
+    text += fmt::format(
+        ", read {} B, written {} B, accesses {} to {} B, sectors {} (least {}), bank conflicts {}, "
+        "barriers {}, cross-lane {}",
+        c.global_read_bytes, c.global_written_bytes, c.narrowest_access, c.widest_access, c.sectors,
+        c.min_sectors, c.bank_conflicts, c.barriers, c.cross_lane_operations);
+  }
+  if (registers) text += fmt::format(", registers {}", *registers);
+  if (spill_bytes) text += fmt::format(", spills {} B", *spill_bytes);
+  for (const Fault& fault : faults) text += fmt::format("\n  {}: {}", fault.name(), fault.message);
+  for (const std::string& note : notes) text += "\n  note: " + note;
+  return text;
+}
+
+}  // namespace warpfold

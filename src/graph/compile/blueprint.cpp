@@ -1,0 +1,314 @@
+// Compiles a model: the passes, then one plan that makes the weights and one for each run.
+#include "graph/compile/blueprint.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "driver/jit.h"
+#include "graph/compile/listing.h"
+#include "runtime/driver.h"
+#include "runtime/layout.h"
+#include "runtime/network.h"
+
+namespace warpfold {
+namespace graph {
+namespace {
+
+using Home = Listing::Home;
+
+ValueMap<Place> optimise(Graph& graph, const Target& target) {
+  remove_dead_nodes(graph);
+  fold_constants(graph);
+  inline_formulas(graph);
+  distribute_over_concats(graph);
+  if (target.math() != Math::strict) fold_affine_chains(graph);
+  fuse_epilogues(graph);
+  inline_formulas(graph);
+  fuse_prologues(graph);
+  choose_layouts(graph, target);
+  cut_into_bands(graph, target);
+  ValueMap<Place> places = place_values(graph, target);
+  group_formulas(graph, places);
+  return places;
+}
+
+std::vector<std::int64_t> constant_shape(const Tensor& value) {
+  std::vector<std::int64_t> shape;
+  for (const Expr& size : value.shape()) shape.push_back(size.constant().value());
+  return shape;
+}
+
+// Threads that pack side by side would each wait for, and clear, the same new pages.
+void map_pages(const Array& bytes) {
+  constexpr std::int64_t page = 1 << 12;
+  constexpr std::int64_t share = 1 << 22;
+  const std::int64_t size = bytes.size();
+  in_parallel((size + share - 1) / share, [&](std::int64_t i) {
+    for (std::int64_t at = i * share; at < std::min((i + 1) * share, size); at += page) {
+      bytes.data<std::byte>()[at] = {};
+    }
+  });
+}
+
+Operator overwriting(const Operator& op, std::size_t output, std::size_t input) {
+  std::vector<Variant> variants = op.variants();
+  for (Variant& variant : variants) {
+    std::vector<Parameter>& parameters = variant.parameters;
+    parameters.at(output) = in_place(parameters.at(output).tensor, parameters.at(input).tensor);
+  }
+  return Operator(std::move(variants));
+}
+
+class Compiler {
+ public:
+  Compiler(Graph graph, const Target& target)
+      : graph_(std::move(graph)), target_(target), places_(optimise(graph_, target)) {
+    for (const Node& node : graph_.nodes) {
+      for (const Tensor& result : node.results) {
+        if (node.constant) computed_once_.insert(root_of(result, places_));
+      }
+    }
+    make_steps();
+    overwrite_residuals();
+  }
+
+  Blueprint run(const CompileOptions& options) {
+    Listing listing(graph_, places_, target_);
+    for (const auto& [ports, home] :
+         {std::pair(&graph_.inputs, Home::input), {&graph_.outputs, Home::output}}) {
+      for (const Graph::Port& port : *ports) {
+        runtime::NetworkPlan::Buffer& buffer = listing.add_buffer(port.value, home);
+        buffer.name = port.name;
+        buffer.shape_text = port.shape_text;
+      }
+    }
+    std::vector<std::pair<Tensor, std::int64_t>> offsets;
+    std::int64_t bytes = 0;
+    for (const Tensor& root : constants_read_by(steps_)) {
+      offsets.emplace_back(root, bytes);
+      listing.add_buffer(root, Home::weights).offset = bytes;
+      const auto count = runtime::element_count(constant_shape(root), root.type().bytes());
+      bytes += (count.value() * root.type().bytes() + runtime::max_alignment - 1) &
+               -runtime::max_alignment;
+      if (bytes >> 56 != 0) throw InputError("the constant " + root.name() + " is too large");
+    }
+    for (const Step& step : steps_) {
+      if (step.op) {
+        listing.add_step(step.node->name, step.call, *step.op);
+      } else {
+        listing.add_size_read(*step.node);
+      }
+    }
+    listing.add_requirements();
+    Blueprint blueprint = std::move(listing).finish();
+    blueprint.weights = Array({bytes}, u8);
+    map_pages(blueprint.weights);
+    fill(blueprint.weights, offsets, options);
+    return blueprint;
+  }
+
+ private:
+  struct Step {
+    const Node* node;
+    Call call;
+    std::optional<Operator> op;  // None for the read of a size.
+  };
+
+  bool is_constant(const Tensor& value) const {
+    const Tensor root = root_of(value, places_);
+    return graph_.constants.contains(root) || computed_once_.contains(root);
+  }
+
+  // Whether the node's second operand is worth rearranging ahead of the runs.
+  bool packs(const Node& node) const {
+    if ((node.kind != Kind::conv && node.kind != Kind::matmul) || node.constant) return false;
+    const Tensor& weights = node.operands[1];
+    const auto is_fixed = [](const Expr& size) { return size.constant().has_value(); };
+    const auto place = places_.find(weights);
+    return is_constant(weights) && std::ranges::all_of(weights.shape(), is_fixed) &&
+           (place == places_.end() || (is_fixed(place->second.offset) &&
+                                       std::ranges::all_of(place->second.strides, is_fixed)));
+  }
+
+  void make_steps() {
+    std::vector<Call> calls(graph_.nodes.size());
+    in_parallel(calls.size(), [&](std::size_t i) {
+      const Node& node = graph_.nodes[i];
+      in_layer(node.name, [&] {
+        calls[i] = node.kind == Kind::size ? Call{.tensors = node.operands}
+                                           : call_for(node, packs(node), graph_, places_,
+                                                      node.constant ? host_ : target_);
+      });
+    });
+    std::map<std::pair<std::string, bool>, std::size_t> positions;
+    std::vector<std::size_t> firsts;
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      const std::pair key(calls[i].key, graph_.nodes[i].constant);
+      if (calls[i].make && positions.emplace(key, firsts.size()).second) firsts.push_back(i);
+    }
+    std::vector<std::optional<Operators>> operators(firsts.size());
+    std::vector<std::string> pack_keys(firsts.size());
+    in_parallel(firsts.size(), [&](std::size_t k) {
+      in_layer(graph_.nodes[firsts[k]].name, [&] { operators[k] = calls[firsts[k]].make(); });
+      const std::optional<Operator>& pack = operators[k]->pack;
+      if (!pack) return;
+      pack_keys[k] = "pack " + meaning_of(pack->variants()[0].parameters);
+      for (const Expr& stride : strides_of(calls[firsts[k]].tensors[1], places_)) {
+        pack_keys[k] += " " + stride.to_string();
+      }
+    });
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      const Node& node = graph_.nodes[i];
+      Step step{&node, std::move(calls[i])};
+      if (step.call.make) {
+        const std::size_t k = positions.at({step.call.key, node.constant});
+        step.op = operators[k]->run;
+        if (operators[k]->pack) add_packing(step, *operators[k]->pack, pack_keys[k]);
+      }
+      (node.constant ? setup_ : steps_).push_back(std::move(step));
+    }
+  }
+
+  // Layers that pack the same weights in the same way share the result.
+  void add_packing(Step& step, const Operator& pack, const std::string& key) {
+    Tensor& weights = step.call.tensors[1];
+    Tensor& packed = packed_[weights][key];
+    if (!packed.definition()) {
+      const Tensor& model = pack.variants()[0].parameters.back().tensor;
+      Shape shape;
+      for (const Expr& size : model.shape()) shape.push_back(element_count({size}));
+      packed = placeholder(weights.name(), shape, model.type());
+      computed_once_.insert(packed);
+      setup_.push_back({step.node, {"pack", {weights, packed}, {}, key}, pack});
+    }
+    weights = packed;
+  }
+
+  // Stores a result over a value that only its epilogue still reads, wherever that is proved safe.
+  void overwrite_residuals() {
+    ValueSet ports;
+    for (const auto* list : {&graph_.inputs, &graph_.outputs}) {
+      for (const Graph::Port& port : *list) ports.insert(port.value);
+    }
+    const auto root = [&](const Tensor& value) { return root_of(value, places_); };
+    const auto is_own_buffer = [&](const Tensor& value) {
+      return root(value) == value && !ports.contains(value) && !is_constant(value);
+    };
+    ValueMap<const Step*> first_uses;
+    ValueMap<const Step*> last_uses;
+    for (const Step& step : steps_) {
+      for (const Tensor& value : step.call.tensors) {
+        first_uses.emplace(root(value), &step);
+        last_uses[root(value)] = &step;
+      }
+    }
+    // Last first, so that a run of residuals ends up in the buffer of the first.
+    for (Step& step : std::views::reverse(steps_)) {
+      if (!step.node->epilogue.body.defined()) continue;
+      const std::vector<Tensor>& tensors = step.call.tensors;
+      const Tensor& result = tensors.back();
+      if (!is_own_buffer(result) || first_uses[result] != &step) continue;
+      for (std::size_t i = step.node->operands.size(); i + 1 < tensors.size(); ++i) {
+        const Tensor& input = tensors[i];
+        if (!is_own_buffer(input) || last_uses[input] != &step || input.type() != result.type() ||
+            !std::ranges::equal(input.shape(), result.shape(), same_size) ||
+            std::ranges::count(tensors, input, root) != 1) {
+          continue;
+        }
+        const KernelSource source{step.node->name, step.call.key + " over " + std::to_string(i),
+                                  overwriting(*step.op, tensors.size() - 1, i)};
+        if (!is_legal(source, target_)) continue;
+        step.call.key = source.key;
+        step.op = source.op;
+        places_[result] = {{0, row_major(result.shape())}, result};
+        for (auto& [value, place] : places_) {
+          if (place.root == result) place.root = input;
+        }
+        break;
+      }
+    }
+  }
+
+  std::vector<Tensor> constants_read_by(const std::vector<Step>& steps) const {
+    std::vector<Tensor> roots;
+    ValueSet seen;
+    for (const Step& step : steps) {
+      for (const Tensor& value : step.call.tensors) {
+        const Tensor root = root_of(value, places_);
+        if (is_constant(root) && seen.insert(root).second) roots.push_back(root);
+      }
+    }
+    return roots;
+  }
+
+  // Runs the constant steps as a model whose outputs are parts of the weights.
+  void fill(const Array& weights, const std::vector<std::pair<Tensor, std::int64_t>>& offsets,
+            const CompileOptions& options) const {
+    Listing listing(graph_, places_, host_);
+    std::vector<Array> inputs;
+    std::vector<Array> outputs;
+    for (const Tensor& root : constants_read_by(setup_)) {
+      if (!graph_.constants.contains(root)) continue;
+      listing.add_buffer(root, Home::input);
+      inputs.push_back(graph_.constants.at(root));
+    }
+    for (const auto& [root, offset] : offsets) {
+      const Array part =
+          Array::view(weights.data<std::byte>() + offset, constant_shape(root), root.type());
+      if (graph_.constants.contains(root)) {
+        part.copy_from(graph_.constants.at(root));
+        continue;
+      }
+      listing.add_buffer(root, Home::output);
+      outputs.push_back(part);
+    }
+    for (const Step& step : setup_) listing.add_step(step.node->name, step.call, *step.op);
+    instantiate(std::move(listing).finish(), host_, options).run(inputs, outputs);
+  }
+
+  Graph graph_;
+  const Target& target_;
+  const Target host_{"cpu"};
+  ValueMap<Place> places_;
+  ValueSet computed_once_;  // Roots.
+  ValueMap<std::map<std::string, Tensor>> packed_;
+  std::vector<Step> setup_;
+  std::vector<Step> steps_;
+};
+
+Device first_device_for(const Target& target) {
+  for (const DeviceInfo& info : devices(target.device_kind())) {
+    if (driver::backend_of(target).runs_on(target.info(), info)) return info.device;
+  }
+  return {target.device_kind()};  // Loading there says what to compile for.
+}
+
+}  // namespace
+
+Blueprint make_blueprint(Graph graph, const Target& target, const CompileOptions& options) {
+  if (graph.outputs.empty()) throw InputError("the model has no output. Name one with output");
+  return Compiler(std::move(graph), target).run(options);
+}
+
+Model instantiate(Blueprint blueprint, const Target& target, const CompileOptions& options) {
+  runtime::NetworkPlan& plan = blueprint.plan;
+  plan.emulated = options.emulate && target.is_gpu();
+  plan.device = target.is_gpu() && !plan.emulated ? first_device_for(target) : Device();
+  const auto packer = [target, options](DType type, std::size_t rank) {
+    return compile(input_packer(type, rank, target), target, options);
+  };
+  return Model(std::make_shared<runtime::Network>(std::move(plan),
+                                                  build_kernels(blueprint.kernels, target, options),
+                                                  std::move(blueprint.weights), packer));
+}
+
+}  // namespace graph
+
+Model compile(const ModelBuilder& builder, const Target& target, const CompileOptions& options) {
+  if (!options.emulate) devices(target.device_kind());  // Throws if there is none.
+  return graph::instantiate(graph::make_blueprint(builder.graph(), target, options), target,
+                            options);
+}
+
+}  // namespace warpfold

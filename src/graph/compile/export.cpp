@@ -1,0 +1,83 @@
+#include "warpfold/export.h"
+
+#include <set>
+
+#include "driver/export/library_writer.h"
+#include "driver/stored.h"
+#include "graph/compile/blueprint.h"
+
+namespace warpfold {
+namespace {
+
+using runtime::PlanParameter;
+using Home = runtime::NetworkPlan::Home;
+
+std::vector<PlanParameter> ports_of(const runtime::NetworkPlan& plan) {
+  std::vector<PlanParameter> ports;
+  for (const runtime::NetworkPlan::Buffer& buffer : plan.buffers) {
+    if (buffer.home != Home::input && buffer.home != Home::output) continue;
+    ports.push_back({.name = buffer.name,
+                     .role = buffer.home == Home::input ? PlanParameter::Role::input
+                                                        : PlanParameter::Role::output,
+                     .type = buffer.type,
+                     .shape_text = buffer.shape_text});
+  }
+  return ports;
+}
+
+void add_model(driver::LibraryWriter& writer, std::size_t entry, const ModelBuilder& model,
+               const Target& target) {
+  const graph::Blueprint blueprint = graph::make_blueprint(model.graph(), target);
+  runtime::Build build{std::vector<runtime::Plan>(blueprint.kernels.size()), blueprint.plan};
+  graph::in_parallel(build.kernels.size(), [&](std::size_t i) {
+    const graph::KernelSource& source = blueprint.kernels[i];
+    graph::in_layer(source.name, [&] { build.kernels[i] = graph::plan_of(source.op, target); });
+  });
+  std::set<std::string> packed;
+  for (const runtime::NetworkPlan::Buffer& buffer : blueprint.plan.buffers) {
+    const std::size_t rank = buffer.shape.size();
+    if (buffer.home != Home::input || rank == 0) continue;
+    if (!packed.insert(buffer.type.name() + " " + std::to_string(rank)).second) continue;
+    build.kernels.push_back(
+        driver::complete_plan(graph::input_packer(buffer.type, rank, target), target));
+  }
+  writer.add(entry, target, std::move(build), ports_of(blueprint.plan),
+             {blueprint.weights.data<char>(), static_cast<std::size_t>(blueprint.weights.size())});
+}
+
+}  // namespace
+
+void export_library(const std::string& path, const std::vector<Export>& exports,
+                    const std::vector<Target>& targets) {
+  std::vector<std::string> names;
+  for (const Export& each : exports) names.push_back(each.name);
+  driver::LibraryWriter writer(path, names, targets);
+
+  struct Job {
+    std::size_t entry;
+    const Target& target;
+    Operator op;
+    runtime::Plan plan;
+  };
+  std::vector<Job> jobs;
+  for (std::size_t entry = 0; entry < exports.size(); ++entry) {
+    for (const Target& target : targets) {
+      if (const auto* model = std::get_if<ModelBuilder>(&exports[entry].what)) {
+        add_model(writer, entry, *model, target);
+      } else {
+        graph::in_layer(names[entry], [&] {
+          jobs.push_back({entry, target, std::get<0>(exports[entry].what)(target)});
+        });
+      }
+    }
+  }
+  graph::in_parallel(jobs.size(), [&](std::size_t i) {
+    Job& job = jobs[i];
+    graph::in_layer(names[job.entry],
+                    [&] { job.plan = driver::complete_plan(job.op, job.target); });
+  });
+  for (const Job& job : jobs) writer.add(job.entry, job.target, {{job.plan}}, job.plan.parameters);
+  writer.write();
+}
+
+}  // namespace warpfold

@@ -1,0 +1,163 @@
+// What a converter sees of its node. Every failure is an InputError, to which the importer adds
+// the node's name.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "onnx/file.h"
+#include "onnx/host.h"
+#include "onnx/sizes.h"
+#include "tensor/index.h"
+
+namespace warpfold::graph::onnx {
+
+using Tensors = std::vector<Tensor>;
+/// A tensor, which is undefined if it is absent, or a sequence whose length is known.
+using Value = std::variant<Tensor, Tensors>;
+using Values = std::vector<Value>;
+using Body = std::function<Expr(const Index&)>;
+
+/// What the nodes of one import share.
+struct Context {
+  ModelBuilder builder;
+  Sizes sizes;
+  Host host{sizes};
+  std::int64_t opset = 0;
+  /// The outputs of a node's own graph, which takes no inputs but sees the values around it.
+  std::function<Values(const Graph&)> convert;
+  /// The sizes that have been broadcast, and of which only a run can tell whether they are 1.
+  ir::ExprSet stretchable;
+
+  Tensor constant(const Array& values);
+};
+
+class Call {
+ public:
+  Call(Context& context, const Node& node, Values inputs);
+
+  Context& context;
+  ModelBuilder& builder;
+  Sizes& sizes;
+  Host& host;
+  const Node& node;
+  const std::int64_t opset;
+
+  // Inputs and outputs.
+
+  bool has(std::size_t input) const;
+  bool wants(std::size_t output) const;
+  Tensor operator[](std::size_t input) const;
+  /// An input that must hold floats, and have `least_rank` axes or more.
+  Tensor floats(std::size_t input, int least_rank = 0) const;
+  /// An input that must hold integers.
+  Tensor indices(std::size_t input) const;
+  /// An input that must have the type of `model`.
+  Tensor like(std::size_t input, const Tensor& model) const;
+  /// All the inputs, which must be of one type.
+  Tensors all() const;
+  const Tensors& sequence(std::size_t input) const;
+  /// A read of an input's only element.
+  Expr scalar(std::size_t input) const;
+
+  // Inputs whose values are needed now.
+
+  /// Integers, which may be formulas of sizes.
+  Shape formulas(std::size_t input) const;
+  Integers integers(std::size_t input) const;
+  std::int64_t integer(std::size_t input) const;
+  Reals reals(std::size_t input) const;
+  /// A list that is the attribute `name` before opset `since`, and from then on an input.
+  std::optional<Shape> list(std::string_view name, std::int64_t since, std::size_t input) const;
+  std::optional<Integers> fixed_list(std::string_view name, std::int64_t since,
+                                     std::size_t input) const;
+
+  // Attributes.
+
+  template <class T>
+  std::optional<T> find(std::string_view name) const {
+    const auto found = node.attributes.find(name);
+    if (found == node.attributes.end()) return std::nullopt;
+    if (const T* value = std::get_if<T>(&found->second)) return *value;
+    throw InputError("its attribute " + quote(name) + " is of the wrong kind");
+  }
+  template <class T>
+  T need(std::string_view name) const {
+    if (std::optional<T> value = find<T>(name)) return *std::move(value);
+    throw InputError("it lacks the attribute " + quote(name));
+  }
+  std::int64_t whole(std::string_view name, std::int64_t otherwise) const;
+  bool flag(std::string_view name, bool otherwise = false) const;
+  double real(std::string_view name, double otherwise) const;
+  std::string text(std::string_view name, const std::string& otherwise) const;
+  /// The attribute "axis", as a position among `rank` axes.
+  int axis(std::int64_t otherwise, int rank) const;
+
+  // Defining tensors.
+
+  Tensor compute(const Shape& shape, const Body& body) const;
+  Tensor map(const Tensor& x, const std::function<Expr(const Expr&)>& f) const;
+  /// Casts each element.
+  Tensor as(DType type, const Tensor& x) const;
+  /// `f` of the elements that NumPy's broadcasting brings together.
+  Tensor zip(const Tensors& operands, const std::function<Expr(const Tuple&)>& f) const;
+  Shape broadcast(const Shape& a, const Shape& b) const;
+  /// Requires that `x` broadcasts to `shape`, which must not grow.
+  void stretch(const Tensor& x, const Shape& shape) const;
+  /// Reads a tensor that has been broadcast, at an index of the larger shape.
+  Expr spread(const Tensor& x, const Index& index) const;
+  /// Requires that `x` has this shape, and gives it those very formulas.
+  Tensor conform(const Tensor& x, const Shape& shape) const;
+  /// The same elements in row-major order. Their number must not change.
+  Tensor reshape(const Tensor& x, const Shape& shape) const;
+  Tensor transpose(const Tensor& x, const std::vector<int>& order) const;
+  Tensor concat(const Tensors& parts, int axis) const;
+  Tensors split(const Tensor& x, int axis, const Shape& lengths) const;
+  /// Elements `begin` to `begin + count - 1` along an axis.
+  Tensor narrow(const Tensor& x, int axis, const Expr& begin, const Expr& count) const;
+
+ private:
+  Tuple elements(std::size_t input) const;
+
+  Values inputs_;
+};
+
+/// Throws InputError with the message unless the condition holds.
+void expect(bool condition, std::string_view message);
+/// Counts a negative axis from the end. Throws InputError if it is out of range.
+int position(std::int64_t axis, int rank);
+/// The same for each. Throws InputError if one is repeated.
+std::vector<int> positions(const Integers& axes, int rank);
+/// Throws InputError unless formulas can hold the number without overflowing.
+std::int64_t modest(std::int64_t number);
+
+/// Items `begin` to `end - 1`, or to the last.
+Index part(const Index& list, std::size_t begin, std::size_t end = -1);
+Index joined(Index first, const Index& second);
+Index replaced(Index list, int axis, const Expr& item);
+Index inserted(Index list, int axis, const Expr& item);
+Index without(Index list, int axis);
+Expr product(const Shape& shape);
+/// A row-major position, and its inverse.
+Expr flatten(const Index& index, const Shape& shape);
+Index unflatten(Expr position, const Shape& shape);
+
+/// A number of exactly this type.
+Expr number(DType type, double value);
+/// Whether integer arithmetic can take an attribute as it is.
+bool is_whole(double value);
+/// The constant that every element of `x` is defined as, if it is that simple.
+std::optional<Expr> literal_of(const Tensor& x);
+/// 16-bit floats as f32, in which formulas of several steps are worked out.
+DType wide_type(DType type);
+Expr widen(const Expr& x);
+/// The float in which a formula that is not whole is worked out, for operands of this type.
+DType real_type(DType type);
+/// An index read from a tensor, which counts from the end if it is negative.
+Expr from_end(const Expr& index, const Expr& size);
+
+}  // namespace warpfold::graph::onnx

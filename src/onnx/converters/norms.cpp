@@ -1,0 +1,186 @@
+// The normalisations. Their statistics are f32 or f64, and their variances are centred.
+#include "onnx/converters.h"
+#include "onnx/converters/over.h"
+#include "schedules/operators/rows/moments.h"
+
+namespace warpfold::graph::onnx {
+namespace {
+
+struct Moments {
+  Moments(const Call& c, const Over& over, const Tensor& x) {
+    const ops::RowSpace space(c.node.op, x.shape(), x.type(), over.axes());
+    origin = ops::origin_of(space, x, ops::may_drift(space));
+    const std::vector<Tensor> rest =
+        space.per_row("moments", [&](const Index& i, const Index& row) {
+          return ops::moments_about_origin(space, widen(x(i)) - origin(row));
+        });
+    offset = rest[0];
+    variance = rest[1];
+  }
+
+  Expr mean(const Index& row) const { return origin(row) + offset(row); }
+  Expr centred(const Expr& element, const Index& row) const {
+    return widen(element) - origin(row) - offset(row);
+  }
+
+  Tensor origin, offset, variance;
+};
+
+Tensor inverse_deviation(const Call& c, const Tensor& variance) {
+  return c.map(variance, [&](const Expr& v) { return 1 / sqrt(v + c.real("epsilon", 1e-5)); });
+}
+
+/// An input with one float for each channel, in the type that `x` is worked in.
+Body per_channel(const Call& c, std::size_t input, const Tensor& x) {
+  const Tensor values = c.conform(c.floats(input), {x.shape()[1]});
+  const DType type = x.type() == f64 ? f64 : f32;
+  return [=](const Index& channel) { return cast(type, values(channel)); };
+}
+
+Values batch_norm(const Call& c) {
+  const Tensor x = c.floats(0, 2);
+  const Shape channels{x.shape()[1]};
+  const Tensor mean = c.compute(channels, per_channel(c, 3, x));
+  Body centred = [&](const Index& i) { return widen(x(i)) - mean(i[1]); };
+  Tensor variance = c.compute(channels, per_channel(c, 4, x));
+  Values results(1);
+  if (c.flag("training_mode")) {
+    std::vector<int> axes{0};
+    for (int axis = 2; axis < x.rank(); ++axis) axes.push_back(axis);
+    const Over over(c, x.shape(), axes);
+    const Moments batch(c, over, x);
+    const auto update = [&](const Tensor& running, const Body& current, DType type) {
+      const double momentum = c.real("momentum", 0.9);
+      results.emplace_back(c.compute(channels, [&](const Index& i) {
+        return cast(type, running(i) * momentum + current(i) * (1 - momentum));
+      }));
+    };
+    update(mean, [&](const Index& i) { return batch.mean(i); }, c[3].type());
+    update(variance, batch.variance, c[4].type());
+    variance = batch.variance;
+    centred = [&x, batch](const Index& i) { return batch.centred(x(i), {i[1]}); };
+  }
+  const Tensor inverse = inverse_deviation(c, variance);
+  const Tensor scale =
+      c.compute(channels, [&](const Index& i) { return per_channel(c, 1, x)(i) * inverse(i); });
+  const Tensor shift = c.compute(channels, per_channel(c, 2, x));
+  results[0] = c.compute(x.shape(), [&](const Index& i) {
+    return cast(x.type(), centred(i) * scale(i[1]) + shift(i[1]));
+  });
+  return results;
+}
+
+/// Normalises each of `groups` runs of channels in each sample.
+Tensor group_norm_by(const Call& c, const Expr& groups, const Expr& group_size) {
+  const Tensor x = c[0];
+  const Tensor grouped =
+      c.reshape(x, joined({x.shape()[0], groups, group_size}, part(x.shape(), 2)));
+  const Over over = Over::tail(c, grouped.shape(), 2);
+  const Moments moments(c, over, grouped);
+  const Tensor inverse = inverse_deviation(c, moments.variance);
+  return c.compute(x.shape(), [&](const Index& i) {
+    const Index group{i[0], i[1] / group_size};
+    const Expr normal = moments.centred(x(i), group) * inverse(group);
+    return cast(x.type(), normal * per_channel(c, 1, x)({i[1]}) + per_channel(c, 2, x)({i[1]}));
+  });
+}
+
+Tensor instance_norm(const Call& c) { return group_norm_by(c, c.floats(0, 2).shape()[1], 1); }
+
+Tensor group_norm(const Call& c) {
+  const Expr channels = c.floats(0, 2).shape()[1];
+  const std::int64_t groups = modest(c.need<std::int64_t>("num_groups"));
+  c.sizes.require(groups > 0 && channels % groups == 0, "its channels do not divide into groups");
+  return group_norm_by(c, groups, c.sizes.simplify(channels / groups));
+}
+
+Values layer_norm(const Call& c) {
+  const Tensor x = c.floats(0);
+  for (const Tensor& operand : {c.like(1, x), c.has(2) ? c.like(2, x) : x}) {
+    c.stretch(operand, x.shape());
+  }
+  const int axis = c.axis(-1, x.rank());
+  const Over over = Over::tail(c, x.shape(), axis);
+  const Moments moments(c, over, x);
+  const Tensor inverse = inverse_deviation(c, moments.variance);
+  const Tensor y = c.compute(x.shape(), [&](const Index& i) {
+    const Expr scaled =
+        moments.centred(x(i), over.outer(i)) * inverse(over.outer(i)) * widen(c.spread(c[1], i));
+    return cast(x.type(), c.has(2) ? scaled + widen(c.spread(c[2], i)) : scaled);
+  });
+  const auto stashed = [&](const Body& statistic) {
+    return c.compute(joined(inverse.shape(), Shape(x.rank() - axis, 1)),
+                     [&](const Index& i) { return cast(f32, statistic(over.outer(i))); });
+  };
+  return {y, stashed([&](const Index& row) { return moments.mean(row); }), stashed(inverse)};
+}
+
+Tensor rms_norm(const Call& c) {
+  const Tensor x = c.floats(0);
+  c.stretch(c.floats(1), x.shape());
+  const Over over = Over::tail(c, x.shape(), c.axis(-1, x.rank()));
+  const Tensor inverse =
+      inverse_deviation(c, over.mean([&](const Index& i) { return widen(x(i)) * widen(x(i)); }));
+  return c.compute(x.shape(), [&](const Index& i) {
+    return cast(c[1].type(), widen(x(i)) * inverse(over.outer(i)) * widen(c.spread(c[1], i)));
+  });
+}
+
+Tensor mean_variance_norm(const Call& c) {
+  const Tensor x = c.floats(0);
+  const Integers axes = c.find<Integers>("axes").value_or(Integers{0, 2, 3});
+  const Over over =
+      axes.empty() ? Over::tail(c, x.shape(), 0) : Over(c, x.shape(), positions(axes, x.rank()));
+  const Moments moments(c, over, x);
+  return c.compute(x.shape(), [&](const Index& i) {
+    const Expr deviation = sqrt(moments.variance(over.outer(i))) + c.real("epsilon", 1e-9);
+    return cast(x.type(), moments.centred(x(i), over.outer(i)) / deviation);
+  });
+}
+
+Tensor lp_norm(const Call& c) {
+  const Tensor x = c.floats(0);
+  const bool squares = c.whole("p", 2) == 2;
+  const Over over(c, x.shape(), {c.axis(-1, x.rank())});
+  const Tensor total = over.sum([&](const Index& i) {
+    const Expr value = widen(x(i));
+    return squares ? value * value : abs(value);
+  });
+  return c.compute(x.shape(), [&](const Index& i) {
+    const Expr sum = total(over.outer(i));
+    return cast(x.type(), select(sum == 0, 0, widen(x(i)) / (squares ? sqrt(sum) : sum)));
+  });
+}
+
+Tensor local_response_norm(const Call& c) {
+  const Tensor x = c.floats(0, 2);
+  const std::int64_t size = modest(c.need<std::int64_t>("size"));
+  expect(size > 0, "its size must be positive");
+  return c.compute(x.shape(), [&](const Index& i) {
+    const Var k = reduce_axis("k", size);
+    const Expr channel = i[1] + k - (size - 1) / 2;
+    const Expr near = widen(x(replaced(i, 1, channel)));
+    const Expr energy =
+        reduce_sum(select(channel >= 0 && channel < x.shape()[1], near * near, 0), k);
+    const double alpha = c.real("alpha", 1e-4) / static_cast<double>(size);
+    return cast(x.type(),
+                widen(x(i)) / pow(c.real("bias", 1) + alpha * energy, c.real("beta", 0.75)));
+  });
+}
+
+}  // namespace
+
+Converters norm_converters() {
+  return {
+      {"BatchNormalization", {9}, 5, "epsilon momentum training_mode@14", batch_norm},
+      {"GroupNormalization", {21}, 3, "epsilon num_groups stash_type=1", group_norm},
+      {"InstanceNormalization", {6}, 3, "epsilon", instance_norm},
+      {"LRN", {1}, 1, "alpha beta bias size", local_response_norm},
+      {"LayerNormalization", {17}, 3, "axis epsilon stash_type=1", layer_norm},
+      {"LpNormalization", {1}, 1, "axis p=1|2", lp_norm},
+      {"MeanVarianceNormalization", {9}, 1, "axes epsilon@29", mean_variance_norm},
+      {"RMSNormalization", {23}, 2, "axis epsilon stash_type=1", rms_norm},
+  };
+}
+
+}  // namespace warpfold::graph::onnx

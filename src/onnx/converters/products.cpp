@@ -1,0 +1,257 @@
+// MatMul, Gemm and Einsum.
+#include "onnx/converters/products.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "onnx/converters.h"
+#include "onnx/converters/over.h"
+
+namespace warpfold::graph::onnx {
+
+Tensor matmul(const Call& c, const Tensor& a, const Tensor& b, std::optional<DType> result) {
+  const std::string message =
+      fmt::format("cannot multiply {} by {}", c.sizes.text(a.shape()), c.sizes.text(b.shape()));
+  expect(a.rank() > 0 && b.rank() > 0 && !a.type().is_bool(), message);
+  if (a.rank() == 1) {
+    const Tensor y = matmul(c, c.reshape(a, {1, a.shape()[0]}), b, result);
+    return c.reshape(y, without(y.shape(), y.rank() - (b.rank() == 1 ? 1 : 2)));
+  }
+  if (b.rank() == 1) {
+    const Tensor y = matmul(c, a, c.reshape(b, {b.shape()[0], 1}), result);
+    return c.reshape(y, without(y.shape(), y.rank() - 1));
+  }
+  const Expr& depth = b.shape()[b.rank() - 2];
+  c.sizes.require(a.shape().back() == depth, message);
+  const Shape batch =
+      c.broadcast(part(a.shape(), 0, a.rank() - 2), part(b.shape(), 0, b.rank() - 2));
+  const auto operand = [&](const Tensor& x, const Shape& matrix) {
+    Shape leading = part(batch, batch.size() + 2 - x.rank());
+    for (std::size_t axis = 0; axis < leading.size(); ++axis) {
+      if (c.sizes.proves(x.shape()[axis] == 1)) leading[axis] = 1;
+    }
+    const Shape shape = joined(leading, matrix);
+    const auto may_stretch = [&](const Expr& size) { return c.context.stretchable.contains(size); };
+    if (std::ranges::none_of(part(x.shape(), 0, leading.size()), may_stretch)) {
+      return c.conform(x, shape);
+    }
+    return c.compute(shape, [&](const Index& i) { return c.spread(x, i); });
+  };
+  const Tensor left = operand(a, {a.shape()[a.rank() - 2], depth});
+  return c.builder.matmul(left, operand(b, {depth, b.shape().back()}), result);
+}
+
+namespace {
+
+Tensor gemm(const Call& c) {
+  const auto operand = [&](const Tensor& x, bool transposed) {
+    if (!transposed || x.rank() < 2) return x;
+    std::vector<int> order(x.rank());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[x.rank() - 2], order[x.rank() - 1]);
+    return c.transpose(x, order);
+  };
+  expect((c[0].rank() == 2 || c.opset >= 29) && c[1].rank() == 2, "its operands must be matrices");
+  const Tensor a = operand(c[0], c.flag("transA"));
+  const Tensor b = operand(c.like(1, a), c.flag("transB"));
+  const double alpha = c.real("alpha", 1);
+  const double beta = c.has(2) ? c.real("beta", 1) : 0;
+  if (alpha == 1 && beta == 0) return matmul(c, a, b);
+  const DType type = a.type();
+  const Tensor y = matmul(c, a, b, wide_type(type));
+  if (beta != 0) c.stretch(c.like(2, a), y.shape());
+  const bool exact = type.is_integer() && is_whole(alpha) && is_whole(beta);
+  const auto scaled = [&](const Expr& x, double by) {
+    if (exact) return x * ir::constant(type, static_cast<std::int64_t>(by));
+    const Expr real = cast(real_type(type), x);
+    return by == 1 ? real : real * by;
+  };
+  return c.compute(y.shape(), [&](const Index& i) {
+    const Expr own = scaled(y(i), alpha);
+    return cast(type, beta == 0 ? own : own + scaled(c.spread(c[2], i), beta));
+  });
+}
+
+/// A letter of an equation, or for an axis of an ellipsis its negative distance from the end.
+using Label = int;
+using Labels = std::vector<Label>;
+using Point = std::map<Label, Expr>;
+
+/// The labels of one term of an equation. `rank` counts the axes of its ellipsis too, and is
+/// negative to give that ellipsis `-rank - 1` axes instead.
+Labels parse_term(std::string_view term, int rank) {
+  Labels labels;
+  const std::size_t dots = term.find("...");
+  for (std::size_t i = 0; i < term.size(); ++i) {
+    if (i == dots) {
+      const int count = rank < 0 ? -rank - 1 : rank - static_cast<int>(term.size()) + 3;
+      for (int back = count; back > 0; --back) labels.push_back(-back);
+      i += 2;
+    } else {
+      expect((term[i] >= 'a' && term[i] <= 'z') || (term[i] >= 'A' && term[i] <= 'Z'),
+             "its equation has the malformed term " + quote(term));
+      labels.push_back(term[i]);
+    }
+  }
+  expect(rank < 0 || std::ssize(labels) == rank,
+         fmt::format("the term {} does not fit an input of {} axes", quote(term), rank));
+  return labels;
+}
+
+/// Multiplies the operands from left to right, each pair as a batch of matrices.
+class Einsum {
+ public:
+  explicit Einsum(const Call& call) : c_(call) {
+    std::string equation = c_.need<std::string>("equation");
+    std::erase(equation, ' ');
+    const std::size_t arrow = equation.find("->");
+    std::string terms = equation.substr(0, arrow) + ",";
+    const Tensors inputs = c_.all();
+    expect(std::ranges::count(terms, ',') == std::ssize(inputs) && inputs.size() <= max_rank,
+           "its equation must have one term for each input");
+    std::map<Label, int> uses;
+    for (const Tensor& x : inputs) {
+      const std::size_t comma = terms.find(',');
+      const Labels labels = parse_term(terms.substr(0, comma), x.rank());
+      terms.erase(0, comma + 1);
+      for (int axis = 0; axis < x.rank(); ++axis) {
+        Expr& size = sizes_.try_emplace(labels[axis], 1).first->second;
+        size = c_.broadcast({size}, {x.shape()[axis]})[0];
+        ++uses[labels[axis]];
+      }
+      factors_.push_back({{labels.begin(), labels.end()}, [this, x, labels](const Point& point) {
+                            Index index;
+                            for (const Label label : labels) index.push_back(point.at(label));
+                            return c_.spread(x, index);
+                          }});
+    }
+    if (arrow == std::string::npos) {
+      for (const auto& [label, count] : uses) {
+        if (label < 0 || count == 1) output_.push_back(label);
+      }
+      return;
+    }
+    const Label least = uses.empty() ? 0 : std::min(uses.begin()->first, 0);
+    output_ = parse_term(std::string_view(equation).substr(arrow + 2), least - 1);
+    for (const Label label : output_) {
+      expect(uses.contains(label) && std::ranges::count(output_, label) == 1,
+             "each letter of its result must be in an input, and in the result once");
+    }
+  }
+
+  Tensor result() {
+    // Halves stay as they are in a lone product. Otherwise each partial result would be rounded.
+    if (!is_one_product()) {
+      for (Factor& factor : factors_) {
+        factor.read = [read = factor.read](const Point& point) { return widen(read(point)); };
+      }
+    }
+    Factor total = factors_[0];
+    for (std::size_t next = 1; next < factors_.size(); ++next) {
+      std::set<Label> needed(output_.begin(), output_.end());
+      for (std::size_t later = next + 1; later < factors_.size(); ++later) {
+        needed.insert(factors_[later].labels.begin(), factors_[later].labels.end());
+      }
+      total = multiply(total, factors_[next], needed);
+    }
+    Groups axes;
+    for (const Label label : output_) axes.push_back({label});
+    return c_.as(c_[0].type(), arrange(total, axes));
+  }
+
+ private:
+  struct Factor {
+    std::set<Label> labels;
+    std::function<Expr(const Point&)> read;
+  };
+  using Groups = std::vector<Labels>;
+
+  bool is_one_product() const {
+    return factors_.size() == 2 && std::ranges::all_of(sizes_, [&](const auto& entry) {
+             const Label label = entry.first;
+             return std::ranges::count(output_, label) > 0 ||
+                    (factors_[0].labels.contains(label) && factors_[1].labels.contains(label));
+           });
+  }
+
+  Shape sizes_of(const Labels& labels) const {
+    Shape shape;
+    for (const Label label : labels) shape.push_back(sizes_.at(label));
+    return shape;
+  }
+
+  /// A tensor with one axis for each group of labels. Labels in no group are summed over.
+  Tensor arrange(const Factor& factor, const Groups& groups) const {
+    Shape shape;
+    for (const Labels& group : groups) shape.push_back(product(sizes_of(group)));
+    return c_.compute(shape, [&](const Index& i) {
+      Point point;
+      for (std::size_t axis = 0; axis < groups.size(); ++axis) {
+        const Index index = unflatten(i[axis], sizes_of(groups[axis]));
+        for (std::size_t k = 0; k < index.size(); ++k) point[groups[axis][k]] = index[k];
+      }
+      std::vector<Var> summed;
+      for (const Label label : factor.labels) {
+        if (point.contains(label)) continue;
+        point[label] = summed.emplace_back(reduce_axis("k", sizes_.at(label)));
+      }
+      return summed.empty() ? factor.read(point) : reduce_sum(factor.read(point), summed);
+    });
+  }
+
+  Factor multiply(const Factor& a, const Factor& b, const std::set<Label>& needed) const {
+    Groups batch;
+    Labels rows;
+    Labels depth;
+    Labels columns;
+    std::set<Label> kept;
+    for (const auto& [label, size] : sizes_) {
+      const bool left = a.labels.contains(label);
+      const bool right = b.labels.contains(label);
+      if (!needed.contains(label)) {
+        if (left && right) depth.push_back(label);
+      } else if (left || right) {
+        (left && right ? batch.emplace_back() : left ? rows : columns).push_back(label);
+        kept.insert(label);
+      }
+    }
+    const auto matrices = [&](const Labels& first, const Labels& second) {
+      Groups groups = batch;
+      groups.insert(groups.end(), {first, second});
+      return groups;
+    };
+    const Tensor left = arrange(a, matrices(rows, depth));
+    const Tensor y = matmul(c_, left, arrange(b, matrices(depth, columns)));
+    return {kept, [this, y, groups = matrices(rows, columns)](const Point& point) {
+              Index index;
+              for (const Labels& group : groups) {
+                Index own;
+                for (const Label label : group) own.push_back(point.at(label));
+                index.push_back(flatten(own, sizes_of(group)));
+              }
+              return y(index);
+            }};
+  }
+
+  const Call& c_;
+  Point sizes_;
+  std::vector<Factor> factors_;
+  Labels output_;
+};
+
+}  // namespace
+
+Converters product_converters() {
+  return {
+      {"Einsum", {12}, many, "equation", +[](const Call& c) { return Einsum(c).result(); }},
+      {"Gemm", {9}, 3, "alpha beta transA transB", gemm},
+      {"MatMul", {9}, 2, "", +[](const Call& c) { return matmul(c, c[0], c.like(1, c[0])); }},
+  };
+}
+
+}  // namespace warpfold::graph::onnx

@@ -1,0 +1,409 @@
+// A scatter that runs in place. Its loops are passed three times: to start the elements, to apply
+// the updates, and to finish the elements. The second pass leaves out the loops of the scattered
+// axes, whose values follow from each update's indices.
+#include <algorithm>
+#include <functional>
+#include <ranges>
+#include <utility>
+
+#include "arith/simplify.h"
+#include "scheduling/emit/accumulation.h"
+#include "scheduling/emit/cells.h"
+#include "scheduling/reads.h"
+#include "scheduling/rewrites/scatter.h"
+
+namespace warpfold::scheduling {
+namespace {
+
+using arith::both;
+using ir::Block;
+using Positions = std::vector<std::size_t>;
+
+// How many updates a CPU thread looks through for its own before it applies those.
+constexpr int batch = 256;
+// How many indices wait in registers: to be applied, and to be listed.
+constexpr int updates_at_once = 8;
+constexpr int sifted_at_once = 4;
+
+Block guarded(const Expr& condition, Block body) { return {ir::If{condition, std::move(body)}}; }
+
+// For each result, the tensor that it accumulates in: one of the stage's own where the types allow,
+// or else a temporary. None for a result that is not needed.
+std::vector<Tensor> accumulators(const Node& node, Globals& globals,
+                                 std::vector<ir::Buffer>& temporaries) {
+  const tensor::Definition& definition = node.definition;
+  std::vector<Tensor> unused;
+  for (int i = 0; i < std::ssize(definition.types); ++i) unused.emplace_back(node.key, i);
+  for (const Expr& read : reads_of({.body = definition.body})) {
+    std::erase(unused, globals.find(tensor::tensor_of(read))->overwriter);
+  }
+  const std::vector<bool> needed = carried_values(*definition.reduction->combiner,
+                                                  definition.reduction->results, definition.body);
+  std::vector<Tensor> sums(needed.size());
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    if (!needed[i]) continue;
+    const DType type = definition.reduction->results[i]->type;
+    if (const auto own = std::ranges::find(unused, type, &Tensor::type); own != unused.end()) {
+      sums[i] = *own;
+      unused.erase(own);
+      continue;
+    }
+    sums[i] = placeholder(node.name() + "_sum", definition.shape, type);
+    const Expr size = flat_size(global_place(definition.shape, definition.shape, {}));
+    temporaries.push_back(ir::make_buffer({sums[i].name(), type, {}, size, workspace_alignment}));
+    globals.tensors[{sums[i].definition(), 0}] = {temporaries.back()};
+  }
+  return sums;
+}
+
+// Buffers hold no indices.
+Tuple as_data(Tuple values) {
+  for (Expr& value : values) value = value->type.is_index() ? cast(i64, value) : value;
+  return values;
+}
+
+// The update that the loops are at.
+struct Update {
+  // With the first of `values` as its indices.
+  Block applied(const Tuple& values) const {
+    Block out;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      out.emplace_back(ir::Let{names[i], cast(index_type, values[i])});
+    }
+    ir::append(out, step);
+    return ir::instantiate(std::move(out), {});
+  }
+
+  Block alone() const {
+    Block out = test;
+    ir::append(out, guarded(taken, applied(indices)));
+    return out;
+  }
+
+  Block test;  // Reports any index out of range.
+  Expr taken;
+  Tuple indices;
+  std::vector<Var> names;  // For the indices, in `step`.
+  Block step;
+  Block hints;  // Prefetches, which a few updates share.
+  int at_once = 1;
+};
+
+class ScatterEmitter {
+ public:
+  // CPU threads share out the loop at `shared_out`, if there is one, by `part`.
+  ScatterEmitter(const KernelNests& kernel, KernelMemory& memory, const Globals& globals,
+                 std::vector<Tensor> sums, std::optional<std::size_t> shared_out, Expr part,
+                 bool gpu)
+      : nest_(kernel.nests.front()),
+        node_(nest_.node),
+        reduction_(*node_.definition.reduction),
+        memory_(memory),
+        globals_(globals),
+        sums_(std::move(sums)),
+        shared_out_(shared_out),
+        part_(std::move(part)),
+        gpu_(gpu),
+        elements_(nest_.elements(nest_.offsets)) {}
+
+  Block emit() {
+    const std::vector<Var> scattered = loops_from(node_, scattered_axes(node_));
+    const ir::ExprSet is_scattered(scattered.begin(), scattered.end());
+    Positions outer;
+    Positions of_elements;
+    Positions of_updates;
+    for (std::size_t i = 0; i < node_.loops.size(); ++i) {
+      const Loop& loop = node_.loops[i];
+      if (loop.is_spread()) continue;
+      if (!loop.combines && !is_scattered.contains(loop.var) && of_updates.empty()) {
+        outer.push_back(i);
+        continue;
+      }
+      if (is_scattered.contains(loop.var)) of_destinations_.push_back(i);
+      if (!loop.combines) of_elements.push_back(i);
+      if (!is_scattered.contains(loop.var)) of_updates.push_back(i);
+    }
+    const Expr live = tail_guard(node_, node_.definition.axes, nest_.offsets, nest_.extents);
+    Block body = over(of_elements, guarded(live, start(live)));
+    ir::append(body, apply(of_updates));
+    ir::append(body, over(of_elements, guarded(live, finish(live))));
+    return over(outer, std::move(body));
+  }
+
+ private:
+  Var variable(std::size_t position) const {
+    return Var(nest_.offsets.at(node_.loops[position].var));
+  }
+
+  // This thread's first iteration of a loop or, with `next`, the one after its last.
+  Expr limit(std::size_t position, int next) const {
+    const Expr& trips = nest_.trip_counts[position];
+    if (position != shared_out_) return trips * next;
+    return min(ceil_div(trips, ir::cpu_threads()) * (part_ + next), trips);
+  }
+
+  Block over(const Positions& positions, Block body) const {
+    for (const std::size_t i : std::views::reverse(positions)) {
+      body = {ir::For{variable(i), arith::simplify(limit(i, 0)), arith::simplify(limit(i, 1)),
+                      node_.loops[i].kind, std::move(body)}};
+    }
+    return ir::instantiate(std::move(body), {});
+  }
+
+  Tuple lower(const Tuple& values, const Expr& guard, Block& out) {
+    Tuple lowered;
+    for (const Expr& value : values) lowered.push_back(memory_.lower(nest_, value, guard, out));
+    return lowered;
+  }
+
+  Expr place(const Tensor& sum, const AxisMap& element) const {
+    std::vector<Expr> indices;
+    for (const Var& axis : node_.definition.axes) indices.push_back(element.at(axis));
+    return globals_.index(sum, indices);
+  }
+
+  Tuple load(const AxisMap& element) const {
+    Tuple values = reduction_.combiner->identity;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (!sums_[i].definition()) continue;
+      values[i] = ir::load(globals_.find(sums_[i])->buffer, place(sums_[i], element));
+    }
+    return values;
+  }
+
+  void store(const AxisMap& element, const Tuple& tuple, Block& out) const {
+    const Tuple values = held(tuple, out);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (!sums_[i].definition()) continue;
+      out.emplace_back(
+          ir::Store{globals_.find(sums_[i])->buffer, place(sums_[i], element), values[i]});
+    }
+  }
+
+  // The prefetches that move with any of these loops, and with none of `inner`.
+  Block prefetches(const Positions& loops, const Positions& inner = {}) const {
+    Block out;
+    memory_.prefetch(nest_, {}, out);
+    std::erase_if(out, [&](const ir::Stmt& hint) {
+      const auto moves = [&](std::size_t i) {
+        return ir::uses(hint.as<ir::Prefetch>()->index, variable(i));
+      };
+      return std::ranges::none_of(loops, moves) || std::ranges::any_of(inner, moves);
+    });
+    return out;
+  }
+
+  Block start(const Expr& live) {
+    Block out;
+    const Tuple initial = lower(reduction_.initial, live, out);
+    store(elements_, initial.empty() ? reduction_.combiner->identity : initial, out);
+    return out;
+  }
+
+  Block finish(const Expr& live) {
+    const Tuple& body = node_.definition.body;
+    bool done = true;
+    for (int i = 0; i < std::ssize(body); ++i) {
+      const std::size_t sum = std::ranges::find(sums_, Tensor(node_.key, i)) - sums_.begin();
+      done = done && sum < sums_.size() && ir::equal(body[i], reduction_.results[sum]);
+    }
+    if (done) return {};
+    Block out;
+    const Tuple sums = load(elements_);
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      out.emplace_back(ir::Let{reduction_.results[i], sums[i]});
+    }
+    memory_.store(nest_, held(lower(body, live, out), out), live, out);
+    return out;
+  }
+
+  // An update's indices are read once, outside the loops that they do not depend on.
+  Block apply(Positions outer) {
+    Tuple indices;
+    for (const Destination& to : reduction_.destinations) indices.push_back(to.index);
+    const auto decides = [&](std::size_t position) {
+      const auto uses_loop = [&](const Expr& e) {
+        return ir::uses(ir::substitute(e, elements_), variable(position));
+      };
+      return uses_loop(reduction_.where) || std::ranges::any_of(indices, uses_loop);
+    };
+    Positions inner;
+    for (; !outer.empty() && !decides(outer.back()); outer.pop_back()) {
+      inner.insert(inner.begin(), outer.back());
+    }
+
+    std::vector<Var> axes = unscattered_axes(node_);
+    std::ranges::copy(combined_axes(node_), std::back_inserter(axes));
+    const Expr live = tail_guard(node_, axes, nest_.offsets, nest_.extents);
+    Expr present = true;
+    for (const Expr& part : arith::conjuncts(live)) {
+      const auto varies = [&](std::size_t i) { return ir::uses(part, variable(i)); };
+      if (std::ranges::none_of(inner, varies)) present = both(present, part);
+    }
+
+    Update update;
+    update.taken = both(present, lower({reduction_.where}, present, update.test)[0]);
+    update.indices = lower(indices, update.taken, update.test);
+    update.at_once = inner.empty() && !gpu_ ? updates_at_once : 1;
+    AxisMap element = elements_;
+    AxisMap destination;
+    for (std::size_t i = 0; i < indices.size(); ++i) {
+      const Expr& axis = reduction_.destinations[i].axis;
+      element[axis] = update.names.emplace_back("index");
+      destination[axis] = update.indices[i];
+    }
+    Positions unavailable = of_destinations_;
+    Block combine = prefetches(inner, unavailable);
+    std::ranges::copy(inner, std::back_inserter(unavailable));
+    update.hints = prefetches(outer, unavailable);
+    const Tuple values = lower(reduction_.values, true, combine);
+    store(element, (*reduction_.combiner)(load(element), values), combine);
+    update.step = over(inner, guarded(live, std::move(combine)));
+
+    Block body = each_taken(outer, update, false);
+    if (shared_out_) {
+      const Expr iteration =
+          coordinates_of(node_, destination, nest_.extents).at(node_.loops[*shared_out_].var);
+      update.taken =
+          update.taken && limit(*shared_out_, 0) <= iteration && iteration < limit(*shared_out_, 1);
+      body = {ir::If{ir::cpu_threads() == 1, std::move(body), each_taken(outer, update, true)}};
+    }
+    // Reads were proved in range for a stage that has elements and updates.
+    Expr any = true;
+    for (const Var& axis : node_.definition.axes) any = both(any, nest_.extents.at(axis) > 0);
+    for (const Var& axis : combined_axes(node_)) any = both(any, nest_.extents.at(axis) > 0);
+    return guarded(any, std::move(body));
+  }
+
+  // If `sifts`, which updates are taken cannot be predicted, so they are first listed with no
+  // branch.
+  Block each_taken(Positions loops, const Update& update, bool sifts) {
+    if (loops.empty() || !node_.loops[loops.back()].is_plain() || (!sifts && update.at_once == 1)) {
+      Block body = update.hints;
+      ir::append(body, update.alone());
+      return over(loops, std::move(body));
+    }
+    const Var own = variable(loops.back());
+    const Expr trips = nest_.trip_counts[loops.back()];
+    loops.pop_back();
+    if (!sifts) return over(loops, in_rounds(own, trips, update));
+    Tuple found = update.indices;
+    const Var group("group");
+    const Var entry("entry");
+    const Var listed("listed");
+    const Cells count = cells("_count", {listed}, 1, 0);
+    const Expr end = cast(index_type, count.load()[0]);
+    found.push_back(own);
+    const Cells list = cells("_own", found, batch, end);
+    Tuple tested = found;
+    tested.push_back(update.taken);
+    Block body = count.store({ir::constant(i64, 0)});
+    ir::append(body, ahead(own, group * batch, min((group + 1) * batch, trips), sifted_at_once,
+                           update.hints, update.test, tested, [&](Tuple held) {
+                             const Expr more = count.load()[0] + cast(i64, held.back());
+                             held.pop_back();
+                             return count.store({more}, list.store(as_data(held)));
+                           }));
+    body.emplace_back(ir::Let{listed, end});
+    ir::append(body, ahead(entry, 0, listed, std::min(update.at_once, sifted_at_once), {}, {},
+                           list.at(entry).load(), [&](const Tuple& held) {
+                             return ir::substitute(update.applied(held),
+                                                   {{own, cast(index_type, held.back())}});
+                           }));
+    return over(loops, {ir::For{group, 0, ceil_div(trips, batch), {}, std::move(body)}});
+  }
+
+  // Reads several updates' indices before it applies any, as a processor may hold a load back until
+  // it knows the address of every earlier store. One branch serves a round that drops no update.
+  static Block in_rounds(const Var& own, const Expr& trips, const Update& update) {
+    const Var round("round");
+    const Expr first = round * update.at_once;
+    const auto one_by_one = [&](const Expr& begin, const Expr& end) {
+      return ir::instantiate({ir::For{own, begin, end, {}, update.alone()}}, {});
+    };
+    Expr is_usual = update.taken;
+    for (const ir::Stmt& report : update.test)
+      is_usual = is_usual && !report.as<ir::Store>()->predicate;
+
+    Block body = ir::substitute(update.hints, {{own, first}});
+    Expr all_usual = true;
+    Block together;
+    Block steps;
+    for (int lane = 0; lane < update.at_once; ++lane) {
+      const ir::ExprMap<Expr> here{{own, first + lane}};
+      Tuple indices;
+      for (const Expr& index : update.indices) indices.push_back(ir::substitute(index, here));
+      all_usual = both(all_usual, ir::substitute(is_usual, here));
+      ir::append(steps, ir::substitute(update.applied(held(as_data(indices), together)), here));
+    }
+    ir::append(together, std::move(steps));
+    body.emplace_back(
+        ir::If{all_usual, std::move(together), one_by_one(first, first + update.at_once)});
+    const Expr rounds = trips / update.at_once;
+    Block out{ir::For{round, 0, rounds, {}, std::move(body)}};
+    ir::append(out, one_by_one(rounds * update.at_once, trips));
+    return out;
+  }
+
+  // A loop that works out `values` for a few iterations before it lets `use` have any.
+  Block ahead(const Var& counter, const Expr& begin, const Expr& end, int count, Block hints,
+              Block test, const Tuple& values, const std::function<Block(Tuple)>& use) {
+    const Var round("round");
+    const Var lane("lane");
+    const Expr iteration = begin + round * count + lane;
+    const Cells waiting = cells("_ahead", values, count, lane);
+    Block body = ir::substitute(std::move(hints), {{counter, begin + round * count}});
+    for (Block pass : {waiting.store(as_data(values), std::move(test)), use(waiting.load())}) {
+      pass = guarded(iteration < end, ir::substitute(std::move(pass), {{counter, iteration}}));
+      ir::append(body,
+                 ir::instantiate({ir::For{lane, 0, count, ir::LoopKind::unrolled, pass}}, {}));
+    }
+    return {ir::For{round, 0, ceil_div(end - begin, count), {}, std::move(body)}};
+  }
+
+  Cells cells(const std::string& suffix, const Tuple& like, int count, const Expr& index) {
+    std::vector<DType> types;
+    for (const Expr& value : as_data(like)) types.push_back(value->type);
+    return {memory_.allocate(nest_, suffix, types, ir::Scope::local, {{0, count, count}}), index};
+  }
+
+  const Nest& nest_;
+  const Node& node_;
+  const tensor::Reduction& reduction_;
+  KernelMemory& memory_;
+  const Globals& globals_;
+  std::vector<Tensor> sums_;
+  std::optional<std::size_t> shared_out_;
+  Expr part_;
+  bool gpu_;
+  AxisMap elements_;
+  Positions of_destinations_;  // The loops of the scattered axes.
+};
+
+}  // namespace
+
+ir::Function emit_scatter(Node node, const arith::Facts& facts, const ir::ExprSet& scalars,
+                          Globals& globals, std::vector<ir::Buffer>& temporaries,
+                          const ir::TargetInfo* target) {
+  // A parallel loop of a scattered axis is cut into one run for each thread.
+  node.move_vector_last();
+  std::optional<std::size_t> shared_out;
+  for (const Var& loop : loops_from(node, scattered_axes(node))) {
+    const std::size_t position = *node.position_of(loop);
+    if (std::exchange(node.loops[position].parallel, false)) shared_out = position;
+  }
+  const auto dimension = static_cast<int>(std::ranges::count_if(node.loops, &Loop::parallel));
+  const Graph alone{{node}};
+  KernelNests kernel = infer_nests(alone, alone.stages[0], facts, scalars, target);
+  if (shared_out) kernel.grid[dimension] = ir::cpu_threads();
+  std::vector<Tensor> sums = accumulators(node, globals, temporaries);
+  KernelMemory memory(kernel, globals, target);
+  Block body = ScatterEmitter(kernel, memory, globals, std::move(sums), shared_out,
+                              shared_out ? ir::block_index(dimension) : Var(),
+                              target != nullptr && target->gpu)
+                   .emit();
+  return {node.name(), kernel.grid, kernel.threads, std::move(memory).allocations(),
+          std::move(body)};
+}
+
+}  // namespace warpfold::scheduling

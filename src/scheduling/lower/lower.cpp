@@ -1,0 +1,258 @@
+#include "scheduling/lower/lower.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "arith/simplify.h"
+#include "arith/statements.h"
+#include "ir/text.h"
+#include "scheduling/emit/emit.h"
+#include "scheduling/lower/overwrite.h"
+#include "scheduling/lower/placement.h"
+#include "scheduling/primitives/added_stages.h"
+#include "scheduling/reads.h"
+#include "scheduling/rewrites/complex.h"
+#include "scheduling/rewrites/fold.h"
+#include "scheduling/rewrites/scatter.h"
+#include "warpfold/error.h"
+
+namespace warpfold {
+namespace scheduling {
+namespace {
+
+using Role = ir::ProgramParameter::Role;
+
+// Returns the buffer of the input that `parameter` may overwrite.
+ir::Buffer add_overwrite(const Parameter& parameter, Globals& globals) {
+  const Tensor& output = parameter.tensor;
+  const Tensor& input = parameter.overwritten;
+  const auto entry = globals.tensors.find({input.definition(), input.component()});
+  if (output.definition()->is_input() || !input.definition()->is_input() ||
+      entry == globals.tensors.end() || entry->second.overwriter.definition()) {
+    throw InputError(
+        fmt::format("{} cannot overwrite {}. Only an output can overwrite an input, which comes "
+                    "before it among the parameters and which no other output overwrites",
+                    output.name(), input.name()));
+  }
+  entry->second.overwriter = output;
+  return entry->second.buffer;
+}
+
+void add_parameter(const Parameter& parameter, const Graph& graph, ArgumentLayout layout,
+                   ir::Program& program, Globals& globals) {
+  if (parameter.scalar.defined()) {
+    if (std::ranges::any_of(program.parameters, [&](const auto& other) {
+          return ir::equal(other.scalar, parameter.scalar);
+        })) {
+      throw InputError(parameter.scalar.name() + " is listed twice among the parameters");
+    }
+    program.parameters.push_back({.role = Role::scalar, .scalar = parameter.scalar});
+    return;
+  }
+  const Tensor& tensor = parameter.tensor;
+  const std::string name = tensor.name();
+  const bool input = tensor.definition()->is_input();
+  if (const Node* node = graph.find(tensor.definition());
+      !input && (node == nullptr || !node->output)) {
+    throw InputError(name + " is a parameter, but not an input or one of the schedule's outputs");
+  }
+  if (globals.find(tensor) != nullptr)
+    throw InputError(name + " is listed twice among the parameters");
+  Globals::Entry entry{ir::make_buffer({name, tensor.type(), {}, {}, layout.alignment})};
+  for (int d = 0; d < tensor.rank() && !layout.dense; ++d) {
+    entry.strides.emplace_back(fmt::format("{}_stride{}", name, d));
+  }
+  if (!layout.dense && std::ranges::count(graph.unit_strides, tensor) > 0 &&
+      std::ranges::none_of(graph.strides, [&](const auto& set) { return set.first == tensor; })) {
+    program.assumptions.push_back(entry.strides.back() == 1);
+  }
+  for (const auto& [given, conditions] : graph.strides) {
+    if (given != tensor) continue;
+    entry.strides.clear();
+    for (int d = 0; d < tensor.rank(); ++d) {
+      entry.strides.emplace_back(conditions[d]->args[0]);
+      if (!ir::is_constant(tensor.shape()[d], 1)) program.assumptions.push_back(conditions[d]);
+    }
+  }
+  program.parameters.push_back(
+      {input ? Role::input : Role::output, entry.buffer, tensor.shape(), entry.strides});
+  if (parameter.overwritten.definition()) {
+    program.parameters.back().overwritten = add_overwrite(parameter, globals);
+  }
+  globals.tensors[{tensor.definition(), tensor.component()}] = std::move(entry);
+}
+
+bool is_read_by_another_kernel(const Graph& graph, const Node& node, const Tensor& value) {
+  return std::ranges::any_of(graph.stages, [&](const Node& reader) {
+    return &root_of(graph, reader) != &root_of(graph, node) &&
+           std::ranges::count(reads_of(reader.definition, node.key), value, tensor::tensor_of) > 0;
+  });
+}
+
+// Values of a stage that go between kernels, or that the caller does not take, need a home.
+void add_temporaries(const Graph& graph, const Node& node, ir::Program& program, Globals& globals) {
+  bool taken = false;
+  for (int i = 0; i < std::ssize(node.key->types); ++i) {
+    const Tensor tensor(node.key, i);
+    taken = taken || globals.find(tensor) != nullptr;
+    if (globals.find(tensor) != nullptr) continue;
+    if (node.host && !(node.output && is_read_by_another_kernel(graph, node, tensor))) continue;
+    const Expr size = flat_size(global_place(tensor.shape(), tensor.shape(), node.storage));
+    program.temporaries.push_back(
+        ir::make_buffer({tensor.name(), tensor.type(), {}, size, workspace_alignment}));
+    globals.tensors[{node.key, i}] = {program.temporaries.back(), {}, node.storage};
+  }
+  if (node.output && !taken) {
+    throw InputError("the output " + node.name() + " is not among the parameters");
+  }
+}
+
+// The variables in `e` that are none of the stage's own.
+void for_each_scalar(const Node* node, const Expr& e,
+                     const std::function<void(const Expr&)>& note) {
+  ir::ExprSet own;
+  if (node != nullptr) {
+    own.insert(node->definition.axes.begin(), node->definition.axes.end());
+    for (const Var& axis : combined_axes(*node)) own.insert(axis);
+    for (const Loop& loop : node->loops) own.insert(loop.var);
+    if (const auto& reduction = node->definition.reduction) {
+      own.insert(reduction->results.begin(), reduction->results.end());
+    }
+  }
+  ir::visit(e, [&](const Expr& part) {
+    if (part->op == ir::Op::variable && !own.contains(part)) note(part);
+  });
+}
+
+void for_each_scalar(const Graph& graph,
+                     const std::function<void(const Expr&, const std::string& user)>& note) {
+  const ir::ExprSet captured = fold_variables(graph);
+  for (const Node& node : graph.stages) {
+    const auto found = [&](const Expr& scalar) {
+      if (!captured.contains(scalar)) note(scalar, node.name());
+    };
+    const auto search = [&](const Expr& e) { for_each_scalar(&node, e, found); };
+    tensor::for_each_expr(node.definition, search);
+    std::ranges::for_each(node.prefetches, search);
+    for (const Expr& size : node.definition.shape) for_each_scalar(nullptr, size, found);
+    for (const Expr& read : reads_of(node.definition)) {
+      for (const Expr& size : tensor::tensor_of(read).shape())
+        for_each_scalar(nullptr, size, found);
+    }
+  }
+  for (const Expr& condition : graph.assumptions) {
+    for_each_scalar(nullptr, condition, [&](const Expr& scalar) { note(scalar, "an assumption"); });
+  }
+}
+
+void check_inputs(const Graph& graph, const Globals& globals, const ir::ExprSet& scalars) {
+  for (const Node& node : graph.stages) {
+    for (const Expr& read : reads_of(node.definition)) {
+      const Tensor tensor = tensor::tensor_of(read);
+      if (tensor.definition()->is_input() && globals.find(tensor) == nullptr) {
+        throw InputError(fmt::format("{} reads the input {}, which is not among the parameters",
+                                     node.name(), tensor.name()));
+      }
+    }
+  }
+  for_each_scalar(graph, [&](const Expr& scalar, const std::string& user) {
+    if (scalars.contains(scalar)) return;
+    throw InputError(
+        fmt::format("{} uses {}, which is not one of its axes or a size of any "
+                    "parameter. List it among the parameters",
+                    user, scalar->name));
+  });
+}
+
+// The inputs, any scalars that their shapes do not give, and the outputs.
+std::vector<Parameter> natural_parameters(const Graph& graph) {
+  std::vector<Tensor> tensors;
+  for (const Node& node : graph.stages) {
+    for (const Expr& read : reads_of(node.definition)) {
+      const Tensor tensor = tensor::tensor_of(read);
+      if (tensor.definition()->is_input() && std::ranges::count(tensors, tensor) == 0) {
+        tensors.push_back(tensor);
+      }
+    }
+  }
+  for (const Node& node : graph.stages) {
+    for (int i = 0; i < std::ssize(node.key->types) && node.output; ++i) {
+      tensors.emplace_back(node.key, i);
+    }
+  }
+  std::vector<Parameter> parameters(tensors.begin(), tensors.end());
+  ir::ExprSet given;
+  for (const Tensor& tensor : tensors) given.insert(tensor.shape().begin(), tensor.shape().end());
+  for_each_scalar(graph, [&](const Expr& scalar, const std::string&) {
+    if (given.insert(scalar).second) parameters.emplace_back(Var(scalar));
+  });
+  return parameters;
+}
+
+}  // namespace
+
+ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
+                  const ir::TargetInfo* target, ArgumentLayout layout) {
+  ir::Program program{.name = graph.stages.back().name()};
+  inline_stages(graph);
+  check_folds(graph);
+  tie_outputs(graph);
+  check_placement(graph, target);
+  split_across_blocks(graph);
+  sort_updates(graph, target);
+  check_placement(graph, target);
+  program.assumptions = graph.assumptions;
+
+  Globals globals;
+  for (const Parameter& parameter : parameters) {
+    add_parameter(parameter, graph, layout, program, globals);
+    if (parameter.overwritten.definition()) {
+      check_overwrite(graph, parameter.tensor, parameter.overwritten);
+    }
+  }
+  for (const Node& node : graph.stages) add_temporaries(graph, node, program, globals);
+  const std::vector<Var> scalar_list = ir::scalars_of(program);
+  const ir::ExprSet scalars(scalar_list.begin(), scalar_list.end());
+  check_inputs(graph, globals, scalars);
+
+  arith::Facts facts = arith::facts_of(program);
+  for (const Node& node : graph.stages) {
+    for (const Expr& size : node.definition.shape) {
+      if (arith::proves(size >= 0, facts)) continue;
+      program.assumptions.push_back(size >= 0);
+      facts.assume(size >= 0);
+    }
+  }
+  for (const Node& node : graph.stages) {
+    if (node.host) continue;
+    program.functions.push_back(
+        node.definition.is_scatter()
+            ? emit_scatter(node, facts, scalars, globals, program.temporaries, target)
+            : emit_kernel(infer_nests(graph, node, facts, scalars, target), globals, target));
+  }
+  program.error_word = globals.error_word;
+  program = split_complex(std::move(program), layout.alignment);
+  for (ir::Function& function : program.functions) {
+    function.body = arith::simplify(std::move(function.body), arith::facts_of(program, function));
+  }
+  return program;
+}
+
+ir::Program lower_parameters(const Graph& graph, const std::vector<Parameter>& parameters,
+                             ArgumentLayout layout) {
+  ir::Program program;
+  Globals globals;
+  for (const Parameter& parameter : parameters) {
+    add_parameter(parameter, graph, layout, program, globals);
+  }
+  return split_complex(std::move(program), layout.alignment);
+}
+
+}  // namespace scheduling
+
+std::string Schedule::to_string() const {
+  return ir::to_text(scheduling::lower(*graph_, scheduling::natural_parameters(*graph_), nullptr));
+}
+
+}  // namespace warpfold

@@ -1,0 +1,252 @@
+#include "scheduling/lower/memory.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "arith/simplify.h"
+#include "scheduling/lower/overwrite.h"
+#include "scheduling/lower/placement.h"
+#include "scheduling/reads.h"
+#include "scheduling/rewrites/fold.h"
+
+namespace warpfold::scheduling {
+namespace {
+
+// A GPU thread's arrays beyond this would not even fit its stack.
+constexpr std::int64_t most_local_bytes = 32 << 10;
+// On a CPU, larger arrays go in scratch memory.
+constexpr std::int64_t most_stack_elements = 512;
+constexpr std::int64_t most_stack_bytes = 64 << 10;
+
+std::vector<Expr> own_indices(const Nest& nest) {
+  const AxisMap elements = nest.elements(nest.offsets);
+  std::vector<Expr> indices;
+  for (const Var& axis : nest.node.definition.axes) indices.push_back(elements.at(axis));
+  return indices;
+}
+
+// An element that all lanes share is loaded once, if the first lane needs it. Under each lane's own
+// guard, a vector's tail would gather it.
+Expr guard_for_all_lanes(const Nest& reader, const Expr& read, const Expr& guard,
+                         const arith::Facts& facts) {
+  const std::vector<Loop>& loops = reader.node.loops;
+  if (loops.empty() || !loops.back().is_vectorized()) return guard;
+  const Expr& lane = reader.offsets.at(loops.back().var);
+  if (!ir::uses(guard, lane) || ir::uses(arith::simplify(read, facts), lane)) return guard;
+  Expr shared = true;
+  for (const Expr& part : arith::conjuncts(guard)) {
+    const Expr first = ir::substitute(part, {{lane, 0}});
+    arith::Facts here = facts;
+    here.assume(part);
+    if (ir::uses(part, lane) && !arith::proves(first, here)) return guard;
+    shared = arith::both(shared, first);
+  }
+  return shared;
+}
+
+ir::Store global_store(const Globals& globals, const Node& owner, int component,
+                       const std::vector<Expr>& indices, const Expr& value) {
+  const Tensor tensor(owner.key, component);
+  return {.buffer = globals.find(tensor)->buffer,
+          .index = globals.index(tensor, indices),
+          .value = value,
+          .streaming = owner.streaming};
+}
+
+}  // namespace
+
+Place global_place(const Shape& shape, const std::vector<Expr>& indices,
+                   const std::vector<StorageStep>& storage) {
+  Place place;
+  for (std::size_t d = 0; d < shape.size(); ++d) place.push_back({indices[d], shape[d], shape[d]});
+  return reshaped(std::move(place), storage);
+}
+
+const Globals::Entry* Globals::find(const Tensor& tensor) const {
+  const auto found = tensors.find({tensor.definition(), tensor.component()});
+  return found == tensors.end() ? nullptr : &found->second;
+}
+
+Expr Globals::index(const Tensor& tensor, const std::vector<Expr>& indices) const {
+  const Entry& entry = *find(tensor);
+  if (entry.strides.empty())
+    return flat_index(global_place(tensor.shape(), indices, entry.storage));
+  Expr sum = 0;
+  for (std::size_t d = 0; d < indices.size(); ++d) sum = sum + indices[d] * entry.strides[d];
+  return sum;
+}
+
+KernelMemory::KernelMemory(const KernelNests& kernel, Globals& globals,
+                           const ir::TargetInfo* target)
+    : kernel_(kernel), globals_(globals), target_(target) {
+  for (const Nest& nest : std::views::reverse(kernel.nests)) {
+    if (nest.host == nullptr) continue;
+    const bool on_gpu = target == nullptr || target->gpu;
+    const ir::Scope scope = nest.is_shared() && on_gpu ? ir::Scope::shared : ir::Scope::local;
+    stages_[nest.node.key] =
+        allocate(nest, "", nest.node.key->types, scope, own_place(nest, kernel.facts));
+  }
+}
+
+std::vector<ir::Buffer> KernelMemory::allocate(const Nest& nest, const std::string& suffix,
+                                               const std::vector<DType>& types, ir::Scope scope,
+                                               const Place& place) {
+  const Expr size = arith::simplify(max(flat_size(place), 1), kernel_.facts);
+  const auto refuse_size = [&](const std::string& reason, const std::string& remedy) {
+    if (suffix.empty()) {
+      refuse("compute " + nest.node.name() + " at", nest.host->node, nest.node.host_axis, reason,
+             "Compute it at a loop further in, " + remedy);
+    }
+    refuse("accumulate along", nest.node, nest.node.loops[first_accumulating_loop(nest.node)].var,
+           reason, "Move the loops inside it outwards, " + remedy);
+  };
+  const auto elements = ir::as_integer(size);
+  if (target_ == nullptr || !target_->gpu) {
+    const bool small =
+        elements && *elements <= most_stack_elements &&
+        (used_bytes_[scope] += *elements * std::ssize(types) * f64.bytes()) <= most_stack_bytes;
+    if (scope == ir::Scope::local && !small) scope = ir::Scope::scratch;
+  } else {
+    if (!elements) {
+      refuse_size("its storage, " + size.to_string() + " elements, has no constant bound",
+                  "or bound the size with Schedule::assume");
+    }
+    const bool shared = scope == ir::Scope::shared;
+    const std::int64_t limit = shared ? target_->shared_bytes : most_local_bytes;
+    for (const DType type : types) used_bytes_[scope] += *elements * type.bytes();
+    if (used_bytes_[scope] > limit) {
+      refuse_size(fmt::format("a {} would need {} bytes, and the limit is {}",
+                              shared ? "block" : "thread", used_bytes_[scope], limit),
+                  "or use smaller tiles");
+    }
+  }
+  std::vector<ir::Buffer> buffers;
+  for (const DType type : types) {
+    const std::string component = types.size() > 1 ? fmt::format("_{}", buffers.size()) : "";
+    buffers.push_back(ir::make_buffer({nest.node.name() + suffix + component, type, scope, size,
+                                       target_ != nullptr ? target_->vector_bytes : 1}));
+    allocations_.push_back(buffers.back());
+  }
+  return buffers;
+}
+
+Expr KernelMemory::load(const Nest& reader, const Expr& read, const Expr& guard) const {
+  const Tensor tensor = tensor::tensor_of(read);
+  const Nest* source = kernel_.find_inside(tensor.definition());
+  if (source == nullptr) {
+    const Globals::Entry& entry = *globals_.find(tensor);
+    if (entry.overwriter.definition()) {
+      check_read_before_overwrite(kernel_, reader, read->args, guard, entry.overwriter, tensor);
+    }
+    return ir::load(entry.buffer, globals_.index(tensor, read->args),
+                    guard_for_all_lanes(reader, read, guard, kernel_.facts));
+  }
+  const Place place = place_of(*source, read->args, reader.node, guard, kernel_.facts);
+  const bool always_filled = is_filled(*source, read->args, place, kernel_.facts);
+  return ir::load(stages_.at(tensor.definition())[tensor.component()], flat_index(place),
+                  always_filled ? true : guard);
+}
+
+Expr KernelMemory::lower(const Nest& reader, const Expr& e, const Expr& guard, ir::Block& out) {
+  const Expr placed = ir::substitute(e, reader.elements(reader.offsets));
+  return rewrite_guarded(placed, guard, [&](const Expr& node, const Expr& reached) {
+    if (node->op == ir::Op::read) {
+      // An output that only a reduction's operands cover is copied out as they are read.
+      const Nest* source = kernel_.find_inside(tensor::tensor_of(node).definition());
+      if (reader.host == nullptr && source != nullptr && source->node.output &&
+          !covering_read(source->node, reader.node).defined()) {
+        copy_out(reader, source->node, node->args, reached, reached, out);
+      }
+      return load(reader, node, reached);
+    }
+    if (!is_out_of_range(node)) return node;
+    if (!arith::proves(!reached, kernel_.facts)) {
+      if (!globals_.error_word) globals_.error_word = ir::make_buffer({"error", i32, {}, 1});
+      out.emplace_back(ir::Store{globals_.error_word, 0, ir::constant(i32, 1), reached});
+    }
+    return ir::constant(node->type, 0);
+  });
+}
+
+void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guard, ir::Block& out) {
+  const Node& node = nest.node;
+  if (nest.host != nullptr) {
+    const Expr index = flat_index(own_place(nest, kernel_.facts));
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      out.emplace_back(ir::Store{stages_.at(node.key)[i], index, values[i]});
+    }
+    return;
+  }
+  const Expr& moved_to = node.definition.moved_to;
+  const std::vector<Expr> indices =
+      moved_to.defined() ? Tuple{lower(nest, moved_to, guard, out)} : own_indices(nest);
+  // Any further values only tie other outputs to the kernel.
+  for (int i = 0; i < std::ssize(node.key->types); ++i) {
+    out.emplace_back(global_store(globals_, node, i, indices, values[i]));
+  }
+
+  // An output that is computed inside the kernel is copied out as the kernel passes each element.
+  for (const Nest& guest : kernel_.nests) {
+    if (guest.host == nullptr || !guest.node.output) continue;
+    const Expr read = covering_read(guest.node, node);
+    if (!read.defined()) continue;
+    Expr first = true;
+    for (const Var& axis : node.definition.axes) {
+      if (!ir::uses(read, axis)) first = arith::both(first, nest.offsets.at(axis) == 0);
+    }
+    const Expr placed = ir::substitute(read, nest.elements(nest.offsets));
+    // One test then skips all of a row's vectors but the first.
+    if (!ir::is_true(first) && node.loops.back().is_vectorized()) {
+      const Expr& lane = nest.offsets.at(node.loops.back().var);
+      if (!ir::uses(placed, lane)) first = ir::substitute(first, {{lane, 0}}) && lane == 0;
+    }
+    copy_out(nest, guest.node, placed->args, guard, first, out);
+  }
+}
+
+void KernelMemory::copy_out(const Nest& root, const Node& output, const std::vector<Expr>& indices,
+                            const Expr& guard, const Expr& condition, ir::Block& out) const {
+  ir::Block stores;
+  for (int i = 0; i < std::ssize(output.key->types); ++i) {
+    const Tensor tensor(output.key, i);
+    if (globals_.find(tensor) == nullptr) continue;
+    stores.emplace_back(
+        global_store(globals_, output, i, indices, load(root, tensor(indices), guard)));
+  }
+  ir::append(out,
+             ir::is_true(condition) ? std::move(stores) : ir::Block{ir::If{condition, stores}});
+}
+
+void KernelMemory::prefetch(const Nest& nest, const Var& loop, ir::Block& out) const {
+  const auto is_read = [](const Expr& e) { return e->op == ir::Op::read; };
+  std::vector<Expr> wanted;
+  for (const Prefetch& element : nest.node.prefetches) {
+    if (element.loop.node() != loop.node()) continue;
+    wanted.push_back(ir::substitute(element, nest.elements(nest.offsets)));
+  }
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    const Expr element = ir::substitute(wanted[i], captured_values(nest));
+    const Tensor tensor = tensor::tensor_of(element);
+    const tensor::Definition& source = *tensor.definition();
+    if (globals_.find(tensor) != nullptr) {
+      out.emplace_back(
+          ir::Prefetch{globals_.find(tensor)->buffer, globals_.index(tensor, element->args)});
+      continue;
+    }
+    if (source.is_input() || source.reduction) {
+      refuse("prefetch in", nest.node, {}, tensor.name() + " is not in global memory",
+             "Prefetch a tensor that is, or an elementwise stage that reads one");
+    }
+    AxisMap indices;
+    for (std::size_t d = 0; d < source.axes.size(); ++d) indices[source.axes[d]] = element->args[d];
+    for (const Expr& read : reads_of(source)) {
+      const auto is_indirect = [&](const Expr& index) { return ir::contains(index, is_read); };
+      if (std::ranges::none_of(read->args, is_indirect))
+        wanted.push_back(ir::substitute(read, indices));
+    }
+  }
+}
+
+}  // namespace warpfold::scheduling

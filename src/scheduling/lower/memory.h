@@ -1,0 +1,68 @@
+// The buffers of a kernel, and the loads and stores that reach tensors in them.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "scheduling/lower/storage.h"
+
+namespace warpfold::scheduling {
+
+/// Of each temporary, in bytes.
+inline constexpr int workspace_alignment = 256;
+
+/// The parameters and temporaries of a program.
+struct Globals {
+  struct Entry {
+    ir::Buffer buffer;
+    std::vector<Var> strides;
+    std::vector<StorageStep> storage;
+    Tensor overwriter;  ///< For an input: the output that may take its place.
+  };
+
+  /// Null for a tensor that is not in global memory.
+  const Entry* find(const Tensor& tensor) const;
+  Expr index(const Tensor& tensor, const std::vector<Expr>& indices) const;
+
+  std::map<std::pair<Key, int>, Entry> tensors;
+  ir::Buffer error_word;  ///< Made when a kernel first needs it.
+};
+
+/// The place of an element in a global tensor with no strides of its own.
+Place global_place(const Shape& shape, const std::vector<Expr>& indices,
+                   const std::vector<StorageStep>& storage);
+
+class KernelMemory {
+ public:
+  KernelMemory(const KernelNests& kernel, Globals& globals, const ir::TargetInfo* target);
+
+  /// One buffer for each of `types`, for `nest` to keep values in along `place`.
+  std::vector<ir::Buffer> allocate(const Nest& nest, const std::string& suffix,
+                                   const std::vector<DType>& types, ir::Scope scope,
+                                   const Place& place);
+  std::vector<ir::Buffer> allocations() && { return std::move(allocations_); }
+
+  /// An expression of `reader`'s definition, with its reads as loads under `guard`. Checks for
+  /// indices out of range go to `out`.
+  Expr lower(const Nest& reader, const Expr& e, const Expr& guard, ir::Block& out);
+
+  /// Stores the element that the stage's loops are at. `guard` says that there is one.
+  void store(const Nest& nest, const Tuple& values, const Expr& guard, ir::Block& out);
+  /// The stage's prefetches at `loop`, which may be undefined.
+  void prefetch(const Nest& nest, const Var& loop, ir::Block& out) const;
+
+ private:
+  Expr load(const Nest& reader, const Expr& read, const Expr& guard) const;
+  /// If `condition` holds, stores an element of an output that is computed inside the kernel.
+  void copy_out(const Nest& root, const Node& output, const std::vector<Expr>& indices,
+                const Expr& guard, const Expr& condition, ir::Block& out) const;
+
+  const KernelNests& kernel_;
+  Globals& globals_;
+  const ir::TargetInfo* target_;
+  std::vector<ir::Buffer> allocations_;
+  std::map<Key, std::vector<ir::Buffer>> stages_;
+  std::map<ir::Scope, std::int64_t> used_bytes_;
+};
+
+}  // namespace warpfold::scheduling

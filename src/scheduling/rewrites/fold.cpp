@@ -1,0 +1,180 @@
+#include "scheduling/rewrites/fold.h"
+
+#include <algorithm>
+
+#include "arith/simplify.h"
+#include "scheduling/reads.h"
+#include "tensor/fold.h"
+
+namespace warpfold::scheduling {
+namespace {
+
+const Var& once_of(const Node& fold) { return fold.definition.reduction->axes.front().var; }
+const Var& step_of(const Node& fold) { return fold.definition.reduction->axes.back().var; }
+
+bool uses(const Node& node, const Expr& variable) {
+  bool found = false;
+  tensor::for_each_expr(node.definition, [&](const Expr& e) { found |= ir::uses(e, variable); });
+  return found;
+}
+
+// The loop of `fold` that the stage is computed inside, however deep; undefined if there is none.
+Var place_in(const Graph& graph, const Node& node, const Node& fold) {
+  const Node* inner = &node;
+  while (inner->host && inner->host != fold.key) inner = graph.find(inner->host);
+  return inner->host ? inner->host_axis : Var();
+}
+
+bool is_at(const Var& place, const Var& loop) { return place.defined() && ir::equal(place, loop); }
+
+void check_loops(const Graph& graph, const Node& fold, const ir::ExprSet& captured) {
+  const auto once = fold.position_of(once_of(fold));
+  const auto step = fold.position_of(step_of(fold));
+  if (!once || !step || !fold.loops[*once].is_plain()) {
+    refuse("lower", fold, step_of(fold), "a fold with inner stages takes its steps as one loop",
+           "Do not split, fuse or bind it, or the loop once");
+  }
+  for (const Var& axis : loops_from(fold, std::vector<Var>(captured.begin(), captured.end()))) {
+    const std::size_t position = *fold.position_of(axis);
+    const Loop& loop = fold.loops[position];
+    if (!loop.is_spread() && position > *once) {
+      refuse("lower", fold, axis, "its inner stages differ along this loop, which is inside them",
+             "Move it outside the loop once");
+    }
+    for (const Node& node : graph.stages) {
+      if (!loop.on_threads() || !place_in(graph, node, fold).defined()) continue;
+      if (node.memory == local && std::ranges::count(node.loops, loop.index, &Loop::index) == 0) {
+        continue;
+      }
+      refuse("bind", fold, axis,
+             "each thread then has its own " + node.name() + ", but threads share that stage",
+             "Bind the loop to blocks, or keep the inner stages local and off that index");
+    }
+  }
+}
+
+void check_inner_stages(const Graph& graph, const Node& fold, const ir::ExprSet& captured) {
+  const auto pairs = tensor::carried(*fold.key);
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    const auto stays = [&](const Tensor& tensor, const Expr& handle, const Var& loop) {
+      const Node* node = graph.find(tensor.definition());
+      if (node != nullptr && is_read_of(handle, tensor.definition()) && node->host == fold.key &&
+          ir::equal(node->host_axis, loop) && !node->double_buffered) {
+        return;
+      }
+      refuse("carry " + tensor.name() + " along", fold, step_of(fold),
+             "it was inlined, moved, cached for the fold or given two buffers",
+             "Leave it at the loop " + loop.name() + ", and name the readers of any cache_read");
+    };
+    stays(pairs[i].first, fold.definition.reduction->initial[i], once_of(fold));
+    stays(pairs[i].second, fold.definition.reduction->values[i], step_of(fold));
+  }
+  for (const Node& node : graph.stages) {
+    if (&node == &fold) continue;
+    const Var place = place_in(graph, node, fold);
+    const bool steps = uses(node, step_of(fold)) || std::ranges::any_of(pairs, [&](const auto& p) {
+                         return !reads_of(node.definition, p.first.definition()).empty();
+                       });
+    const bool inner = std::ranges::any_of(captured, [&](const Expr& v) { return uses(node, v); });
+    if (is_at(place, step_of(fold)) || (!steps && (!inner || is_at(place, once_of(fold)))))
+      continue;
+    refuse("compute " + node.name() + " outside", fold, steps ? step_of(fold) : once_of(fold),
+           "it depends on the fold's " + std::string(steps ? "step or state" : "axes"),
+           "Compute it at that loop, or inside a stage that is");
+  }
+}
+
+}  // namespace
+
+void place_inner_stages(Graph& graph) {
+  for (const Node& fold : graph.stages) {
+    if (!fold.definition.has_inner_stages()) continue;
+    const auto place = [&](const tensor::Stages& stages, const Var& loop) {
+      for (const Key& key : stages) {
+        Node& node = graph.at({key, 0});
+        node.host = fold.key;
+        node.host_axis = loop;
+      }
+    };
+    const tensor::InnerStages inner = tensor::inner_stages(*fold.key);
+    place(inner.before, once_of(fold));
+    place(inner.each_step, step_of(fold));
+  }
+}
+
+void check_folds(const Graph& graph) {
+  for (const Node& node : graph.stages) {
+    if (!node.definition.is_fold()) continue;
+    for (const Loop& loop : node.loops) {
+      if (!loop.combines || !loop.is_spread()) continue;
+      refuse("spread", node, loop.var, "each step of a fold needs the one before it",
+             "Spread one of the stage's own axes");
+    }
+    if (!node.definition.has_inner_stages()) continue;
+    const ir::ExprSet captured = tensor::inner_stages(*node.key).captured;
+    check_loops(graph, node, captured);
+    check_inner_stages(graph, node, captured);
+  }
+}
+
+ir::ExprSet fold_variables(const Graph& graph) {
+  ir::ExprSet variables;
+  for (const Node& node : graph.stages) {
+    if (!node.definition.has_inner_stages()) continue;
+    variables.insert(node.definition.axes.begin(), node.definition.axes.end());
+    variables.insert(step_of(node));
+  }
+  return variables;
+}
+
+AxisMap captured_values(const Nest& nest) {
+  AxisMap values;
+  for (const Nest* fold = nest.host; fold != nullptr; fold = fold->host) {
+    if (!fold->node.definition.has_inner_stages()) continue;
+    const AxisMap elements = fold->elements(fold->offsets);
+    for (const Var& axis : fold->node.definition.axes) values[axis] = elements.at(axis);
+    values[step_of(fold->node)] = elements.at(step_of(fold->node));
+  }
+  return values;
+}
+
+Expr captures_in_range(const Nest& nest) {
+  Expr inside = true;
+  for (const Nest* fold = nest.host; fold != nullptr; fold = fold->host) {
+    const tensor::Definition& definition = fold->node.definition;
+    if (!definition.has_inner_stages()) continue;
+    const ir::ExprSet captured = tensor::inner_stages(*fold->node.key).captured;
+    for (std::size_t d = 0; d < definition.axes.size(); ++d) {
+      if (!captured.contains(definition.axes[d])) continue;
+      const Expr& index = nest.offsets.at(definition.axes[d]);
+      inside = arith::both(inside, 0 <= index && index < definition.shape[d]);
+    }
+  }
+  return inside;
+}
+
+bool is_carried(const Nest& nest) {
+  if (nest.host == nullptr || !nest.host->node.definition.has_inner_stages()) return false;
+  return std::ranges::any_of(tensor::carried(*nest.host->node.key), [&](const auto& pair) {
+    return pair.first.definition() == nest.node.key || pair.second.definition() == nest.node.key;
+  });
+}
+
+std::vector<Nest> replacements(const KernelNests& kernel, const Nest& fold) {
+  std::vector<Nest> copies;
+  for (const auto& [state, next] : tensor::carried(*fold.node.key)) {
+    Nest& copy = copies.emplace_back(*kernel.find_inside(state.definition()));
+    const Nest& source = *kernel.find_inside(next.definition());
+    if (source.is_local() && !std::ranges::equal(copy.reach, source.reach, std::less_equal())) {
+      refuse("carry " + state.name() + " along", fold.node, step_of(fold.node),
+             "more threads hold it than compute " + next.name(),
+             "Tile both alike, or store " + next.name() + " in shared memory");
+    }
+    const std::vector<Var>& axes = copy.node.definition.axes;
+    copy.node.definition.body = {next(std::vector<Expr>(axes.begin(), axes.end()))};
+    copy.node.prefetches.clear();
+  }
+  return copies;
+}
+
+}  // namespace warpfold::scheduling

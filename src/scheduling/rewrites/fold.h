@@ -1,0 +1,27 @@
+// What lowering needs to know of folds, and of the stages inside them.
+#pragma once
+
+#include "scheduling/lower/nest.h"
+
+namespace warpfold::scheduling {
+
+/// Computes each inner stage inside its fold: before the steps, or in each of them.
+void place_inner_stages(Graph& graph);
+
+/// Throws unless each fold takes its steps in turn, with its inner stages where they mean the same.
+void check_folds(const Graph& graph);
+
+/// The axes and steps of the folds that have inner stages, which those may use.
+ir::ExprSet fold_variables(const Graph& graph);
+
+/// The values of those variables for the folds round a stage.
+AxisMap captured_values(const Nest& nest);
+/// The condition that the folds round a stage are at one of their elements.
+Expr captures_in_range(const Nest& nest);
+
+/// Whether the stage is a fold's state or replaces it, and so is computed whole.
+bool is_carried(const Nest& nest);
+/// For each tensor of a fold's state, its loops with a body that copies its replacement.
+std::vector<Nest> replacements(const KernelNests& kernel, const Nest& fold);
+
+}  // namespace warpfold::scheduling

@@ -1,3 +1,0 @@
-warpfold_add_tests(emulator_tests warpfold)
-add_subdirectory(ptx)
-add_subdirectory(amdgcn)

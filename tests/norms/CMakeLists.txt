@@ -1,1 +1,0 @@
-warpfold_add_tests(norms_tests warpfold)

@@ -1,1 +1,0 @@
-warpfold_add_tests(schedules_tests warpfold)
