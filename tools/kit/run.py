@@ -184,12 +184,13 @@ def main() -> int:
     parser.add_argument(
         "--family", nargs="+", help="modules of bench/families, or all; else softmax"
     )
+    parser.add_argument("--seconds", type=float, default=sum(LIMITS.values()), help="for all steps")
     parser.add_argument("--rehearse", action="store_true", help="use the stand-in driver")
     options = parser.parse_args()
 
     # The steps that are chosen share all the time. The emulator is far slower than a GPU.
     chosen = ["targets", *options.steps]
-    scale = sum(LIMITS.values()) / sum(LIMITS[name] for name in chosen)
+    scale = options.seconds / sum(LIMITS[name] for name in chosen)
     runner = Runner(
         options.out, {name: LIMITS[name] * (30 if options.rehearse else scale) for name in chosen}
     )
