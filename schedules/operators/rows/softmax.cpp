@@ -1,3 +1,5 @@
+#include "schedules/operators/rows/softmax.h"
+
 #include <limits>
 
 #include "schedules/tiling/rows.h"
@@ -8,9 +10,6 @@ namespace warpfold::ops {
 namespace {
 
 struct Softmax {
-  Softmax(Rows layout, DType type, bool log)
-      : rows(std::move(layout)), x(placeholder("x", rows.shape, type)), logarithm(log) {}
-
   DType wide() const { return x.type() == f64 ? f64 : f32; }
   Expr input(const Index& i) const { return cast(wide(), x(i)); }
   // What a row's sum of exponentials becomes, once, for all its elements to use.
@@ -101,7 +100,7 @@ Operator build(const Shape& shape, DType type, int axis, const Target& target, b
   if (!type.is_float()) {
     throw InputError(name + " takes f16, bf16, f32 or f64, not " + type.name());
   }
-  const Softmax op(Rows(name, shape, axis, target), type, logarithm);
+  const Softmax op{Rows(name, shape, axis, target), placeholder("x", shape, type), logarithm};
   if (!target.is_gpu()) return auto_schedule({op.x, ThreePass(op).y}, target);
   std::vector<Variant> variants;
   const Knobs knobs = row_knobs(name, {op.x, ThreePass(op).y}, target);
@@ -113,6 +112,14 @@ Operator build(const Shape& shape, DType type, int axis, const Target& target, b
 }
 
 }  // namespace
+
+Tensor softmax_of(const Tensor& x, int axis, bool logarithm) {
+  const std::string name = logarithm ? "log_softmax" : "softmax";
+  if (!x.type().is_float()) {
+    throw InputError(name + " takes f16, bf16, f32 or f64, not " + x.type().name());
+  }
+  return ThreePass({Rows(name, x.shape(), axis), x, logarithm}).y;
+}
 
 Operator softmax(const Shape& shape, DType type, int axis, const Target& target) {
   return build(shape, type, axis, target, false);
