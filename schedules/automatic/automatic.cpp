@@ -37,7 +37,7 @@ bool tile(Schedule& schedule, const Fusion& fusion, const Target& target, Choice
 }
 
 void add_kernels(const Context& context) {
-  const auto& [schedule, target, choices, constants] = context;
+  const auto& [schedule, target, choices, constants, algorithm] = context;
   absorb_scatters(schedule);
   Stages stages(schedule);
   while (const scheduling::Node* root = stages.next_root()) {
@@ -115,7 +115,7 @@ std::optional<Member> cache_stream(Schedule& schedule, const Fusion& fusion, con
 
 ops::PackedOperator ops::auto_schedule_packed(const std::vector<Parameter>& parameters,
                                               const std::vector<Tensor>& constants,
-                                              const Target& target) {
+                                              const Target& target, ConvAlgorithm algorithm) {
   std::vector<Tensor> outputs;
   for (const Parameter& parameter : parameters) {
     const auto& definition = parameter.tensor.definition();
@@ -127,13 +127,15 @@ ops::PackedOperator ops::auto_schedule_packed(const std::vector<Parameter>& para
   do {
     Schedule schedule(outputs);
     Choices choices(schedule, path);
-    add_kernels({schedule, target, choices, held});
-    Variant& variant = variants.emplace_back(Variant{schedule, parameters});
+    add_kernels({schedule, target, choices, held, algorithm});
+    variants.push_back({schedule, parameters});
+    path = choices.next_path();
+  } while (!path.empty());
+  for (Variant& variant : variants) {
     for (const Packing& packing : held.packings()) {
       *std::ranges::find(variant.parameters, packing.constant, &Parameter::tensor) = packing.packed;
     }
-    path = choices.next_path();
-  } while (!path.empty());
+  }
   return {Operator(std::move(variants)), held.packings()};
 }
 

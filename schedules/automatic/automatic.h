@@ -41,6 +41,7 @@ struct Context {
   const Target& target;
   Choices& choices;
   Constants& constants;
+  ConvAlgorithm algorithm;
 };
 
 /// Each returns false, and changes no stage, if there are guests and the rows are too long to keep.

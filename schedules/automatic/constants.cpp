@@ -3,8 +3,27 @@
 #include <algorithm>
 
 #include "tensor/definition.h"
+#include "tensor/index.h"
 
 namespace warpfold::ops {
+
+Operator packing_operator(const Packing& packing, const Target& target) {
+  const std::vector<Parameter> parameters{packing.constant, packing.stage};
+  if (!packing.tile || target.is_gpu()) return auto_schedule(parameters, target);
+  Schedule schedule({packing.stage});
+  packing.tile(schedule);
+  return {schedule, parameters};
+}
+
+Prepacked auto_schedule_prepacked(const std::vector<Parameter>& parameters, const Tensor& constant,
+                                  const Target& target, ConvAlgorithm algorithm) {
+  auto [run, packings] = auto_schedule_packed(parameters, {constant}, target, algorithm);
+  if (packings.empty()) {
+    const auto copy = [&](const Index& i) { return constant(i); };
+    packings.push_back({constant, compute("packed", constant.shape(), copy)});
+  }
+  return {packing_operator(packings[0], target), std::move(run)};
+}
 
 std::optional<Tensor> Constants::source_of(const Expr& operand) const {
   std::optional<Tensor> source;
@@ -16,10 +35,12 @@ std::optional<Tensor> Constants::source_of(const Expr& operand) const {
   return !mixed && source && std::ranges::count(inputs_, *source) > 0 ? source : std::nullopt;
 }
 
-Tensor Constants::hold(const Tensor& constant, const Tensor& stage) {
+Tensor Constants::hold(const Tensor& constant, const Tensor& stage,
+                       std::function<void(Schedule&)> tile) {
   const auto found = std::ranges::find(packings_, constant, &Packing::constant);
   if (found != packings_.end()) return found->packed;
-  packings_.push_back({constant, stage, placeholder("packed", stage.shape(), stage.type())});
+  packings_.push_back(
+      {constant, stage, placeholder("packed", stage.shape(), stage.type()), std::move(tile)});
   return packings_.back().packed;
 }
 

@@ -1,11 +1,11 @@
 // Inputs that many calls share, which the automatic schedule may have packed once, ahead of them.
 #pragma once
 
-#include <cstddef>
+#include <functional>
 #include <optional>
 #include <vector>
 
-#include "warpfold/compile.h"
+#include "warpfold/ops/convolution.h"
 
 namespace warpfold::ops {
 
@@ -13,7 +13,12 @@ struct Packing {
   Tensor constant;
   Tensor stage;   ///< Reads only `constant`.
   Tensor packed;  ///< The input that holds the values of `stage`.
+  /// Schedules `stage` for a CPU. If it is empty, the automatic schedule does.
+  std::function<void(Schedule&)> tile;
 };
+
+/// Takes the constant, and gives its packed form.
+Operator packing_operator(const Packing& packing, const Target& target);
 
 struct PackedOperator {
   Operator run;  ///< Takes each packed tensor in the place of its constant.
@@ -22,7 +27,12 @@ struct PackedOperator {
 
 /// auto_schedule, for `constants` among the parameters that are known before any call.
 PackedOperator auto_schedule_packed(const std::vector<Parameter>& parameters,
-                                    const std::vector<Tensor>& constants, const Target& target);
+                                    const std::vector<Tensor>& constants, const Target& target,
+                                    ConvAlgorithm algorithm = ConvAlgorithm::fastest);
+/// The same for one constant. Where no other layout is better, `pack` only copies it.
+Prepacked auto_schedule_prepacked(const std::vector<Parameter>& parameters, const Tensor& constant,
+                                  const Target& target,
+                                  ConvAlgorithm algorithm = ConvAlgorithm::fastest);
 
 class Constants {
  public:
@@ -32,7 +42,8 @@ class Constants {
   std::optional<Tensor> source_of(const Expr& operand) const;
   /// An input with the values of `stage`, which must be the only reader of `constant`. Every
   /// variant of an operator must pack a constant alike, and gets the same input.
-  Tensor hold(const Tensor& constant, const Tensor& stage);
+  Tensor hold(const Tensor& constant, const Tensor& stage,
+              std::function<void(Schedule&)> tile = {});
 
   const std::vector<Packing>& packings() const { return packings_; }
 

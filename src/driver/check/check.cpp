@@ -10,6 +10,7 @@
 #include "driver/check/absent_lanes.h"
 #include "driver/check/added_barriers.h"
 #include "driver/check/compare.h"
+#include "driver/check/formulas.h"
 #include "driver/check/mirror.h"
 #include "driver/check/samples.h"
 #include "driver/jit.h"
@@ -196,7 +197,7 @@ class Check {
                 "a kernel met an index out of range, and said so in its error word"};
     if (op_.variants().empty()) return fault;
     try {
-      tensor::evaluate(op_.variants().front().parameters, host_.arguments);
+      tensor::evaluate(formulas_of(op_), host_.arguments);
       fault.message += ", but the definition reads nothing out of range";
     } catch (const runtime::IndexError& error) {
       fault.message = error.what();
@@ -250,7 +251,7 @@ class Check {
   }
 
   void try_reference() {
-    const std::vector<Parameter>& defined = op_.variants().front().parameters;
+    const std::vector<Parameter> defined = formulas_of(op_);
     std::vector<Array> wanted;
     std::vector<Array> bounds;
     try {

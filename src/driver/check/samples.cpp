@@ -10,6 +10,7 @@
 
 #include "arith/simplify.h"
 #include "driver/check/compare.h"
+#include "driver/check/formulas.h"
 #include "runtime/half.h"
 #include "runtime/index_error.h"
 #include "scheduling/graph.h"
@@ -121,7 +122,7 @@ void fit_integers(const std::vector<Array>& integers, const std::vector<std::int
 
 bool reads_in_range(const Operator& op, const Samples& samples) {
   try {
-    tensor::evaluate(op.variants()[0].parameters, samples.arguments);
+    tensor::evaluate(formulas_of(op), samples.arguments);
     return true;
   } catch (const runtime::IndexError&) {
     return false;
