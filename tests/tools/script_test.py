@@ -105,5 +105,24 @@ class JobsTest(unittest.TestCase):
         self.assertEqual([status for _, status, _ in ended], [None, None])
 
 
+class UntilClearTest(unittest.TestCase):
+    def measure(self, *batches: list[float]) -> list[float]:
+        """Each batch is the other candidate's times, beside ours of 1."""
+        left = iter(batches)
+        times = timing.until_clear(lambda: {"us": [1.0] * 9, "them": next(left)}, "us", "them", 1)
+        return times["them"]
+
+    def test_a_clear_result_takes_one_batch(self) -> None:
+        self.assertEqual(len(self.measure([0.5, *[1.1] * 8])), 9)
+
+    def test_a_wide_miss_is_measured_twice(self) -> None:
+        self.assertEqual(len(self.measure([0.5] * 9, [0.5] * 9)), 18)
+
+    def test_a_doubtful_result_keeps_all_its_rounds(self) -> None:
+        noisy, steady = [0.9] * 3 + [1.1] * 6, [1.1] * 9
+        self.assertEqual(self.measure(noisy, steady), noisy + steady)
+        self.assertEqual(len(self.measure(*[[0.95] * 9] * 6)), 9 * timing.MOST_BATCHES)
+
+
 if __name__ == "__main__":
     unittest.main()

@@ -96,6 +96,49 @@ def run_interface(report: Report, options: argparse.Namespace) -> None:
     interface.header(report)
 
 
+def run_plain(report: Report, options: argparse.Namespace) -> None:
+    from . import plain
+
+    plain.run(report, options.only, options.target, options.threads, options.rounds)
+
+
+def run_python(report: Report, options: argparse.Namespace) -> None:
+    from . import from_python
+    from .families.softmax import CASES
+
+    from_python.run(report, chosen(options, CASES), options.threads, options.rounds)
+
+
+def run_against(report: Report, options: argparse.Namespace) -> None:
+    from . import against, networks, plain
+
+    names = options.names or (["cpu", "sizes"] if options.family else COMPARED)
+    subjects: list[tuple[against.Subject, list[int]]] = []
+    if "cpu" in names:
+        cases = [c for family in chosen_families(options) for bar in family.cpu for c in bar.cases]
+        distinct = {str(case): case for case in cases}.values()
+        subjects += [(against.OperatorSubject(case), options.threads) for case in distinct]
+    if "sizes" in names:
+        cases = [case for family in chosen_families(options) for case in family.run_time_sizes]
+        subjects += [
+            (against.OperatorSubject(case, run_time_sizes=run_time), [1])
+            for case in cases
+            for run_time in (False, True)
+        ]
+    if "tropical" in names:
+        subjects += [(against.TropicalSubject(argmax=argmax), [1]) for argmax in (False, True)]
+    if "plain" in names:
+        subjects += [(against.LibrarySubject(i), options.threads) for i in range(len(plain.TIMED))]
+    subjects = [each for each in subjects if re.search(options.only, str(each[0]))]
+    if "networks" in names:
+        subjects += [
+            (against.NetworkSubject(path, target), options.threads)
+            for path in options.onnx or networks.standard_files(options.models, options.only)
+            for target in networks.TARGETS.values()
+        ]
+    against.run(report, options.against, subjects, options.rounds, options.time_all)
+
+
 def run_gpu(report: Report, options: argparse.Namespace) -> None:
     from . import gpu
 
@@ -117,7 +160,9 @@ def run_gpu_networks(report: Report, options: argparse.Namespace) -> None:
 
 
 BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
+    "python": run_python,  # First, because `cpu` changes how the process allocates memory.
     "cpu": run_cpu,
+    "plain": run_plain,
     "sizes": run_sizes,
     "scaling": run_scaling,
     "tropical": run_tropical,
@@ -130,6 +175,7 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "gpu": run_gpu,
     "gpu-networks": run_gpu_networks,
 }
+COMPARED = ["cpu", "sizes", "tropical", "plain", "networks"]  # By --against.
 
 
 def main() -> int:
@@ -138,12 +184,14 @@ def main() -> int:
     add("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all but the GPU's")
     add("--only", default="", metavar="REGEX", help="the cases to run, such as '64,1000|axis'")
     add("--family", action="append", help="a module in families/; may repeat")
-    add("--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="for cpu")
-    add("--target", action="append", help="for code and gpu; may repeat")
+    add("--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="on the CPU")
+    add("--target", action="append", help="for plain, code and gpu; may repeat")
     add("--rounds", type=int, default=9, help="turns that each candidate gets")
     add("--seconds", type=float, default=60, help="for tuning each case")
     add("--onnx", type=Path, nargs="+", metavar="FILE", help="for networks, in place of its own")
     add("--models", type=Path, default=BUILD / "models", metavar="FOLDER", help="of its own files")
+    add("--against", type=Path, metavar="BUILD", help="time this build beside that one, not peers")
+    add("--time-all", action="store_true", help="for --against: time unchanged machine code too")
     add("--json", type=Path, default=BUILD / "benchmarks.json", metavar="FILE")
     add("--rehearse", action="store_true", help="for gpu and gpu-networks: check, and time nothing")
     add("--page", action="store_true", help="rewrite the figures and plots of docs/benchmarks.md")
@@ -154,16 +202,19 @@ def main() -> int:
         parser.error(f"there is no benchmark {unknown.pop()}")
     if options.rounds < 1 or min(options.threads) < 1:
         parser.error("--rounds and --threads must be at least 1")
+    if options.against and not set(options.names) <= set(COMPARED):
+        parser.error(f"--against takes {', '.join(COMPARED)}")
 
+    names = options.names or [name for name in BENCHMARKS if not name.startswith("gpu")]
+    benchmarks = {name: benchmark for name, benchmark in BENCHMARKS.items() if name in names}
     report = Report(options.json)
-    for name, benchmark in BENCHMARKS.items():
-        if name in options.names or (not options.names and not name.startswith("gpu")):
-            print(f"\n== {name}", flush=True)
-            report.benchmark = name
-            try:
-                benchmark(report, options)
-            except (RuntimeError, ImportError, OSError) as error:
-                report.fail(f"{name}: {error}")
+    for name, benchmark in ({"against": run_against} if options.against else benchmarks).items():
+        print(f"\n== {name}", flush=True)
+        report.benchmark = name
+        try:
+            benchmark(report, options)
+        except (RuntimeError, ImportError, OSError) as error:
+            report.fail(f"{name}: {error}")
     print(f"\nWrote {options.json}")
     if options.page and not report.failed:
         page.write(report.data)

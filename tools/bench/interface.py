@@ -1,10 +1,8 @@
 """What the interfaces cost: a call from Python, and including the C++ header."""
 
 import functools
-import importlib
 import statistics
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import torch
 
 from . import timing
 from .cases import CALL_CASE
-from .native import BUILD, Kernel
+from .native import Kernel, import_warpfold
 from .problem import buffer_of
 from .report import Report
 from .timing import Call
@@ -25,8 +23,7 @@ COMPILERS = ["clang++-22", "g++"]
 
 def python_call(report: Report, rounds: int) -> None:
     """Each form of call, less the same kernel's call from C++."""
-    sys.path.insert(0, str(BUILD / "python"))
-    wf = importlib.import_module("warpfold")
+    wf = import_warpfold()
     x, y = torch.zeros(CALL_CASE.shapes[0]), torch.zeros(CALL_CASE.shapes[0])
     kernel = wf.compile(wf.operator(CALL_CASE.operator, CALL_CASE.shapes))
     native = Kernel(CALL_CASE, [buffer_of(x), buffer_of(y)], "cpu", 0)

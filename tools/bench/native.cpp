@@ -8,6 +8,8 @@
 
 #include "schedules/named/table.h"
 #include "tools/bench/native.h"
+#include "warpfold/check.h"
+#include "warpfold/ops/named.h"
 
 namespace warpfold::bench {
 
@@ -93,6 +95,31 @@ extern "C" const char* warpfold_bench_call(BoundKernel* bound, int calls) {
     for (std::size_t i = 0; copies && i < bound->given.size(); ++i) {
       bound->given[i].copy_from(bound->arrays[i]);
     }
+  });
+}
+
+/// Runs the operator in the emulator, on buffers in the host's memory. A fault is an error.
+extern "C" const char* warpfold_bench_count_bytes(const CallDescription* call,
+                                                  std::int64_t* bytes) {
+  return guarded([&] {
+    const Target target(call->target);
+    std::vector<Array> arrays;
+    std::vector<Shape> shapes;
+    for (const BufferDescription& buffer : std::span(call->buffers, call->buffer_count)) {
+      arrays.push_back(buffer.view(target));
+      shapes.push_back(by_name::parse_shapes({buffer.shape})[0]);
+    }
+    shapes.resize(call->input_count);
+    const Operator op = ops::named(call->name, shapes, arrays[0].type(),
+                                   {call->settings, call->settings + call->setting_count}, target);
+    const CheckReport report =
+        check(op, target, {arrays.begin(), arrays.begin() + call->input_count},
+              {.emulate = true, .assemble = false, .compare = false});
+    if (!report.ok || !report.counters) throw Error(report.to_string());
+    for (std::size_t i = 0; i < report.outputs.size(); ++i) {
+      arrays.at(call->input_count + i).copy_from(report.outputs[i]);
+    }
+    *bytes = report.counters->global_read_bytes + report.counters->global_written_bytes;
   });
 }
 

@@ -1,14 +1,16 @@
 """Warpfold as built: the program, and kernels called through native.cpp."""
 
 import ctypes
+import importlib
 import os
 import subprocess
+import sys
 import weakref
 from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_int, c_void_p
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .cases import Case, Shape, shape_text
 
@@ -27,6 +29,11 @@ def program(*arguments: str, **environment: str) -> str:
     if done.returncode != 0:
         raise RuntimeError(done.stderr.strip() or f"warpfold ended with {done.returncode}")
     return done.stdout
+
+
+def import_warpfold() -> Any:
+    sys.path.insert(0, str(BUILD / "python"))
+    return importlib.import_module("warpfold")
 
 
 class Buffer(NamedTuple):
@@ -61,6 +68,23 @@ class CallDescription(ctypes.Structure):
     )
 
 
+def describe_call(
+    case: Case, buffers: Sequence[Buffer], target: str, threads: int, run_time_sizes: bool
+) -> CallDescription:
+    settings = [text.encode() for text in case.setting_texts()]
+    return CallDescription(
+        case.operator.encode(),
+        target.encode(),
+        (c_char_p * len(settings))(*settings),
+        describe(buffers),
+        len(settings),
+        len(case.shapes),
+        len(buffers),
+        threads,
+        run_time_sizes,
+    )
+
+
 @cache
 def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(BUILD / "lib/libwarpfold_bench.so"))
@@ -68,6 +92,16 @@ def library() -> ctypes.CDLL:
     loaded.warpfold_bench_call.restype = c_char_p
     loaded.warpfold_bench_workspace.restype = ctypes.c_size_t
     return loaded
+
+
+def moved_bytes(case: Case, buffers: Sequence[Buffer], target: str) -> int:
+    """Runs a case in the emulator, and counts the bytes of global memory read and written."""
+    call, count = describe_call(case, buffers, target, 0, False), ctypes.c_int64()
+    function = library().warpfold_bench_count_bytes
+    function.restype = c_char_p
+    if error := function(ctypes.byref(call), ctypes.byref(count)):
+        raise RuntimeError(error.decode())
+    return count.value
 
 
 class Kernel:
@@ -82,18 +116,7 @@ class Kernel:
         *,
         run_time_sizes: bool = False,
     ) -> None:
-        settings = [text.encode() for text in case.setting_texts()]
-        call = CallDescription(
-            case.operator.encode(),
-            target.encode(),
-            (c_char_p * len(settings))(*settings),
-            describe(buffers),
-            len(settings),
-            len(case.shapes),
-            len(buffers),
-            threads,
-            run_time_sizes,
-        )
+        call = describe_call(case, buffers, target, threads, run_time_sizes)
         self._bound = c_void_p()
         if error := library().warpfold_bench_bind(ctypes.byref(call), ctypes.byref(self._bound)):
             raise RuntimeError(error.decode())

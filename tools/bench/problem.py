@@ -92,19 +92,21 @@ class Problem:
         self.case = case
         self.operator = operator
         torch.manual_seed(0)
-        self.inputs = [
-            allocate(tuple(x.shape), x.dtype, device).copy_(x)
-            for x in operator.inputs(case, device)
-        ]
+        self.inputs = list(operator.inputs(case, device))
         wide = (
             x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True)
             for x in self.inputs
         )
         self.expected = as_tensors(operator.reference(*wide, **case.settings))
+        self.device = device
+        self.reallocate()
+
+    def reallocate(self) -> None:
+        """Moves the inputs and outputs to new memory. Calls that were bound before are void."""
+        dtype, device = TYPES[self.case.dtype], self.device
+        self.inputs = [allocate(tuple(x.shape), x.dtype, device).copy_(x) for x in self.inputs]
         self.outputs = [
-            allocate(
-                tuple(y.shape), TYPES[case.dtype] if y.is_floating_point() else y.dtype, device
-            )
+            allocate(tuple(y.shape), dtype if y.is_floating_point() else y.dtype, device)
             for y in self.expected
         ]
         self.tensors = [*self.inputs, *self.outputs]
@@ -117,8 +119,15 @@ class Problem:
                 output.fill_(math.nan)
             else:
                 output.copy_(~expected)
-        results = as_tensors(call()) or self.outputs
-        return max(self._error(*pair) for pair in zip(results, self.expected, strict=True))
+        return self.error_of(as_tensors(call()) or self.outputs)
+
+    def error_of(self, results: Sequence[Any]) -> float:
+        pairs = zip(as_tensors(results), self.expected, strict=True)
+        return max(self._error(*pair) for pair in pairs)
+
+    def require_right(self, call: Call, what: str) -> None:
+        if (error := self.error(call)) > 1:
+            raise RuntimeError(f"{what} is {error:.3g} times the tolerance off")
 
     def _error(self, got: torch.Tensor, expected: torch.Tensor) -> float:
         if not expected.is_floating_point():

@@ -1,17 +1,22 @@
 """Timing that is fair to several candidates on a machine whose speed drifts."""
 
+import math
 import statistics
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 Call = Callable[[], object]
+Candidate = TypeVar("Candidate", bound=Call)
 
 WARM_UP_SECONDS = 0.005
 TURN_SECONDS = 0.015
 # A peer leaves once its best turn is this many times another's median: after one round, and later.
 HOPELESS_AT_FIRST, HOPELESS = 3, 1.5
+MOST_BATCHES = 5
+FAR_BELOW = 0.8  # Of a bar.
 
 
 def other_threads_running() -> bool:
@@ -53,9 +58,9 @@ def cpu_seconds(call: Call) -> float:
 
 
 def interleave(
-    calls: Mapping[str, Call],
+    calls: Mapping[str, Candidate],
     rounds: int,
-    turn: Callable[[Call], float],
+    turn: Callable[[Candidate], float],
     peers: Collection[str] = (),
 ) -> dict[str, list[float]]:
     """Each candidate's time in each round. Every round starts with another candidate.
@@ -80,3 +85,22 @@ def speedup(times: Mapping[str, list[float]], ours: str, peers: list[str]) -> fl
         statistics.median(peer / own for peer, own in zip(times[name], times[ours], strict=False))
         for name in peers
     )
+
+
+def until_clear(
+    batch: Callable[[], dict[str, list[float]]], ours: str, other: str, bar: float
+) -> dict[str, list[float]]:
+    """The rounds of as many batches as it takes to tell our speedup from a bar. None is dropped.
+
+    It stops once the median's confidence interval is above the bar or, from the second batch on,
+    far below it. By the sign test, each end of that interval has a confidence of about 95%.
+    """
+    times: dict[str, list[float]] = {ours: [], other: []}
+    for count in range(1, MOST_BATCHES + 1):
+        for name, values in batch().items():
+            times[name] += values
+        ratios = sorted(them / us for us, them in zip(times[ours], times[other], strict=True))
+        outside = max(int((len(ratios) - 1.645 * math.sqrt(len(ratios)) - 1) / 2), 0)
+        if ratios[outside] >= bar or (count > 1 and ratios[-1 - outside] < FAR_BELOW * bar):
+            break
+    return times

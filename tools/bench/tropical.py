@@ -16,6 +16,7 @@ from .report import Report
 from .timing import Call
 
 SIZE = 1024
+SHAPE = (SIZE, SIZE)
 OPERATIONS = 2 * SIZE**3
 PEAK_BAR = 0.7
 PEAK_ROUNDS = 2_000_000
@@ -32,33 +33,49 @@ def peak_call(as_fma: bool) -> tuple[Call, int]:
     return call, int(call())
 
 
+def case_for(argmax: bool) -> Case:
+    return Case("tropical_matmul", (SHAPE, SHAPE), settings={"argmax": int(argmax)})
+
+
+class Product:
+    """The operands and the results, which must outlive the kernels that are bound to them."""
+
+    def __init__(self) -> None:
+        self.a, self.b = np.random.default_rng(0).standard_normal((2, *SHAPE), dtype=np.float32)
+        self.c: Any = np.full(SHAPE, np.nan, np.float32)
+        self.where: Any = np.full(SHAPE, -1, np.int64)
+
+    def bind(self, argmax: bool, threads: int) -> Call:
+        """Runs the kernel once, and compares some rows of its results with NumPy's."""
+        buffers = [Buffer(x.ctypes.data, "f32", SHAPE) for x in (self.a, self.b, self.c)]
+        if argmax:
+            buffers.append(Buffer(self.where.ctypes.data, "i64", SHAPE))
+        kernel = Kernel(case_for(argmax), buffers, "cpu", threads)
+        self.c.fill(np.nan)
+        kernel()
+        rows = np.linspace(0, SIZE - 1, CHECKED_ROWS, dtype=int)
+        terms = self.a[rows, :, None] + self.b
+        if not np.array_equal(self.c[rows], terms.max(1)) or (
+            argmax and not np.array_equal(self.where[rows], terms.argmax(1))
+        ):
+            raise RuntimeError(f"Warpfold disagrees with NumPy on {case_for(argmax)}")
+        return kernel
+
+
 def run(report: Report, rounds: int) -> None:
     os.environ["RAYON_NUM_THREADS"] = "1"
     import tropical_gemm
 
     report.describe("versions", {PEER: version(PEER)})
-    shape = (SIZE, SIZE)
-    a, b = np.random.default_rng(0).standard_normal((2, *shape), dtype=np.float32)
-    c: Any = np.empty(shape, np.float32)
-    where: Any = np.empty(shape, np.int64)
-    buffers = [Buffer(x.ctypes.data, "f32", shape) for x in (a, b, c)]
-    buffers.append(Buffer(where.ctypes.data, "i64", shape))
-    terms = a[:CHECKED_ROWS, :, None] + b
-
+    product = Product()
     calls: dict[str, Call] = {}
-    for suffix, argmax in (("", 0), (" with argmax", 1)):
-        case = Case("tropical_matmul", (shape, shape), settings={"argmax": argmax})
-        ours = calls["Warpfold" + suffix] = Kernel(case, buffers[: 3 + argmax], "cpu", 1)
+    for suffix, argmax in (("", False), (" with argmax", True)):
+        calls["Warpfold" + suffix] = product.bind(argmax, 1)
         peer = tropical_gemm.maxplus_matmul_with_argmax if argmax else tropical_gemm.maxplus_matmul
-        theirs = calls[PEER + suffix] = functools.partial(peer, a, b)
-        c.fill(np.nan)
-        ours()
-        expected = theirs()
-        pairs = [(c[:CHECKED_ROWS], terms.max(1)), (c.ravel(), expected[0] if argmax else expected)]
-        if argmax:
-            pairs += [(where[:CHECKED_ROWS], terms.argmax(1)), (where.ravel(), expected[1])]
-        if not all(np.array_equal(*pair) for pair in pairs):
-            report.fail(f"Warpfold disagrees with NumPy or {PEER} on {case}")
+        theirs = calls[PEER + suffix] = functools.partial(peer, product.a, product.b)
+        pairs = zip((product.c, product.where), theirs() if argmax else [theirs()], strict=False)
+        if not all(np.array_equal(ours.ravel(), expected) for ours, expected in pairs):
+            report.fail(f"Warpfold disagrees with {PEER} on {case_for(argmax)}")
 
     work = dict.fromkeys(calls, OPERATIONS)
     for as_fma, name in enumerate(PEAKS):

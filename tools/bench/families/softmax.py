@@ -29,6 +29,7 @@ def bind_onednn(problem: Problem, threads: int) -> Call | None:
     return library.bind(problem.case, problem.buffers, threads) if library else None
 
 
+BAR = 1.05  # Of the fastest peer's speed, on every case.
 CASES = [
     softmax(64, 1000),
     softmax(4096, 128),
@@ -36,6 +37,7 @@ CASES = [
     softmax(1024, 32768),
     softmax(65536, 10),
     softmax(1024, 4096, axis=0),
+    softmax(8, 50257),
 ]
 
 FAMILY = Family(
@@ -49,8 +51,8 @@ FAMILY = Family(
         )
     },
     cpu=[
-        SpeedBar("softmax, all six", CASES, mean=1.25, each=0.95),
-        SpeedBar("softmax, first four", CASES[:4], mean=1.1, each=0.95),
+        SpeedBar("softmax, all seven", CASES, mean=1.25, each=BAR),
+        SpeedBar("softmax, first four", CASES[:4], mean=1.1),
     ],
     gpu=[
         GpuCase(softmax(*shape, dtype), share)
