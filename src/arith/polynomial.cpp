@@ -24,21 +24,39 @@ std::int64_t wrapping_mul(std::int64_t a, std::int64_t b) {
 
 bool atom_before(const Expr& a, const Expr& b) { return ir::compare(a, b) < 0; }
 
+int compare(const Monomial& a, const Monomial& b) {
+  for (std::size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
+    if (const int order = ir::compare(a[i], b[i])) return order;
+  }
+  return static_cast<int>(std::ssize(a) - std::ssize(b));
+}
+
 void add_term(Polynomial& sum, Term term) {
   if (term.coefficient == 0) return;
   if (term.atoms.empty()) {
     sum.constant = wrapping_add(sum.constant, term.coefficient);
     return;
   }
-  const auto place = std::ranges::find_if(sum.terms, [&](const Term& other) {
-    return !std::ranges::lexicographical_compare(other.atoms, term.atoms, atom_before);
-  });
-  if (place == sum.terms.end() || !same(place->atoms, term.atoms)) {
+  // Terms mostly arrive in order, so the search starts from the end.
+  auto place = sum.terms.end();
+  int order = 1;
+  while (place != sum.terms.begin() && (order = compare(place[-1].atoms, term.atoms)) > 0) --place;
+  if (order != 0) {
     sum.terms.insert(place, std::move(term));
     return;
   }
+  --place;
   place->coefficient = wrapping_add(place->coefficient, term.coefficient);
   if (place->coefficient == 0) sum.terms.erase(place);
+}
+
+void add_multiple(Polynomial& sum, const Polynomial& p, std::int64_t factor) {
+  if (factor == 0) return;
+  sum.constant = wrapping_add(sum.constant, wrapping_mul(p.constant, factor));
+  sum.terms.reserve(sum.terms.size() + p.terms.size());
+  for (const Term& term : p.terms) {
+    add_term(sum, {term.atoms, wrapping_mul(term.coefficient, factor)});
+  }
 }
 
 std::size_t degree(const Polynomial& p) {
@@ -47,18 +65,48 @@ std::size_t degree(const Polynomial& p) {
   return most;
 }
 
-Polynomial expand(const Expr& e, std::unordered_map<const ir::Node*, Polynomial>& done) {
-  if (e->op == Op::constant) return e->integer;
-  if (e->op == Op::neg) return 0 - expand(e->args[0], done);
-  if (e->op != Op::add && e->op != Op::sub && e->op != Op::mul) return Term{{e}};
-  if (const auto found = done.find(e.node()); found != done.end()) return found->second;
-  const Polynomial a = expand(e->args[0], done);
-  const Polynomial b = expand(e->args[1], done);
-  if (e->op != Op::mul) return done[e.node()] = e->op == Op::add ? a + b : a - b;
-  const bool small =
-      a.terms.size() * b.terms.size() <= most_terms && degree(a) + degree(b) <= most_atoms;
-  return done[e.node()] = small ? a * b : Term{{e}};
-}
+class Expander {
+ public:
+  /// Adds `e * factor` to `sum`.
+  void add(Polynomial& sum, const Expr& e, std::int64_t factor) {
+    if (e->op == Op::constant) return add_term(sum, {{}, wrapping_mul(e->integer, factor)});
+    if (e->op == Op::neg) return add(sum, e->args[0], wrapping_mul(factor, -1));
+    if (e->op != Op::add && e->op != Op::sub && e->op != Op::mul) {
+      return add_term(sum, {{e}, factor});
+    }
+    if (++steps_ <= steps_before_memo) return add_operands(sum, e, factor);
+    if (!done_.contains(e.node())) {
+      Polynomial value;
+      add_operands(value, e, 1);
+      done_[e.node()] = std::move(value);
+    }
+    add_multiple(sum, done_[e.node()], factor);
+  }
+
+ private:
+  // Only a large expression can share enough of its nodes to repay remembering them.
+  static constexpr int steps_before_memo = 256;
+
+  void add_operands(Polynomial& sum, const Expr& e, std::int64_t factor) {
+    const Expr& left = e->args[0];
+    const Expr& right = e->args[1];
+    if (e->op != Op::mul) {
+      add(sum, left, factor);
+      return add(sum, right, e->op == Op::add ? factor : wrapping_mul(factor, -1));
+    }
+    if (right->op == Op::constant) return add(sum, left, wrapping_mul(factor, right->integer));
+    Polynomial a;
+    Polynomial b;
+    add(a, left, 1);
+    add(b, right, 1);
+    const bool small =
+        a.terms.size() * b.terms.size() <= most_terms && degree(a) + degree(b) <= most_atoms;
+    add_multiple(sum, small ? a * b : Term{{e}}, factor);
+  }
+
+  int steps_ = 0;
+  std::unordered_map<const ir::Node*, Polynomial> done_;
+};
 
 }  // namespace
 
@@ -85,8 +133,9 @@ std::optional<Monomial> quotient(const Monomial& a, const Monomial& b) {
 Polynomial::Polynomial(Term term) { add_term(*this, std::move(term)); }
 
 Polynomial Polynomial::of(const Expr& e) {
-  std::unordered_map<const ir::Node*, Polynomial> done;
-  return expand(e, done);
+  Polynomial sum;
+  Expander().add(sum, e, 1);
+  return sum;
 }
 
 Expr Polynomial::to_expr() const {
@@ -128,21 +177,24 @@ bool Polynomial::uses(const Expr& variable) const {
 
 Polynomial operator+(const Polynomial& a, const Polynomial& b) {
   Polynomial sum = a;
-  for (const Term& term : b.terms) add_term(sum, term);
-  add_term(sum, {{}, b.constant});
+  add_multiple(sum, b, 1);
   return sum;
 }
 
-Polynomial operator-(const Polynomial& a, const Polynomial& b) { return a + b * -1; }
+Polynomial operator-(const Polynomial& a, const Polynomial& b) {
+  Polynomial difference = a;
+  add_multiple(difference, b, -1);
+  return difference;
+}
 
 Polynomial operator*(const Polynomial& a, const Polynomial& b) {
-  Polynomial product = wrapping_mul(a.constant, b.constant);
-  for (const Term& t : b.terms)
-    add_term(product, {t.atoms, wrapping_mul(t.coefficient, a.constant)});
+  Polynomial product;
+  add_multiple(product, b, a.constant);
   for (const Term& s : a.terms) {
-    add_term(product, {s.atoms, wrapping_mul(s.coefficient, b.constant)});
+    if (b.constant != 0) add_term(product, {s.atoms, wrapping_mul(s.coefficient, b.constant)});
     for (const Term& t : b.terms) {
       Term term{{}, wrapping_mul(s.coefficient, t.coefficient)};
+      term.atoms.reserve(s.atoms.size() + t.atoms.size());
       std::ranges::merge(s.atoms, t.atoms, std::back_inserter(term.atoms), atom_before);
       add_term(product, std::move(term));
     }
