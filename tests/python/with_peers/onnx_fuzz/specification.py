@@ -68,6 +68,25 @@ def max_pool(node, x, *, run):
     return [levels[best.astype(int)], *places]
 
 
+@defines("AveragePool", "LpPool")
+def summing_pool(node, x, *, run):
+    """ONNX Runtime has no f64, and the specification's evaluator takes a NaN for padding."""
+    gaps = np.isnan(x)
+    if not gaps.any():
+        return None
+    reached = run(node, [gaps.astype(x.dtype)])[0] > 0
+    return np.where(reached, np.nan, run(node, [np.where(gaps, 0, x)])[0])
+
+
+@defines("ConvTranspose")
+def conv_transpose(node, x, weights, bias=None, *, run):
+    """ONNX Runtime has no f64, and the evaluator gives every group the first one's bias."""
+    if bias is None:
+        return None
+    y = run(node, [x, weights, np.zeros_like(bias)])[0]
+    return (y.swapaxes(1, -1) + bias).swapaxes(1, -1)
+
+
 @defines("ArgMax", "ArgMin")
 def best_position(node, x, *, run):
     """As above. The specification's own evaluator takes the first NaN, as NumPy does."""
