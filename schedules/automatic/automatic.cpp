@@ -7,6 +7,7 @@
 
 #include "arith/simplify.h"
 #include "schedules/automatic/scatters.h"
+#include "schedules/automatic/stages.h"
 #include "schedules/automatic/transposes.h"
 #include "scheduling/reads.h"
 #include "warpfold/compile.h"

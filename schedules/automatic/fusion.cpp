@@ -1,9 +1,7 @@
 #include "schedules/automatic/fusion.h"
 
 #include <algorithm>
-#include <map>
 #include <optional>
-#include <ranges>
 #include <set>
 
 #include "arith/simplify.h"
@@ -22,63 +20,12 @@ using scheduling::reads_of;
 using Nodes = std::vector<Node>;
 using Positions = std::vector<std::size_t>;
 
-constexpr int cost_of_a_function = 16;
-// Inlining a stage of several reads into several places multiplies them, along a whole chain.
-constexpr std::size_t most_repeated_reads = 12;
-
-bool is_function(const Expr& e) {
-  return (e->op >= Op::sqrt && e->op <= Op::fast_reciprocal) ||
-         (e->op == Op::div && e->type.is_float());
-}
-
 // A scatter writes where its data says, a fold takes its steps in turn, and a reversed scan's
 // threads hold other elements than their neighbours'.
 bool stands_alone(const Node& node) {
   return node.definition.is_scatter() || node.definition.is_fold() ||
          (node.is_scan() && node.definition.reduction->scan.reverse);
 }
-
-bool is_worth_inlining(const Node& node, const std::set<Node*>& readers) {
-  std::size_t places = 0;
-  bool broadcast = false;
-  for (const Node* reader : readers) {
-    for (const Expr& read : reads_of(reader->definition, node.key)) {
-      ++places;
-      broadcast =
-          broadcast || std::ranges::any_of(scheduling::root_axes(*reader),
-                                           [&](const Var& v) { return !ir::uses(read, v); });
-    }
-  }
-  if (std::ranges::any_of(node.definition.body,
-                          [](const Expr& value) { return ir::contains(value, is_function); })) {
-    return places <= 1 && !broadcast;
-  }
-  const std::size_t reads = reads_of(node.definition).size();
-  return places <= 1 || reads <= 1 || places * reads <= most_repeated_reads;
-}
-
-// What has been inlined into a stage. Compiling one kernel takes more than linear time, so a long
-// chain of stages is cut into several.
-struct Growth {
-  static constexpr int most_stages = 64;
-  static constexpr int most_cost = 4096;
-
-  // Lowering repeats a stage for each place that reads it, and under each guard of that place.
-  Growth with(const Node& node, const Node& reader) const {
-    int copies = 0;
-    tensor::for_each_expr(reader.definition, [&](const Expr& value) {
-      scheduling::rewrite_guarded(value, true, [&](const Expr& e, const Expr&) {
-        copies += scheduling::is_read_of(e, node.key) ? 1 : 0;
-        return e;
-      });
-    });
-    return {stages + 1, cost + copies * cost_of(node)};
-  }
-  bool is_excessive() const { return stages > most_stages || cost > most_cost; }
-
-  int stages = 0;
-  int cost = 0;
-};
 
 Shape sizes_of(const Node& node) {
   Shape sizes = node.definition.shape;
@@ -271,81 +218,13 @@ Along role_of(const Node& node) {
   return scheduling::combined_axes(node).empty() ? Along::maps : Along::reduces;
 }
 
-int cost_of(const Node& node) {
-  const auto& reduction = node.definition.reduction;
-  Tuple values = reduction ? reduction->values : node.definition.body;
-  if (reduction) std::ranges::copy(reduction->combiner->result, std::back_inserter(values));
-  int cost = 0;
-  ir::ExprSet seen;
-  for (const Expr& value : values) {
-    ir::visit(value, [&](const Expr& e) {
-      if (e->args.empty() || e->type.is_index() || !seen.insert(e).second) return;
-      cost += is_function(e) ? cost_of_a_function : 1;
-    });
-  }
-  return cost;
-}
-
-Stages::Stages(Schedule schedule)
-    : schedule_(std::move(schedule)), nodes_(schedule_.graph().stages), placed_(nodes_.size()) {
-  std::map<Key, std::set<Node*>> readers_of;
-  std::map<const Node*, Growth> growth;
-  // Last first, so that each stage sees the readers that it will really have.
-  for (Node& node : std::views::reverse(nodes_)) {
-    // A fold's inner stages have their place already.
-    placed_[&node - nodes_.data()] = node.host != nullptr;
-    const std::set<Node*>& readers = readers_of[node.key];
-    const bool is_free = !node.output && !node.host;
-    if (is_free && !node.inlined && !node.definition.reduction &&
-        is_worth_inlining(node, readers)) {
-      std::map<const Node*, Growth> grown;
-      for (const Node* reader : readers) grown[reader] = growth[reader].with(node, *reader);
-      if (std::ranges::any_of(grown | std::views::values, &Growth::is_excessive)) {
-        cuts_.insert(&node);
-      } else {
-        node.inlined = true;
-        for (const auto& [reader, more] : grown) growth[reader] = more;
-      }
-    }
-    if (is_free && node.inlined) {
-      inline_stage(node, readers);
-    } else if (is_free && readers.empty()) {
-      node.inlined = true;  // Lowering drops it.
-    }
-    for (const Expr& read : reads_of(node.definition)) {
-      const Key source = tensor::tensor_of(read).definition();
-      if (!node.inlined) readers_of[source].insert(&node);
-      // A reader may have taken only values of a tuple that do not need the source.
-      for (Node* reader : readers) {
-        if (node.inlined &&
-            (node.key->types.size() == 1 || !reads_of(reader->definition, source).empty())) {
-          readers_of[source].insert(reader);
-        }
-      }
-    }
-  }
-}
-
-void Stages::inline_stage(Node& node, const std::set<Node*>& readers) {
-  schedule_[Tensor(node.key, 0)].compute_inline();
-  node.inlined = true;
-  for (Node* reader : readers) scheduling::inline_into(*reader, node);
-}
-
-const Node* Stages::next_root() const {
-  for (std::size_t i = nodes_.size(); i-- > 0;) {
-    if (!nodes_[i].inlined && !placed_[i]) return &nodes_[i];
-  }
-  return nullptr;
-}
-
-Fusion Stages::fuse_into(const Node& root) const {
-  std::set<const Node*> refused = cuts_;
+Fusion fuse(const Node& root, const Nodes& nodes,
+            const std::function<bool(const Node&)>& may_join) {
+  std::set<const Node*> refused;
   while (true) {
-    Fuser fuser(root, nodes_);
-    for (std::size_t i = fuser.takes_guests() ? &root - nodes_.data() : 0; i-- > 0;) {
-      const Node& node = nodes_[i];
-      if (!node.inlined && !placed_[i] && !refused.contains(&node)) fuser.consider(node);
+    Fuser fuser(root, nodes);
+    for (std::size_t i = fuser.takes_guests() ? &root - nodes.data() : 0; i-- > 0;) {
+      if (may_join(nodes[i]) && !refused.contains(&nodes[i])) fuser.consider(nodes[i]);
     }
     Fusion fusion = std::move(fuser).finish();
     // A stage that is only broadcast is no reason to work in rows, and may hide a better one.
@@ -353,21 +232,6 @@ Fusion Stages::fuse_into(const Node& root) const {
     if (fusion.combines() || broadcast == fusion.members.end()) return fusion;
     refused.insert(broadcast->node);
   }
-}
-
-Fusion Stages::dissolve(const Fusion& fusion) {
-  std::set<Node*> members;
-  for (const Member& member : fusion.members) members.insert(&nodes_[member.node - nodes_.data()]);
-  for (const Member& guest : fusion.members | std::views::drop(1)) {
-    if (guest.is_whole() && !guest.node->output && !guest.node->definition.reduction) {
-      inline_stage(nodes_[guest.node - nodes_.data()], members);
-    }
-  }
-  return Fuser(*fusion.root().node, nodes_).finish();
-}
-
-void Stages::place(const Fusion& fusion) {
-  for (const Member& member : fusion.members) placed_[member.node - nodes_.data()] = true;
 }
 
 }  // namespace warpfold::ops
