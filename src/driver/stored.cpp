@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "codegen/llvm/hash.h"
-#include "driver/cache.h"
 #include "driver/jit.h"
+#include "driver/plan_builder.h"
 #include "runtime/manifest.h"
 #include "runtime/wire.h"
 
@@ -16,29 +16,14 @@ namespace {
 // Plans are written as they are in exported libraries.
 std::string first_line() { return fmt::format("warpfold plan {}\n", runtime::manifest_version); }
 
-// This line comes before that one. Early pickles have none, and no flipped bit can make one of
-// them.
+// A checksum precedes the version. The oldest pickles have none, and the two titles differ too much
+// for a flipped bit to turn one into the other.
 constexpr std::string_view checksum_title = "checksum ";
 std::string checksum_line(std::string_view rest) {
   return fmt::format("{}{}\n", checksum_title, codegen::strong_hash({rest}));
 }
 
 }  // namespace
-
-runtime::Plan complete_plan(const Operator& op, const Target& target) {
-  std::vector<runtime::Code> codes;
-  const auto keep = [&](const ir::Program& program, const runtime::Code& code) {
-    codes.emplace_back(code).binary = cached_binary(program, target.info(), backend_of(target));
-    return runtime::make_cpu_module({}, nullptr);
-  };
-  // Loading builds the variants in order. This kernel is never run, so it needs no real device.
-  const Kernel kernel = make_jit_kernel(op, target, Device::Kind::cpu, false, keep);
-  kernel.load({});
-  runtime::Plan plan = runtime::plan_of(kernel);
-  plan.device = target.device_kind();
-  for (std::size_t i = 0; i < codes.size(); ++i) plan.variants[i].code = std::move(codes[i]);
-  return plan;
-}
 
 Kernel kernel_from(runtime::Plan plan) {
   const Target target(plan.target);
@@ -56,7 +41,7 @@ Kernel kernel_from(runtime::Plan plan) {
 }
 
 std::string store_kernel(const Operator& op, const Target& target) {
-  const std::string plan = first_line() + runtime::to_wire(complete_plan(op, target));
+  const std::string plan = first_line() + runtime::to_wire(PlanBuilder(op, target).complete());
   return checksum_line(plan) + plan;
 }
 

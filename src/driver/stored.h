@@ -9,13 +9,10 @@
 
 namespace warpfold::driver {
 
-/// With the code of every variant, for every layout of the arguments. It needs no device.
-runtime::Plan complete_plan(const Operator& op, const Target& target);
-
-/// A kernel of such a plan, whose code is loaded when it is first used.
+/// A kernel of a complete plan, whose code is loaded when it is first used.
 Kernel kernel_from(runtime::Plan plan);
 
-/// That plan as bytes, which start with the version of their format.
+/// An operator's complete plan as bytes, which start with the version of their format.
 std::string store_kernel(const Operator& op, const Target& target);
 /// The bytes hold machine code, so they must be trusted.
 Kernel restore_kernel(std::string_view bytes);

@@ -191,6 +191,41 @@ TEST(Model, CallsAnyOperator) {
               ElementsAre(2, 5, 10, 16));
 }
 
+// A model that passes its run-time size to `op`, which has no use for it.
+ModelBuilder calling(const Operator& op) {
+  ModelBuilder m;
+  m.input("other", {Var("n")}, f32);
+  const Tensor sums = placeholder("sums", {3}, f32);
+  m.call("cumsum", [op](const Target&) { return op; }, {m.input("x", {3}, f32)}, {sums});
+  m.output("y", sums);
+  return m;
+}
+
+TEST(Model, CompilingLeavesACalledOperatorAsItWas) {
+  const Operator op = ops::cumsum({3}, f32, 0, "cpu");
+  const std::string before = emit(op, "cpu", Format::ir);
+  compile(calling(op), "cpu");
+  EXPECT_EQ(emit(op, "cpu", Format::ir), before);
+}
+
+TEST(Model, ConcurrentCompilationsShareAnOperator) {
+  const Operator op = ops::cumsum({3}, f32, 0, "cpu");
+  const auto run = [&] {
+    return compile(calling(op), "cpu")({noise({5}), values({3}, {1, 2, 3})})[0].values();
+  };
+  std::vector<std::future<Values>> runs(4);
+  for (auto& each : runs) each = std::async(std::launch::async, run);
+  for (auto& each : runs) EXPECT_THAT(each.get(), ElementsAre(1, 3, 6));
+}
+
+TEST(Model, RefusesACalledOperatorWhoseVariantsDiffer) {
+  const Variant three = ops::cumsum({3}, f32, 0, "cpu").variants()[0];
+  Variant first = ops::cumsum({3}, f64, 0, "cpu").variants()[0];
+  first.schedule.assume(Expr(1) > 2);
+  EXPECT_THAT(refusal([&] { compile(calling(Operator({first, three})), "cpu"); }),
+              HasSubstr("differ in their parameters"));
+}
+
 TEST(Model, FastMathFoldsBatchNormIntoOneMultiplyAddUnlessThatWouldMakeNaN) {
   const auto norm = [](const Values& spread) {
     ModelBuilder m;

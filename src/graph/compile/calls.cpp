@@ -42,6 +42,7 @@ Operator with_scalars(const Operator& op, const std::vector<Var>& scalars) {
   if (scalars.empty()) return op;
   std::vector<Variant> variants = op.variants();
   for (Variant& variant : variants) {
+    variant.schedule = variant.schedule.clone();
     for (const Var& scalar : scalars) {
       variant.parameters.emplace_back(scalar);
       variant.schedule.assume(scalar >= 0);

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "driver/export/library_writer.h"
-#include "driver/stored.h"
+#include "driver/plan_builder.h"
 #include "graph/compile/blueprint.h"
 
 namespace warpfold {
@@ -31,7 +31,10 @@ void add_model(driver::LibraryWriter& writer, std::size_t entry, const ModelBuil
   runtime::Build build{std::vector<runtime::Plan>(blueprint.kernels.size()), blueprint.plan};
   graph::in_parallel(build.kernels.size(), [&](std::size_t i) {
     const graph::KernelSource& source = blueprint.kernels[i];
-    graph::in_layer(source.name, [&] { build.kernels[i] = graph::plan_of(source.op, target); });
+    graph::in_layer(source.name, [&] {
+      build.kernels[i] =
+          driver::PlanBuilder(source.op, target, driver::Layouts::of_model).complete();
+    });
   });
   std::set<std::string> packed;
   for (const runtime::NetworkPlan::Buffer& buffer : blueprint.plan.buffers) {
@@ -39,7 +42,7 @@ void add_model(driver::LibraryWriter& writer, std::size_t entry, const ModelBuil
     if (buffer.home != Home::input || rank == 0) continue;
     if (!packed.insert(buffer.type.name() + " " + std::to_string(rank)).second) continue;
     build.kernels.push_back(
-        driver::complete_plan(graph::input_packer(buffer.type, rank, target), target));
+        driver::PlanBuilder(graph::input_packer(buffer.type, rank, target), target).complete());
   }
   writer.add(entry, target, std::move(build), ports_of(blueprint.plan),
              {blueprint.weights.data<char>(), static_cast<std::size_t>(blueprint.weights.size())});
@@ -74,7 +77,7 @@ void export_library(const std::string& path, const std::vector<Export>& exports,
   graph::in_parallel(jobs.size(), [&](std::size_t i) {
     Job& job = jobs[i];
     graph::in_layer(names[job.entry],
-                    [&] { job.plan = driver::complete_plan(job.op, job.target); });
+                    [&] { job.plan = driver::PlanBuilder(job.op, job.target).complete(); });
   });
   for (const Job& job : jobs) writer.add(job.entry, job.target, {{job.plan}}, job.plan.parameters);
   writer.write();

@@ -8,17 +8,14 @@
 #include <future>
 #include <optional>
 
-#include "arith/simplify.h"
-#include "codegen/abandonable.h"
 #include "driver/cache.h"
 #include "driver/jit.h"
-#include "driver/planner.h"
+#include "driver/plan_builder.h"
 #include "driver/stored.h"
 #include "runtime/interrupt.h"
 #include "runtime/threads.h"
 #include "runtime/wire.h"
 #include "schedules/tuning/records.h"
-#include "scheduling/lower/lower.h"
 
 namespace warpfold::graph {
 namespace {
@@ -35,26 +32,18 @@ std::string setting_of(const Target& target) {
   return text + "\n";
 }
 
-// Some variants are only for layouts of the arguments that a model never has.
-bool is_reached(const Variant& variant, std::span<const Variant> earlier) {
-  arith::Facts facts;
-  for (const Expr& condition : variant.schedule.graph().assumptions) facts.assume(condition);
-  const auto holds = [&](const Expr& condition) { return arith::proves(condition, facts); };
-  return std::ranges::none_of(earlier, [&](const Variant& other) {
-    const scheduling::Graph& graph = other.schedule.graph();
-    return graph.strides.size() == variant.schedule.graph().strides.size() &&
-           std::ranges::all_of(graph.assumptions, holds);
-  });
-}
-
 Kernel build_kernel(const KernelSource& source, const Target& target,
                     const CompileOptions& options) {
   const bool emulated = options.emulate && target.is_gpu();
-  if (emulated || source.op.variants().empty() || (!target.is_gpu() && !target.has_device())) {
+  if (emulated || (!target.is_gpu() && !target.has_device())) {
     return compile(source.op, target, options);
   }
   const codegen::Backend& backend = driver::backend_of(target);
-  const auto build = [&] { return runtime::to_wire(plan_of(source.op, target, options.verify)); };
+  const auto build = [&] {
+    return runtime::to_wire(
+        driver::PlanBuilder(source.op, target, driver::Layouts::of_model, options.verify)
+            .complete());
+  };
   auto plan = runtime::from_wire<runtime::Plan>(
       options.verify
           ? build()
@@ -66,33 +55,10 @@ Kernel build_kernel(const KernelSource& source, const Target& target,
 
 }  // namespace
 
-int alignment_for(const Target& target) { return target.is_gpu() ? target.vector_bytes() : 1; }
-
-runtime::Plan plan_of(const Operator& op, const Target& target, bool verify) {
-  runtime::Plan plan;
-  for (const Variant& variant : op.variants()) {
-    if (!is_reached(variant, {op.variants().data(), &variant})) continue;
-    ir::Program program = scheduling::lower(variant.schedule.graph(), variant.parameters,
-                                            &target.info(), {.alignment = alignment_for(target)});
-    if (plan.variants.empty()) plan = driver::Planner(program).signature();
-    runtime::Code& code = plan.variants.emplace_back(driver::Planner(program).variant()).code;
-    program = driver::run_passes(std::move(program), target, verify);
-    code = driver::Planner(program).code();
-    code.binary = run_abandonably(driver::backend_of(target), program, target.info(),
-                                  &codegen::Backend::loadable);
-  }
-  plan.target = target.name();
-  plan.device = target.device_kind();
-  return plan;
-}
-
 bool is_legal(const KernelSource& source, const Target& target) {
   const auto verdict = [&]() -> std::string {
     try {
-      for (const Variant& variant : source.op.variants()) {
-        scheduling::lower(variant.schedule.graph(), variant.parameters, &target.info(),
-                          {.alignment = alignment_for(target)});
-      }
+      const driver::PlanBuilder lowered(source.op, target, driver::Layouts::of_model);
     } catch (const ScheduleError&) {
       return "illegal";
     }

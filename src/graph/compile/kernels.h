@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "runtime/plan.h"
 #include "warpfold/compile.h"
 
 namespace warpfold::graph {
@@ -16,12 +15,6 @@ struct KernelSource {
   std::string key;   ///< With the target and this library's build, it determines the code.
   Operator op;
 };
-
-/// What a model's kernels assume of each address, in bytes.
-int alignment_for(const Target& target);
-
-/// Each variant with its code, for the one layout of arguments that a model calls it with.
-runtime::Plan plan_of(const Operator& op, const Target& target, bool verify = false);
 
 /// Whether every variant's schedule can be lowered. The cache keeps the answer.
 bool is_legal(const KernelSource& source, const Target& target);

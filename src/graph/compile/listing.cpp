@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "driver/plan_builder.h"
+
 namespace warpfold::graph {
 namespace {
 
@@ -25,7 +27,7 @@ Tensor root_of(const Tensor& value, const ValueMap<Place>& places) {
 Listing::Listing(const Graph& graph, const ValueMap<Place>& places, const Target& target)
     : graph_(graph), places_(places), sizes_(program_of_sizes(graph)), planner_(sizes_) {
   result_.plan = {.device = {target.device_kind()},
-                  .alignment = alignment_for(target),
+                  .alignment = driver::model_alignment(target),
                   .slots = runtime::first_parameter_slot + graph.sizes.size(),
                   .phases = {{}}};
 }

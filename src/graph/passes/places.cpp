@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "arith/simplify.h"
+#include "driver/plan_builder.h"
 #include "graph/passes/passes.h"
 
 namespace warpfold::graph {
@@ -11,7 +12,7 @@ namespace {
 class Placer {
  public:
   Placer(Graph& graph, const Target& target)
-      : graph_(graph), alignment_(target.is_gpu() ? target.vector_bytes() : 1) {}
+      : graph_(graph), alignment_(driver::model_alignment(target)) {}
 
   ValueMap<Place> run() && {
     for (const Node& node : graph_.nodes) {

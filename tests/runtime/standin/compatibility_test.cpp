@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "codegen/llvm/external_tool.h"
+#include "driver/plan_builder.h"
 #include "driver/stored.h"
 #include "tests/runtime/standin/gpus.h"
 #include "tests/support/environment.h"
@@ -72,7 +73,7 @@ TEST_P(Compatibility, ALibraryTakesADevicesOwnCodeOrElseTheLatestThatItRuns) {
 }
 
 TEST_P(Compatibility, AStoredKernelWithABareCubinLoadsOnItsOwnChip) {
-  runtime::Plan plan = driver::complete_plan(op, target("sm_80"));
+  runtime::Plan plan = driver::PlanBuilder(op, target("sm_80")).complete();
   plan.variants.at(0).code.binary = emit(op, target("sm_80"), Format::binary);
   const Kernel kernel = driver::kernel_from(plan);
   EXPECT_NO_THROW(kernel.load(ampere));

@@ -1,4 +1,5 @@
 // Grids of more threads than HIP takes in one dimension. The kernels are queued but not executed.
+#include "driver/plan_builder.h"
 #include "driver/stored.h"
 #include "runtime/grid_rows.h"
 #include "tests/runtime/standin/gpus.h"
@@ -38,7 +39,7 @@ TEST_P(LargeGrids, AreLaunchedInRowsOnlyWhereTheyMustBe) {
 }
 
 TEST_P(LargeGrids, StoredCodeThatKnowsNothingOfRowsIsNotGivenThem) {
-  runtime::Plan plan = driver::complete_plan(op, target);
+  runtime::Plan plan = driver::PlanBuilder(op, target).complete();
   std::string& binary = plan.variants.at(0).code.binary;
   const std::size_t mark = binary.find(runtime::reads_rows_mark);
   ASSERT_EQ(mark != std::string::npos, amd);
