@@ -124,7 +124,6 @@ class Worker:
         os.environ["WARPFOLD_CACHE_DIR"] = str(cache)
         torch.set_num_threads(1)
         self.cache = cache
-        self.cores = os.sched_getaffinity(0)
         self.used_code()
 
     def used_code(self) -> set[str]:
@@ -149,17 +148,7 @@ class Worker:
         return self.used_code()
 
     def turn(self) -> float:
-        """The calling thread has one core to itself, which is the same in both workers.
-
-        Cores may differ in speed, and a turn is too short for the system to spread a pool out.
-        """
-        own = {max(self.cores)}
-        for task in Path("/proc/self/task").iterdir():
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(task.name), self.cores - own or own)
-        os.sched_setaffinity(0, own)
-        seconds = timing.cpu_seconds(self.call)
-        os.sched_setaffinity(0, self.cores)
+        seconds = timing.pinned_seconds(self.call)
         timing.wait_for_pools_to_sleep()
         return seconds
 

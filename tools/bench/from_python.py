@@ -57,7 +57,7 @@ def candidates(case: Case, x: Any, y: Any, threads: int) -> dict[str, dict[str, 
         "given": {
             OURS: lambda: kernel(x, y),
             ONNX_RUNTIME: lambda: session.run_with_iobinding(binding),
-            PYTORCH: lambda: torch.softmax(source, axis, out=result),  # type: ignore[call-overload]
+            PYTORCH: lambda: torch.softmax(source, axis, out=result),
         },
     }
 

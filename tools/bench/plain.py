@@ -168,7 +168,7 @@ def speed(report: Report, pairs: list[Pair], thread_counts: list[int], rounds: i
             calls = {name: Kernel(*side, "cpu", threads) for name, side in sides.items()}
             for name, call in calls.items():
                 problem.require_right(call, f"the {name} side of {pair}")
-            batch = functools.partial(timing.interleave, calls, rounds, timing.cpu_seconds)
+            batch = functools.partial(timing.interleave, calls, rounds, timing.pinned_seconds)
             times = timing.until_clear(batch, PLAIN, LIBRARY, SPEED_BAR)
             speeds.append(timing.speedup(times, PLAIN, [LIBRARY]))
             medians = {name: 1e6 * statistics.median(values) for name, values in times.items()}

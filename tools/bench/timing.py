@@ -1,6 +1,8 @@
 """Timing that is fair to several candidates on a machine whose speed drifts."""
 
+import contextlib
 import math
+import os
 import statistics
 import threading
 import time
@@ -55,6 +57,28 @@ def cpu_seconds(call: Call) -> float:
     wait_for_pools_to_sleep()
     call_times(call, WARM_UP_SECONDS)
     return statistics.median(call_times(call, TURN_SECONDS))
+
+
+def move_all_threads(cores: set[int]) -> None:
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):  # The thread has ended.
+            os.sched_setaffinity(int(task.name), cores)
+
+
+def pinned_seconds(call: Call) -> float:
+    """A turn in which the calling thread has one core to itself, always the same one.
+
+    Cores may differ in speed, and on a busy machine a turn can end before the system has moved a
+    pool's threads apart. The peers have their own ideas of affinity, so this is for Warpfold alone.
+    """
+    cores = os.sched_getaffinity(0)
+    own = {max(cores)}
+    move_all_threads(cores - own or own)
+    os.sched_setaffinity(0, own)
+    try:
+        return cpu_seconds(call)
+    finally:
+        move_all_threads(cores)
 
 
 def interleave(
