@@ -19,7 +19,7 @@ function(warpfold_use_llvm_target name)
   set_property(GLOBAL APPEND PROPERTY WARPFOLD_LLVM_TARGETS ${name})
 endfunction()
 
-warpfold_add_sources(warpfold llvm)
+warpfold_add_sources(warpfold . llvm)
 set_source_files_properties(llvm/start.cpp TARGET_DIRECTORY warpfold PROPERTIES
                             COMPILE_DEFINITIONS WARPFOLD_HOST_GENERATOR="${LLVM_NATIVE_ARCH}")
 target_link_libraries(warpfold PRIVATE warpfold_llvm_headers LLVMPasses LLVMLinker LLVMBitReader

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "runtime/settings.h"
 
 namespace warpfold::codegen::cuda {

@@ -14,7 +14,7 @@
 #include <mutex>
 #include <utility>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 
 namespace warpfold::codegen::cuda {
 namespace {

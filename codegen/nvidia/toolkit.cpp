@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "runtime/containers.h"
 #include "runtime/settings.h"
 

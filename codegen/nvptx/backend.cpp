@@ -9,7 +9,7 @@
 #include <map>
 #include <numbers>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "codegen/llvm/module.h"
 #include "codegen/llvm/start.h"
 #include "codegen/nvidia/chips.h"

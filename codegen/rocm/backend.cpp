@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "codegen/llvm/start.h"
 #include "codegen/rocm/llvm_target.h"
 #include "codegen/rocm/peepholes.h"

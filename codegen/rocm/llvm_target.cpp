@@ -11,7 +11,7 @@
 #include <llvm/Support/AMDGPUAddrSpace.h>
 
 #include "codegen/emulator/amdgcn/source_lines.h"
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "codegen/rocm/rules.h"
 #include "codegen/shared_layout.h"
 #include "runtime/grid_rows.h"

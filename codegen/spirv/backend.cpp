@@ -6,7 +6,7 @@
 
 #include <bit>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "codegen/llvm/module.h"
 #include "codegen/llvm/start.h"
 #include "codegen/spirv/chips.h"

@@ -6,7 +6,7 @@
 #include <cctype>
 #include <utility>
 
-#include "codegen/llvm/hash.h"
+#include "codegen/hash.h"
 #include "driver/tuning_warnings.h"
 #include "schedules/tuning/trial.h"
 #include "tensor/definition.h"

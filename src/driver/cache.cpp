@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "codegen/abandonable.h"
-#include "codegen/llvm/hash.h"
+#include "codegen/hash.h"
 #include "ir/text.h"
 #include "runtime/settings.h"
 

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "codegen/llvm/hash.h"
+#include "codegen/hash.h"
 #include "driver/jit.h"
 #include "driver/plan_builder.h"
 #include "runtime/manifest.h"

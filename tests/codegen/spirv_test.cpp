@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <future>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "tests/codegen/against_cpu.h"
 #include "tests/codegen/backend_harness.h"
 #include "tests/codegen/lowered_programs.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "warpfold/error.h"
 
 namespace warpfold::codegen {

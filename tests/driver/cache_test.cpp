@@ -9,7 +9,7 @@
 #include <map>
 #include <thread>
 
-#include "codegen/llvm/hash.h"
+#include "codegen/hash.h"
 #include "tests/support/environment.h"
 #include "warpfold/check.h"
 #include "warpfold/ops/softmax.h"

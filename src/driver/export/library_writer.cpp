@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "codegen/llvm/hash.h"
+#include "codegen/hash.h"
 #include "driver/jit.h"
 #include "runtime/library.h"
 #include "runtime/settings.h"

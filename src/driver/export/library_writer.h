@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "driver/export/library_source.h"
 #include "runtime/manifest.h"
 #include "warpfold/target.h"

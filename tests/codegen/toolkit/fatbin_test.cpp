@@ -6,7 +6,7 @@
 
 #include <filesystem>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "codegen/nvidia/toolkit.h"
 
 namespace warpfold::codegen::nvidia {

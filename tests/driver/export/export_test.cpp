@@ -7,8 +7,8 @@
 #include <cmath>
 #include <filesystem>
 
-#include "codegen/llvm/external_tool.h"
-#include "codegen/llvm/hash.h"
+#include "codegen/external_tool.h"
+#include "codegen/hash.h"
 #include "graph/networks/networks.h"
 #include "runtime/dlpack_codes.h"
 #include "runtime/manifest.h"

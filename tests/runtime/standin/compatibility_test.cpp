@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "driver/plan_builder.h"
 #include "driver/stored.h"
 #include "tests/runtime/standin/gpus.h"

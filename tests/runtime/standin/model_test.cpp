@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "runtime/dlpack_codes.h"
 #include "tests/runtime/standin/gpus.h"
 #include "warpfold/c_types.h"

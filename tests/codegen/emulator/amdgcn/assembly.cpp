@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "codegen/rocm/llvm_target.h"
 
 namespace warpfold::amdgcn_test {

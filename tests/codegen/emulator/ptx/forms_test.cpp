@@ -9,7 +9,7 @@
 #include <set>
 #include <span>
 
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 #include "codegen/nvidia/toolkit.h"
 #include "runtime/driver.h"
 #include "tests/codegen/emulator/ptx/operands.h"

@@ -1,4 +1,4 @@
-#include "codegen/llvm/external_tool.h"
+#include "codegen/external_tool.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>

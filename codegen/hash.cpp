@@ -1,4 +1,4 @@
-#include "codegen/llvm/hash.h"
+#include "codegen/hash.h"
 
 #include <fmt/format.h>
 #include <llvm-c/blake3.h>
