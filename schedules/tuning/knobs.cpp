@@ -15,6 +15,8 @@ namespace warpfold {
 namespace {
 
 constexpr std::size_t hash_digits = 8;
+// Ends every key. Raise it when the library's formulas change, and with them their hashes.
+constexpr std::string_view edition = "/2";
 
 thread_local tuning::Trial* current_trial = nullptr;
 
@@ -33,8 +35,7 @@ std::string describe(const Tensor& tensor) {
   return word(fmt::format("{}[{}]", tensor.type().name(), fmt::join(sizes, ",")));
 }
 
-// The name and the tensors are for people; the hash tells formulas apart.
-std::string describe(const std::string& name, const std::vector<Tensor>& tensors) {
+std::string hash_of_formulas(const std::vector<Tensor>& tensors) {
   std::string formulas;
   for (const auto& definition : tensor::dependencies(tensors)) {
     formulas += describe(Tensor(definition, 0));
@@ -42,9 +43,17 @@ std::string describe(const std::string& name, const std::vector<Tensor>& tensors
     if (!definition->reduction) continue;
     for (const Expr& e : definition->reduction->combiner->result) formulas += e.to_string() + ";";
   }
-  std::string text = word(name);
-  for (const Tensor& tensor : tensors) text += " " + describe(tensor);
-  return text + " " + codegen::strong_hash({formulas}).substr(0, hash_digits);
+  return codegen::strong_hash({formulas}).substr(0, hash_digits);
+}
+
+// Finds a record of another edition, whose hash may be out of date, by the rest of its key.
+tuning::Values inherited(const tuning::Records& records, const std::string& prefix,
+                         const std::string& shapes) {
+  for (const auto& [key, values] : records) {
+    if (key.ends_with(edition) || !key.starts_with(prefix + " ")) continue;
+    if (key.substr(0, key.rfind(' ')).ends_with(shapes)) return values;
+  }
+  return {};
 }
 
 }  // namespace
@@ -64,11 +73,20 @@ Knobs::Knobs(const std::string& name, const std::vector<Tensor>& tensors, const 
   const auto records = current_trial != nullptr ? current_trial->wanted
                                                 : tuning::read_records(tuning::records_file());
   if (current_trial == nullptr && records->empty()) return;
-  State state{target.name() + " | " + describe(name, tensors)};
-  if (const auto found = records->find(state.work); found != records->end()) {
+  const auto prefix = [&](const std::string& text) { return target.name() + " | " + word(text); };
+  std::string shapes;
+  for (const Tensor& tensor : tensors) shapes += " " + describe(tensor);
+  const std::string key = prefix(name) + shapes + " " + hash_of_formulas(tensors);
+  State state{key + std::string(edition)};
+  const auto found = records->find(records->contains(state.work) ? state.work : key);
+  if (found != records->end()) {
     state.values = found->second;
     if (current_trial == nullptr)
       driver::note_record(tuning::records_file(), state.work, state.values);
+  } else if (!tensors.empty()) {
+    // An operator that had a schedule of its own was recorded under the name of its result.
+    state.values = inherited(*records, prefix(tensors.back().name()), shapes);
+    if (state.values.empty()) state.values = inherited(*records, prefix(name), shapes);
   }
   state_ = std::make_shared<const State>(std::move(state));
 }

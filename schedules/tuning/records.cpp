@@ -165,7 +165,6 @@ void update_records(const fs::path& link, const Records& changes) {
   }
   if (text.empty()) text = fmt::format("{}{}\n", title, version);
   for (const auto& [key, values] : changes) {
-    if (values.empty()) continue;
     text += key + " |";
     for (const auto& [knob, value] : values) text += fmt::format(" {}={}", knob, value);
     text += "\n";

@@ -18,8 +18,8 @@ std::filesystem::path records_file();
 /// None if there is no such file. It is read again only once it has changed.
 std::shared_ptr<const Records> read_records(const std::filesystem::path& file);
 
-/// Replaces the lines of these records, or removes those that have no values, and keeps all other
-/// lines. Any number of processes may do so at once; a reader sees the old file or the new one.
+/// Replaces the lines of these records, and keeps all other lines. Any number of processes may do
+/// so at once; a reader sees the old file or the new one.
 void update_records(const std::filesystem::path& file, const Records& changes);
 
 }  // namespace warpfold::tuning

@@ -66,7 +66,7 @@ TEST_F(Tuning, KeepsTheFastestCandidateThatIsRight) {
   EXPECT_EQ(report.refused, 1);
   EXPECT_THAT(read(),
               testing::MatchesRegex(
-                  "warpfold tuning 1\ncpu:.* \\| doubling f32\\[64\\] \\w{8} \\| repeats=1\n"));
+                  "warpfold tuning 1\ncpu:.* \\| doubling f32\\[64\\] \\w{8}/2 \\| repeats=1\n"));
   EXPECT_EQ(picked_up(), 1);
   EXPECT_EQ(picked_up("cpu", 65), wasteful);
   EXPECT_EQ(picked_up("cpu,invariant"), wasteful);
@@ -111,6 +111,49 @@ TEST_F(Tuning, AValueThatIsNoLongerOfferedIsIgnored) {
   std::string text = read();
   write(text.insert(text.size() - 1, "7"));
   EXPECT_EQ(picked_up(), wasteful);
+}
+
+TEST_F(Tuning, ARecordOfAnotherEditionServesWorkOfItsNameAndShapes) {
+  const std::string start = "warpfold tuning 1\n" + Target("cpu").name();
+  const auto with = [&](const std::string& work) {
+    write(start + " | " + work + " | repeats=1 gone=4\n");
+    return picked_up();
+  };
+  take_tuning_warnings();
+  EXPECT_EQ(with("doubling f32[64] 00000000"), 1);
+  EXPECT_EQ(picked_up("cpu", 65), wasteful);
+  EXPECT_EQ(picked_up("cpu,invariant"), wasteful);
+  EXPECT_EQ(with("x f32[3] f32[64] 00000000/1"), 1);
+  EXPECT_EQ(with("doubling f32[64] 00000000/2"), wasteful);
+  EXPECT_EQ(with("doubling_twice f32[64] 00000000"), wasteful);
+  EXPECT_EQ(with("doubling f32[64] f32[3] 00000000"), wasteful);
+  EXPECT_THAT(take_tuning_warnings(), testing::IsEmpty());
+}
+
+TEST_F(Tuning, ARecordWithTheRightHashComesFirst) {
+  tuned();
+  std::string text = read();
+  const std::string stale = Target("cpu").name() + " | doubling f32[64] 00000000 | repeats=2\n";
+  write(text + stale);
+  EXPECT_EQ(picked_up(), 1);
+  write(text.erase(text.rfind("/2"), 2) + stale);
+  EXPECT_EQ(picked_up(), 1);
+}
+
+TEST_F(Tuning, CanGoBackFromAnInheritedValueToTheUsualOne) {
+  const auto make = [&](const Target& target) {
+    const Tensor x = placeholder("x", {64}, f32);
+    repeats = Knobs("doubling", {x}, target).choose("repeats", 1, {wasteful});
+    const Var k = reduce_axis("k", repeats);
+    const Tensor y = compute("y", {64}, [&](Var i) { return reduce_max(x(i) - cast(f32, k), k); });
+    return Operator(Schedule({y}), {x, y});
+  };
+  write("warpfold tuning 1\n" + Target("cpu").name() + " | doubling f32[64] 0 | repeats=2000\n");
+  make("cpu");
+  EXPECT_EQ(repeats, wasteful);
+  tune(make, "cpu");
+  make("cpu");
+  EXPECT_EQ(repeats, 1);
 }
 
 TEST_F(Tuning, ADamagedFileIsNamedAndLeftAlone) {
