@@ -246,10 +246,10 @@ TEST(Fuzz, AGatherFromRegistersMayHaveAConstantLane) {
   }
 }
 
-TEST(Fuzz, AutomaticSchedulesMatchTheReference) {
-  for_each_seed([](std::uint64_t seed, const Target& target) {
+void try_automatic_schedules(Problem (*make)(Random&)) {
+  for_each_seed([&](std::uint64_t seed, const Target& target) {
     Random random(seed);
-    const Problem problem = random_problem(random);
+    const Problem problem = make(random);
     try {
       run(problem, auto_schedule(problem.parameters, target), target, seed);
     } catch (const std::exception& error) {
@@ -257,6 +257,9 @@ TEST(Fuzz, AutomaticSchedulesMatchTheReference) {
     }
   });
 }
+
+TEST(Fuzz, AutomaticSchedulesMatchTheReference) { try_automatic_schedules(random_problem); }
+TEST(Fuzz, AutomaticProductsMatchTheReference) { try_automatic_schedules(random_product); }
 
 }  // namespace
 }  // namespace warpfold::fuzz

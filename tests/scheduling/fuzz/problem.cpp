@@ -75,6 +75,25 @@ class Generator {
       last_stage_ = left == 1;
       shape = add_stage(shape);
     }
+    return finish();
+  }
+
+  // A product, perhaps between other stages.
+  Problem run_product() && {
+    choose_sizes();
+    sizes_.emplace_back(random_.pick({5, 8, 20, 37}));
+    if (random_.percent(30)) add_stage(some_sizes(2));
+    int after = random_.pick({0, 1, 1, 2});
+    last_stage_ = after == 0;
+    for (Shape shape = add_product(); after > 0; --after) {
+      last_stage_ = after == 1;
+      shape = add_stage(shape);
+    }
+    return finish();
+  }
+
+ private:
+  Problem finish() {
     bind_arguments();
     for (const auto& stage : tensor::dependencies(problem_.outputs)) {
       if (!stage->is_input()) problem_.description += describe(*stage);
@@ -82,7 +101,6 @@ class Generator {
     return std::move(problem_);
   }
 
- private:
   // Few sizes, so that the axes of different stages match.
   void choose_sizes() {
     const std::array values{random_.pick({1, 2, 3, 4, 5, 6}),
@@ -156,6 +174,49 @@ class Generator {
     }
     if (random_.percent(10)) return some_sizes(random_.between(1, 3));
     return random_.percent(60) ? start : shape;
+  }
+
+  // Each axis of the result belongs to one factor or to both.
+  Shape add_product() {
+    const Shape all = some_sizes(4);
+    const Shape shape(all.begin(), all.begin() + random_.pick({1, 2, 2, 2, 3}));
+    std::array<Axes, 2> sides;
+    std::vector<Var> over;
+    Expr position = 0;
+    for (const Expr& size : random_.percent(25) ? Shape{sizes_[0], all[3]} : Shape{all[3]}) {
+      const Var k = over.emplace_back(reduce_axis(fmt::format("k{}", over.size()), size));
+      for (Axes& side : sides) side.push_back({k, size});
+      position = position * 1000 + k;
+    }
+    unread_ = !sources_.empty() ? std::optional(sources_.back()) : std::nullopt;
+    const auto body = [&](const std::vector<Expr>& indices) {
+      for (std::size_t d = 0; d < shape.size(); ++d) {
+        const int owner = d < 2 && random_.percent(90) ? static_cast<int>(d) : random_.between(0, 2);
+        if (owner != 0) sides[1].push_back({indices[d], shape[d]});
+        if (owner != 1) sides[0].push_back({indices[d], shape[d]});
+      }
+      const Number left = factor(sides[0]);
+      const auto [reducer, terms] = reducer_for(operation(left, factor(sides[1])), position);
+      return reduce(reducer, terms, over);
+    };
+    for (const Tensor& tensor : compute(fmt::format("s{}", stages_++), shape, body)) {
+      sources_.push_back({tensor});
+      if (last_stage_) problem_.outputs.push_back(tensor);
+    }
+    return shape;
+  }
+
+  // A read along all of these axes, which may be shifted, gathered or padded, with work on it.
+  Number factor(const Axes& all) {
+    const Axes axes = random_.shuffled(all);
+    Shape shape;
+    for (const Axis& axis : axes) shape.push_back(axis.size);
+    if (!unread_) {
+      inputs_.push_back(placeholder(fmt::format("x{}", inputs_.size()), shape, random_.pick(types)));
+      unread_ = {inputs_.back(), largest_input};
+    }
+    const Number element = value(axes, 0);
+    return random_.percent(20) ? operation(element, input({axes[0]})) : element;
   }
 
   // A reduction over `sizes`, or a scan if there are none.
@@ -467,5 +528,6 @@ class Generator {
 }  // namespace
 
 Problem random_problem(Random& random) { return Generator(random).run(); }
+Problem random_product(Random& random) { return Generator(random).run_product(); }
 
 }  // namespace warpfold::fuzz

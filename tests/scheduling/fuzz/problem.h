@@ -24,5 +24,7 @@ struct Problem {
 };
 
 Problem random_problem(Random& random);
+/// One of whose stages is shaped like a matrix product.
+Problem random_product(Random& random);
 
 }  // namespace warpfold::fuzz
