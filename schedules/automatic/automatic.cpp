@@ -6,6 +6,8 @@
 #include <numeric>
 
 #include "arith/simplify.h"
+#include "schedules/automatic/epilogues.h"
+#include "schedules/automatic/products/products.h"
 #include "schedules/automatic/scatters.h"
 #include "schedules/automatic/stages.h"
 #include "schedules/automatic/transposes.h"
@@ -37,13 +39,44 @@ bool tile(Schedule& schedule, const Fusion& fusion, const Target& target, Choice
   return (target.is_gpu() ? tile_for_gpu : tile_for_cpu)(schedule, fusion, target, choices);
 }
 
+bool takes_epilogue(const Context& context, const Stages& stages, const scheduling::Node& node) {
+  return needs_product_tiles(context, stages, node);
+}
+
+// Epilogues are absorbed first, or the cheap ones would be inlined into the stages that follow. But
+// a reduction shows what it is only once its terms are inlined, so that is tried on a copy.
+void fuse_epilogues(const Context& context) {
+  const auto may_have_epilogue = [](const scheduling::Node& node) {
+    return node.definition.reduction && !node.output && !node.host;
+  };
+  if (context.overwrites() ||
+      std::ranges::none_of(context.schedule.graph().stages, may_have_epilogue)) {
+    return;
+  }
+  const Stages trial(context.schedule.clone());
+  std::vector<scheduling::Key> reductions;
+  for (const scheduling::Node& node : trial.nodes()) {
+    if (may_have_epilogue(node) && takes_epilogue(context, trial, node)) {
+      reductions.push_back(node.key);
+    }
+  }
+  absorb_epilogues(context.schedule, reductions);
+}
+
 void add_kernels(const Context& context) {
-  const auto& [schedule, target, choices, constants, algorithm] = context;
+  const auto& [schedule, target, choices, parameters, constants, algorithm] = context;
   absorb_scatters(schedule);
+  fuse_epilogues(context);
   Stages stages(schedule);
+  constants.keep_if(
+      [&](const Tensor& input) { return stages.count_reads(input.definition()) == 1; });
+  // These are placed first, so that no row kernel takes one as a guest.
+  for (const scheduling::Node& node : stages.nodes()) {
+    if (stages.needs_kernel(node) && try_tile_product(context, stages, node)) stages.place(node);
+  }
   while (const scheduling::Node* root = stages.next_root()) {
     if (try_scatter(schedule, {root->key, 0}, target)) {
-      stages.place({.members = {{.node = root}}});
+      stages.place(*root);
       continue;
     }
     Fusion fusion = stages.fuse_into(*root);
@@ -56,6 +89,11 @@ void add_kernels(const Context& context) {
 }
 
 }  // namespace
+
+bool Context::overwrites() const {
+  return std::ranges::any_of(
+      parameters, [](const Parameter& p) { return p.overwritten.definition() != nullptr; });
+}
 
 Choices::Choices(Schedule schedule, std::vector<std::size_t> path)
     : schedule_(std::move(schedule)), path_(std::move(path)) {}
@@ -122,13 +160,13 @@ ops::PackedOperator ops::auto_schedule_packed(const std::vector<Parameter>& para
     const auto& definition = parameter.tensor.definition();
     if (definition && !definition->is_input()) outputs.push_back(parameter.tensor);
   }
-  Constants held(constants);
+  Constants held(constants, parameters);
   std::vector<Variant> variants;
   std::vector<std::size_t> path;
   do {
     Schedule schedule(outputs);
     Choices choices(schedule, path);
-    add_kernels({schedule, target, choices, held, algorithm});
+    add_kernels({schedule, target, choices, parameters, held, algorithm});
     variants.push_back({schedule, parameters});
     path = choices.next_path();
   } while (!path.empty());

@@ -37,9 +37,13 @@ class Choices {
 
 /// The variant that is being written.
 struct Context {
+  /// Whether an output overwrites an input. Fusing a product could then read it too late.
+  bool overwrites() const;
+
   Schedule& schedule;
   const Target& target;
   Choices& choices;
+  const std::vector<Parameter>& parameters;
   Constants& constants;
   ConvAlgorithm algorithm;
 };

@@ -25,14 +25,32 @@ Prepacked auto_schedule_prepacked(const std::vector<Parameter>& parameters, cons
   return {packing_operator(packings[0], target), std::move(run)};
 }
 
+Constants::Constants(std::vector<Tensor> inputs, const std::vector<Parameter>& parameters)
+    : inputs_(std::move(inputs)) {
+  for (const Parameter& parameter : parameters) {
+    const Shape sizes =
+        parameter.scalar.defined() ? Shape{parameter.scalar} : parameter.tensor.shape();
+    scalars_.insert(scalars_.end(), sizes.begin(), sizes.end());
+  }
+}
+
+void Constants::keep_if(const std::function<bool(const Tensor&)>& test) {
+  std::erase_if(inputs_, std::not_fn(test));
+}
+
+bool Constants::has(const Tensor& input) const { return std::ranges::count(inputs_, input) > 0; }
+
 std::optional<Tensor> Constants::source_of(const Expr& operand) const {
   std::optional<Tensor> source;
   const bool mixed = ir::contains(operand, [&](const Expr& e) {
+    if (e->op == ir::Op::variable) {
+      return std::ranges::any_of(scalars_, [&](const Expr& other) { return ir::equal(e, other); });
+    }
     if (e->op != ir::Op::read) return false;
     if (!source) source = tensor::tensor_of(e);
     return source != tensor::tensor_of(e);
   });
-  return !mixed && source && std::ranges::count(inputs_, *source) > 0 ? source : std::nullopt;
+  return !mixed && source && has(*source) ? source : std::nullopt;
 }
 
 Tensor Constants::hold(const Tensor& constant, const Tensor& stage,

@@ -36,9 +36,12 @@ Prepacked auto_schedule_prepacked(const std::vector<Parameter>& parameters, cons
 
 class Constants {
  public:
-  explicit Constants(std::vector<Tensor> inputs) : inputs_(std::move(inputs)) {}
+  Constants(std::vector<Tensor> inputs, const std::vector<Parameter>& parameters);
 
-  /// The constant that is all that `operand` reads, if there is one.
+  /// Forgets the others. One that is read in several ways cannot give way to one packed form.
+  void keep_if(const std::function<bool(const Tensor&)>& test);
+  bool has(const Tensor& input) const;
+  /// The constant that is all that `operand` reads, if there is one and it uses no run-time scalar.
   std::optional<Tensor> source_of(const Expr& operand) const;
   /// An input with the values of `stage`, which must be the only reader of `constant`. Every
   /// variant of an operator must pack a constant alike, and gets the same input.
@@ -49,6 +52,7 @@ class Constants {
 
  private:
   std::vector<Tensor> inputs_;
+  std::vector<Expr> scalars_;  // With the sizes of the parameters.
   std::vector<Packing> packings_;
 };
 

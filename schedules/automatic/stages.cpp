@@ -130,6 +130,17 @@ void Stages::inline_stage(Node& node, const std::set<Node*>& readers) {
   for (Node* reader : readers) scheduling::inline_into(*reader, node);
 }
 
+bool Stages::needs_kernel(const Node& node) const {
+  return !node.inlined && !placed_[&node - nodes_.data()];
+}
+
+std::size_t Stages::count_reads(const Key& tensor) const {
+  std::size_t count = 0;
+  for (const Node& node : nodes_)
+    count += node.inlined ? 0 : reads_of(node.definition, tensor).size();
+  return count;
+}
+
 const Node* Stages::next_root() const {
   for (std::size_t i = nodes_.size(); i-- > 0;) {
     if (!nodes_[i].inlined && !placed_[i]) return &nodes_[i];

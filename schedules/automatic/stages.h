@@ -15,6 +15,12 @@ class Stages {
   /// those that would make a kernel too large.
   explicit Stages(Schedule schedule);
 
+  const std::vector<scheduling::Node>& nodes() const { return nodes_; }
+  /// Whether one of those is neither inlined nor in a kernel yet.
+  bool needs_kernel(const scheduling::Node& node) const;
+  /// How many distinct reads of a tensor the stages that are not inlined make.
+  std::size_t count_reads(const scheduling::Key& tensor) const;
+
   /// The last stage that is in no kernel yet; null if there is none.
   const scheduling::Node* next_root() const;
   /// `root` with the guests that it can take. A stage that other kernels read stays out.
@@ -22,6 +28,7 @@ class Stages {
   /// For rows too long to keep: inlines the guests that would hold them, and leaves the root alone.
   Fusion dissolve(const Fusion& fusion);
   void place(const Fusion& fusion);
+  void place(const scheduling::Node& node) { placed_[&node - nodes_.data()] = true; }
 
  private:
   void inline_stage(scheduling::Node& node, const std::set<scheduling::Node*>& readers);

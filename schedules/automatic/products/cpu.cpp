@@ -12,8 +12,6 @@ namespace {
 constexpr std::int64_t most_tile_rows = 8;
 // Independent chains of multiply-adds, to cover their latency.
 constexpr std::int64_t chains = 8;
-// Enough for threads to share out evenly.
-constexpr std::int64_t enough_blocks = 8;
 // Packing a block costs about as much as two rows of its product.
 constexpr std::int64_t fewest_rows_per_packing = 128;
 constexpr std::int64_t most_block_rows = 1024;
@@ -22,7 +20,8 @@ constexpr std::int64_t streamed_sum_bytes = 64 << 10;
 constexpr std::int64_t prefetch_bytes = 2048;
 // Up to this many rows do not repay packing.
 constexpr std::int64_t most_streamed_rows = 16;
-constexpr std::int64_t least_task_bytes = 256 << 10;  // Of a streamed operand.
+// Reading less of a streamed operand takes no longer than handing it to another thread.
+constexpr std::int64_t least_task_bytes = 256 << 10;
 
 // `rows` by `panels` vectors of `width` elements, in blocks of whole tiles.
 struct CpuProductTile {
@@ -81,7 +80,7 @@ CpuProductTile streaming_tile(const ProductNest& nest, const Side& narrow, const
   if (nest.depth_count.is_multiple_of(tile.block_depth)) tile.unroll = tile.block_depth;
   const std::int64_t blocks = nest.batch_count * divide_up(wide.count.most, tile.block_columns);
   const std::int64_t parts =
-      std::min(enough_blocks / blocks,
+      std::min(target.multiprocessors() / blocks,
                nest.depth_count.most * tile.block_columns * bytes / least_task_bytes);
   if (parts > 1 && nest.depth_count.is_exact && !nest.in_one_order) {
     tile.task_depth = round_up(divide_up(nest.depth_count.most, parts), tile.block_depth);
@@ -114,7 +113,7 @@ CpuProductTile blocked_tile(const ProductNest& nest, const Target& target) {
   const std::int64_t blocks = nest.batch_count * divide_up(columns.most, tile.block_columns);
   const std::int64_t fewest = tile.packs ? fewest_rows_per_packing : fewest_rows_per_packing / 4;
   const std::int64_t share = divide_up(rows.is_exact ? rows.most : 2 * fewest_rows_per_packing,
-                                       divide_up(enough_blocks, blocks));
+                                       divide_up(target.multiprocessors(), blocks));
   const auto tallest = static_cast<int>(std::clamp(share, fewest, most_block_rows));
   const std::int64_t limit = knobs.choose("block_rows", tallest, {tallest / 4, 4 * tallest});
   tile.block_rows = even_part(rows.most, round_up(limit, tile.rows), tile.rows);
@@ -244,7 +243,6 @@ void dot_products(ProductNest& nest, const Side& narrow, const Side& wide, const
   c.vectorize(lane);
   provide_rows(nest.schedule, narrow, target);
   nest.schedule[wide.stage].compute_inline();
-  if (!wide.loop.defined()) return;
 
   const auto [group, row] = c.split(wide.loop, rows);
   const auto [once, few] = c.split(narrow.loop, narrow.count.most);
@@ -273,10 +271,9 @@ void tile_on_cpu(ProductNest& nest, const Target& target) {
       narrow.count.most <= most_streamed_rows && wide.count.most > most_block_columns;
   if (unpacked && wide.along_depth && narrow.is_skinny() && deep && any_order) {
     dot_products(nest, narrow, wide, target);
-  } else if (!wide.loop.defined()) {
-    for (const Side* side : {&narrow, &wide}) nest.schedule[side->stage].compute_inline();
   } else if (unpacked && !wide.along_depth && (narrow.is_skinny() || short_and_wide)) {
     apply(streaming_tile(nest, narrow, wide, target), nest, narrow, wide);
+    if (narrow.is_costly) return provide_rows(nest.schedule, narrow, target);
     nest.schedule[narrow.stage].compute_inline();
   } else {
     apply(blocked_tile(nest, target), nest, nest.left, nest.right);

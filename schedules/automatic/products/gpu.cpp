@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "schedules/automatic/products/nest.h"
+#include "schedules/automatic/scatters.h"
 
 namespace warpfold::ops {
 namespace {
@@ -20,8 +21,6 @@ constexpr std::int64_t sector_bytes = 32;
 // A skinny product's block.
 constexpr std::int64_t block_threads = 256;
 constexpr std::int64_t loads_in_flight = 4;
-// About two for each multiprocessor of a large device.
-constexpr std::int64_t enough_blocks = 240;
 constexpr std::int64_t least_shared_depth = 256;  // For a block that sums only part of it.
 
 // Each thread holds `row_groups` by `column_groups` squares of `vector` elements a side.
@@ -42,6 +41,9 @@ struct GpuProductTile {
   std::int64_t depth = least_depth;
   std::int64_t unroll = least_depth;
 };
+
+// Two for each multiprocessor, or nearly: a few fewer are no reason for a smaller tile.
+std::int64_t enough_blocks(const Target& target) { return 2 * target.multiprocessors() * 15 / 16; }
 
 std::int64_t vector_of(const Side& side, const Target& target) {
   return std::min(4, target.vector_bytes() / side.stage.type().bytes());
@@ -68,7 +70,7 @@ GpuProductTile choose_tile(const ProductNest& nest, const Target& target) {
     tile.column_groups = std::min(tile.column_groups, 2);
   if (nest.left.count.most <= tile.rows() / 2) tile.row_groups = 1;
   while (tile.row_groups * tile.column_groups > (roomy ? 2 : 1) &&
-         tile.blocks(nest) < enough_blocks)
+         tile.blocks(nest) < enough_blocks(target))
     shrink();
   while (tile.row_groups * tile.column_groups > 1 && tile.per_thread() > room) shrink();
   tile.row_groups = nest.knobs.choose("row_groups", tile.row_groups, {1, 2});
@@ -87,18 +89,15 @@ GpuProductTile choose_tile(const ProductNest& nest, const Target& target) {
   return tile;
 }
 
-// How much of the depth one block sums, if it pays to share it among several; else 0.
-std::int64_t depth_per_block(const ProductNest& nest, std::int64_t blocks, std::int64_t unit) {
+// If `blocks` leave the device idle, shares the depth among more (split-K), in multiples of `unit`.
+// Returns the loop over one block's part.
+Var share_depth(ProductNest& nest, std::int64_t blocks, std::int64_t unit, const Target& target) {
   const Count& depth = nest.depth_count;
-  const std::int64_t parts = std::min(enough_blocks / blocks, depth.most / least_shared_depth);
-  if (parts < 2 || nest.in_one_order) return 0;
-  return round_up(depth.is_exact ? divide_up(depth.most, parts) : 4 * least_shared_depth, unit);
-}
-
-// Returns what is left of the depth for one block.
-Var share_depth(ProductNest& nest, std::int64_t per_block) {
-  if (per_block == 0) return nest.depth;
-  const auto [part, rest] = nest.result.split(nest.depth, per_block);
+  const std::int64_t parts =
+      std::min(enough_blocks(target) / blocks, depth.most / least_shared_depth);
+  if (parts < 2 || nest.in_one_order) return nest.depth;
+  const std::int64_t each = depth.is_exact ? divide_up(depth.most, parts) : 4 * least_shared_depth;
+  const auto [part, rest] = nest.result.split(nest.depth, round_up(each, unit));
   nest.result.bind(part, block_z);
   return rest;
 }
@@ -155,9 +154,8 @@ void through_shared_memory(ProductNest& nest, const Target& target) {
   const auto [jb, columns] = c.split(nest.right.loop, tile.columns());
   const auto [ig, ii] = spread_rows(c, rows, tile);
   const auto [jg, jj] = spread_columns(c, columns, tile);
-  const auto [ko, run, ki] =
-      c.split(share_depth(nest, depth_per_block(nest, tile.blocks(nest), tile.depth)),
-              tile.depth / tile.unroll, tile.unroll);
+  const auto [ko, run, ki] = c.split(share_depth(nest, tile.blocks(nest), tile.depth, target),
+                                     tile.depth / tile.unroll, tile.unroll);
 
   std::vector<Var> order = nest.batch;
   order.push_back(ib);
@@ -190,10 +188,9 @@ void dot_products(ProductNest& nest, const Side& narrow, const Side& wide, const
   const std::int64_t warps = block_threads / warp;
   const std::int64_t blocks = nest.batch_count * divide_up(wide.count.most, warps);
   const std::int64_t round = loads_in_flight * warp * vector;
-  const auto [step, load, thread, lane] = c.split(
-      share_depth(nest, depth_per_block(nest, blocks, round)), loads_in_flight, warp, vector);
+  const auto [step, load, thread, lane] =
+      c.split(share_depth(nest, blocks, round, target), loads_in_flight, warp, vector);
   c.unroll(load).bind(thread, thread_x).vectorize(lane);
-  if (!wide.loop.defined()) return;
   const auto [group, row] = c.split(wide.loop, warps);
   const auto [once, few] = c.split(narrow.loop, narrow.count.most);
   nest.reorder({once, group, row, step, load, few, thread, lane});
@@ -209,8 +206,7 @@ void stream_rows(ProductNest& nest, const Side& narrow, const Side& wide, const 
   // This tile waits on memory alone, which takes several blocks on each multiprocessor to hide.
   const std::int64_t blocks = divide_up(nest.batch_count * wide.count.most, 2 * warp * vector);
   const auto [step, run, load] =
-      c.split(share_depth(nest, depth_per_block(nest, blocks, warps * loads_in_flight)), warps,
-              loads_in_flight);
+      c.split(share_depth(nest, blocks, warps * loads_in_flight, target), warps, loads_in_flight);
   const auto [group, thread, lane] = c.split(wide.loop, warp, vector);
   const auto [once, few] = c.split(narrow.loop, narrow.count.most);
   nest.reorder({once, group, thread, step, run, load, few, lane});
@@ -222,12 +218,17 @@ void stream_rows(ProductNest& nest, const Side& narrow, const Side& wide, const 
 
 void tile_on_gpu(ProductNest& nest, const Target& target) {
   const auto [narrow, wide] = nest.narrow_and_wide();
-  if (!narrow.is_skinny() || (nest.in_one_order && !narrow.axes.empty())) {
+  if (!narrow.is_skinny() || nest.in_one_order || nest.product.ordered) {
     through_shared_memory(nest, target);
     return;
   }
-  for (const Side* side : {&narrow, &wide}) nest.schedule[side->stage].compute_inline();
-  if (wide.along_depth || !wide.loop.defined()) {
+  nest.schedule[wide.stage].compute_inline();
+  if (narrow.is_costly) {
+    spread_on_gpu(nest.schedule[narrow.stage], narrow.stage.shape(), 1, target);
+  } else {
+    nest.schedule[narrow.stage].compute_inline();
+  }
+  if (wide.along_depth) {
     dot_products(nest, narrow, wide, target);
   } else {
     stream_rows(nest, narrow, wide, target);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "scheduling/graph.h"
+
 namespace warpfold::ops {
 namespace {
 
@@ -16,6 +18,12 @@ Count count_of(const Shape& sizes, std::int64_t bound) {
   return count;
 }
 
+// A product of packed weights has other tiles, and so other tuning records, than the same of plain.
+Tensor scheduled_formula(const Schedule& schedule, const Tensor& tensor) {
+  const tensor::Definition& definition = schedule.graph().find(tensor.definition())->definition;
+  return {std::make_shared<const tensor::Definition>(definition), 0};
+}
+
 }  // namespace
 
 ProductNest::ProductNest(Schedule& owner, const Product& whole, const Target& target)
@@ -27,7 +35,7 @@ ProductNest::ProductNest(Schedule& owner, const Product& whole, const Target& ta
       depth(result.reduce_axis()),
       depth_count(count_of({left.stage.shape().back()}, whole.most_depth)),
       in_one_order(target.is_batch_invariant()),
-      knobs("product", {whole.result}, target) {
+      knobs("product", {scheduled_formula(owner, whole.result)}, target) {
   depth_count.factor = product.depth_factor;
   const Shape& shape = product.result.shape();
   for (int d = 0; d < std::ssize(shape); ++d) {
@@ -52,13 +60,11 @@ ProductNest::ProductNest(Schedule& owner, const Product& whole, const Target& ta
   for (Side* side : {&left, &right}) {
     if (!side->axes.empty()) side->loop = result.fuse(side->axes);
   }
-  // A side with no axis gets a loop that runs once.
-  for (const auto& [side, other] : {std::pair(&left, &right), {&right, &left}}) {
-    if (side->loop.defined() || shape.empty()) continue;
-    Var& donor = other->loop.defined() ? other->loop : batch.back();
-    const auto [rest, once] = result.split(donor, 1);
-    donor = rest;
-    side->loop = once;
+  // A vector gets a loop that runs once.
+  if (left.axes.empty()) {
+    const auto [columns, once] = result.split(right.loop, 1);
+    right.loop = columns;
+    left.loop = once;
   }
 }
 

@@ -28,7 +28,7 @@ struct Side : ProductOperand {
   int outer_axis = 0;
   int depth_axis = 0;
   std::vector<Var> axes;  ///< Of the result.
-  Var loop;               ///< Over all of those. Undefined if the result has no axis.
+  Var loop;               ///< Over all of those.
   Count count;
 
   bool is_skinny() const { return count.most <= most_skinny; }

@@ -19,6 +19,8 @@ struct ProductOperand {
   bool in_vectors = false;
   /// Whether it is a bare read, which a CPU may repeat in its inner loop.
   bool is_plain = false;
+  /// Whether it takes a math function, which a skinny product must not repeat for each term.
+  bool is_costly = false;
   /// A bound that the schedule assumes on a run-time number of rows or columns; 0 for none.
   std::int64_t most = 0;
 };
@@ -30,7 +32,7 @@ struct Product {
   /// `left(..., row, k)` and `right(..., k, column)`.
   Tensor result;
   /// The axes of `result` that, flattened in this order, are the row and the column. Its others are
-  /// the batch. Either list may be empty. The last column axis should be contiguous in memory.
+  /// the batch. There may be no row axis. The last column axis should be contiguous in memory.
   std::vector<int> row_axes;
   std::vector<int> column_axes;
   /// Whether a GPU may store along the columns in vectors.

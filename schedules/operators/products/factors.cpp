@@ -21,7 +21,7 @@ std::string text_of(const Shape& shape) {
 
 }  // namespace
 
-Factor::Factor(const std::string& name, const Shape& sizes, bool is_depth_last)
+StoredFactor::StoredFactor(const std::string& name, const Shape& sizes, bool is_depth_last)
     : stored(sizes), is_vector(sizes.size() == 1), depth_last(is_depth_last || is_vector) {
   if (sizes.empty()) throw InputError(name + " has no axes. A product takes vectors or matrices");
   depth = sizes[sizes.size() - (depth_last ? 1 : 2)];
@@ -30,13 +30,13 @@ Factor::Factor(const std::string& name, const Shape& sizes, bool is_depth_last)
   batch.assign(sizes.begin(), sizes.end() - 2);
 }
 
-Index Factor::index(Index leading, const Expr& row_or_column, const Expr& k) const {
+Index StoredFactor::index(Index leading, const Expr& row_or_column, const Expr& k) const {
   leading.push_back(k);
   if (!is_vector) leading.insert(leading.end() - (depth_last ? 1 : 0), row_or_column);
   return leading;
 }
 
-Index Factor::broadcast(const Index& product_batch) const {
+Index StoredFactor::broadcast(const Index& product_batch) const {
   Index own(product_batch.end() - std::ssize(batch), product_batch.end());
   for (std::size_t d = 0; d < own.size(); ++d) {
     if (batch[d].constant() == 1) own[d] = 0;
@@ -66,7 +66,7 @@ FactorPair::FactorPair(const Factors& factors)
     }
     shape.push_back(m.constant() == 1 ? n : m);
   }
-  for (const Factor* factor : {&a, &b}) {
+  for (const StoredFactor* factor : {&a, &b}) {
     if (!factor->is_vector) shape.push_back(factor->outer);
   }
 }

@@ -9,8 +9,8 @@
 namespace warpfold::ops {
 
 /// One operand, seen as [batch..., outer, depth] whichever way it is stored.
-struct Factor {
-  Factor(const std::string& name, const Shape& sizes, bool is_depth_last);
+struct StoredFactor {
+  StoredFactor(const std::string& name, const Shape& sizes, bool is_depth_last);
 
   /// The index in the stored tensor.
   Index index(Index leading, const Expr& row_or_column, const Expr& k) const;
@@ -34,10 +34,13 @@ struct FactorPair {
   Expr row_of(const Index& i) const { return a.is_vector ? Expr(0) : i[batch_rank]; }
   Expr column_of(const Index& i) const { return b.is_vector ? Expr(0) : i.back(); }
 
-  Factor a;
-  Factor b;
+  StoredFactor a;
+  StoredFactor b;
   int batch_rank;
   Shape shape;  ///< Of the product.
 };
+
+/// NumPy's `matmul` as one stage. It accumulates as Semiring::sum_product does, and rounds once.
+Tensor matmul_of(const Tensor& a, const Tensor& b, DType result_type);
 
 }  // namespace warpfold::ops

@@ -18,8 +18,8 @@ Operator matmul_backward(const Factors& factors, const Semiring& semiring, const
   const Tensor gradient = placeholder("gradient", f.shape, factors.type);
 
   const auto gradient_of = [&](bool left) {
-    const Factor& own = left ? f.a : f.b;
-    const Factor& other = left ? f.b : f.a;
+    const StoredFactor& own = left ? f.a : f.b;
+    const StoredFactor& other = left ? f.b : f.a;
     return compute(left ? "gradient_a" : "gradient_b", own.stored, [&](const Index& i) {
       // The updates run along the product's axes that this operand lacks or is broadcast over.
       std::vector<Var> axes;

@@ -191,7 +191,8 @@ class Generator {
     unread_ = !sources_.empty() ? std::optional(sources_.back()) : std::nullopt;
     const auto body = [&](const std::vector<Expr>& indices) {
       for (std::size_t d = 0; d < shape.size(); ++d) {
-        const int owner = d < 2 && random_.percent(90) ? static_cast<int>(d) : random_.between(0, 2);
+        const int owner =
+            d < 2 && random_.percent(90) ? static_cast<int>(d) : random_.between(0, 2);
         if (owner != 0) sides[1].push_back({indices[d], shape[d]});
         if (owner != 1) sides[0].push_back({indices[d], shape[d]});
       }
@@ -212,7 +213,8 @@ class Generator {
     Shape shape;
     for (const Axis& axis : axes) shape.push_back(axis.size);
     if (!unread_) {
-      inputs_.push_back(placeholder(fmt::format("x{}", inputs_.size()), shape, random_.pick(types)));
+      inputs_.push_back(
+          placeholder(fmt::format("x{}", inputs_.size()), shape, random_.pick(types)));
       unread_ = {inputs_.back(), largest_input};
     }
     const Number element = value(axes, 0);
