@@ -7,7 +7,7 @@
 
 namespace warpfold::codegen::nvidia {
 
-/// The global buffers that a loop loads between writing shared memory and reading it. They must not
+/// The global buffers that stores marked `ahead` copy from. They must not
 /// be declared read-only: ptxas moves such loads past the barrier, to just before their use.
 std::set<ir::Buffer> loaded_ahead(const ir::Function& function);
 

@@ -24,7 +24,7 @@ using Positions = std::vector<std::size_t>;
 // threads hold other elements than their neighbours'.
 bool stands_alone(const Node& node) {
   return node.definition.is_scatter() || node.definition.is_fold() ||
-         (node.is_scan() && node.definition.reduction->scan.reverse);
+         node.definition.is_reverse_scan();
 }
 
 Shape sizes_of(const Node& node) {
@@ -105,7 +105,7 @@ class Fuser {
       if (!have_sizes(*axes, own, sizes)) return;
     } else if (node.is_scan()) {
       if (axes->size() != sizes.size()) return;
-      along[(*axes)[*node.position_of(node.definition.reduction->scan_axis)]] = true;
+      along[(*axes)[*node.position_of(node.definition.scan()->axis)]] = true;
     } else if (axes->size() == sizes.size()) {
       along = fusion_.along;
     }

@@ -51,7 +51,7 @@ struct Scatter {
     has_columns = is_row.contains(last);
     const auto uses_last = [&](const Destination& to) { return ir::uses(to.index, last); };
     whole_slices = has_columns && !ir::uses(reduction.where, last) &&
-                   std::ranges::none_of(reduction.destinations, uses_last);
+                   std::ranges::none_of(reduction.destinations(), uses_last);
     type = reduction.results[0]->type;
   }
 

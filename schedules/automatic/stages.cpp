@@ -20,11 +20,6 @@ constexpr int cost_of_a_function = 16;
 // Inlining a stage of several reads into several places multiplies them, along a whole chain.
 constexpr std::size_t most_repeated_reads = 12;
 
-bool is_function(const Expr& e) {
-  return (e->op >= Op::sqrt && e->op <= Op::fast_reciprocal) ||
-         (e->op == Op::div && e->type.is_float());
-}
-
 bool is_worth_inlining(const Node& node, const std::set<Node*>& readers) {
   std::size_t places = 0;
   bool broadcast = false;
@@ -37,7 +32,7 @@ bool is_worth_inlining(const Node& node, const std::set<Node*>& readers) {
     }
   }
   if (std::ranges::any_of(node.definition.body,
-                          [](const Expr& value) { return ir::contains(value, is_function); })) {
+                          [](const Expr& value) { return ir::contains(value, ir::is_costly); })) {
     return places <= 1 && !broadcast;
   }
   const std::size_t reads = reads_of(node.definition).size();
@@ -78,7 +73,7 @@ int cost_of(const Node& node) {
   for (const Expr& value : values) {
     ir::visit(value, [&](const Expr& e) {
       if (e->args.empty() || e->type.is_index() || !seen.insert(e).second) return;
-      cost += is_function(e) ? cost_of_a_function : 1;
+      cost += ir::is_costly(e) ? cost_of_a_function : 1;
     });
   }
   return cost;

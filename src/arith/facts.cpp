@@ -119,7 +119,7 @@ void Facts::assume(const Expr& condition, bool holds) {
     for (const Expr& part : args) assume(part, holds);
     return;
   }
-  if (op < Op::eq || op > Op::le || !is_index(args[0]) || is_volatile(condition)) return;
+  if (!ir::is_comparison(op) || !is_index(args[0]) || is_volatile(condition)) return;
   const Polynomial gap = Polynomial::of(args[1]) - Polynomial::of(args[0]);
   if (op == Op::lt || op == Op::le) {
     const Polynomial slack = op == Op::lt ? gap - 1 : gap;

@@ -98,7 +98,7 @@ class Simplifier {
 
   Polynomial index_rule(const Expr& e) {
     const Op op = e->op;
-    if (op < Op::div || op > Op::max) {
+    if (!ir::is_arithmetic(op) || op == Op::add || op == Op::sub || op == Op::mul) {
       const Expr result = other(with_simple_args(e));
       return result->op == Op::mul ? Term{{result}} : Polynomial::of(result);
     }

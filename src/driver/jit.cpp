@@ -8,7 +8,6 @@
 #include "driver/planner.h"
 #include "ir/text.h"
 #include "ir/verify.h"
-#include "passes/confine.h"
 #include "passes/pipeline.h"
 
 namespace warpfold::driver {
@@ -26,8 +25,7 @@ ir::Program lower(const Operator& op, const Target& target, int variant) {
 
 ir::Program run_passes(ir::Program program, const Target& target, bool verify, bool confined) {
   if (verify) ir::verify(program);
-  const auto observer = [&](const passes::Pass& pass, ir::Program& result) {
-    if (confined && pass.name == "vectorize") result = passes::confine_accesses(std::move(result));
+  const auto observer = [&](const passes::Pass& pass, const ir::Program& result) {
     try {
       if (verify) ir::verify(result);
     } catch (const InputError& error) {
@@ -35,7 +33,7 @@ ir::Program run_passes(ir::Program program, const Target& target, bool verify, b
     }
   };
   return passes::run_pipeline(std::move(program), target.info(),
-                              backend_of(target).rules(target.info()), observer);
+                              backend_of(target).rules(target.info()), confined, observer);
 }
 
 Kernel make_jit_kernel(const Operator& op, const Target& target, Device::Kind device, bool verify,

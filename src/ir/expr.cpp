@@ -1,7 +1,6 @@
 #include "ir/expr.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <bit>
 #include <cmath>
@@ -13,17 +12,6 @@
 
 namespace warpfold::ir {
 namespace {
-
-// clang-format off
-constexpr auto op_names = std::to_array<std::string_view>({
-    "constant", "variable", "load", "read", "reduced", "complex", "real", "imag", "cast", "bitcast",
-    "ramp", "broadcast", "add", "sub", "mul", "div", "mod", "trunc_div", "trunc_mod", "min", "max",
-    "min_number", "max_number", "bit_and", "bit_or", "bit_xor", "bit_not", "shl", "shr", "eq", "ne",
-    "lt", "le", "select", "neg", "abs", "floor", "ceil", "round", "fma", "sqrt", "exp", "log",
-    "tanh", "erf", "sin", "cos", "pow", "fast_exp", "fast_reciprocal", "shuffle_xor", "shuffle_up",
-    "shuffle_down", "shuffle_index", "warp_reduce", "call"});
-// clang-format on
-static_assert(op_names.size() == static_cast<std::size_t>(Op::call) + 1);
 
 std::size_t mix(std::size_t hash, std::size_t value) {
   return (std::rotl(hash, 23) ^ value) * 0x9e3779b97f4a7c15U;
@@ -107,15 +95,9 @@ Buffer make_buffer(BufferNode buffer) {
   return std::make_shared<const BufferNode>(std::move(buffer));
 }
 
-std::string_view op_name(Op op) { return op_names.at(static_cast<std::size_t>(op)); }
-
-std::optional<Op> op_named(std::string_view name) {
-  const auto* const found = std::ranges::find(op_names, name);
-  if (found == op_names.end()) return std::nullopt;
-  return static_cast<Op>(found - op_names.begin());
+bool is_costly(const Expr& e) {
+  return is_math_function(e->op) || (e->op == Op::div && e->type.is_float());
 }
-
-bool is_pinned(Op op) { return op >= Op::shuffle_xor; }
 
 Expr make(Node node) {
   runtime::poll_interrupt();  // Every long part of a compile makes expressions.
@@ -138,7 +120,7 @@ Expr make(Node node) {
 
 Expr make(Op op, std::vector<Expr> args) {
   const Expr& model = args.at(op == Op::select ? 1 : 0);
-  const DType type = op >= Op::eq && op <= Op::le ? boolean : model->type;
+  const DType type = is_comparison(op) ? boolean : model->type;
   const int lanes = model->lanes;
   return make({.op = op, .type = type, .lanes = lanes, .args = std::move(args)});
 }

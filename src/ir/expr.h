@@ -12,6 +12,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "ir/op.h"
 #include "warpfold/expr.h"
 
 namespace warpfold::ir {
@@ -38,80 +39,15 @@ using Buffer = std::shared_ptr<const BufferNode>;
 
 Buffer make_buffer(BufferNode buffer);
 
-/// Unless noted, the operands have the result's type and lanes, and the meaning is that of the
-/// function in <warpfold/expr.h>. Every operand is evaluated: a load is guarded by its predicate.
-enum class Op : std::uint8_t {
-  constant,  ///< Scalar. `real` holds a float, rounded to its type; `integer` the others, extended.
-  variable,  ///< `integer` is its identity.
-  load,      ///< buffer[args[0]] where args[1] holds, else zero. See Store for both operands.
-  read,      ///< Definitions only: value `integer` of the tensor `source`, at `args`.
-  reduced,   ///< Definitions only: value `integer` of the reduction or scan `source`.
-  complex,   ///< Definitions only, as is any value of a complex type: args[0] + i * args[1].
-  real,      ///< The parts of a complex args[0].
-  imag,
-  cast,
-  bitcast,
-  ramp,       ///< args[0] + lane * args[1], from scalars.
-  broadcast,  ///< A scalar in every lane.
-  add,
-  sub,
-  mul,
-  div,
-  mod,
-  trunc_div,
-  trunc_mod,
-  min,
-  max,
-  min_number,
-  max_number,
-  bit_and,  ///< The bit operations also serve bool.
-  bit_or,
-  bit_xor,
-  bit_not,
-  shl,
-  shr,  ///< Arithmetic for signed types.
-  eq,
-  ne,  ///< True for NaN, unlike the other comparisons.
-  lt,
-  le,
-  select,
-  neg,
-  abs,
-  floor,
-  ceil,
-  round,
-  fma,
-  sqrt,
-  exp,
-  log,
-  tanh,
-  erf,
-  sin,
-  cos,
-  pow,
-  fast_exp,
-  fast_reciprocal,
-  // Exchanges of a 32-bit scalar args[0] across a whole warp, every lane of which takes part. A
-  // thread's lane is its flat index modulo the warp size. args[1] is an i32: a constant, except in
-  // shuffle_index. A source lane outside the warp gives an unspecified value.
-  shuffle_xor,
-  shuffle_up,
-  shuffle_down,
-  shuffle_index,
-  /// args[0] combined over a whole warp by the Op in `integer`; every lane gets the same bits. Used
-  /// only where the target lists it.
-  warp_reduce,
-  call,  ///< The target's own function `name`, with any operands. Made by intrinsic rules.
-};
-
-/// How far the type of a user's expression is still open. Only the builders in <warpfold/expr.h>
-/// look at it: a node means what its other fields say, and they alone are hashed and compared.
+/// How the type of a user's expression adapts to what it meets. Only the builders in
+/// <warpfold/expr.h> look at it: a node means what its other fields say, and they alone are hashed
+/// and compared.
 enum class Typing : std::uint8_t {
   fixed,
   literal,  ///< Made of literals alone: it takes the type beside it, if its values fit.
   real,     ///< An f32 made of literals and integers: beside an f64 it is computed in f64.
   product,  ///< A product of halves, which a sum takes without rounding it.
-  held,     ///< A cast of an f32 to a half, which later operations put off.
+  held,     ///< An f32 cast to a half. Later operations use the f32, so that it rounds once.
 };
 
 /// make() refuses a deeper expression, so that functions may recurse on operands.
@@ -133,14 +69,12 @@ struct Node {
   Typing typing = Typing::fixed;
 };
 
-/// The enumerator's name, and its inverse.
-std::string_view op_name(Op op);
-std::optional<Op> op_named(std::string_view name);
-/// Whether the operation talks to other lanes or to the target, and so must stay where it is.
-bool is_pinned(Op op);
+/// Whether this node, leaving aside its operands, takes many instructions: a math function, or a
+/// division of floats.
+bool is_costly(const Expr& e);
 
 // The builders below neither check, convert nor fold. The operators in <warpfold/expr.h> check and
-// convert their operands, and broadcast a scalar beside a vector.
+// convert their operands, broadcast a scalar beside a vector, and fold arithmetic on sizes.
 
 Expr make(Node node);
 /// The type and lanes follow from the operands.

@@ -225,8 +225,8 @@ Operand ExprParser::combine(Op op, std::vector<Operand> operands, std::size_t of
       ++operand.depth;
     }
   }
-  const bool compares = op >= Op::eq && op <= Op::le;
-  const DType type = compares || operands.empty() ? boolean : operands[first_value].expr->type;
+  const DType type =
+      is_comparison(op) || operands.empty() ? boolean : operands[first_value].expr->type;
   return finish({.op = op, .type = type, .lanes = lanes}, operands, offset);
 }
 
@@ -322,10 +322,17 @@ std::vector<Operand> ExprParser::arguments() {
   return operands;
 }
 
+static bool is_written_by_name(Op op) {
+  using enum OpTraits::Family;
+  const OpTraits::Family family = traits(op).family;
+  return family != leaf && family != load && family != definition && op != Op::cast &&
+         op != Op::call;
+}
+
 Operand ExprParser::function(const Token& name) {
   const auto cast_type = type_named(name.text);
   const auto op = cast_type ? Op::cast : op_named(name.text);
-  if (!op || *op == Op::call || (!cast_type && *op <= Op::cast)) {
+  if (!op || (!cast_type && !is_written_by_name(*op))) {
     lexer_.fail(name.offset, "there is no function " + quote(name));
   }
   Node node{.op = *op};

@@ -1,4 +1,4 @@
-// The public expression builders: they check and convert their operands, and fold nothing.
+// The public expression builders: they check and convert their operands, and fold only sizes.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -52,8 +52,47 @@ Expr computed(Op op, const Promotion& to, std::vector<Expr> operands) {
   return ir::make(op, std::move(operands));
 }
 
+// Nothing if it overflows, or is not arithmetic.
+std::optional<std::int64_t> exact_result(Op op, std::int64_t a, std::int64_t b) {
+  std::int64_t result = 0;
+  const auto unless = [&](bool overflows) {
+    return overflows ? std::nullopt : std::optional(result);
+  };
+  switch (op) {
+    case Op::add: return unless(__builtin_add_overflow(a, b, &result));
+    case Op::sub: return unless(__builtin_sub_overflow(a, b, &result));
+    case Op::mul: return unless(__builtin_mul_overflow(a, b, &result));
+    case Op::neg: return exact_result(Op::sub, 0, a);
+    case Op::min: return std::min(a, b);
+    case Op::max: return std::max(a, b);
+    default: break;
+  }
+  if (!ir::is_arithmetic(op)) return std::nullopt;
+  const bool is_quotient = op == Op::div || op == Op::trunc_div;
+  if (b == 0 || b == -1) return exact_result(Op::mul, a, is_quotient ? b : 0);
+  const bool floors = (op == Op::div || op == Op::mod) && a % b != 0 && (a < 0) != (b < 0);
+  return is_quotient ? a / b - (floors ? 1 : 0) : a % b + (floors ? b : 0);
+}
+
+// An operation on sizes, worked out if its operands are constants or one of them changes nothing.
+Expr folded(const Expr& e) {
+  if (e->type != index_type || e->lanes > 1) return e;
+  const Op op = e->op;
+  const Expr& a = e->args.front();
+  const Expr& b = e->args.back();
+  if (a->op == Op::constant && b->op == Op::constant) {
+    const auto result = exact_result(op, a->integer, b->integer);
+    return result ? Expr(*result) : e;
+  }
+  const bool adds = op == Op::add || op == Op::sub;
+  if (!adds && op != Op::mul && op != Op::div) return e;
+  const int neutral = adds ? 0 : 1;
+  if (ir::is_constant(b, neutral)) return a;
+  return ir::is_constant(a, neutral) && (op == Op::add || op == Op::mul) ? b : e;
+}
+
 Expr apply(Op op, const Promotion& to, std::vector<Expr> operands) {
-  return to.result(computed(op, to, std::move(operands)));
+  return to.result(folded(computed(op, to, std::move(operands))));
 }
 
 // Arithmetic on two bools counts, as it does in C++.

@@ -241,6 +241,7 @@ class Parser {
     if (lexer_.accept("if")) return branch();
     if (const auto kind = accept_one<LoopKind>(syntax::loop_kinds)) return loop(*kind);
     if (lexer_.accept("barrier")) return Barrier{};
+    if (lexer_.accept("stage")) return pipeline_stage();
     if (lexer_.accept("prefetch")) {
       Prefetch prefetch{.buffer = scopes_.buffer(lexer_.expect_name())};
       lexer_.expect("[");
@@ -271,6 +272,7 @@ class Parser {
     const Buffer buffer = scopes_.buffer(lexer_.expect_name());
     const syntax::Access place = exprs_.access();
     const bool streaming = lexer_.accept("streaming");
+    const bool ahead = lexer_.accept("ahead");
     lexer_.expect("]");
     lexer_.expect("=");
     const Expr value = exprs_.expression(buffer->type);
@@ -279,7 +281,17 @@ class Parser {
             .value = value->lanes == 1 ? broadcast(value, place.index->lanes) : value,
             .predicate = place.predicate,
             .alignment = place.alignment,
-            .streaming = streaming};
+            .streaming = streaming,
+            .ahead = ahead};
+  }
+
+  PipelineStage pipeline_stage() {
+    PipelineStage stage{.iteration = exprs_.expression(index_type)};
+    lexer_.expect("of");
+    stage.stages = lexer_.expect_count("a number of stages", 2, text_limits::stages);
+    lexer_.expect("in");
+    stage.buffer = scopes_.buffer(lexer_.expect_name());
+    return stage;
   }
 
   For loop(LoopKind kind) {

@@ -73,9 +73,9 @@ const syntax::Infix* infix_of(const Expr& e) {
 bool needs_parentheses(const syntax::Infix& inner, const syntax::Infix& outer, bool on_right) {
   if (inner.precedence < outer.precedence) return true;
   if (inner.precedence == outer.precedence && on_right) return true;
-  if (outer.op >= Op::eq) return inner.op >= Op::eq;
-  if (outer.logical) return inner.op != outer.op && inner.op < Op::eq;
-  return outer.op >= Op::bit_and && inner.op != outer.op;
+  if (is_comparison(outer.op)) return is_comparison(inner.op);
+  if (outer.logical) return inner.op != outer.op && !is_comparison(inner.op);
+  return is_bitwise(outer.op) && inner.op != outer.op;
 }
 
 Expr without_broadcast(const Expr& e) { return e->op == Op::broadcast ? e->args[0] : e; }
@@ -184,7 +184,7 @@ class ExprPrinter {
       const Expr& shown = operands.shown.emplace_back(implied ? without_broadcast(arg) : arg);
       if (!is_condition && shown->op != Op::constant) operands.context = shown->type;
     }
-    if (syntax::is_shuffle(e->op)) operands.context.reset();
+    if (is_shuffle(e->op)) operands.context.reset();
     return operands;
   }
 
@@ -249,7 +249,7 @@ class ExprPrinter {
       if (e->op == Op::neg) return prefix("-", e->args[0]);
       if (e->op == Op::bit_not) return prefix(e->type.is_bool() ? "!" : "~", e->args[0]);
     }
-    if (syntax::is_shuffle(e->op) && e->args.size() == 2) {
+    if (is_shuffle(e->op) && e->args.size() == 2) {
       text = print(e->args[0]);
       return name + "(" + text + ", " + print(e->args[1], i32) + ")";
     }
@@ -366,7 +366,8 @@ class Printer {
     out_ += text(store.index);
     if (!equal(store.predicate, true)) out_ += " if " + text(store.predicate);
     if (store.alignment != 0) out_ += fmt::format(" align {}", store.alignment);
-    out_ += store.streaming ? " streaming] = " : "] = ";
+    if (store.streaming) out_ += " streaming";
+    out_ += store.ahead ? " ahead] = " : "] = ";
     out_ += text(store.value.defined() ? without_broadcast(store.value) : store.value,
                  store.buffer->type);
   }
@@ -404,6 +405,11 @@ class Printer {
   }
 
   void write(const Barrier& /*barrier*/) { out_ += "barrier"; }
+
+  void write(const PipelineStage& stage) {
+    out_ += "stage " + text(stage.iteration);
+    out_ += fmt::format(" of {} in {}", stage.stages, names_(stage.buffer));
+  }
 
   void write(const Prefetch& prefetch) {
     out_ += "prefetch " + names_(prefetch.buffer) + "[";

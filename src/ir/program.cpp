@@ -21,6 +21,8 @@ void each_expr(S& stmt, const Visitor& visitor) {
     visitor(branch->condition);
   } else if (auto* collective = stmt.template as<Collective>()) {
     for (auto& e : collective->values) visitor(e);
+  } else if (auto* stage = stmt.template as<PipelineStage>()) {
+    visitor(stage->iteration);
   } else if (auto* prefetch = stmt.template as<Prefetch>()) {
     visitor(prefetch->index);
   } else if (auto* procedure = stmt.template as<Call>()) {

@@ -47,6 +47,9 @@ struct Store {
   Expr predicate = true;
   int alignment = 0;       ///< Of the first lane in bytes, or 0 for just that of the element.
   bool streaming = false;  ///< A hint to bypass the cache.
+  /// Whether it is the copy that fills a later stage of a software pipeline. A back end should
+  /// issue its loads here, and not sink them to where their values are used.
+  bool ahead = false;
 };
 
 enum class LoopKind : std::uint8_t { serial, unrolled, vectorized };
@@ -80,6 +83,15 @@ struct Collective {
 /// Waits for the whole block and orders its accesses to shared memory.
 struct Barrier {};
 
+/// Promises that the enclosing block touches only part `iteration % stages` of a shared buffer that
+/// is cut into `stages` equal parts. If `iteration` is the variable of the block's own loop, one
+/// iteration may write its part while other threads still read that of the iteration before.
+struct PipelineStage {
+  Buffer buffer;
+  Expr iteration;
+  int stages = 2;
+};
+
 /// A hint that never faults. The index is a scalar once loops are vectorized.
 struct Prefetch {
   Buffer buffer;
@@ -92,7 +104,8 @@ struct Call {
   std::vector<Expr> args;
 };
 
-struct Stmt : std::variant<Let, Store, For, If, Collective, Barrier, Prefetch, Call> {
+struct Stmt
+    : std::variant<Let, Store, For, If, Collective, Barrier, PipelineStage, Prefetch, Call> {
   using variant::variant;
 
   template <class T>

@@ -77,6 +77,4 @@ bool read_number(std::string_view text, T& value, Base... base) {
   return error == std::errc() && stop == end;
 }
 
-constexpr bool is_shuffle(Op op) { return op >= Op::shuffle_xor && op <= Op::shuffle_index; }
-
 }  // namespace warpfold::ir::syntax

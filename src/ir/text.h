@@ -33,6 +33,7 @@ inline constexpr int declarations = 4096;
 inline constexpr int lanes = 1024;
 inline constexpr int threads = 1024;
 inline constexpr int rank = 64;
+inline constexpr int stages = 64;
 inline constexpr int alignment = 4096;
 /// Of a buffer's elements or a grid's blocks, as far as they are constant.
 inline constexpr std::int64_t count = std::int64_t{1} << 48;

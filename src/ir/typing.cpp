@@ -77,11 +77,14 @@ Expr recomputed(const Expr& open, DType type) {
   })(open);
 }
 
-// Whether a literal only chooses among constants, so that no arithmetic can take it out of range.
+// Whether a literal only chooses among constants as they were written. Beside a half, any other is
+// computed in f32.
 bool only_chooses(const Expr& literal) {
   return Memoized<bool>([](const Expr& e, auto& self) {
-    return e->op == Op::constant || ((e->op == Op::select || e->op == Op::cast) &&
-                                     std::ranges::all_of(values_of(e), std::ref(self)));
+    // An index constant is marked as a literal only when it is folded arithmetic.
+    if (e->op == Op::constant) return e->type != index_type || e->typing == Typing::fixed;
+    return (e->op == Op::select || e->op == Op::cast) &&
+           std::ranges::all_of(values_of(e), std::ref(self));
   })(literal);
 }
 

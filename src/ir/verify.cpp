@@ -6,7 +6,6 @@
 #include <bit>
 #include <set>
 
-#include "ir/syntax.h"
 #include "ir/text.h"
 #include "warpfold/error.h"
 
@@ -45,50 +44,26 @@ std::string access_problem(const Expr& index, const Expr& predicate, std::int64_
   return alignment == 0 ? "" : alignment_problem(alignment);
 }
 
-std::size_t arity(Op op) {
-  if (op == Op::constant || op == Op::variable) return 0;
-  if (op == Op::select || op == Op::fma) return 3;
-  const bool binary = (op >= Op::add && op <= Op::le && op != Op::bit_not) || op == Op::load ||
-                      op == Op::ramp || op == Op::pow || syntax::is_shuffle(op);
-  return binary ? 2 : 1;
-}
-
 // The types that `op` needs, if `type` is not among them.
 const char* types_needed(Op op, DType type) {
-  switch (op) {
-    case Op::add:
-    case Op::sub:
-    case Op::mul:
-    case Op::div:
-    case Op::min:
-    case Op::max:
-    case Op::lt:
-    case Op::le:
-    case Op::neg: return type.is_bool() ? "numbers" : nullptr;
-    case Op::ramp:
-    case Op::mod:
-    case Op::trunc_div:
-    case Op::trunc_mod:
-    case Op::shl:
-    case Op::shr: return type.is_integer() ? nullptr : "integers";
-    case Op::bit_and:
-    case Op::bit_or:
-    case Op::bit_xor:
-    case Op::bit_not: return type.is_float() ? "integers or bools" : nullptr;
-    case Op::abs: return type.is_float() || type.is_signed() ? nullptr : "signed numbers";
-    case Op::min_number:
-    case Op::max_number: return type.is_float() ? nullptr : "floats";
-    default: break;
+  using enum OpTraits::Operands;
+  switch (traits(op).operands) {
+    case numbers: return type.is_bool() ? "numbers" : nullptr;
+    case signed_numbers: return type.is_float() || type.is_signed() ? nullptr : "signed numbers";
+    case integers: return type.is_integer() ? nullptr : "integers";
+    case bits: return type.is_float() ? "integers or bools" : nullptr;
+    case floats: return type.is_float() ? nullptr : "floats";
+    case word: return type.bits == 32 ? nullptr : "a 32-bit value";
+    case any: break;
   }
-  if (syntax::is_shuffle(op)) return type.bits == 32 ? nullptr : "a 32-bit value";
-  return op >= Op::floor && op <= Op::fast_reciprocal && !type.is_float() ? "floats" : nullptr;
+  return nullptr;
 }
 
 std::string operand_problem(const Node& n) {
   const std::string name(op_name(n.op));
-  const bool compares = n.op >= Op::eq && n.op <= Op::le;
-  const bool spreads = n.op == Op::ramp || n.op == Op::broadcast;
-  const bool converts = n.op == Op::cast || n.op == Op::bitcast;
+  const bool compares = is_comparison(n.op);
+  const bool spreads = traits(n.op).family == OpTraits::Family::vector;
+  const bool converts = traits(n.op).family == OpTraits::Family::conversion;
   const DType type = compares || converts ? n.args[0]->type : n.type;
   if (compares && !n.type.is_bool()) return name + " must give a bool";
   if (spreads && n.lanes < 2) return name + " needs at least 2 lanes";
@@ -102,7 +77,7 @@ std::string operand_problem(const Node& n) {
   }
   for (std::size_t i = 0; i < n.args.size(); ++i) {
     const Expr& arg = n.args[i];
-    const bool is_lane = syntax::is_shuffle(n.op) && i == 1;
+    const bool is_lane = is_shuffle(n.op) && i == 1;
     const DType expected = n.op == Op::select && i == 0 ? boolean : is_lane ? i32 : type;
     const int lanes = spreads ? 1 : n.lanes;
     if (arg->type != expected || arg->lanes != lanes) {
@@ -116,11 +91,9 @@ std::string operand_problem(const Node& n) {
 }
 
 std::string warp_reduce_problem(const Node& n) {
-  for (const Op op : {Op::add, Op::mul, Op::min, Op::max, Op::min_number, Op::max_number,
-                      Op::bit_and, Op::bit_or, Op::bit_xor}) {
-    if (n.integer == static_cast<std::int64_t>(op) && types_needed(op, n.type) == nullptr) {
-      return operand_problem(n);
-    }
+  if (const auto op = op_numbered(n.integer);
+      op && traits(*op).associative && types_needed(*op, n.type) == nullptr) {
+    return operand_problem(n);
   }
   return "warp_reduce needs an associative operation on " + n.type.name();
 }
@@ -278,6 +251,8 @@ class Verifier {
   void require_parts(const Stmt& stmt) const {
     if (const auto* store = stmt.as<Store>()) require(!!store->buffer, "a store has no buffer");
     if (const auto* hint = stmt.as<Prefetch>()) require(!!hint->buffer, "a prefetch has no buffer");
+    if (const auto* stage = stmt.as<PipelineStage>())
+      require(!!stage->buffer, "a stage has no buffer");
     if (const auto* loop = stmt.as<For>()) require(loop->var.defined(), "a loop has no variable");
     if (const auto* collective = stmt.as<Collective>()) {
       require(!!collective->combiner, "a collective has no combiner");
@@ -335,6 +310,14 @@ class Verifier {
     }
   }
 
+  void check(const PipelineStage& stage) const {
+    use(stage.buffer);
+    report(mismatch("a stage's iteration", stage.iteration, index_type, 1));
+    require(stage.buffer->scope == Scope::shared && stage.stages > 1 &&
+                as_integer(stage.buffer->size).value_or(0) % stage.stages == 0,
+            "stages are two or more equal parts of a shared buffer");
+  }
+
   void check(const Prefetch& prefetch) const {
     use(prefetch.buffer);
     report(access_problem(prefetch.index, true, 0));
@@ -356,11 +339,12 @@ class Verifier {
 }  // namespace
 
 std::string node_problem(const Node& n) {
-  const auto name = op_name(n.op);
-  if (n.op >= Op::read && n.op <= Op::imag) return fmt::format("{} is for definitions", name);
+  const OpTraits& op = traits(n.op);
+  const std::string_view name = op.name;
+  if (op.family == OpTraits::Family::definition) return fmt::format("{} is for definitions", name);
   if (n.lanes < 1) return fmt::format("{} has no lanes", name);
-  if (n.op != Op::call && n.args.size() != arity(n.op)) {
-    return fmt::format("{} takes {} operands, not {}", name, arity(n.op), n.args.size());
+  if (op.arity != OpTraits::variadic && std::ssize(n.args) != op.arity) {
+    return fmt::format("{} takes {} operands, not {}", name, op.arity, n.args.size());
   }
   switch (n.op) {
     case Op::constant: return n.lanes == 1 ? "" : "a constant must be a scalar";

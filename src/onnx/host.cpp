@@ -113,8 +113,9 @@ Expr Host::apply(const Expr& e, std::vector<Expr> args) {
 
   if (!std::ranges::all_of(args, is_constant)) {
     const DType from = e->args.back()->type;
-    const bool arithmetic = (op >= Op::add && op <= Op::max) || (op >= Op::eq && op <= Op::neg);
-    const bool logic = type.is_bool() && op >= Op::bit_and && op <= Op::bit_not;
+    const bool arithmetic =
+        ir::is_arithmetic(op) || ir::is_comparison(op) || op == Op::select || op == Op::neg;
+    const bool logic = type.is_bool() && ir::is_bitwise(op);
     if (logic || (arithmetic && holds_sizes(from))) {
       std::ranges::transform(args, args.begin(), as_index);
       // Sizes are worked out with floor division, which is the same for these signs.
@@ -231,13 +232,13 @@ Tuple Host::combine(const tensor::Definition& definition, const Values& axes) {
     return tuple;
   };
   std::vector<tensor::ReduceAxis> loops = reduction.axes;
-  if (const Var& axis = reduction.scan_axis; axis.defined()) {
+  if (const tensor::Scan* scan = definition.scan()) {
+    const Var& axis = scan->axis;
     const auto place = std::ranges::find(definition.axes, axis.node(), &Var::node);
     const Expr& size = definition.shape.at(place - definition.axes.begin());
-    const Expr own = reduction.scan.exclusive ? 0 : 1;
-    loops = {reduction.scan.reverse
-                 ? tensor::ReduceAxis{axis, axis + 1 - own, size - axis - 1 + own}
-                 : tensor::ReduceAxis{axis, 0, axis + own}};
+    const Expr own = scan->exclusive ? 0 : 1;
+    loops = {scan->reverse ? tensor::ReduceAxis{axis, axis + 1 - own, size - axis - 1 + own}
+                           : tensor::ReduceAxis{axis, 0, axis + own}};
   }
 
   Tuple total =

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/syntax.h"
 #include "ir/text.h"
 #include "passes/passes.h"
 #include "warpfold/error.h"
@@ -23,7 +22,7 @@ void check_operations(const ir::Function& function, const ir::TargetInfo& target
                     function.name, what, target.name));
   };
   ir::visit(function.body, [&](const Expr& e) {
-    if (ir::syntax::is_shuffle(e->op) && !target.gpu) refuse(std::string(ir::op_name(e->op)));
+    if (ir::is_shuffle(e->op) && !target.gpu) refuse(std::string(ir::op_name(e->op)));
     if (e->op != ir::Op::warp_reduce) return;
     const auto op = static_cast<ir::Op>(e->integer);
     if (std::ranges::none_of(target.warp_reductions, [&](const auto& native) {

@@ -4,6 +4,7 @@
 
 #include "arith/simplify.h"
 #include "arith/statements.h"
+#include "passes/passes.h"
 
 namespace warpfold::passes {
 namespace {
@@ -113,9 +114,9 @@ Stray confine(Expr& index, Expr& predicate, const Expr& begin, const Expr& end, 
   return {element, ir::make(Op::bit_and, {wanted, ir::make(Op::bit_not, {inside})})};
 }
 
-ir::Program confine_accesses(ir::Program program) {
+ir::Function confine_accesses(ir::Function function, const Context& context) {
   std::map<ir::Buffer, Span> parameters;
-  for (const ir::ProgramParameter& parameter : program.parameters) {
+  for (const ir::ProgramParameter& parameter : context.program.parameters) {
     if (!parameter.buffer) continue;
     const auto [begin, end] = span_of(parameter);
     parameters[parameter.buffer] = parameter.complex ? Span{2 * begin, 2 * end} : Span{begin, end};
@@ -127,20 +128,18 @@ ir::Program confine_accesses(ir::Program program) {
                             ? parameters.at(buffer)
                             : Span{0, buffer->size.defined() ? buffer->size : 1};
       if (proves_inside(index, predicate, span, facts)) return;
-      if (!program.error_word) {
-        program.error_word = ir::make_buffer({.name = "error", .type = i32, .size = 1});
+      if (!context.error_word) {
+        context.error_word = ir::make_buffer({.name = "error", .type = i32, .size = 1});
       }
       const Expr strays = confine(index, predicate, span.begin, span.end, out).happens;
-      out.emplace_back(ir::Store{program.error_word, ir::broadcast(0, strays->lanes),
+      out.emplace_back(ir::Store{context.error_word, ir::broadcast(0, strays->lanes),
                                  ir::broadcast(ir::constant(i32, 1), strays->lanes), strays});
     });
     out.push_back(std::move(stmt));
   };
-  for (ir::Function& function : program.functions) {
-    function.body =
-        arith::expand(std::move(function.body), arith::facts_of(program, function), rule);
-  }
-  return program;
+  function.body =
+      arith::expand(std::move(function.body), arith::facts_of(context.program, function), rule);
+  return function;
 }
 
 }  // namespace warpfold::passes

@@ -1,4 +1,4 @@
-// Tests that keep accesses inside their buffers, for IR that no lowering vouches for.
+// Bounds checks on loads and stores, shared by the pass confine_accesses and the emulator.
 #pragma once
 
 #include <functional>
@@ -21,9 +21,5 @@ struct Stray {
 /// Narrows `predicate` to the elements from `begin` to `end - 1`. What it has to name, it names in
 /// `out`, so that nothing is evaluated twice.
 Stray confine(Expr& index, Expr& predicate, const Expr& begin, const Expr& end, ir::Block& out);
-
-/// Makes each access that is not provably in range set the error word in place of straying, and
-/// forgets the alignment that it cannot prove. Loops must have been vectorized.
-ir::Program confine_accesses(ir::Program program);
 
 }  // namespace warpfold::passes

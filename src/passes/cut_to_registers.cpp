@@ -1,8 +1,7 @@
-#include "passes/cut_to_registers.h"
-
 #include <algorithm>
 
 #include "arith/simplify.h"
+#include "passes/passes.h"
 
 namespace warpfold::passes {
 namespace {
@@ -20,7 +19,7 @@ int compared_bytes(const ir::For& loop) {
     if (!e->type.is_bool() || (e->op != Op::bit_and && e->op != Op::bit_or)) return;
     for (Expr test : e->args) {
       while (test->op == Op::bit_not) test = test->args[0];
-      if (test->op < Op::eq || test->op > Op::le) continue;
+      if (!ir::is_comparison(test->op)) continue;
       // Positions ride along with narrower values.
       const DType type = test->args[0]->type;
       if (type.is_float() || type.bits < i64.bits) bytes = std::max(bytes, type.bytes());
@@ -78,8 +77,10 @@ Block part_of(ir::For loop, std::int64_t first, std::int64_t count) {
 
 }  // namespace
 
-Block cut_to_registers(Block body, const ir::TargetInfo& target) {
-  return ir::expand(std::move(body), [&](ir::Stmt stmt, Block& out) {
+ir::Function cut_to_registers(ir::Function function, const Context& context) {
+  const ir::TargetInfo& target = context.target;
+  if (target.gpu) return function;
+  function.body = ir::expand(std::move(function.body), [&](ir::Stmt stmt, Block& out) {
     const auto* loop = stmt.as<ir::For>();
     if (loop == nullptr || loop->kind != ir::LoopKind::vectorized ||
         !ir::is_constant(loop->begin, 0)) {
@@ -106,6 +107,7 @@ Block cut_to_registers(Block body, const ir::TargetInfo& target) {
                               {ir::If{reaches(first), std::move(guarded)}}});
     }
   });
+  return function;
 }
 
 }  // namespace warpfold::passes

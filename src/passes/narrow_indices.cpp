@@ -23,7 +23,7 @@ class Narrower {
     // A constant offset stays in 64 bits, where it can fold into an address.
     const bool offset = (e->op == Op::add || e->op == Op::sub) && e->args[1]->op == Op::constant;
     if (!offset && is_narrowable(e)) return kept_[e] = cast(index_type, narrowed(e));
-    const bool compares = e->op >= Op::eq && e->op <= Op::le && all_fit(e->args);
+    const bool compares = ir::is_comparison(e->op) && all_fit(e->args);
     std::vector<Expr> args;
     for (const Expr& arg : e->args) args.push_back(compares ? narrowed(arg) : keep(arg));
     return kept_[e] =
@@ -32,7 +32,7 @@ class Narrower {
 
  private:
   static bool is_arithmetic(const Expr& e) {
-    return e->type == index_type && e->lanes == 1 && e->op >= Op::add && e->op <= Op::max;
+    return e->type == index_type && e->lanes == 1 && ir::is_arithmetic(e->op);
   }
 
   bool all_fit(const std::vector<Expr>& args) {

@@ -17,7 +17,8 @@ ir::Function partition_loops(ir::Function function, const Context& context);
 ir::Function contract_multiply_adds(ir::Function function, const Context& context);
 
 /// Puts a barrier between a write to shared memory and a later read of it, and between a read and a
-/// later write. Throws if only some of a block's threads would reach it.
+/// later write, unless a PipelineStage keeps them apart. Removes those statements. Throws if only
+/// some of a block's threads would reach it.
 ir::Function place_barriers(ir::Function function, const Context& context);
 
 /// Replaces each allreduce by shuffles within a warp and, for groups that span warps, one exchange
@@ -30,9 +31,18 @@ ir::Function lower_thread_scan(ir::Function function, const Context& context);
 /// Writes unrolled loops out.
 ir::Function unroll(ir::Function function, const Context& context);
 
+/// On a CPU, cuts a vectorized loop that spans several registers into one loop for each, where
+/// masks would make the whole slow: logic on a mask of several registers has to pack and unpack it,
+/// and in a tail only one register needs a mask at all.
+ir::Function cut_to_registers(ir::Function function, const Context& context);
+
 /// Turns the statements of each vectorized loop into vector statements, whose guards are masks and
 /// whose accesses state their alignment.
 ir::Function vectorize(ir::Function function, const Context& context);
+
+/// For IR that lowering did not make: an access that is not provably in range is tested, and sets
+/// the error word if it is out of range. Alignments that cannot be proved are dropped.
+ir::Function confine_accesses(ir::Function function, const Context& context);
 
 /// Puts adjacent copies that share a scalar predicate behind one branch, so that all their loads
 /// are in flight together.

@@ -17,7 +17,9 @@ std::span<const Pass> pipeline() {
       {"lower_thread_scan", lower_thread_scan},
       {"unroll", unroll},
       {"simplify", simplify},
+      {"cut_to_registers", cut_to_registers},
       {"vectorize", vectorize},
+      {.name = "confine_accesses", .run = confine_accesses, .only_if_confined = true},
       {"group_loads", group_loads},
       {"flatten_launch", flatten_launch},
       {"narrow_indices", narrow_indices},
@@ -31,14 +33,16 @@ std::span<const Pass> pipeline() {
 ir::Program run_pass(const Pass& pass, ir::Program program, const ir::TargetInfo& target,
                      const ir::IntrinsicRules& rules) {
   for (ir::Function& function : program.functions) {
-    function = pass.run(std::move(function), {target, rules, program});
+    function = pass.run(std::move(function), {target, rules, program, program.error_word});
   }
   return program;
 }
 
 ir::Program run_pipeline(ir::Program program, const ir::TargetInfo& target,
-                         const ir::IntrinsicRules& rules, const Observer& after_each) {
+                         const ir::IntrinsicRules& rules, bool confined,
+                         const Observer& after_each) {
   for (const Pass& pass : pipeline()) {
+    if (pass.only_if_confined && !confined) continue;
     program = run_pass(pass, std::move(program), target, rules);
     if (after_each) after_each(pass, program);
   }

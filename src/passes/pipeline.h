@@ -14,11 +14,13 @@ struct Context {
   const ir::TargetInfo& target;
   const ir::IntrinsicRules& rules;
   const ir::Program& program;  ///< For its parameters and assumptions.
+  ir::Buffer& error_word;      ///< The program's, which a pass may add.
 };
 
 struct Pass {
   std::string_view name;
   ir::Function (*run)(ir::Function, const Context&);
+  bool only_if_confined = false;
 };
 
 /// In order. A name may appear more than once.
@@ -27,13 +29,13 @@ std::span<const Pass> pipeline();
 ir::Program run_pass(const Pass& pass, ir::Program program, const ir::TargetInfo& target,
                      const ir::IntrinsicRules& rules);
 
-/// It may change the program that the next pass gets.
-using Observer = std::function<void(const Pass&, ir::Program&)>;
+using Observer = std::function<void(const Pass&, const ir::Program&)>;
 
-/// Runs every pass, calling `after_each` if given. In the result:
+/// Runs the passes, calling `after_each` if given. If `confined`, no access can leave its buffer.
+/// In the result:
 ///  - the grid and the block are flat, so only block_index(0) and thread_index(0) appear, and a
 ///    block that exchanges values between lanes is a whole number of warps;
-///  - loops are serial and there is no Collective and no Barrier;
+///  - loops are serial and there is no Collective, Barrier or PipelineStage;
 ///  - shared and local buffers have constant sizes, and vector accesses state their alignment;
 ///  - f16 and bf16 values are only loaded, stored, selected, broadcast, bitcast, and cast to and
 ///    from f32 (bf16 only if the target converts it);
@@ -45,7 +47,8 @@ using Observer = std::function<void(const Pass&, ir::Program&)>;
 ///    fast_reciprocal on f32;
 ///  - the back end's rules have been applied, last of all.
 ir::Program run_pipeline(ir::Program program, const ir::TargetInfo& target,
-                         const ir::IntrinsicRules& rules, const Observer& after_each = {});
+                         const ir::IntrinsicRules& rules, bool confined = false,
+                         const Observer& after_each = {});
 
 /// The same guarantees for an expression outside a kernel's body, such as a scratch buffer's size.
 Expr legalized(const Expr& e, const ir::TargetInfo& target);

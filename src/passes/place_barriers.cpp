@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "arith/simplify.h"
-#include "arith/statements.h"
 #include "ir/text.h"
 #include "passes/passes.h"
 #include "warpfold/error.h"
@@ -46,45 +44,19 @@ struct Accesses {
   std::set<ir::Buffer> written;
 };
 
-using Alternating = ir::ExprMap<std::set<ir::Buffer>>;
-
-// For each loop's variable, the shared buffers whose halves its iterations use by turns.
-Alternating alternating_buffers(const Block& body, const arith::Facts& outer) {
-  Alternating found;
-  const auto rule = [&](ir::Stmt stmt, const arith::Facts& facts, Block& out) {
-    const auto* loop = out.emplace_back(std::move(stmt)).as<ir::For>();
-    Accesses own;
-    if (loop != nullptr && loop->kind == ir::LoopKind::serial) own.add(out.back());
-    if (!own.conflicts_with(own)) return;
-    std::set<ir::Buffer>& buffers = found[loop->var] = own.written;
-    const auto check = [&](ir::Stmt inner, const arith::Facts& there, Block& /*out*/) {
-      const auto access = [&](const ir::Buffer& buffer, const Expr& index, const Expr& predicate) {
-        if (!buffers.contains(buffer)) return;
-        arith::Facts here = there;
-        here.assume(predicate);
-        const Expr half = buffer->size / 2;
-        const Expr offset = index - loop->var % 2 * half;
-        if (index->lanes > 1 || !arith::proves(0 <= offset && offset < half, here))
-          buffers.erase(buffer);
-      };
-      if (const auto* store = inner.as<ir::Store>())
-        access(store->buffer, store->index, store->predicate);
-      ir::for_each_expr(inner, [&](const Expr& root) {
-        ir::visit(root, [&](const Expr& e) {
-          if (e->op == ir::Op::load) access(e->buffer, e->args[0], e->args[1]);
-        });
-      });
-    };
-    arith::expand(loop->body, arith::inside(*loop, facts), check);
-  };
-  arith::expand(body, outer, rule);
-  return found;
+// The shared buffers of which each iteration uses another part than the one before.
+std::set<ir::Buffer> pipelined_buffers(const ir::For& loop) {
+  std::set<ir::Buffer> buffers;
+  for (const ir::Stmt& stmt : loop.body) {
+    const auto* stage = stmt.as<ir::PipelineStage>();
+    if (stage != nullptr && ir::equal(stage->iteration, loop.var)) buffers.insert(stage->buffer);
+  }
+  return buffers;
 }
 
 class BarrierPlacer {
  public:
-  BarrierPlacer(const ir::Function& function, const arith::Facts& facts)
-      : name_(function.name), alternating_(alternating_buffers(function.body, facts)) {
+  explicit BarrierPlacer(const ir::Function& function) : name_(function.name) {
     for (int d = 0; d < 3; ++d) {
       if (function.threads[d] > 1) divergent_.insert(ir::thread_index(d));
     }
@@ -122,13 +94,13 @@ class BarrierPlacer {
   }
 
  private:
-  // Reads of one half of a buffer may stay pending while the next iteration writes the other, so
+  // Reads of one stage of a buffer may stay pending while the next iteration writes another, so
   // long as that iteration has a barrier.
   Block run_loop(const ir::For& loop, Accesses& pending, bool uniform) {
     const Accesses carried = after_last_barrier(loop.body);
-    if (const std::set<ir::Buffer>& halved = alternating_[loop.var]; !halved.empty()) {
+    if (const std::set<ir::Buffer> staged = pipelined_buffers(loop); !staged.empty()) {
       Accesses fewer = carried;
-      std::erase_if(fewer.read, [&](const ir::Buffer& buffer) { return halved.contains(buffer); });
+      std::erase_if(fewer.read, [&](const ir::Buffer& buffer) { return staged.contains(buffer); });
       fewer.add(pending);
       Block body = run(loop.body, fewer, uniform);
       if (std::ranges::any_of(body,
@@ -186,17 +158,19 @@ class BarrierPlacer {
   }
 
   std::string name_;
-  Alternating alternating_;
   ir::ExprSet divergent_;
 };
 
 }  // namespace
 
-ir::Function place_barriers(ir::Function function, const Context& context) {
-  if (function.threads == std::array{1, 1, 1}) return function;
-  Accesses pending;
-  BarrierPlacer placer(function, arith::facts_of(context.program, function));
-  function.body = placer.run(std::move(function.body), pending, true);
+ir::Function place_barriers(ir::Function function, const Context& /*context*/) {
+  if (function.threads != std::array{1, 1, 1}) {
+    Accesses pending;
+    function.body = BarrierPlacer(function).run(std::move(function.body), pending, true);
+  }
+  function.body = ir::expand(std::move(function.body), [](ir::Stmt stmt, Block& out) {
+    if (stmt.as<ir::PipelineStage>() == nullptr) out.push_back(std::move(stmt));
+  });
   return function;
 }
 

@@ -6,7 +6,6 @@
 #include "arith/simplify.h"
 #include "arith/statements.h"
 #include "ir/text.h"
-#include "passes/cut_to_registers.h"
 #include "passes/passes.h"
 #include "warpfold/error.h"
 
@@ -149,6 +148,7 @@ class Vectorizer {
   ir::Store widen(const ir::Store& store, const Expr& mask) {
     ir::Store result{store.buffer, widen(store.index, mask), widen(store.value, mask),
                      masked(widen(store.predicate, mask), mask)};
+    result.ahead = store.ahead;
     if (std::max({result.index->lanes, result.value->lanes, result.predicate->lanes}) == 1) {
       return result;
     }
@@ -234,8 +234,6 @@ ir::Function vectorize(ir::Function function, const Context& context) {
         out,
         Vectorizer(*loop, static_cast<int>(*lanes), facts, context.target).run(loop->body, true));
   };
-  if (!context.target.gpu)
-    function.body = cut_to_registers(std::move(function.body), context.target);
   function.body =
       arith::expand(std::move(function.body), arith::facts_of(context.program, function), rule);
   return function;

@@ -160,7 +160,7 @@ Expr tail_guard(const Node& node, const std::vector<Var>& roots, const AxisMap& 
 }
 
 std::vector<Var> combined_axes(const Node& node) {
-  if (node.is_scan()) return {node.definition.reduction->scan_axis};
+  if (node.is_scan()) return {node.definition.scan()->axis};
   std::vector<Var> axes;
   if (node.definition.reduction) {
     for (const auto& axis : node.definition.reduction->axes) axes.push_back(axis.var);
@@ -170,7 +170,7 @@ std::vector<Var> combined_axes(const Node& node) {
 
 std::vector<Var> independent_axes(const Node& node) {
   std::vector<Var> axes = node.definition.axes;
-  if (node.is_scan()) axes.erase(find_axis(axes, node.definition.reduction->scan_axis));
+  if (node.is_scan()) axes.erase(find_axis(axes, node.definition.scan()->axis));
   return axes;
 }
 

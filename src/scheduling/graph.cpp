@@ -15,13 +15,13 @@ namespace scheduling {
 Node::Node(Key identity) : key(std::move(identity)), definition(*key) {
   const auto& reduction = definition.reduction;
   for (const Var& axis : definition.axes) {
-    loops.push_back({axis, is_scan() && ir::equal(axis, reduction->scan_axis)});
+    loops.push_back({axis, definition.scans_along(axis)});
   }
   if (!reduction) return;
   // A scatter's updates are outside the axes that they are sent along, and a fold's steps are
   // outside those that its inner stages do not use.
   ir::ExprSet inside;
-  for (const Destination& to : reduction->destinations) inside.insert(to.axis);
+  for (const Destination& to : reduction->destinations()) inside.insert(to.axis);
   auto place = std::ranges::find_if(loops, [&](const Loop& l) { return inside.contains(l.var); });
   if (definition.has_inner_stages()) {
     const ir::ExprSet captured = tensor::inner_stages(definition).captured;

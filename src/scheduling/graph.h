@@ -63,7 +63,7 @@ struct Node {
 
   const std::string& name() const { return key->name; }
   std::optional<std::size_t> position_of(const Expr& axis) const;
-  bool is_scan() const { return definition.reduction && definition.reduction->scan_axis.defined(); }
+  bool is_scan() const { return definition.scan() != nullptr; }
   /// Whether its operands must be combined in order.
   bool is_ordered() const;
   void move_vector_last();

@@ -73,7 +73,7 @@ constexpr const char* out_of_range = "out_of_range";
 // An update whose index is out of range is reported, and dropped.
 void check_destinations(tensor::Definition& scatter, const arith::Facts& facts) {
   Expr in_range = true;
-  for (const auto& [axis, index] : scatter.reduction->destinations) {
+  for (const auto& [axis, index] : scatter.reduction->destinations()) {
     for (std::size_t d = 0; d < scatter.axes.size(); ++d) {
       if (!ir::equal(axis, scatter.axes[d])) continue;
       for (const Expr& limit : {0 <= index, index < scatter.shape[d]}) {
@@ -153,11 +153,11 @@ void guard_reduction(tensor::Definition& definition) {
   const auto is_result = [&](const Expr& e) { return results.contains(e); };
   const Expr needed = reaches(definition.body, is_result);
   if (ir::is_true(needed)) return;
-  if (reduction.scan_axis.defined() && ir::uses(needed, reduction.scan_axis)) {
+  if (definition.scan() != nullptr && ir::uses(needed, definition.scan()->axis)) {
     return carry_reports(definition);
   }
   // A scatter's updates are read once for all the elements that they may be sent to.
-  if (std::ranges::any_of(reduction.destinations,
+  if (std::ranges::any_of(reduction.destinations(),
                           [&](const Destination& to) { return ir::uses(needed, to.axis); })) {
     return;
   }

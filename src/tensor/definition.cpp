@@ -28,7 +28,8 @@ Expr as_index(const Expr& e, const std::string& what) {
     throw InputError(
         fmt::format("{} must be an integer, but {} is {}", what, e.to_string(), e->type.name()));
   }
-  return e->op == Op::constant ? Expr(e->integer) : cast(index_type, e);
+  if (e->op == Op::constant) return e->type == index_type ? e : Expr(e->integer);
+  return cast(index_type, e);
 }
 
 bool holds(const Expr& e, Op op) {
@@ -140,13 +141,12 @@ void check_axes(const Definition& definition) {
   }
   for (const Expr& e : reduction->initial) refuse_free_axes(e, {});
   for (const Expr& e : reduction->values) refuse_free_axes(e, bound);
-  for (const Destination& to : reduction->destinations) refuse_free_axes(to.index, bound);
+  for (const Destination& to : reduction->destinations()) refuse_free_axes(to.index, bound);
   refuse_free_axes(reduction->where, bound);
-  if (reduction->scan_axis.defined() && std::ranges::none_of(definition.axes, [&](const Var& axis) {
-        return ir::equal(axis, reduction->scan_axis);
-      })) {
+  const auto is_scanned = [&](const Var& axis) { return definition.scans_along(axis); };
+  if (definition.scan() != nullptr && std::ranges::none_of(definition.axes, is_scanned)) {
     throw InputError(fmt::format("{} scans along {}, which is not one of its own axes",
-                                 definition.name, reduction->scan_axis.name()));
+                                 definition.name, definition.scan()->axis.name()));
   }
 }
 
@@ -164,14 +164,14 @@ void check_destinations(const Definition& definition) {
                       axis.var.name()));
     }
   }
-  for (const Destination& to : reduction.destinations) {
+  for (const Destination& to : reduction.destinations()) {
     if (unused.erase(to.axis) == 0) {
       refuse(fmt::format("scatters along {}, which is not one of its own axes, or is named twice",
                          to.axis.to_string()));
     }
     Tuple update = reduction.values;
     update.push_back(reduction.where);
-    for (const Destination& other : reduction.destinations) update.push_back(other.index);
+    for (const Destination& other : reduction.destinations()) update.push_back(other.index);
     if (std::ranges::any_of(update, [&](const Expr& e) { return ir::uses(e, to.axis); })) {
       refuse(fmt::format("scatters along {}, so its updates cannot use that axis. Use its index",
                          to.axis->name));
@@ -224,7 +224,7 @@ void each_expr(D& definition, const Visitor& visitor) {
       visitor(axis.extent);
     }
     visitor(reduction->where);
-    for (auto& to : reduction->destinations) visitor(to.index);
+    for (auto& to : reduction->destinations()) visitor(to.index);
     for (auto& e : reduction->values) visitor(e);
     for (auto& e : reduction->initial) visitor(e);
   }
@@ -292,8 +292,8 @@ Var reduce_axis(const std::string& name, const Expr& begin, const Expr& end) {
   const Expr first = as_index(begin, "the start of " + name);
   const Expr last = as_index(end, "the end of " + name);
   ir::Node node = *Var(name).node();
-  node.source = std::make_shared<const tensor::ReduceAxis>(
-      tensor::ReduceAxis{{}, first, ir::is_constant(first, 0) ? last : last - first});
+  node.source =
+      std::make_shared<const tensor::ReduceAxis>(tensor::ReduceAxis{{}, first, last - first});
   return Var(ir::make(std::move(node)));
 }
 
@@ -346,8 +346,9 @@ Tuple scatter(const Reducer& reducer, const Tuple& values, const ReduceAxes& axe
   const auto build = [&](const Reducer& by, const Tuple& updates, const Tuple& first) {
     Reduction reduction = reduction_of(by, updates, axes, first);
     reduction.where = options.where;
+    auto& destinations = reduction.kind.emplace<tensor::Scatter>().destinations;
     for (const auto& [axis, index] : to) {
-      reduction.destinations.push_back(
+      destinations.push_back(
           {as_index(axis, "a scatter's axis"), as_index(index, "a scatter's index")});
     }
     return reduction;
@@ -359,8 +360,8 @@ Tuple scan(const Reducer& reducer, const Tuple& values, const Var& axis, ScanOpt
   return accumulated(reducer, values, {}, [&](const Reducer& by, const Tuple& terms, const Tuple&) {
     return Reduction{.combiner = by.combiner(),
                      .values = typed_for(*by.combiner(), terms, "the input"),
-                     .scan_axis = Var(static_cast<const Expr&>(axis)),
-                     .scan = options};
+                     .kind = tensor::Scan{Var(static_cast<const Expr&>(axis)), options.exclusive,
+                                          options.reverse}};
   });
 }
 
@@ -375,7 +376,7 @@ Tuple fold(const Tuple& state, const Expr& steps,
   for (const Expr& value : reduction.initial) reduction.results.emplace_back("state", value->type);
   const Tuple values = next(step, {reduction.results.begin(), reduction.results.end()});
   reduction.values = typed_for(*later.combiner(), values, "the next state");
-  reduction.fold = tensor::Fold::values;
+  reduction.kind = tensor::ValueFold{};
   return results_of(std::move(reduction));
 }
 
@@ -395,6 +396,16 @@ Tuple fold(const std::vector<Tensor>& state, const Expr& steps,
 }
 
 namespace tensor {
+
+std::span<Destination> Reduction::destinations() {
+  auto* scatter = std::get_if<Scatter>(&kind);
+  return scatter != nullptr ? scatter->destinations : std::span<Destination>();
+}
+
+std::span<const Destination> Reduction::destinations() const {
+  const auto* scatter = std::get_if<Scatter>(&kind);
+  return scatter != nullptr ? scatter->destinations : std::span<const Destination>();
+}
 
 Tensor tensor_of(const Expr& read) {
   return {std::static_pointer_cast<const Definition>(read->source),

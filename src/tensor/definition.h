@@ -3,7 +3,9 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "ir/program.h"
@@ -19,30 +21,47 @@ struct ReduceAxis {
   Expr extent;
 };
 
-/// A fold has no use for its combiner, and takes its steps in order.
-enum class Fold : std::uint8_t {
-  none,
-  values,  ///< `results` start as `initial`, and each step makes them `values`, which may use them.
-  /// `initial` reads each tensor of the state, and `values` the one that replaces it. There are no
-  /// results. The axes are one of a single step, for what precedes the loop, and the step.
-  tensors,
+// The kinds of Reduction.
+
+/// Each element combines `values` over all the reduction's axes.
+struct Reduce {};
+
+/// Each element combines `values` along one of the stage's own axes, up to itself. The reduction
+/// has no axes.
+struct Scan {
+  Var axis;
+  bool exclusive = false;
+  bool reverse = false;
 };
 
-/// A reduction, a scan or a scatter. Its result is `initial`, if any, combined with `values` at
-/// each point where `where` holds, in order; the identity if there is nothing to combine.
+/// A point counts only for the element where each destination's axis equals its index.
+struct Scatter {
+  std::vector<Destination> destinations;
+};
+
+/// `results` start as `initial`, and each step in turn makes them `values`, which may use them.
+/// The combiner is not used.
+struct ValueFold {};
+
+/// `initial` reads each tensor of the state, and `values` the one that replaces it at each step.
+/// There are no results. Of the two axes, the first has one point, at which the stages that precede
+/// the loop are computed, and the second is the step.
+struct TensorFold {};
+
+/// Unless its kind says otherwise, the result is `initial`, if any, combined with `values` at each
+/// point where `where` holds, in order; the identity if there is nothing to combine.
 struct Reduction {
   std::shared_ptr<const ir::Combiner> combiner;
   Tuple values;
   Expr where = true;  ///< Guards the reads in `values`, as a select would.
   Tuple initial;
-  std::vector<ReduceAxis> axes;  ///< Outermost first. None for a scan.
-  /// Defined for a scan: the stage's axis along which `values` are combined, up to each element.
-  Var scan_axis;
-  ScanOptions scan;
-  /// For a scatter: a point counts only for the element where each axis equals its index.
-  std::vector<Destination> destinations;
-  Fold fold = Fold::none;
+  std::vector<ReduceAxis> axes;  ///< Outermost first.
+  std::variant<Reduce, Scan, Scatter, ValueFold, TensorFold> kind;
   std::vector<Var> results;  ///< How the stage's body names the result.
+
+  /// Empty unless it is a scatter.
+  std::span<Destination> destinations();
+  std::span<const Destination> destinations() const;
 };
 
 struct Definition {
@@ -59,9 +78,24 @@ struct Definition {
   Expr moved_to;
 
   bool is_input() const { return body.empty(); }
-  bool is_scatter() const { return reduction && !reduction->destinations.empty(); }
-  bool is_fold() const { return reduction && reduction->fold != Fold::none; }
-  bool has_inner_stages() const { return reduction && reduction->fold == Fold::tensors; }
+  /// Null unless it has a reduction of that kind.
+  template <class Kind>
+  const Kind* as() const {
+    return reduction ? std::get_if<Kind>(&reduction->kind) : nullptr;
+  }
+  bool is_reduce() const { return as<Reduce>() != nullptr; }
+  bool is_scatter() const { return as<Scatter>() != nullptr; }
+  bool is_fold() const { return as<ValueFold>() != nullptr || has_inner_stages(); }
+  bool has_inner_stages() const { return as<TensorFold>() != nullptr; }
+  const Scan* scan() const { return as<Scan>(); }
+  bool scans_along(const Expr& axis) const {
+    return scan() != nullptr && ir::equal(scan()->axis, axis);
+  }
+  bool is_reverse_scan() const { return scan() != nullptr && scan()->reverse; }
+  /// Empty unless it is a scatter.
+  std::span<const Destination> destinations() const {
+    return reduction ? reduction->destinations() : std::span<const Destination>();
+  }
 };
 
 /// The tensor that an Op::read node reads.

@@ -41,7 +41,7 @@ Reduction fold_of(const std::vector<Tensor>& state, const std::vector<Tensor>& n
   }
   Reduction reduction{.combiner = std::make_shared<const ir::Combiner>(),
                       .axes = {{Var("once"), 0, 1}, steps},
-                      .fold = Fold::tensors};
+                      .kind = TensorFold{}};
   std::set<const Definition*> seen;
   for (std::size_t i = 0; i < state.size(); ++i) {
     const auto same = [](const Expr& a, const Expr& b) { return arith::proves(a == b, {}); };

@@ -135,7 +135,7 @@ class Folder {
 
   static Tuple indices_of(const Reduction& reduction) {
     Tuple indices;
-    for (const Destination& to : reduction.destinations) indices.push_back(to.index);
+    for (const Destination& to : reduction.destinations()) indices.push_back(to.index);
     return indices;
   }
 
@@ -185,7 +185,7 @@ void scatter_into(const Array& output, const Definition& stage, const std::vecto
     }
   };
   std::vector<std::size_t> along;
-  for (const Destination& to : stage.reduction->destinations) {
+  for (const Destination& to : stage.reduction->destinations()) {
     const auto is_axis = [&](const Var& axis) { return ir::equal(axis, to.axis); };
     along.push_back(std::ranges::find_if(stage.axes, is_axis) - stage.axes.begin());
   }
@@ -285,11 +285,11 @@ class Evaluator {
     // Elements are taken a line at a time. A line runs along the scan axis, or is one element.
     std::optional<std::size_t> along;
     for (std::size_t d = 0; d < axes.size(); ++d) {
-      if (folder && ir::equal(stage.axes[d], stage.reduction->scan_axis)) along = d;
+      if (stage.scans_along(stage.axes[d])) along = d;
     }
     const std::int64_t length = along ? shape[*along] : 1;
     const std::int64_t lines = arrays[0].size() / std::max<std::int64_t>(length, 1);
-    const ScanOptions scan = along ? stage.reduction->scan : ScanOptions{};
+    const Scan scan = along ? *stage.scan() : Scan{};
     for (std::int64_t line = 0; line < lines; ++line) {
       if (folder) folder->restart();
       for (std::int64_t step = 0; step < length; ++step) {

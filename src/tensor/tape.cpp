@@ -273,7 +273,7 @@ void Tape::execute(Step& step) const {
     step.value.real = op == Op::real ? a.real : a.imaginary;
   } else if (op == Op::bitcast) {
     step.value = from_bits(to, to_bits(from, a));
-  } else if (op >= Op::eq && op <= Op::le) {
+  } else if (ir::is_comparison(op)) {
     const bool holds = from.is_float()    ? compare(op, a.real, b.real)
                        : from.is_signed() ? compare(op, a.integer, b.integer)
                                           : compare<std::uint64_t>(op, a.integer, b.integer);

@@ -76,7 +76,7 @@ class SameProgram {
   bool same(const Store& a, const Store& b) {
     return same(a.buffer, b.buffer) && same(a.index, b.index) && same(a.value, b.value) &&
            same(a.predicate, b.predicate) && a.alignment == b.alignment &&
-           a.streaming == b.streaming;
+           a.streaming == b.streaming && a.ahead == b.ahead;
   }
   bool same(const For& a, const For& b) {
     return a.kind == b.kind && same(a.begin, b.begin) && same(a.end, b.end) && bind(a.var, b.var) &&
@@ -94,6 +94,9 @@ class SameProgram {
            same(f.identity, g.identity) && bind(a.totals, b.totals) && bind(a.prefixes, b.prefixes);
   }
   static bool same(const Barrier& /*a*/, const Barrier& /*b*/) { return true; }
+  bool same(const PipelineStage& a, const PipelineStage& b) {
+    return same(a.buffer, b.buffer) && same(a.iteration, b.iteration) && a.stages == b.stages;
+  }
   bool same(const Prefetch& a, const Prefetch& b) {
     return same(a.buffer, b.buffer) && same(a.index, b.index);
   }

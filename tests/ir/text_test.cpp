@@ -35,13 +35,14 @@ kernel first grid((rows + 3) / 4, 1, 2) threads(32, 4) {
   let i = index32(block_x) * 4 + index32(thread_y)
   let v = x[ramp(i, 1, 4) if i < 7 align 16] * 2.0 + broadcast(-0.0, 4) * broadcast(inf, 4)
   y[ramp(0, 2, 4) if ramp(0, 1, 4) < m align 2 streaming] = f16(select(v < 0.1, -inf, v))
-  s[ramp(thread_x, 1, 2)] = nan
+  s[ramp(thread_x, 1, 2) ahead] = nan
   unrolled for j in 0..i {
     vectorized for k in index32(1)..5 {
       r[k] = !(j == k) || (r[0] && r[1]) || r[2] ^ true
     }
   }
   for j in -3..rows - (m - 1) {
+    stage j + 1 of 4 in s
     if (point[0] & 18446744073709551615) >> 3 != 0 {
       error[0] = 1
     } else {
@@ -154,9 +155,8 @@ TEST(Text, RandomExpressionsOfEveryOperationSurvive) {
       node.args.push_back(of_type(node.op == Op::load ? boolean : first->type));
     if (node.op == Op::select) node.args.insert(node.args.begin(), of_type(boolean));
     if (node.op == Op::fma) node.args.push_back(of_type(first->type));
-    if (node.op >= Op::eq && node.op <= Op::le) node.type = boolean;
-    if (node.op >= Op::shuffle_xor && node.op <= Op::shuffle_index)
-      node.args = {first, constant(i32, 2)};
+    if (is_comparison(node.op)) node.type = boolean;
+    if (is_shuffle(node.op)) node.args = {first, constant(i32, 2)};
     if (node.op == Op::warp_reduce) node.integer = static_cast<int>(Op::max);
     if (node.op == Op::load) {
       node.buffer = program.temporaries[random() % types.size()];

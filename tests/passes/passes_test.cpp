@@ -95,6 +95,26 @@ TEST_F(Passes, BarriersSeparateWritesFromReadsAcrossIterationsToo) {
   expect("place_barriers", enough, enough);
 }
 
+TEST_F(Passes, AStagedBufferNeedsOneBarrierAnIteration) {
+  const auto loop = [](const std::string& first, const std::string& between) {
+    return "threads(8) { shared s: f32[24]; for i in 0..n { " + first +
+           "s[i % 3 * 8 + thread_x] = x[i]; " + between + "y[thread_x] = s[i % 3 * 8] } }";
+  };
+  expect("place_barriers", loop("stage i of 3 in s; ", ""), loop("", "barrier; "));
+  for (const char* no_promise : {"", "stage 0 of 3 in s; "}) {
+    expect("place_barriers", loop(no_promise, ""), loop("barrier; ", "barrier; "));
+  }
+  EXPECT_THAT([&] { parse(loop("stage i of 5 in s; ", "")); },
+              testing::ThrowsMessage<InputError>(HasSubstr("equal parts of a shared buffer")));
+}
+
+TEST_F(Passes, ConfinementTestsOnlyTheAccessesThatMayStray) {
+  EXPECT_THAT(run("confine_accesses", "{ for i in 0..n { y[i] = x[i] } }"),
+              testing::Not(HasSubstr("error")));
+  EXPECT_THAT(run("confine_accesses", "{ for i in 0..n { y[i] = x[i + 1] } }"),
+              HasSubstr("error_word"));
+}
+
 std::string allreduce_of(const std::string& threads, const std::string& symmetry) {
   return "threads(" + threads +
          ") { let v = x[thread_x]; let sum = allreduce(v) over(thread_x) identity(0.0) " +

@@ -232,7 +232,8 @@ std::vector<passes::Pass> passes_named(const std::vector<std::string>& names) {
   std::vector<passes::Pass> chosen;
   for (const std::string& name : names) {
     if (name == "all") {
-      chosen.insert(chosen.end(), all.begin(), all.end());
+      std::ranges::copy_if(all, std::back_inserter(chosen),
+                           std::not_fn(&passes::Pass::only_if_confined));
     } else if (const auto found = std::ranges::find(all, name, &passes::Pass::name);
                found != all.end()) {
       chosen.push_back(*found);

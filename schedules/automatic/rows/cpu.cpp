@@ -441,7 +441,7 @@ class Tiler {
     const int64_t ahead =
         strided ? std::max<int64_t>(elements_per_visit, distance / width) : distance;
     const Node& root = *fusion_.root().node;
-    const bool backwards = root.is_scan() && root.definition.reduction->scan.reverse;
+    const bool backwards = root.definition.is_reverse_scan();
     for (std::size_t i = 0; i < first_readers.size(); ++i) {
       const Stream& stream = fusion_.streams[i];
       if (strided || stream.axes.back() == *axis) {

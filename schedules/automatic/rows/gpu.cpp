@@ -162,7 +162,7 @@ class Tiler {
   bool keeps(const Stream& stream, const GpuTile& tile) const {
     const scheduling::Node& root = *fusion_.root().node;
     if (root.is_scan() &&
-        (root.definition.reduction->scan.reverse || (!tile.holds_row && tile.shares_row))) {
+        (root.definition.is_reverse_scan() || (!tile.holds_row && tile.shares_row))) {
       return false;
     }
     if (role_of(root) != Along::maps && !(tile.holds_row && order_.has_across()) &&

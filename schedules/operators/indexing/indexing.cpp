@@ -183,7 +183,7 @@ Operator segment_reduce(const Shape& shape, const Expr& offsets, DType type, int
   const Tensor x = placeholder("x", shape, type);
   if (offsets.constant() == 0) throw InputError("segment_reduce needs at least one offset");
   const Tensor starts = placeholder("offsets", {offsets}, i64);
-  const Expr segments = offsets.constant() ? *offsets.constant() - 1 : offsets - 1;
+  const Expr segments = offsets - 1;
   // An offset out of range is reported, by a read that is too. The elements then need no test.
   const auto offset = [&](const Expr& segment) {
     const Expr given = cast(index_type, starts(segment));

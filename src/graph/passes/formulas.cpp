@@ -39,7 +39,8 @@ bool is_repeated(const Definition& reader, const Expr& read) {
   };
   for (std::size_t d = 0; d < reader.axes.size(); ++d) {
     const auto is_axis = [&](const Destination& to) { return ir::equal(to.axis, reader.axes[d]); };
-    if (reader.reduction && std::ranges::any_of(reader.reduction->destinations, is_axis)) continue;
+    if (reader.reduction && std::ranges::any_of(reader.reduction->destinations(), is_axis))
+      continue;
     if (misses(reader.axes[d], reader.shape[d])) return true;
   }
   return reader.reduction && std::ranges::any_of(reader.reduction->axes, [&](const auto& axis) {

@@ -63,7 +63,7 @@ bool take_epilogue(Node& host, Node& node, const Expr& read) {
 bool is_cheap(const Node& node) {
   return weight_of(node) <= heaviest_prologue &&
          !ir::contains(node.definition.body[0], [](const Expr& e) {
-           return e->op == Op::div || (e->op >= Op::sqrt && e->op <= Op::fast_reciprocal);
+           return e->op == Op::div || ir::is_math_function(e->op);
          });
 }
 

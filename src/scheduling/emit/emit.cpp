@@ -373,8 +373,7 @@ class StageEmitter {
       unrolls = unrolls || own.kind == ir::LoopKind::unrolled;
     }
     const auto is_costly = [](const Expr& value) {
-      return ir::contains(
-          value, [](const Expr& e) { return e->op >= ir::Op::exp && e->op <= ir::Op::fast_exp; });
+      return ir::contains(value, [](const Expr& e) { return ir::is_transcendental(e->op); });
     };
     const bool rolls =
         !context_.gpu && unrolls && std::ranges::any_of(node_.definition.body, is_costly);
@@ -477,7 +476,7 @@ class StageEmitter {
     for (std::size_t i = 0; i < after.size(); ++i) {
       if (carried[i]) out.emplace_back(ir::Store{carry.buffers[i], carry.index, after[i]});
     }
-    return finish(reduction().scan.exclusive ? before : after, std::move(out));
+    return finish(node_.definition.scan()->exclusive ? before : after, std::move(out));
   }
 
   // A thread scans its own run of elements, in the loops from `run` on. Then the threads scan the
@@ -487,7 +486,7 @@ class StageEmitter {
     const Cells items = cells("_item", loops(run));
     const Cells sum = cells("_sum", rows);
     const ir::Combiner& combine = combiner();
-    const bool exclusive = reduction().scan.exclusive;
+    const bool exclusive = node_.definition.scan()->exclusive;
 
     Block load;
     const auto [present, values] = element(load);

@@ -220,7 +220,7 @@ class ScatterEmitter {
   // An update's indices are read once, outside the loops that they do not depend on.
   Block apply(Positions outer) {
     Tuple indices;
-    for (const Destination& to : reduction_.destinations) indices.push_back(to.index);
+    for (const Destination& to : reduction_.destinations()) indices.push_back(to.index);
     const auto decides = [&](std::size_t position) {
       const auto uses_loop = [&](const Expr& e) {
         return ir::uses(ir::substitute(e, elements_), variable(position));
@@ -248,7 +248,7 @@ class ScatterEmitter {
     AxisMap element = elements_;
     AxisMap destination;
     for (std::size_t i = 0; i < indices.size(); ++i) {
-      const Expr& axis = reduction_.destinations[i].axis;
+      const Expr& axis = reduction_.destinations()[i].axis;
       element[axis] = update.names.emplace_back("index");
       destination[axis] = update.indices[i];
     }

@@ -41,7 +41,8 @@ class LoadExtractor {
     if (e->op == ir::Op::load) {
       const ir::Buffer cells =
           memory_.allocate(nest_, "_ahead", {e->type}, ir::Scope::local, place)[0];
-      loads.emplace_back(ir::Store{cells, flat_index(place), e});
+      loads.emplace_back(
+          ir::Store{.buffer = cells, .index = flat_index(place), .value = e, .ahead = true});
       return done[e] = ir::load(cells, flat_index(place));
     }
     std::vector<Expr> args;
@@ -87,6 +88,10 @@ Block load_ahead(const Nest& nest, Block stage, const Expr& trips, KernelMemory&
   // arithmetic into the guards of the stores that follow, and runs out of registers.
   stage.emplace_back(
       ir::If{iteration + 1 != trips, ir::instantiate(loads, {{iteration, iteration + 1}})});
+  for (const ir::Buffer& buffer : memory.buffers_of(nest)) {
+    if (buffer->scope != ir::Scope::shared) continue;
+    stage.insert(stage.begin(), ir::PipelineStage{buffer, iteration, double_buffer_stages});
+  }
   return stage;
 }
 

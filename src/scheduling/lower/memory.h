@@ -40,6 +40,10 @@ class KernelMemory {
   std::vector<ir::Buffer> allocate(const Nest& nest, const std::string& suffix,
                                    const std::vector<DType>& types, ir::Scope scope,
                                    const Place& place);
+  /// Those that hold a stage that is computed inside the kernel.
+  const std::vector<ir::Buffer>& buffers_of(const Nest& nest) const {
+    return stages_.at(nest.node.key);
+  }
   std::vector<ir::Buffer> allocations() && { return std::move(allocations_); }
 
   /// An expression of `reader`'s definition, with its reads as loads under `guard`. Checks for

@@ -193,7 +193,7 @@ class Inference {
     const arith::Facts facts = facts_in(nest);
     for (std::size_t d = 0; d < needs.size(); ++d) {
       const Var& axis = definition.axes[d];
-      if (nest.node.is_scan() && ir::equal(axis, definition.reduction->scan_axis)) needs[d].clear();
+      if (definition.scans_along(axis)) needs[d].clear();
       if (is_carried(nest)) needs[d].clear();
       const Expr size = arith::simplify(definition.shape[d], kernel_.facts);
       std::tie(nest.origins[axis], nest.extents[axis]) = cover(needs[d], size, facts, keeps_tile);
@@ -338,8 +338,7 @@ class Inference {
 }  // namespace
 
 bool Nest::is_backwards(const Expr& axis) const {
-  const auto& reduction = node.definition.reduction;
-  return node.is_scan() && reduction->scan.reverse && ir::equal(axis, reduction->scan_axis);
+  return node.definition.is_reverse_scan() && node.definition.scans_along(axis);
 }
 
 AxisMap Nest::elements(const AxisMap& steps) const {

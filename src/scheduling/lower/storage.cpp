@@ -17,7 +17,8 @@ Place place_at(const Nest& nest, const AxisMap& offsets, const arith::Facts& fac
   const Node& node = nest.node;
   Place place;
   if (node.double_buffered && nest.is_shared()) {
-    place.push_back({nest.host->offsets.at(node.host_axis) % 2, 2, 2});
+    const Expr stages = double_buffer_stages;
+    place.push_back({nest.host->offsets.at(node.host_axis) % stages, stages, stages});
   }
   if (!follows_loops(nest)) {
     Place box;

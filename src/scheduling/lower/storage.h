@@ -7,6 +7,8 @@
 
 namespace warpfold::scheduling {
 
+inline constexpr int double_buffer_stages = 2;
+
 struct Dimension {
   Expr coordinate;
   Expr extent;    ///< The coordinates that hold values.

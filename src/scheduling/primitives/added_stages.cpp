@@ -64,7 +64,7 @@ Node partial_results(const Node& node, const Loop& kept, const std::string& acti
   AxisMap extents;
   for (std::size_t i = 0; i < whole.axes.size(); ++i) {
     extents[whole.axes[i]] = whole.shape[i];
-    if (ir::equal(whole.axes[i], reduction.scan_axis)) continue;
+    if (whole.scans_along(whole.axes[i])) continue;
     part.axes.push_back(whole.axes[i]);
     part.shape.push_back(whole.shape[i]);
   }
@@ -88,16 +88,16 @@ Node partial_results(const Node& node, const Loop& kept, const std::string& acti
   for (const auto& axis : reduction.axes) elements[axis.var] = axis.begin + values.at(axis.var);
   if (node.is_scan()) {
     const Expr& step = values.at(roots[0]);
-    elements[roots[0]] = reduction.scan.reverse ? extents.at(roots[0]) - 1 - step : step;
+    elements[roots[0]] = whole.is_reverse_scan() ? extents.at(roots[0]) - 1 - step : step;
   }
   for (Expr& value : reduction.values) value = ir::substitute(value, elements);
-  for (Destination& to : reduction.destinations) to.index = ir::substitute(to.index, elements);
+  for (Destination& to : reduction.destinations()) to.index = ir::substitute(to.index, elements);
   // A select, because the earlier condition may read what the tail guard protects.
   const Expr in_range = tail_guard(node, roots, values, extents);
   const Expr earlier = ir::substitute(reduction.where, elements);
   const bool reads = ir::contains(earlier, [](const Expr& e) { return e->op == ir::Op::read; });
   reduction.where = reads ? select(in_range, earlier, false) : arith::both(in_range, earlier);
-  reduction.scan_axis = {};
+  if (node.is_scan()) reduction.kind = tensor::Reduce{};
   reduction.initial.clear();
   reduction.axes.clear();
   for (const Loop& loop : node.loops) {
@@ -128,7 +128,7 @@ void combine_partials(Node& node, const Node& partial) {
   reduction.axes = {{axis, 0, partial.definition.shape.back()}};
   reduction.values = read_all(partial.key, partial.definition.axes);
   reduction.where = true;
-  reduction.destinations.clear();
+  reduction.kind = tensor::Reduce{};
   node.prefetches.clear();
 }
 
@@ -156,8 +156,7 @@ Node carries_between_blocks(Node& node, const Node& totals) {
   Reduction& reduction = *definition.reduction;
   reduction = {.combiner = reduction.combiner,
                .values = read_all(totals.key, definition.axes),
-               .scan_axis = definition.axes.back(),
-               .scan = {.exclusive = true},
+               .kind = tensor::Scan{.axis = definition.axes.back(), .exclusive = true},
                .results = reduction.results};
   Node carry = make_node(std::move(definition));
   carry.relations = independent_relations(node);
@@ -168,7 +167,7 @@ Node carries_between_blocks(Node& node, const Node& totals) {
   scan.initial = read_all(carry.key, carry.definition.axes);
   // Carries are in the order of the blocks, and an unsplit axis may run the other way.
   if (const Var& axis = carry.definition.axes.back();
-      scan.scan.reverse && ir::equal(axis, scan.scan_axis)) {
+      node.definition.is_reverse_scan() && node.definition.scans_along(axis)) {
     const Expr block = carry.definition.shape.back() - 1 - axis;
     for (Expr& value : scan.initial) value = ir::substitute(value, {{axis, block}});
   }

@@ -28,8 +28,8 @@ class Splitter {
     parameter.complex = true;
   }
 
-  void follow(ir::Buffer& parameter) const {
-    if (buffers_.contains(parameter)) parameter = buffers_.at(parameter)[0];
+  void follow(ir::Buffer& buffer) const {
+    if (buffers_.contains(buffer)) buffer = buffers_.at(buffer)[0];
   }
 
   void split(std::vector<ir::Buffer>& buffers) {
@@ -55,6 +55,12 @@ class Splitter {
       if (const auto* store = stmt.as<ir::Store>();
           store != nullptr && store->value->type.is_complex()) {
         return split(*store, out);
+      }
+      if (auto* stage = stmt.as<ir::PipelineStage>();
+          stage != nullptr && buffers_.contains(stage->buffer)) {
+        out.emplace_back(
+            ir::PipelineStage{buffers_[stage->buffer][1], stage->iteration, stage->stages});
+        follow(stage->buffer);
       }
       if (auto* collective = stmt.as<ir::Collective>()) split(*collective);
       if (auto* hint = stmt.as<ir::Prefetch>();

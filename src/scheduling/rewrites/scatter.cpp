@@ -9,7 +9,8 @@ namespace warpfold::scheduling {
 
 std::vector<Var> scattered_axes(const Node& node) {
   std::vector<Var> axes;
-  for (const Destination& to : node.definition.reduction->destinations) axes.emplace_back(to.axis);
+  for (const Destination& to : node.definition.reduction->destinations())
+    axes.emplace_back(to.axis);
   return axes;
 }
 
@@ -57,7 +58,7 @@ void inline_scatter(Graph& graph, Node& scatter) {
   }
   tensor::Definition work = scatter.definition;
   tensor::update_exprs(work, [&](const Expr& e) { return ir::substitute(e, renamed); });
-  for (Destination& to : work.reduction->destinations) to.axis = renamed.at(to.axis);
+  for (Destination& to : work.reduction->destinations()) to.axis = renamed.at(to.axis);
   replace_reads(reader.definition, scatter.key,
                 [&](const Expr& read) { return work.body[read->integer]; });
   reader.definition.reduction = std::move(work.reduction);

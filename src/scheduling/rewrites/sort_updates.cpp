@@ -148,12 +148,12 @@ class Sorter {
     Box updates;
     Box buckets;
     AxisMap indices;
-    for (const Destination& to : reduction.destinations) indices[to.axis] = to.index;
+    for (const Destination& to : reduction.destinations()) indices[to.axis] = to.index;
     for (std::size_t d = 0; d < scatter.axes.size(); ++d) {
       const Var& axis = scatter.axes[d];
       const auto uses_axis = [&](const Destination& to) { return ir::uses(to.index, axis); };
-      const bool used =
-          ir::uses(reduction.where, axis) || std::ranges::any_of(reduction.destinations, uses_axis);
+      const bool used = ir::uses(reduction.where, axis) ||
+                        std::ranges::any_of(reduction.destinations(), uses_axis);
       if (used) updates.add(axis, 0, scatter.shape[d]);
       if (used || indices.contains(axis)) buckets.add(axis, 0, scatter.shape[d]);
     }
@@ -180,7 +180,7 @@ class Sorter {
     own.axes[0].begin = cast(index_type, sorted.offsets(buckets.number()));
     own.axes[0].extent = cast(index_type, sorted.offsets(buckets.number() + 1)) - own.axes[0].begin;
     own.where = true;
-    own.destinations.clear();
+    own.kind = tensor::Reduce{};
   }
 
  private:
@@ -302,9 +302,10 @@ void sort_updates(Graph& graph, const ir::TargetInfo* target) {
     }
     // An rfactor left each element one update to look at.
     Expr arrives = true;
-    for (const Destination& to : std::exchange(reduction.destinations, {})) {
+    for (const Destination& to : reduction.destinations()) {
       arrives = arith::both(arrives, to.axis == to.index);
     }
+    reduction.kind = tensor::Reduce{};
     reduction.where = select(reduction.where, arrives, false);
   }
   Sorter sorter(graph, target);

@@ -53,13 +53,13 @@ std::string describe(const tensor::Definition& stage) {
   for (const auto& axis : reduction->axes) {
     text += fmt::format(" over {} in [{}]", axis.var.name(), join({axis.begin, axis.extent}));
   }
-  for (const auto& [axis, index] : reduction->destinations) {
+  for (const auto& [axis, index] : reduction->destinations()) {
     text += fmt::format(" to {} where {}", join({axis, index}), reduction->where.to_string());
   }
   if (stage.is_fold()) text += " as a fold";
-  if (reduction->scan_axis.defined()) {
-    text += fmt::format(" along {}, exclusive {}, reverse {}", reduction->scan_axis.name(),
-                        reduction->scan.exclusive, reduction->scan.reverse);
+  if (const tensor::Scan* scan = stage.scan()) {
+    text += fmt::format(" along {}, exclusive {}, reverse {}", scan->axis.name(), scan->exclusive,
+                        scan->reverse);
   }
   return text + "\n";
 }
