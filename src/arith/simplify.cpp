@@ -343,4 +343,8 @@ Expr both(const Expr& a, const Expr& b) {
   return all.defined() ? all : a;
 }
 
+bool same_shape(const std::vector<Expr>& a, const std::vector<Expr>& b) {
+  return std::ranges::equal(a, b, [](const Expr& m, const Expr& n) { return proves(m == n, {}); });
+}
+
 }  // namespace warpfold::arith

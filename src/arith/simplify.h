@@ -17,4 +17,7 @@ std::vector<Expr> conjuncts(const Expr& condition);
 /// `a && b`, without constant or repeated parts.
 Expr both(const Expr& a, const Expr& b);
 
+/// Whether two shapes have provably equal sizes.
+bool same_shape(const std::vector<Expr>& a, const std::vector<Expr>& b);
+
 }  // namespace warpfold::arith

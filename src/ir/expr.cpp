@@ -238,6 +238,10 @@ bool contains(const Expr& e, const std::function<bool(const Expr&)>& test) {
   return search(e, test, seen);
 }
 
+bool contains(const Expr& e, Op op) {
+  return contains(e, [op](const Expr& node) { return node->op == op; });
+}
+
 bool uses(const Expr& e, const Expr& variable) {
   return contains(e, [&](const Expr& node) { return equal(node, variable); });
 }
@@ -253,6 +257,21 @@ Expr substitute(const Expr& e, const ExprMap<Expr>& values) {
     const auto found = node->op == Op::variable ? values.find(node) : values.end();
     return found == values.end() ? node : found->second;
   });
+}
+
+std::vector<Expr> substitute_all(std::vector<Expr> exprs, const ExprMap<Expr>& values) {
+  for (Expr& e : exprs) e = substitute(e, values);
+  return exprs;
+}
+
+ExprMap<Expr> zipped(const std::vector<Var>& variables, const std::vector<Expr>& values) {
+  ExprMap<Expr> map;
+  for (std::size_t i = 0; i < variables.size(); ++i) map[variables[i]] = values.at(i);
+  return map;
+}
+
+bool is_among(const Expr& e, const std::vector<Var>& variables) {
+  return std::ranges::any_of(variables, [&](const Var& variable) { return equal(variable, e); });
 }
 
 }  // namespace warpfold::ir

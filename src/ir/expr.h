@@ -116,10 +116,16 @@ using ExprSet = std::unordered_set<Expr, ExprHash, ExprEqual>;
 /// Operands first.
 void visit(const Expr& e, const std::function<void(const Expr&)>& visitor);
 bool contains(const Expr& e, const std::function<bool(const Expr&)>& test);
+bool contains(const Expr& e, Op op);
 bool uses(const Expr& e, const Expr& variable);
 /// Rebuilds `e` from the leaves up, replacing each node by `rule` of it.
 Expr rewrite(const Expr& e, const std::function<Expr(const Expr&)>& rule);
 /// Replaces variables.
 Expr substitute(const Expr& e, const ExprMap<Expr>& values);
+std::vector<Expr> substitute_all(std::vector<Expr> exprs, const ExprMap<Expr>& values);
+
+/// Maps each variable to the value in the same position.
+ExprMap<Expr> zipped(const std::vector<Var>& variables, const std::vector<Expr>& values);
+bool is_among(const Expr& e, const std::vector<Var>& variables);
 
 }  // namespace warpfold::ir

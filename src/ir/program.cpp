@@ -100,6 +100,13 @@ std::optional<Op> Combiner::single_op(std::size_t i) const {
   return result[i]->op;
 }
 
+bool Combiner::is_same_function(const Combiner& other) const {
+  return std::ranges::equal(identity, other.identity, ExprEqual()) &&
+         std::ranges::equal(result,
+                            other({earlier.begin(), earlier.end()}, {later.begin(), later.end()}),
+                            ExprEqual());
+}
+
 const Var& thread_index(int dimension) { return launch_index(5 - dimension); }
 const Var& block_index(int dimension) { return launch_index(2 - dimension); }
 
@@ -158,6 +165,10 @@ Block instantiate(Block block, ExprMap<Expr> values) {
 }
 
 void append(Block& block, Block more) { std::ranges::move(more, std::back_inserter(block)); }
+
+Block guarded(const Expr& condition, Block body) {
+  return is_true(condition) ? std::move(body) : Block{If{condition, std::move(body)}};
+}
 
 Signature signature_of(const Program& program, std::size_t function) {
   const Function& kernel = program.functions.at(function);

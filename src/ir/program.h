@@ -26,6 +26,8 @@ struct Combiner {
   Tuple operator()(const Tuple& a, const Tuple& b) const;
   /// The operation, if value `i` of the result is just one, on value `i` of each operand.
   std::optional<Op> single_op(std::size_t i) const;
+  /// Whether the other has the same identity and formula, whatever its operands are called.
+  bool is_same_function(const Combiner& other) const;
 };
 
 struct Stmt;
@@ -186,6 +188,8 @@ Block substitute(Block block, const ExprMap<Expr>& values);
 /// A copy with `values` substituted, in which every variable that the block defines is a new one.
 Block instantiate(Block block, ExprMap<Expr> values);
 void append(Block& block, Block more);
+/// `body` inside an If, unless the condition is the constant true.
+Block guarded(const Expr& condition, Block body);
 
 /// What a kernel is passed: the global buffers and the scalars that its body uses, in the
 /// program's order. The scalars include those in the sizes of its scratch buffers.

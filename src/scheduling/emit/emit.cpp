@@ -22,10 +22,6 @@ using Positions = std::vector<std::size_t>;
 // A thread's values up to this size cross threads in one collective, and so share its barrier.
 constexpr std::int64_t most_bytes_at_once = 48;
 
-Block guarded(const Expr& condition, Block body) {
-  return ir::is_true(condition) ? std::move(body) : Block{ir::If{condition, std::move(body)}};
-}
-
 struct Context {
   const KernelNests& kernel;
   KernelMemory memory;

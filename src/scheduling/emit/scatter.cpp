@@ -25,8 +25,6 @@ constexpr int batch = 256;
 constexpr int updates_at_once = 8;
 constexpr int sifted_at_once = 4;
 
-Block guarded(const Expr& condition, Block body) { return {ir::If{condition, std::move(body)}}; }
-
 // For each result, the tensor that it accumulates in: one of the stage's own where the types allow,
 // or else a temporary. None for a result that is not needed.
 std::vector<Tensor> accumulators(const Node& node, Globals& globals,
