@@ -114,7 +114,7 @@ AxisMap values_of(const Node& node, AxisMap values, const AxisMap& extents) {
     if (r.is_split()) {
       values.emplace(r.whole, values.at(r.outer) * inner_size(r, extents) + values.at(r.inner));
     } else if (ir::is_constant(extents.at(r.outer), 1)) {
-      // A remainder would hide that a part of the loop covers only a part of the inner axis.
+      // With no remainder, bounds inference sees that part of the loop covers part of the axis.
       values.emplace(r.outer, 0);
       values.emplace(r.inner, values.at(r.whole));
     } else {

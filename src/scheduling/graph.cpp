@@ -137,7 +137,7 @@ void Schedule::assume_unit_stride(const Tensor& tensor) {
   graph_->unit_strides.push_back(tensor);
 }
 
-// It keeps `stride == value` for each axis, so that all of a kernel's forms name the same strides.
+// Keeps the conditions `stride == value`, so that every lowering uses the same stride variables.
 void Schedule::assume_strides(const Tensor& parameter, const Shape& strides) {
   if (std::ssize(strides) != parameter.rank()) {
     throw InputError(fmt::format("{} has {} axes, but {} strides are given", parameter.name(),

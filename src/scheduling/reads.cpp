@@ -229,6 +229,10 @@ bool is_read_of(const Expr& e, const Key& tensor) {
   return e->op == Op::read && (!tensor || e->source == tensor);
 }
 
+bool is_indirect(const Expr& read) {
+  return std::ranges::any_of(read->args, [](const Expr& i) { return ir::contains(i, Op::read); });
+}
+
 std::vector<Expr> reads_of(const tensor::Definition& definition, const Key& tensor) {
   std::vector<Expr> reads;
   ir::ExprSet seen;

@@ -20,6 +20,8 @@ bool is_out_of_range(const Expr& e);
 /// The read nodes of a definition; those of one tensor, if it is given.
 std::vector<Expr> reads_of(const tensor::Definition& definition, const Key& tensor = nullptr);
 bool is_read_of(const Expr& e, const Key& tensor);
+/// Whether an index of the read itself reads a tensor, as in a gather.
+bool is_indirect(const Expr& read);
 
 /// Replaces each read of `tensor` by `replacement` of it.
 void replace_reads(tensor::Definition& definition, const Key& tensor,

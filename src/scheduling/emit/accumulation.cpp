@@ -15,20 +15,13 @@ namespace {
 using arith::Polynomial;
 using ir::Op;
 
-bool is_same(const ir::Combiner& combiner, const Reducer& model) {
-  const ir::Combiner& other = *model.combiner();
-  const Tuple result = other({combiner.earlier.begin(), combiner.earlier.end()},
-                             {combiner.later.begin(), combiner.later.end()});
-  return std::ranges::equal(combiner.identity, other.identity, ir::equal) &&
-         std::ranges::equal(combiner.result, result, ir::equal);
-}
-
 std::optional<std::int64_t> constant_stride(const Polynomial& p, const Expr& variable) {
   const auto line = arith::as_linear(p, variable);
   return line && line->stride.terms.empty() ? std::optional(line->stride.constant) : std::nullopt;
 }
 
-// A sum starts at the identity and so never holds NaN: one comparison skips NaN.
+// A running max_number or min_number starts at its identity and never becomes NaN, so a comparison
+// and a select are enough to skip NaNs.
 Tuple accumulated(const ir::Combiner& combiner, const Tuple& sum, const Tuple& values) {
   Tuple next = combiner(sum, values);
   const auto op = combiner.single_op(0);
@@ -85,7 +78,8 @@ bool Accumulator::find_search(const std::vector<Counter>& loops, const arith::Fa
   const DType type = combiner_.identity[0]->type;
   greatest_ = ir::equal(combiner_.identity[0], lowest(type));
   last_ = ir::is_constant(combiner_.identity[1], -1);
-  if (!is_same(combiner_, (greatest_ ? Reducer::argmax : Reducer::argmin)(type, last_))) {
+  if (!combiner_.is_same_function(
+          *(greatest_ ? Reducer::argmax : Reducer::argmin)(type, last_).combiner())) {
     return false;
   }
   constexpr std::int64_t largest = std::numeric_limits<std::int32_t>::max();
@@ -133,7 +127,7 @@ Tuple Accumulator::next(const Tuple& state, const Tuple& values) const {
   return {select(wins, value, best), select(wins, cast(i32, step), state[1])};
 }
 
-// Until an element beats the identity the step stays 0, which is right if that element is there.
+// The step stays 0 if no element beats the identity. That is right unless there was no element.
 Tuple Accumulator::settled(const Tuple& state) const {
   if (form_ != Form::search) return state;
   ir::ExprMap<Expr> first;

@@ -8,8 +8,8 @@ using ir::Block;
 
 namespace {
 
-// A back end cannot merge predicated loads, so one that several values need is made ahead of them.
-// Those that only give another load its index stay where they are.
+// Binds each predicated load that several values share, as back ends do not merge such loads. One
+// that only supplies another's index is left inside that one.
 void share_loads(Tuple& values, Block& out) {
   Tuple repeats;
   ir::ExprSet seen;
@@ -50,13 +50,6 @@ Tuple named(Tuple values, Block& out) {
   return values.size() == 1 ? values : held(std::move(values), out);
 }
 
-Tuple choose(const Expr& condition, Tuple values, const Tuple& otherwise) {
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = ir::make(ir::Op::select, {condition, values[i], otherwise[i]});
-  }
-  return values;
-}
-
 std::shared_ptr<const ir::Combiner> repeated(const ir::Combiner& one, std::int64_t count) {
   ir::Combiner all{.symmetry = one.symmetry};
   for (std::int64_t copy = 0; copy < count; ++copy) {
@@ -72,6 +65,20 @@ std::shared_ptr<const ir::Combiner> repeated(const ir::Combiner& one, std::int64
   return std::make_shared<const ir::Combiner>(std::move(all));
 }
 
+Cells::Cells(KernelMemory& memory, const Nest& nest, const std::string& suffix, const Tuple& like,
+             const Place& place)
+    : index(flat_index(place)) {
+  std::vector<DType> types;
+  for (const Expr& value : like) types.push_back(value->type);
+  buffers = memory.allocate(nest, suffix, types, ir::Scope::local, place);
+}
+
+Cells Cells::at(const Expr& other) const {
+  Cells element = *this;
+  element.index = other;
+  return element;
+}
+
 Tuple Cells::load() const {
   Tuple values;
   for (const ir::Buffer& buffer : buffers) values.push_back(ir::load(buffer, index));
@@ -84,27 +91,6 @@ Block Cells::store(const Tuple& tuple, Block out) const {
     out.emplace_back(ir::Store{buffers[i], index, values[i]});
   }
   return out;
-}
-
-// The window holds identities and then the items, so a read that starts earlier shifts them.
-Block scan_lanes(const ir::Combiner& combiner, bool exclusive, std::int64_t lanes,
-                 const Cells& items, const Cells& window, const Cells& total) {
-  const Var lane("lane");
-  Block out;
-  const auto assign = [&](const Cells& to, const Tuple& values) {
-    ir::append(out, ir::instantiate(
-                        {ir::For{lane, 0, lanes, ir::LoopKind::vectorized, to.store(values)}}, {}));
-  };
-  const auto earlier = [&](std::int64_t by) { return window.at(lane + (lanes - by)); };
-  const Cells own = items.at(lane);
-  assign(earlier(lanes), combiner.identity);
-  assign(earlier(0), own.load());
-  for (std::int64_t by = 1; by < lanes; by *= 2) {
-    assign(own, combiner(earlier(by).load(), own.load()));
-    assign(earlier(0), own.load());
-  }
-  if (exclusive) assign(own, earlier(1).load());
-  return total.store(window.at(2 * lanes - 1).load(), std::move(out));
 }
 
 }  // namespace warpfold::scheduling

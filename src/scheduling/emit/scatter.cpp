@@ -1,5 +1,5 @@
-// A scatter that runs in place. Its loops are passed three times: to start the elements, to apply
-// the updates, and to finish the elements. The second pass leaves out the loops of the scattered
+// Emits a scatter that runs in place, in three passes over its loops: to initialize the elements,
+// to apply the updates, and for the epilogue. The second pass leaves out the loops of the scattered
 // axes, whose values follow from each update's indices.
 #include <algorithm>
 #include <functional>
@@ -8,7 +8,8 @@
 
 #include "arith/simplify.h"
 #include "scheduling/emit/accumulation.h"
-#include "scheduling/emit/cells.h"
+#include "scheduling/emit/emit.h"
+#include "scheduling/emit/stage_emitter.h"
 #include "scheduling/reads.h"
 #include "scheduling/rewrites/scatter.h"
 
@@ -17,18 +18,17 @@ namespace {
 
 using arith::both;
 using ir::Block;
-using Positions = std::vector<std::size_t>;
+using ir::guarded;
 
-// How many updates a CPU thread looks through for its own before it applies those.
+// A CPU thread that owns a part of the output filters this many updates, and then applies its own.
 constexpr int batch = 256;
-// How many indices wait in registers: to be applied, and to be listed.
+// How many updates' indices are loaded ahead into registers: to be applied, and to be filtered.
 constexpr int updates_at_once = 8;
-constexpr int sifted_at_once = 4;
+constexpr int filtered_at_once = 4;
 
 // For each result, the tensor that it accumulates in: one of the stage's own where the types allow,
 // or else a temporary. None for a result that is not needed.
-std::vector<Tensor> accumulators(const Node& node, Globals& globals,
-                                 std::vector<ir::Buffer>& temporaries) {
+std::vector<Tensor> accumulators(const Node& node, Globals& globals) {
   const tensor::Definition& definition = node.definition;
   std::vector<Tensor> unused;
   for (int i = 0; i < std::ssize(definition.types); ++i) unused.emplace_back(node.key, i);
@@ -47,14 +47,12 @@ std::vector<Tensor> accumulators(const Node& node, Globals& globals,
       continue;
     }
     sums[i] = placeholder(node.name() + "_sum", definition.shape, type);
-    const Expr size = flat_size(global_place(definition.shape, definition.shape, {}));
-    temporaries.push_back(ir::make_buffer({sums[i].name(), type, {}, size, workspace_alignment}));
-    globals.tensors[{sums[i].definition(), 0}] = {temporaries.back()};
+    globals.add_temporary(sums[i]);
   }
   return sums;
 }
 
-// Buffers hold no indices.
+// A buffer cannot have an index type.
 Tuple as_data(Tuple values) {
   for (Expr& value : values) value = value->type.is_index() ? cast(i64, value) : value;
   return values;
@@ -87,9 +85,86 @@ struct Update {
   int at_once = 1;
 };
 
+// Loads several updates' indices before it applies any, as a processor may hold a load back until
+// it knows the address of every earlier store. If all of them are taken, one branch serves them
+// all.
+Block in_rounds(const Var& own, const Expr& trips, const Update& update) {
+  const Var round("round");
+  const Expr first = round * update.at_once;
+  const auto one_by_one = [&](const Expr& begin, const Expr& end) {
+    return ir::instantiate({ir::For{own, begin, end, {}, update.alone()}}, {});
+  };
+  Expr is_usual = update.taken;
+  for (const ir::Stmt& report : update.test)
+    is_usual = is_usual && !report.as<ir::Store>()->predicate;
+
+  Block body = ir::substitute(update.hints, {{own, first}});
+  Expr all_usual = true;
+  Block together;
+  Block steps;
+  for (int lane = 0; lane < update.at_once; ++lane) {
+    const ir::ExprMap<Expr> here{{own, first + lane}};
+    const Tuple indices = ir::substitute_all(update.indices, here);
+    all_usual = both(all_usual, ir::substitute(is_usual, here));
+    ir::append(steps, ir::substitute(update.applied(held(as_data(indices), together)), here));
+  }
+  ir::append(together, std::move(steps));
+  body.emplace_back(
+      ir::If{all_usual, std::move(together), one_by_one(first, first + update.at_once)});
+  const Expr rounds = trips / update.at_once;
+  Block out{ir::For{round, 0, rounds, {}, std::move(body)}};
+  ir::append(out, one_by_one(rounds * update.at_once, trips));
+  return out;
+}
+
+// A loop that evaluates `values` for `count` iterations before it passes any of them to `use`.
+Block ahead(KernelMemory& memory, const Nest& nest, const Var& counter, const Expr& begin,
+            const Expr& end, int count, Block hints, Block test, const Tuple& values,
+            const std::function<Block(Tuple)>& use) {
+  const Var round("round");
+  const Var lane("lane");
+  const Expr iteration = begin + round * count + lane;
+  const Cells waiting(memory, nest, "_ahead", as_data(values), {{lane, count, count}});
+  Block body = ir::substitute(std::move(hints), {{counter, begin + round * count}});
+  for (Block pass : {waiting.store(as_data(values), std::move(test)), use(waiting.load())}) {
+    pass = guarded(iteration < end, ir::substitute(std::move(pass), {{counter, iteration}}));
+    ir::append(body, ir::instantiate({ir::For{lane, 0, count, ir::LoopKind::unrolled, pass}}, {}));
+  }
+  return {ir::For{round, 0, ceil_div(end - begin, count), {}, std::move(body)}};
+}
+
+// Lists the updates of a batch that are taken, with no branch, and then applies those.
+Block filtered(const Var& own, const Expr& trips, const Update& update, KernelMemory& memory,
+               const Nest& nest) {
+  Tuple found = update.indices;
+  const Var group("group");
+  const Var entry("entry");
+  const Var listed("listed");
+  const Cells count(memory, nest, "_count", as_data({listed}), {});
+  const Expr end = cast(index_type, count.load()[0]);
+  found.push_back(own);
+  const Cells list(memory, nest, "_own", as_data(found), {{end, batch, batch}});
+  Tuple tested = found;
+  tested.push_back(update.taken);
+  Block body = count.store({ir::constant(i64, 0)});
+  ir::append(body, ahead(memory, nest, own, group * batch, min((group + 1) * batch, trips),
+                         filtered_at_once, update.hints, update.test, tested, [&](Tuple held) {
+                           const Expr more = count.load()[0] + cast(i64, held.back());
+                           held.pop_back();
+                           return count.store({more}, list.store(as_data(held)));
+                         }));
+  body.emplace_back(ir::Let{listed, end});
+  ir::append(body, ahead(memory, nest, entry, 0, listed, std::min(update.at_once, filtered_at_once),
+                         {}, {}, list.at(entry).load(), [&](const Tuple& held) {
+                           return ir::substitute(update.applied(held),
+                                                 {{own, cast(index_type, held.back())}});
+                         }));
+  return {ir::For{group, 0, ceil_div(trips, batch), {}, std::move(body)}};
+}
+
 class ScatterEmitter {
  public:
-  // CPU threads share out the loop at `shared_out`, if there is one, by `part`.
+  // Each CPU thread takes one run of the loop at `shared_out`, if any. This one takes run `part`.
   ScatterEmitter(const KernelNests& kernel, KernelMemory& memory, const Globals& globals,
                  std::vector<Tensor> sums, std::optional<std::size_t> shared_out, Expr part,
                  bool gpu)
@@ -106,20 +181,20 @@ class ScatterEmitter {
 
   Block emit() {
     const std::vector<Var> scattered = loops_from(node_, scattered_axes(node_));
-    const ir::ExprSet is_scattered(scattered.begin(), scattered.end());
     Positions outer;
     Positions of_elements;
     Positions of_updates;
     for (std::size_t i = 0; i < node_.loops.size(); ++i) {
       const Loop& loop = node_.loops[i];
       if (loop.is_spread()) continue;
-      if (!loop.combines && !is_scattered.contains(loop.var) && of_updates.empty()) {
+      const bool is_scattered = ir::is_among(loop.var, scattered);
+      if (!loop.combines && !is_scattered && of_updates.empty()) {
         outer.push_back(i);
         continue;
       }
-      if (is_scattered.contains(loop.var)) of_destinations_.push_back(i);
+      if (is_scattered) of_destinations_.push_back(i);
       if (!loop.combines) of_elements.push_back(i);
-      if (!is_scattered.contains(loop.var)) of_updates.push_back(i);
+      if (!is_scattered) of_updates.push_back(i);
     }
     const Expr live = tail_guard(node_, node_.definition.axes, nest_.offsets, nest_.extents);
     Block body = over(of_elements, guarded(live, start(live)));
@@ -129,10 +204,6 @@ class ScatterEmitter {
   }
 
  private:
-  Var variable(std::size_t position) const {
-    return Var(nest_.offsets.at(node_.loops[position].var));
-  }
-
   // This thread's first iteration of a loop or, with `next`, the one after its last.
   Expr limit(std::size_t position, int next) const {
     const Expr& trips = nest_.trip_counts[position];
@@ -142,22 +213,15 @@ class ScatterEmitter {
 
   Block over(const Positions& positions, Block body) const {
     for (const std::size_t i : std::views::reverse(positions)) {
-      body = {ir::For{variable(i), arith::simplify(limit(i, 0)), arith::simplify(limit(i, 1)),
+      body = {ir::For{nest_.variable(i), arith::simplify(limit(i, 0)), arith::simplify(limit(i, 1)),
                       node_.loops[i].kind, std::move(body)}};
     }
     return ir::instantiate(std::move(body), {});
   }
 
-  Tuple lower(const Tuple& values, const Expr& guard, Block& out) {
-    Tuple lowered;
-    for (const Expr& value : values) lowered.push_back(memory_.lower(nest_, value, guard, out));
-    return lowered;
-  }
-
   Expr place(const Tensor& sum, const AxisMap& element) const {
-    std::vector<Expr> indices;
-    for (const Var& axis : node_.definition.axes) indices.push_back(element.at(axis));
-    return globals_.index(sum, indices);
+    const std::vector<Var>& axes = node_.definition.axes;
+    return globals_.index(sum, ir::substitute_all({axes.begin(), axes.end()}, element));
   }
 
   Tuple load(const AxisMap& element) const {
@@ -184,7 +248,7 @@ class ScatterEmitter {
     memory_.prefetch(nest_, {}, out);
     std::erase_if(out, [&](const ir::Stmt& hint) {
       const auto moves = [&](std::size_t i) {
-        return ir::uses(hint.as<ir::Prefetch>()->index, variable(i));
+        return ir::uses(hint.as<ir::Prefetch>()->index, nest_.variable(i));
       };
       return std::ranges::none_of(loops, moves) || std::ranges::any_of(inner, moves);
     });
@@ -193,7 +257,7 @@ class ScatterEmitter {
 
   Block start(const Expr& live) {
     Block out;
-    const Tuple initial = lower(reduction_.initial, live, out);
+    const Tuple initial = memory_.lower(nest_, reduction_.initial, live, out);
     store(elements_, initial.empty() ? reduction_.combiner->identity : initial, out);
     return out;
   }
@@ -211,7 +275,7 @@ class ScatterEmitter {
     for (std::size_t i = 0; i < sums.size(); ++i) {
       out.emplace_back(ir::Let{reduction_.results[i], sums[i]});
     }
-    memory_.store(nest_, held(lower(body, live, out), out), live, out);
+    memory_.store(nest_, held(memory_.lower(nest_, body, live, out), out), live, out);
     return out;
   }
 
@@ -221,7 +285,7 @@ class ScatterEmitter {
     for (const Destination& to : reduction_.destinations()) indices.push_back(to.index);
     const auto decides = [&](std::size_t position) {
       const auto uses_loop = [&](const Expr& e) {
-        return ir::uses(ir::substitute(e, elements_), variable(position));
+        return ir::uses(ir::substitute(e, elements_), nest_.variable(position));
       };
       return uses_loop(reduction_.where) || std::ranges::any_of(indices, uses_loop);
     };
@@ -235,13 +299,13 @@ class ScatterEmitter {
     const Expr live = tail_guard(node_, axes, nest_.offsets, nest_.extents);
     Expr present = true;
     for (const Expr& part : arith::conjuncts(live)) {
-      const auto varies = [&](std::size_t i) { return ir::uses(part, variable(i)); };
+      const auto varies = [&](std::size_t i) { return ir::uses(part, nest_.variable(i)); };
       if (std::ranges::none_of(inner, varies)) present = both(present, part);
     }
 
     Update update;
-    update.taken = both(present, lower({reduction_.where}, present, update.test)[0]);
-    update.indices = lower(indices, update.taken, update.test);
+    update.taken = both(present, memory_.lower(nest_, {reduction_.where}, present, update.test)[0]);
+    update.indices = memory_.lower(nest_, indices, update.taken, update.test);
     update.at_once = inner.empty() && !gpu_ ? updates_at_once : 1;
     AxisMap element = elements_;
     AxisMap destination;
@@ -254,7 +318,7 @@ class ScatterEmitter {
     Block combine = prefetches(inner, unavailable);
     std::ranges::copy(inner, std::back_inserter(unavailable));
     update.hints = prefetches(outer, unavailable);
-    const Tuple values = lower(reduction_.values, true, combine);
+    const Tuple values = memory_.lower(nest_, reduction_.values, true, combine);
     store(element, (*reduction_.combiner)(load(element), values), combine);
     update.step = over(inner, guarded(live, std::move(combine)));
 
@@ -273,96 +337,19 @@ class ScatterEmitter {
     return guarded(any, std::move(body));
   }
 
-  // If `sifts`, which updates are taken cannot be predicted, so they are first listed with no
-  // branch.
-  Block each_taken(Positions loops, const Update& update, bool sifts) {
-    if (loops.empty() || !node_.loops[loops.back()].is_plain() || (!sifts && update.at_once == 1)) {
+  // `filters` says that a branch on whether an update is taken would often be mispredicted.
+  Block each_taken(Positions loops, const Update& update, bool filters) {
+    if (loops.empty() || !node_.loops[loops.back()].is_plain() ||
+        (!filters && update.at_once == 1)) {
       Block body = update.hints;
       ir::append(body, update.alone());
       return over(loops, std::move(body));
     }
-    const Var own = variable(loops.back());
+    const Var own = nest_.variable(loops.back());
     const Expr trips = nest_.trip_counts[loops.back()];
     loops.pop_back();
-    if (!sifts) return over(loops, in_rounds(own, trips, update));
-    Tuple found = update.indices;
-    const Var group("group");
-    const Var entry("entry");
-    const Var listed("listed");
-    const Cells count = cells("_count", {listed}, 1, 0);
-    const Expr end = cast(index_type, count.load()[0]);
-    found.push_back(own);
-    const Cells list = cells("_own", found, batch, end);
-    Tuple tested = found;
-    tested.push_back(update.taken);
-    Block body = count.store({ir::constant(i64, 0)});
-    ir::append(body, ahead(own, group * batch, min((group + 1) * batch, trips), sifted_at_once,
-                           update.hints, update.test, tested, [&](Tuple held) {
-                             const Expr more = count.load()[0] + cast(i64, held.back());
-                             held.pop_back();
-                             return count.store({more}, list.store(as_data(held)));
-                           }));
-    body.emplace_back(ir::Let{listed, end});
-    ir::append(body, ahead(entry, 0, listed, std::min(update.at_once, sifted_at_once), {}, {},
-                           list.at(entry).load(), [&](const Tuple& held) {
-                             return ir::substitute(update.applied(held),
-                                                   {{own, cast(index_type, held.back())}});
-                           }));
-    return over(loops, {ir::For{group, 0, ceil_div(trips, batch), {}, std::move(body)}});
-  }
-
-  // Reads several updates' indices before it applies any, as a processor may hold a load back until
-  // it knows the address of every earlier store. One branch serves a round that drops no update.
-  static Block in_rounds(const Var& own, const Expr& trips, const Update& update) {
-    const Var round("round");
-    const Expr first = round * update.at_once;
-    const auto one_by_one = [&](const Expr& begin, const Expr& end) {
-      return ir::instantiate({ir::For{own, begin, end, {}, update.alone()}}, {});
-    };
-    Expr is_usual = update.taken;
-    for (const ir::Stmt& report : update.test)
-      is_usual = is_usual && !report.as<ir::Store>()->predicate;
-
-    Block body = ir::substitute(update.hints, {{own, first}});
-    Expr all_usual = true;
-    Block together;
-    Block steps;
-    for (int lane = 0; lane < update.at_once; ++lane) {
-      const ir::ExprMap<Expr> here{{own, first + lane}};
-      Tuple indices;
-      for (const Expr& index : update.indices) indices.push_back(ir::substitute(index, here));
-      all_usual = both(all_usual, ir::substitute(is_usual, here));
-      ir::append(steps, ir::substitute(update.applied(held(as_data(indices), together)), here));
-    }
-    ir::append(together, std::move(steps));
-    body.emplace_back(
-        ir::If{all_usual, std::move(together), one_by_one(first, first + update.at_once)});
-    const Expr rounds = trips / update.at_once;
-    Block out{ir::For{round, 0, rounds, {}, std::move(body)}};
-    ir::append(out, one_by_one(rounds * update.at_once, trips));
-    return out;
-  }
-
-  // A loop that works out `values` for a few iterations before it lets `use` have any.
-  Block ahead(const Var& counter, const Expr& begin, const Expr& end, int count, Block hints,
-              Block test, const Tuple& values, const std::function<Block(Tuple)>& use) {
-    const Var round("round");
-    const Var lane("lane");
-    const Expr iteration = begin + round * count + lane;
-    const Cells waiting = cells("_ahead", values, count, lane);
-    Block body = ir::substitute(std::move(hints), {{counter, begin + round * count}});
-    for (Block pass : {waiting.store(as_data(values), std::move(test)), use(waiting.load())}) {
-      pass = guarded(iteration < end, ir::substitute(std::move(pass), {{counter, iteration}}));
-      ir::append(body,
-                 ir::instantiate({ir::For{lane, 0, count, ir::LoopKind::unrolled, pass}}, {}));
-    }
-    return {ir::For{round, 0, ceil_div(end - begin, count), {}, std::move(body)}};
-  }
-
-  Cells cells(const std::string& suffix, const Tuple& like, int count, const Expr& index) {
-    std::vector<DType> types;
-    for (const Expr& value : as_data(like)) types.push_back(value->type);
-    return {memory_.allocate(nest_, suffix, types, ir::Scope::local, {{0, count, count}}), index};
+    return over(loops, filters ? filtered(own, trips, update, memory_, nest_)
+                               : in_rounds(own, trips, update));
   }
 
   const Nest& nest_;
@@ -381,8 +368,7 @@ class ScatterEmitter {
 }  // namespace
 
 ir::Function emit_scatter(Node node, const arith::Facts& facts, const ir::ExprSet& scalars,
-                          Globals& globals, std::vector<ir::Buffer>& temporaries,
-                          const ir::TargetInfo* target) {
+                          Globals& globals, const ir::TargetInfo* target) {
   // A parallel loop of a scattered axis is cut into one run for each thread.
   node.move_vector_last();
   std::optional<std::size_t> shared_out;
@@ -394,7 +380,7 @@ ir::Function emit_scatter(Node node, const arith::Facts& facts, const ir::ExprSe
   const Graph alone{{node}};
   KernelNests kernel = infer_nests(alone, alone.stages[0], facts, scalars, target);
   if (shared_out) kernel.grid[dimension] = ir::cpu_threads();
-  std::vector<Tensor> sums = accumulators(node, globals, temporaries);
+  std::vector<Tensor> sums = accumulators(node, globals);
   KernelMemory memory(kernel, globals, target);
   Block body = ScatterEmitter(kernel, memory, globals, std::move(sums), shared_out,
                               shared_out ? ir::block_index(dimension) : Var(),

@@ -10,7 +10,7 @@ namespace {
 
 using ir::Block;
 
-// Only the loads move. Whatever used one would wait for it, so that stays behind.
+// Moves a stage's loads into copies to registers. Their uses stay behind, as they would stall.
 class LoadExtractor {
  public:
   LoadExtractor(const Nest& nest, KernelMemory& memory, const arith::Facts& facts)
@@ -84,8 +84,8 @@ Block load_ahead(const Nest& nest, Block stage, const Expr& trips, KernelMemory&
   const Expr& iteration = nest.host->offsets.at(nest.node.host_axis);
   const Block loads = LoadExtractor(nest, memory, facts).run(stage, {});
   before.emplace_back(ir::If{0 < trips, ir::instantiate(loads, {{iteration, 0}})});
-  // With `<`, the last iteration would be cut off as a tail. A code generator then sinks its
-  // arithmetic into the guards of the stores that follow, and runs out of registers.
+  // Not `<`, which would let partition_loops peel the last iteration. LLVM then sinks that
+  // iteration's arithmetic into the guarded stores after the loop, and spills registers.
   stage.emplace_back(
       ir::If{iteration + 1 != trips, ir::instantiate(loads, {{iteration, iteration + 1}})});
   for (const ir::Buffer& buffer : memory.buffers_of(nest)) {

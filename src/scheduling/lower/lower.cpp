@@ -7,13 +7,14 @@
 #include "arith/simplify.h"
 #include "arith/statements.h"
 #include "ir/text.h"
+#include "scheduling/axis_classes.h"
 #include "scheduling/emit/emit.h"
 #include "scheduling/lower/overwrite.h"
 #include "scheduling/lower/placement.h"
-#include "scheduling/primitives/added_stages.h"
 #include "scheduling/reads.h"
 #include "scheduling/rewrites/complex.h"
 #include "scheduling/rewrites/fold.h"
+#include "scheduling/rewrites/partial_results.h"
 #include "scheduling/rewrites/scatter.h"
 #include "warpfold/error.h"
 
@@ -90,60 +91,45 @@ bool is_read_by_another_kernel(const Graph& graph, const Node& node, const Tenso
   });
 }
 
-// Values of a stage that go between kernels, or that the caller does not take, need a home.
-void add_temporaries(const Graph& graph, const Node& node, ir::Program& program, Globals& globals) {
+// A value needs a temporary if it passes between kernels and is not a parameter.
+void add_temporaries(const Graph& graph, const Node& node, Globals& globals) {
   bool taken = false;
   for (int i = 0; i < std::ssize(node.key->types); ++i) {
     const Tensor tensor(node.key, i);
     taken = taken || globals.find(tensor) != nullptr;
     if (globals.find(tensor) != nullptr) continue;
     if (node.host && !(node.output && is_read_by_another_kernel(graph, node, tensor))) continue;
-    const Expr size = flat_size(global_place(tensor.shape(), tensor.shape(), node.storage));
-    program.temporaries.push_back(
-        ir::make_buffer({tensor.name(), tensor.type(), {}, size, workspace_alignment}));
-    globals.tensors[{node.key, i}] = {program.temporaries.back(), {}, node.storage};
+    globals.add_temporary(tensor, node.storage);
   }
   if (node.output && !taken) {
     throw InputError("the output " + node.name() + " is not among the parameters");
   }
 }
 
-// The variables in `e` that are none of the stage's own.
-void for_each_scalar(const Node* node, const Expr& e,
-                     const std::function<void(const Expr&)>& note) {
-  ir::ExprSet own;
-  if (node != nullptr) {
-    own.insert(node->definition.axes.begin(), node->definition.axes.end());
-    for (const Var& axis : combined_axes(*node)) own.insert(axis);
-    for (const Loop& loop : node->loops) own.insert(loop.var);
-    if (const auto& reduction = node->definition.reduction) {
-      own.insert(reduction->results.begin(), reduction->results.end());
-    }
-  }
-  ir::visit(e, [&](const Expr& part) {
-    if (part->op == ir::Op::variable && !own.contains(part)) note(part);
-  });
-}
-
+// Each variable that is used and that no stage defines, with the name of what uses it.
 void for_each_scalar(const Graph& graph,
                      const std::function<void(const Expr&, const std::string& user)>& note) {
+  const auto search = [&](const Expr& e, const ir::ExprSet& defined, const std::string& user) {
+    ir::visit(e, [&](const Expr& part) {
+      if (part->op == ir::Op::variable && !defined.contains(part)) note(part, user);
+    });
+  };
   const ir::ExprSet captured = fold_variables(graph);
   for (const Node& node : graph.stages) {
-    const auto found = [&](const Expr& scalar) {
-      if (!captured.contains(scalar)) note(scalar, node.name());
-    };
-    const auto search = [&](const Expr& e) { for_each_scalar(&node, e, found); };
-    tensor::for_each_expr(node.definition, search);
-    std::ranges::for_each(node.prefetches, search);
-    for (const Expr& size : node.definition.shape) for_each_scalar(nullptr, size, found);
+    ir::ExprSet own = captured;
+    for (const Var& axis : root_axes(node)) own.insert(axis);
+    for (const Loop& loop : node.loops) own.insert(loop.var);
+    if (const auto& reduction = node.definition.reduction) {
+      own.insert(reduction->results.begin(), reduction->results.end());
+    }
+    tensor::for_each_expr(node.definition, [&](const Expr& e) { search(e, own, node.name()); });
+    for (const Expr& element : node.prefetches) search(element, own, node.name());
+    for (const Expr& size : node.definition.shape) search(size, captured, node.name());
     for (const Expr& read : reads_of(node.definition)) {
-      for (const Expr& size : tensor::tensor_of(read).shape())
-        for_each_scalar(nullptr, size, found);
+      for (const Expr& size : tensor::tensor_of(read).shape()) search(size, captured, node.name());
     }
   }
-  for (const Expr& condition : graph.assumptions) {
-    for_each_scalar(nullptr, condition, [&](const Expr& scalar) { note(scalar, "an assumption"); });
-  }
+  for (const Expr& condition : graph.assumptions) search(condition, {}, "an assumption");
 }
 
 void check_inputs(const Graph& graph, const Globals& globals, const ir::ExprSet& scalars) {
@@ -211,7 +197,7 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
       check_overwrite(graph, parameter.tensor, parameter.overwritten);
     }
   }
-  for (const Node& node : graph.stages) add_temporaries(graph, node, program, globals);
+  for (const Node& node : graph.stages) add_temporaries(graph, node, globals);
   const std::vector<Var> scalar_list = ir::scalars_of(program);
   const ir::ExprSet scalars(scalar_list.begin(), scalar_list.end());
   check_inputs(graph, globals, scalars);
@@ -228,9 +214,10 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
     if (node.host) continue;
     program.functions.push_back(
         node.definition.is_scatter()
-            ? emit_scatter(node, facts, scalars, globals, program.temporaries, target)
+            ? emit_scatter(node, facts, scalars, globals, target)
             : emit_kernel(infer_nests(graph, node, facts, scalars, target), globals, target));
   }
+  program.temporaries = globals.temporaries;
   program.error_word = globals.error_word;
   program = split_complex(std::move(program), layout.alignment);
   for (ir::Function& function : program.functions) {

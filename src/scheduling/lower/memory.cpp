@@ -20,15 +20,8 @@ constexpr std::int64_t most_local_bytes = 32 << 10;
 constexpr std::int64_t most_stack_elements = 512;
 constexpr std::int64_t most_stack_bytes = 64 << 10;
 
-std::vector<Expr> own_indices(const Nest& nest) {
-  const AxisMap elements = nest.elements(nest.offsets);
-  std::vector<Expr> indices;
-  for (const Var& axis : nest.node.definition.axes) indices.push_back(elements.at(axis));
-  return indices;
-}
-
-// An element that all lanes share is loaded once, if the first lane needs it. Under each lane's own
-// guard, a vector's tail would gather it.
+// The guard for an element that all of a vector's lanes share: that the first lane needs it. With a
+// guard for each lane, the load would become a gather.
 Expr guard_for_all_lanes(const Nest& reader, const Expr& read, const Expr& guard,
                          const arith::Facts& facts) {
   const std::vector<Loop>& loops = reader.node.loops;
@@ -46,6 +39,14 @@ Expr guard_for_all_lanes(const Nest& reader, const Expr& read, const Expr& guard
   return shared;
 }
 
+// The place of an element in a global tensor with no strides of its own.
+Place global_place(const Shape& shape, const std::vector<Expr>& indices,
+                   const std::vector<StorageStep>& storage) {
+  Place place;
+  for (std::size_t d = 0; d < shape.size(); ++d) place.push_back({indices[d], shape[d], shape[d]});
+  return reshaped(std::move(place), storage);
+}
+
 ir::Store global_store(const Globals& globals, const Node& owner, int component,
                        const std::vector<Expr>& indices, const Expr& value) {
   const Tensor tensor(owner.key, component);
@@ -57,11 +58,11 @@ ir::Store global_store(const Globals& globals, const Node& owner, int component,
 
 }  // namespace
 
-Place global_place(const Shape& shape, const std::vector<Expr>& indices,
-                   const std::vector<StorageStep>& storage) {
-  Place place;
-  for (std::size_t d = 0; d < shape.size(); ++d) place.push_back({indices[d], shape[d], shape[d]});
-  return reshaped(std::move(place), storage);
+void Globals::add_temporary(const Tensor& tensor, const std::vector<StorageStep>& storage) {
+  const Expr size = flat_size(global_place(tensor.shape(), tensor.shape(), storage));
+  temporaries.push_back(
+      ir::make_buffer({tensor.name(), tensor.type(), {}, size, workspace_alignment}));
+  tensors[{tensor.definition(), tensor.component()}] = {temporaries.back(), {}, storage};
 }
 
 const Globals::Entry* Globals::find(const Tensor& tensor) const {
@@ -149,11 +150,10 @@ Expr KernelMemory::load(const Nest& reader, const Expr& read, const Expr& guard)
                   always_filled ? true : guard);
 }
 
-Expr KernelMemory::lower(const Nest& reader, const Expr& e, const Expr& guard, ir::Block& out) {
-  const Expr placed = ir::substitute(e, reader.elements(reader.offsets));
-  return rewrite_guarded(placed, guard, [&](const Expr& node, const Expr& reached) {
+Tuple KernelMemory::lower(const Nest& reader, Tuple values, const Expr& guard, ir::Block& out) {
+  const auto rule = [&](const Expr& node, const Expr& reached) {
     if (node->op == ir::Op::read) {
-      // An output that only a reduction's operands cover is copied out as they are read.
+      // An output that the kernel reads only as a reduction's operand is stored as it is read.
       const Nest* source = kernel_.find_inside(tensor::tensor_of(node).definition());
       if (reader.host == nullptr && source != nullptr && source->node.output &&
           !covering_read(source->node, reader.node).defined()) {
@@ -167,7 +167,10 @@ Expr KernelMemory::lower(const Nest& reader, const Expr& e, const Expr& guard, i
       out.emplace_back(ir::Store{globals_.error_word, 0, ir::constant(i32, 1), reached});
     }
     return ir::constant(node->type, 0);
-  });
+  };
+  const AxisMap elements = reader.elements(reader.offsets);
+  for (Expr& e : values) e = rewrite_guarded(ir::substitute(e, elements), guard, rule);
+  return values;
 }
 
 void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guard, ir::Block& out) {
@@ -180,9 +183,10 @@ void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guar
     return;
   }
   const Expr& moved_to = node.definition.moved_to;
-  const std::vector<Expr> indices =
-      moved_to.defined() ? Tuple{lower(nest, moved_to, guard, out)} : own_indices(nest);
-  // Any further values only tie other outputs to the kernel.
+  const std::vector<Var>& axes = node.definition.axes;
+  const Tuple indices = lower(
+      nest, moved_to.defined() ? Tuple{moved_to} : Tuple(axes.begin(), axes.end()), guard, out);
+  // Values past the stage's own were added by tie_outputs, and are not stored.
   for (int i = 0; i < std::ssize(node.key->types); ++i) {
     out.emplace_back(global_store(globals_, node, i, indices, values[i]));
   }
@@ -197,7 +201,7 @@ void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guar
       if (!ir::uses(read, axis)) first = arith::both(first, nest.offsets.at(axis) == 0);
     }
     const Expr placed = ir::substitute(read, nest.elements(nest.offsets));
-    // One test then skips all of a row's vectors but the first.
+    // Split the test, so that a scalar branch skips every vector of a row but the first.
     if (!ir::is_true(first) && node.loops.back().is_vectorized()) {
       const Expr& lane = nest.offsets.at(node.loops.back().var);
       if (!ir::uses(placed, lane)) first = ir::substitute(first, {{lane, 0}}) && lane == 0;
@@ -215,12 +219,10 @@ void KernelMemory::copy_out(const Nest& root, const Node& output, const std::vec
     stores.emplace_back(
         global_store(globals_, output, i, indices, load(root, tensor(indices), guard)));
   }
-  ir::append(out,
-             ir::is_true(condition) ? std::move(stores) : ir::Block{ir::If{condition, stores}});
+  ir::append(out, ir::guarded(condition, std::move(stores)));
 }
 
 void KernelMemory::prefetch(const Nest& nest, const Var& loop, ir::Block& out) const {
-  const auto is_read = [](const Expr& e) { return e->op == ir::Op::read; };
   std::vector<Expr> wanted;
   for (const Prefetch& element : nest.node.prefetches) {
     if (element.loop.node() != loop.node()) continue;
@@ -239,12 +241,9 @@ void KernelMemory::prefetch(const Nest& nest, const Var& loop, ir::Block& out) c
       refuse("prefetch in", nest.node, {}, tensor.name() + " is not in global memory",
              "Prefetch a tensor that is, or an elementwise stage that reads one");
     }
-    AxisMap indices;
-    for (std::size_t d = 0; d < source.axes.size(); ++d) indices[source.axes[d]] = element->args[d];
+    const AxisMap indices = ir::zipped(source.axes, element->args);
     for (const Expr& read : reads_of(source)) {
-      const auto is_indirect = [&](const Expr& index) { return ir::contains(index, is_read); };
-      if (std::ranges::none_of(read->args, is_indirect))
-        wanted.push_back(ir::substitute(read, indices));
+      if (!is_indirect(read)) wanted.push_back(ir::substitute(read, indices));
     }
   }
 }

@@ -20,17 +20,15 @@ struct Globals {
     Tensor overwriter;  ///< For an input: the output that may take its place.
   };
 
+  void add_temporary(const Tensor& tensor, const std::vector<StorageStep>& storage = {});
   /// Null for a tensor that is not in global memory.
   const Entry* find(const Tensor& tensor) const;
   Expr index(const Tensor& tensor, const std::vector<Expr>& indices) const;
 
   std::map<std::pair<Key, int>, Entry> tensors;
+  std::vector<ir::Buffer> temporaries;
   ir::Buffer error_word;  ///< Made when a kernel first needs it.
 };
-
-/// The place of an element in a global tensor with no strides of its own.
-Place global_place(const Shape& shape, const std::vector<Expr>& indices,
-                   const std::vector<StorageStep>& storage);
 
 class KernelMemory {
  public:
@@ -46,9 +44,9 @@ class KernelMemory {
   }
   std::vector<ir::Buffer> allocations() && { return std::move(allocations_); }
 
-  /// An expression of `reader`'s definition, with its reads as loads under `guard`. Checks for
+  /// Expressions of `reader`'s definition, with their reads as loads under `guard`. Checks for
   /// indices out of range go to `out`.
-  Expr lower(const Nest& reader, const Expr& e, const Expr& guard, ir::Block& out);
+  Tuple lower(const Nest& reader, Tuple values, const Expr& guard, ir::Block& out);
 
   /// Stores the element that the stage's loops are at. `guard` says that there is one.
   void store(const Nest& nest, const Tuple& values, const Expr& guard, ir::Block& out);

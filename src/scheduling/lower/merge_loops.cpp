@@ -69,8 +69,8 @@ bool needs(const Block& reader, const Block& writer) {
                              [&](const auto& read) { return written.writes.contains(read.first); });
 }
 
-// The loops that do each block's work are merged. What finishes the first block's results waits
-// until after them, and what prepares the second's goes ahead.
+// Fuses the main loops of two blocks, if that is legal. The first block's epilogue moves after the
+// fused loop, and the second's prologue before it.
 Block merge(Block first, Block second, const arith::Facts& facts) {
   const auto apart = [&] {
     ir::append(first, std::move(second));

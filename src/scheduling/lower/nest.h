@@ -16,6 +16,8 @@ struct Nest {
   bool is_shared() const { return host != nullptr && node.memory == shared; }
   /// Whether the stage scans along `axis` from its end.
   bool is_backwards(const Expr& axis) const;
+  /// The value of the loop at `loop`, which threads and blocks must not run.
+  Var variable(std::size_t loop) const { return Var(offsets.at(node.loops[loop].var)); }
   /// Turns the offsets of the definition's axes into indices.
   AxisMap elements(const AxisMap& steps) const;
 
@@ -40,6 +42,8 @@ struct Nest {
 struct KernelNests {
   /// Null if the tensor is in global memory.
   const Nest* find_inside(const Key& key) const;
+  /// `facts`, in the threads that take part in the stage.
+  arith::Facts facts_in(const Nest& nest) const;
 
   std::deque<Nest> nests;  ///< The outermost stage, then each before those that it reads.
   std::array<Expr, 3> grid{1, 1, 1};
@@ -47,12 +51,16 @@ struct KernelNests {
   arith::Facts facts;  ///< The ranges of the sizes and of every loop, thread and block index.
 };
 
-/// Infers, for each stage computed inside `root`, a box that holds all that its readers need in one
-/// iteration of its host's loop.
+/// Sets the origins and extents of a stage's axes to a box that holds all that its readers, which
+/// are in `kernel`, need in one iteration of its host's loop.
 ///
 /// A thread index varies in that box if the stage is shared or itself binds the index. Otherwise
 /// each thread has its own box. Where a loop stands among those bound to threads and blocks makes
 /// no difference.
+void infer_region(Nest& nest, const KernelNests& kernel, const Graph& graph,
+                  const ir::ExprSet& scalars);
+
+/// The nests of `root` and of the stages that are computed inside it.
 KernelNests infer_nests(const Graph& graph, const Node& root, const arith::Facts& facts,
                         const ir::ExprSet& scalars, const ir::TargetInfo* target);
 

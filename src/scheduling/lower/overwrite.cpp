@@ -36,8 +36,7 @@ AxisMap loops_that_store(const Nest& root, const Node& output, const std::vector
 }  // namespace
 
 void check_overwrite(const Graph& graph, const Tensor& output, const Tensor& input) {
-  const auto same = [](const Expr& a, const Expr& b) { return arith::proves(a == b, {}); };
-  if (output.type() != input.type() || !std::ranges::equal(output.shape(), input.shape(), same)) {
+  if (output.type() != input.type() || !arith::same_shape(output.shape(), input.shape())) {
     throw InputError(fmt::format("{} cannot overwrite {}, whose type or shape is different",
                                  output.name(), input.name()));
   }

@@ -21,11 +21,8 @@ bool reads(const Node& reader, const Node& node) {
 
 // The element that `read` reads, by the stage's own formula.
 Expr value_at(const Node& node, const Expr& read) {
-  AxisMap indices;
-  for (std::size_t i = 0; i < read->args.size(); ++i) {
-    indices[node.definition.axes[i]] = read->args[i];
-  }
-  return ir::substitute(node.definition.body[read->integer], indices);
+  return ir::substitute(node.definition.body[read->integer],
+                        ir::zipped(node.definition.axes, read->args));
 }
 
 // Why `node` cannot be computed at that loop; empty if it can. Later stages are known to be legal.
@@ -56,12 +53,11 @@ std::string obstacle(const Graph& graph, const Node& node, const Node& host, std
 bool reduces_all_of(const tensor::Definition& reader, const Node& output) {
   const auto& reduction = reader.reduction;
   const std::vector<Expr> reads = reads_of(reader, output.key);
-  if (!reduction || reduction->axes.empty() || reader.is_scatter() || reader.is_fold() ||
-      !ir::is_true(reduction->where) || reads.empty()) {
+  if (!reader.is_reduce() || reduction->axes.empty() || !ir::is_true(reduction->where) ||
+      reads.empty()) {
     return false;
   }
-  AxisMap extents;
-  for (std::size_t d = 0; d < reader.axes.size(); ++d) extents[reader.axes[d]] = reader.shape[d];
+  AxisMap extents = ir::zipped(reader.axes, reader.shape);
   for (const auto& axis : reduction->axes) {
     if (!ir::is_constant(axis.begin, 0)) return false;
     extents[axis.var] = axis.extent;
@@ -78,14 +74,14 @@ bool reduces_all_of(const tensor::Definition& reader, const Node& output) {
       return e;
     });
   }
-  return always && extents.empty() && std::ranges::all_of(reads, [&](const Expr& read) {
-           return std::ranges::equal(read->args, indices,
-                                     [](const Expr& a, const Expr& b) { return ir::equal(a, b); });
-         });
+  const auto is_alike = [&](const Expr& read) {
+    return std::ranges::equal(read->args, indices, ir::ExprEqual());
+  };
+  return always && extents.empty() && std::ranges::all_of(reads, is_alike);
 }
 
-// The same for a stage that may hold the partial results of such a reduction: one that its reader
-// was not defined to read.
+// The same, also if `node` holds the partial results of such a reduction. Such a stage was added by
+// a rewrite, so its reader's original definition does not read it.
 bool reduces_all_of(const Graph& graph, const Node& node, const Node& output) {
   if (reduces_all_of(node.definition, output) || reduces_all_of(*node.key, output)) return true;
   const auto whole =

@@ -15,14 +15,14 @@ void inline_into(Node& reader, const Node& node);
 /// Substitutes inlined stages into their readers, and drops them and any stage left unread.
 void inline_stages(Graph& graph);
 
-/// The first loop that a reduction's or scan's accumulators live outside of.
+/// The outermost loop across which a reduction's or scan's accumulators are live.
 std::size_t first_accumulating_loop(const Node& node);
 /// Whether the reader needs the tensor before or after those loops, not only inside them.
 bool reads_outside_accumulation(const Node& reader, const Key& tensor);
 
-/// For an output that is computed inside the kernel `root`: the read through which `root` meets
-/// each of its elements, and beside which it is stored. Undefined if there is none, as when a
-/// reduction meets the elements as its operands.
+/// For an output that is computed inside the kernel `root`: a read in the body of `root` that
+/// visits each of its elements, beside which the output can be stored. Undefined if there is none,
+/// as when only a reduction's operands read it.
 Expr covering_read(const Node& output, const Node& root);
 
 /// For an output with no such read, whose shape begins that of `root`: the read that would be one.

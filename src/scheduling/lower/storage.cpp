@@ -120,7 +120,7 @@ Place place_of(const Nest& nest, const std::vector<Expr>& indices, const Node& r
            "Tile both stages alike, or store " + node.name() + " in shared memory");
   }
   Place place = place_at(nest, offsets, facts);
-  // An index that is 0 only by its guard would keep the storage out of registers.
+  // Only a constant index lets a back end keep the storage in registers.
   for (Dimension& d : place) {
     if (ir::is_constant(d.capacity, 1)) d.coordinate = 0;
   }

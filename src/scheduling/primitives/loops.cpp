@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "scheduling/graph.h"
+#include "scheduling/reads.h"
 #include "scheduling/rewrites/scatter.h"
 
 namespace warpfold {
@@ -83,11 +83,8 @@ Var Stage::axis(int position) const {
 
 Var Stage::reduce_axis(int position) const {
   const Node& node = graph_->at(tensor_);
-  std::vector<Var> axes;
-  if (const auto& reduction = node.definition.reduction) {
-    for (const auto& axis : reduction->axes) axes.push_back(axis.var);
-  }
-  return pick(node, axes, position, "reduction axis");
+  return pick(node, node.is_scan() ? std::vector<Var>() : combined_axes(node), position,
+              "reduction axis");
 }
 
 std::vector<Var> Stage::loops() const {
@@ -257,8 +254,7 @@ Stage Stage::compute_with(const Stage& earlier) {
 
 Stage Stage::clamp(const Var& axis) {
   Node& node = graph_->at(tensor_);
-  const auto is_axis = [&](const Var& own) { return axis.defined() && ir::equal(own, axis); };
-  if (node.is_scan() || std::ranges::none_of(node.definition.axes, is_axis)) {
+  if (node.is_scan() || !ir::is_among(axis, node.definition.axes)) {
     refuse("clamp", node, axis,
            node.is_scan() ? "the stage is a scan" : "it is not one of the definition's own axes",
            "Clamp an axis(position) of a stage that maps or reduces");
@@ -275,9 +271,7 @@ Stage Stage::double_buffer() {
 Stage Stage::prefetch(const Expr& element, const Var& loop) {
   Node& node = graph_->at(tensor_);
   if (loop.defined()) loop_position(node, loop, "prefetch at");
-  const auto is_read = [](const Expr& e) { return e->op == ir::Op::read; };
-  if (!element.defined() || !is_read(element) ||
-      std::ranges::any_of(element->args, [&](const Expr& e) { return ir::contains(e, is_read); })) {
+  if (!element.defined() || element->op != ir::Op::read || scheduling::is_indirect(element)) {
     refuse("prefetch in", node, {}, element.to_string() + " is not a direct tensor read",
            "Pass a read such as x(i + 1, j), over the stage's own axes");
   }

@@ -15,9 +15,8 @@ void Schedule::redefine(const Tensor& tensor, const Tensor& other) {
   };
   const Key& key = tensor.definition();
   const Key& formula = other.definition();
-  const auto same = [](const Expr& a, const Expr& b) { return arith::proves(a == b, {}); };
   if (formula->is_input() || formula->types != key->types ||
-      !std::ranges::equal(formula->shape, key->shape, same)) {
+      !arith::same_shape(formula->shape, key->shape)) {
     refuse(other.name() + " is not a stage of the same shape and types", "Define one that is");
   }
   const auto is_guest = [&](const Node& node) { return node.host == key || node.partner == key; };

@@ -16,9 +16,7 @@ std::vector<Var> scattered_axes(const Node& node) {
 
 std::vector<Var> unscattered_axes(const Node& node) {
   std::vector<Var> axes = node.definition.axes;
-  for (const Var& scattered : scattered_axes(node)) {
-    std::erase_if(axes, [&](const Var& axis) { return ir::equal(axis, scattered); });
-  }
+  std::erase_if(axes, [&](const Var& axis) { return ir::is_among(axis, scattered_axes(node)); });
   return axes;
 }
 
@@ -34,11 +32,10 @@ const Node* elementwise_reader(const Graph& graph, const Node& scatter) {
       !reader->relations.empty() || !std::ranges::all_of(reader->loops, &Loop::is_plain)) {
     return nullptr;
   }
-  const auto same = [](const Expr& a, const Expr& b) { return arith::proves(a == b, {}); };
   const auto is_own = [&](const Expr& read) {
     return std::ranges::equal(read->args, reader->definition.axes, ir::ExprEqual());
   };
-  const bool maps = std::ranges::equal(reader->definition.shape, scatter.definition.shape, same) &&
+  const bool maps = arith::same_shape(reader->definition.shape, scatter.definition.shape) &&
                     std::ranges::all_of(reads_of(reader->definition, scatter.key), is_own);
   return maps ? reader : nullptr;
 }
@@ -52,10 +49,8 @@ void inline_scatter(Graph& graph, Node& scatter) {
            "Inline it before scheduling its reader, or leave it as a kernel of its own");
   }
   Node& reader = graph.at({found->key, 0});
-  AxisMap renamed;
-  for (std::size_t d = 0; d < scatter.definition.axes.size(); ++d) {
-    renamed[scatter.definition.axes[d]] = reader.definition.axes[d];
-  }
+  const std::vector<Var>& axes = reader.definition.axes;
+  const AxisMap renamed = ir::zipped(scatter.definition.axes, {axes.begin(), axes.end()});
   tensor::Definition work = scatter.definition;
   tensor::update_exprs(work, [&](const Expr& e) { return ir::substitute(e, renamed); });
   for (Destination& to : work.reduction->destinations()) to.axis = renamed.at(to.axis);
@@ -64,7 +59,7 @@ void inline_scatter(Graph& graph, Node& scatter) {
   reader.definition.reduction = std::move(work.reduction);
   reader.loops = Node(std::make_shared<const tensor::Definition>(reader.definition)).loops;
   scatter.inlined = true;
-  // It no longer counts as a reader of anything.
+  // Clear its reads, so that it no longer counts as a reader of any tensor.
   scatter.definition.reduction.reset();
   for (Expr& value : scatter.definition.body) value = ir::constant(value->type, 0);
 }

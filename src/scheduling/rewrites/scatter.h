@@ -4,7 +4,8 @@
 
 #include <vector>
 
-#include "scheduling/lower/memory.h"
+#include "ir/target_info.h"
+#include "scheduling/axes.h"
 
 namespace warpfold::scheduling {
 
@@ -20,10 +21,5 @@ void inline_scatter(Graph& graph, Node& scatter);
 /// Makes an ordinary reduction of each scatter whose loops do not let one thread apply an element's
 /// updates in turn, and adds the stages that sort its updates. `target` may be null.
 void sort_updates(Graph& graph, const ir::TargetInfo* target);
-
-/// The kernel of a scatter that sort_updates has left. It may add to `temporaries`.
-ir::Function emit_scatter(Node node, const arith::Facts& facts, const ir::ExprSet& scalars,
-                          Globals& globals, std::vector<ir::Buffer>& temporaries,
-                          const ir::TargetInfo* target);
 
 }  // namespace warpfold::scheduling

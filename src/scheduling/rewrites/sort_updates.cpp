@@ -27,15 +27,13 @@ bool runs_in_place(const Graph& graph, const Node& node) {
   }
   const std::vector<Var> others = loops_from(node, unscattered_axes(node));
   const std::vector<Var> scattered = loops_from(node, scattered_axes(node));
-  const ir::ExprSet is_other(others.begin(), others.end());
-  const ir::ExprSet is_scattered(scattered.begin(), scattered.end());
   bool in_updates = false;
   int shared_out = 0;
   for (const Loop& loop : node.loops) {
     if (loop.combines && (loop.is_spread() || loop.is_vectorized())) return false;
     in_updates = in_updates || loop.combines;
-    if (!is_scattered.contains(loop.var)) continue;
-    if (is_other.contains(loop.var) || (loop.parallel ? ++shared_out > 1 : !in_updates) ||
+    if (!ir::is_among(loop.var, scattered)) continue;
+    if (ir::is_among(loop.var, others) || (loop.parallel ? ++shared_out > 1 : !in_updates) ||
         loop.index) {
       return false;
     }
@@ -175,7 +173,7 @@ class Sorter {
     Expr number = cast(index_type, sorted.numbers(own.axes[0].var));
     updates.axes.erase(updates.axes.begin(), updates.axes.begin() + rows);
     if (rows > 0) number = number % updates.size();
-    for (Expr& value : own.values) value = ir::substitute(value, updates.point(number));
+    own.values = ir::substitute_all(own.values, updates.point(number));
     for (auto& axis : own.axes) axis = {axis.var, 0, 1};
     own.axes[0].begin = cast(index_type, sorted.offsets(buckets.number()));
     own.axes[0].extent = cast(index_type, sorted.offsets(buckets.number() + 1)) - own.axes[0].begin;
