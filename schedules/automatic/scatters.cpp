@@ -1,6 +1,7 @@
 #include "schedules/automatic/scatters.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "arith/simplify.h"
 #include "schedules/automatic/fusion.h"
@@ -13,9 +14,8 @@ namespace {
 using scheduling::Node;
 
 constexpr int warps_per_block = 4;
-// Fewer threads than this leave much of a GPU idle.
-constexpr std::int64_t enough_threads = 1 << 14;
-// Steps that one GPU thread takes in about the time of the launches that would share them out.
+constexpr unsigned least_threads_per_multiprocessor = 128;
+// One GPU thread takes this many steps in about the time that a sort's launches would take.
 constexpr std::int64_t few_steps = 512;
 // Private copies of the destination pay if each takes this many updates an element.
 constexpr std::int64_t updates_per_copy = 16;
@@ -24,8 +24,14 @@ constexpr std::int64_t fewest_cpu_updates = 1 << 14;
 // Columns that each have their own indices are taken this many at a time.
 constexpr int columns_per_task = 128;
 constexpr int most_vectors = 4;
-constexpr int cost_of_sifting = 8;
+// What it costs a thread to test whether an update is in its part of the output.
+constexpr int cost_of_filtering = 8;
 constexpr int bytes_ahead = 2048;
+
+// Fewer threads than this leave much of a GPU idle.
+std::int64_t enough_threads(const Target& target) {
+  return std::bit_floor(target.multiprocessors() * least_threads_per_multiprocessor);
+}
 
 // What the schedules need to know of a scatter.
 struct Scatter {
@@ -34,13 +40,12 @@ struct Scatter {
         rows(scheduling::unscattered_axes(node)),
         updates(scheduling::combined_axes(node)),
         ordered(node.is_ordered()),
-        is_costly(cost_of(node) > cost_of_sifting) {
+        is_costly(cost_of(node) > cost_of_filtering) {
     const tensor::Definition& definition = node.definition;
     const tensor::Reduction& reduction = *definition.reduction;
-    const ir::ExprSet is_row(rows.begin(), rows.end());
     Shape destinations;
     for (std::size_t d = 0; d < definition.axes.size(); ++d) {
-      (is_row.contains(definition.axes[d]) ? row_shape : destinations)
+      (ir::is_among(definition.axes[d], rows) ? row_shape : destinations)
           .push_back(definition.shape[d]);
     }
     Shape extents;
@@ -48,7 +53,7 @@ struct Scatter {
     places = constant_size(destinations);
     count = constant_size(extents);
     const Var& last = definition.axes.back();
-    has_columns = is_row.contains(last);
+    has_columns = ir::is_among(last, rows);
     const auto uses_last = [&](const Destination& to) { return ir::uses(to.index, last); };
     whole_slices = has_columns && !ir::uses(reduction.where, last) &&
                    std::ranges::none_of(reduction.destinations(), uses_last);
@@ -85,12 +90,13 @@ void scatter_on_gpu(Schedule& schedule, const Tensor& tensor, const Scatter& sca
   Stage stage = schedule[tensor];
   const std::int64_t rows = constant_size(scatter.row_shape).value_or(1);
   const bool known = scatter.places && scatter.count;
-  if (rows >= enough_threads || (known && *scatter.places + *scatter.count <= few_steps)) {
+  const std::int64_t enough = enough_threads(target);
+  if (rows >= enough || (known && *scatter.places + *scatter.count <= few_steps)) {
     stage.reorder(joined({scatter.rows, scatter.updates, scatter.scattered}));
     return one_thread_each(stage, scatter.rows, target);
   }
-  const std::int64_t copies = std::min(scatter.copies(), enough_threads);
-  if (copies > 1 && (rows * copies >= enough_threads || *scatter.count / copies <= few_steps)) {
+  const std::int64_t copies = std::min(scatter.copies(), enough);
+  if (copies > 1 && (rows * copies >= enough || *scatter.count / copies <= few_steps)) {
     // Neighbouring threads take neighbouring updates, if the order allows.
     const auto [outer, inner] =
         stage.split(scatter.updates[0], scatter.ordered ? *scatter.count / copies : copies);
@@ -104,13 +110,12 @@ void scatter_on_gpu(Schedule& schedule, const Tensor& tensor, const Scatter& sca
                 known ? *scatter.count / std::max<std::int64_t>(*scatter.places, 1) : 1, target);
 }
 
-// Stores to unknown places keep a processor from running far ahead in the inputs by itself.
+// Stores to data-dependent addresses limit how far a processor loads ahead by itself.
 void prefetch_inputs(Stage stage, const Node& node, const Target& target) {
   const auto is_axis = [](const Expr& index) { return index->op == ir::Op::variable; };
-  ir::ExprSet seen;
   for (const Expr& read : scheduling::reads_of(node.definition)) {
     if (tensor::tensor_of(read).definition()->is_input() && !read->args.empty() &&
-        std::ranges::all_of(read->args, is_axis) && seen.insert(read).second) {
+        std::ranges::all_of(read->args, is_axis)) {
       prefetch_past(stage, read, target);
     }
   }
@@ -120,7 +125,7 @@ void scatter_on_cpu(Schedule& schedule, const Tensor& tensor, Scatter scatter,
                     const Target& target) {
   Stage stage = schedule[tensor];
   const Expr& width = tensor.shape().back();
-  // The hardware follows a long slice well enough.
+  // The hardware's prefetcher is enough for long slices.
   const int long_slice = bytes_ahead / scatter.type.bytes();
   if (!scatter.whole_slices || width.constant().value_or(long_slice) < long_slice) {
     prefetch_inputs(stage, *schedule.graph().find(tensor.definition()), target);
@@ -168,7 +173,8 @@ void scatter_on_cpu(Schedule& schedule, const Tensor& tensor, Scatter scatter,
   stage.reorder(joined({tasks, scatter.updates, scatter.scattered, columns}));
   if (!tasks.empty()) stage.parallel(stage.fuse(tasks));
   if (!slabs) vectorize_on_cpu(stage, stage.loops().back(), width, scatter.type, target);
-  // Picking its own updates out costs a thread as much as applying plain single values does.
+  // Threads that share out the destinations each filter all the updates. That pays only if applying
+  // an update costs more than testing it.
   if (alone && !copied && (scatter.has_columns || scatter.is_costly))
     stage.parallel(stage.loops()[(tasks.empty() ? 0 : 1) + scatter.updates.size()]);
 }
@@ -191,11 +197,11 @@ void spread_on_gpu(Stage stage, const Shape& shape, std::int64_t length, const T
   std::vector<Var> axes;
   for (int d = 0; d < std::ssize(shape); ++d) axes.push_back(stage.axis(d));
   std::vector<Var> reduced = stage.loops();
-  const ir::ExprSet is_axis(axes.begin(), axes.end());
-  std::erase_if(reduced, [&](const Var& loop) { return is_axis.contains(loop); });
+  std::erase_if(reduced, [&](const Var& loop) { return ir::is_among(loop, axes); });
   stage.reorder(joined({axes, reduced}));
   const int threads = warps_per_block * target.warp_size();
-  if (length < threads || constant_size(shape).value_or(enough_threads) >= enough_threads) {
+  const std::int64_t enough = enough_threads(target);
+  if (length < threads || constant_size(shape).value_or(enough) >= enough) {
     return one_thread_each(stage, axes, target);
   }
   stage.bind(stage.fuse(axes), block_x);
@@ -241,7 +247,7 @@ bool try_scatter(Schedule& schedule, const Tensor& tensor, const Target& target)
     return true;
   }
   if (!node.definition.is_fold()) return false;
-  // Each thread folds alone: an element, or all that share the inner stages.
+  // One thread runs a whole fold: for one element, or for all that share the inner stages.
   Stage stage = schedule[tensor];
   std::vector<Var> axes = stage.loops();
   const auto is_step = [&](const Var& loop) { return ir::equal(loop, stage.reduce_axis()); };

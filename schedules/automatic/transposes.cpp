@@ -46,9 +46,7 @@ Expr own_element(const Tensor& tensor) {
 
 // Empty if an index reads a tensor.
 Walk walk_of(const Expr& element, const Definition& stage) {
-  for (const Expr& index : element->args) {
-    if (ir::contains(index, [](const Expr& e) { return e->op == ir::Op::read; })) return {};
-  }
+  if (scheduling::is_indirect(element)) return {};
   arith::Facts facts;
   for (std::size_t d = 0; d < stage.axes.size(); ++d) facts.bind(stage.axes[d], 0, stage.shape[d]);
   const Shape& shape = tensor::tensor_of(element).shape();
@@ -175,7 +173,7 @@ class Tiler {
     return bytes > static_cast<double>(target_.cache_bytes());
   }
 
-  // A tile's rows are too short and too many for the hardware to see where they lead.
+  // A tile's rows are too short and too many for the hardware's prefetcher.
   void prefetch_along_written(Stage stage, const Expr& element, int distance) const {
     const Var& axis = stage_.axes[written_];
     if (spans(written_) || !may_exceed_cache()) return;
@@ -251,8 +249,8 @@ class Tiler {
     stage.unroll(step).bind(thread, thread_x).vectorize(lane);
   }
 
-  // Rows run along the longer side. Threads that go across them cover the shorter side and then
-  // move along, so each thread's rows start that many banks after its neighbour's.
+  // The copy's rows run along the tile's longer side. They are padded so that a warp that reads
+  // down a column, wrapping to the next after the shorter side, touches each bank once.
   void through_shared_memory(const Crossing& crossing, const Var& tile) const {
     const Tensor copy = schedule_.cache_element(tensor_, crossing.read, shared);
     Stage stage = schedule_[copy].compute_at(schedule_[tensor_], tile);

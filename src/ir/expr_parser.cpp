@@ -39,6 +39,14 @@ std::string spelling(const Operand& number) {
   return (number.negative ? "-" : "") + std::string(number.digits.substr(0, 60));
 }
 
+// Whether the operation is written as `name(operands)`.
+bool is_written_by_name(Op op) {
+  using enum OpTraits::Family;
+  const OpTraits::Family family = traits(op).family;
+  return family != leaf && family != load && family != definition && op != Op::cast &&
+         op != Op::call;
+}
+
 }  // namespace
 
 Scopes::Scopes(const Lexer& lexer) : lexer_(lexer) {
@@ -320,13 +328,6 @@ std::vector<Operand> ExprParser::arguments() {
   std::vector<Operand> operands;
   lexer_.list(")", [&] { operands.push_back(binary(0)); });
   return operands;
-}
-
-static bool is_written_by_name(Op op) {
-  using enum OpTraits::Family;
-  const OpTraits::Family family = traits(op).family;
-  return family != leaf && family != load && family != definition && op != Op::cast &&
-         op != Op::call;
 }
 
 Operand ExprParser::function(const Token& name) {

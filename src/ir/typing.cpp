@@ -35,7 +35,7 @@ Typing typing_of(const Expr& e) {
   return e->lanes == 1 ? e->typing : Typing::fixed;
 }
 
-// Whether it is a float that can still be computed in another type.
+// Whether its type is still open: it is a float that takes its precision from what it meets.
 bool is_open(const Expr& e) {
   return e->type.is_float() && (is_literal(e) || typing_of(e) == Typing::real);
 }
@@ -156,7 +156,7 @@ Promotion promote_float(const Expr& firm, const Expr& other) {
   return {type == f64 || other->type == f64 ? f64 : f32};
 }
 
-// How firmly an integer holds on to its type: a literal least, and data most.
+// An integer's rank in promotion: a literal yields to an index, and an index to data.
 int firmness(const Expr& e) {
   if (is_literal(e) && e->type.is_index()) return 0;
   return e->type.is_index() ? 1 : 2;

@@ -10,7 +10,7 @@
 namespace warpfold::passes {
 namespace {
 
-// Safe on the stack of a host program's thread, and under a GPU thread's limit.
+// Small enough for the stack of any CPU thread, and for a GPU thread's local memory.
 constexpr double most_local_bytes = 128 << 10;
 
 // Only IR text can hold an operation that its target lacks.

@@ -94,7 +94,8 @@ void update_accesses(ir::Stmt& stmt,
   if (auto* store = stmt.as<ir::Store>()) update(store->buffer, store->index, store->predicate);
 }
 
-Stray confine(Expr& index, Expr& predicate, const Expr& begin, const Expr& end, ir::Block& out) {
+OutOfRange confine(Expr& index, Expr& predicate, const Expr& begin, const Expr& end,
+                   ir::Block& out) {
   const auto in_range = [&](const Expr& element) {
     const auto bound = [&](const Expr& value) { return ir::broadcast(value, element->lanes); };
     const Expr wide = cast(index_type, element);

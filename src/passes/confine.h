@@ -13,13 +13,14 @@ void update_accesses(
     const std::function<void(const ir::Buffer&, Expr& index, Expr& predicate)>& update);
 
 /// An access that was to be made outside its buffer. Both have the same lanes.
-struct Stray {
+struct OutOfRange {
   Expr element;
   Expr happens;
 };
 
 /// Narrows `predicate` to the elements from `begin` to `end - 1`. What it has to name, it names in
 /// `out`, so that nothing is evaluated twice.
-Stray confine(Expr& index, Expr& predicate, const Expr& begin, const Expr& end, ir::Block& out);
+OutOfRange confine(Expr& index, Expr& predicate, const Expr& begin, const Expr& end,
+                   ir::Block& out);
 
 }  // namespace warpfold::passes

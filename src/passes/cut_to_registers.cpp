@@ -20,7 +20,7 @@ int compared_bytes(const ir::For& loop) {
     for (Expr test : e->args) {
       while (test->op == Op::bit_not) test = test->args[0];
       if (!ir::is_comparison(test->op)) continue;
-      // Positions ride along with narrower values.
+      // 64-bit integers are positions, as in argmax, whose masks come from the narrower values.
       const DType type = test->args[0]->type;
       if (type.is_float() || type.bits < i64.bits) bytes = std::max(bytes, type.bytes());
     }

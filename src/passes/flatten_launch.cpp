@@ -35,7 +35,7 @@ bool shuffles(const Block& body) {
   return found;
 }
 
-// A mirror thread may read what its twin reads, unless the kernel writes that global buffer.
+// A padding thread may repeat a real thread's load, unless the kernel writes that global buffer.
 Block only_where(const Expr& real, Block body, const ir::Program& program) {
   std::set<ir::Buffer> written;
   const auto limit = [&](const Expr& predicate) {

@@ -56,7 +56,7 @@ class Narrower {
 
   Expr rebuild(const Expr& e, std::vector<Expr> args) const {
     const bool divides = e->op == Op::div || e->op == Op::mod;
-    // Legalizing makes shifts and masks of powers of two, whatever the sign.
+    // legalize turns division by a power of two into a shift or a mask, whatever the sign.
     if (!divides || std::has_single_bit<std::uint64_t>(ir::as_integer(e->args[1]).value_or(0)) ||
         facts_.range(e->args[0]).low < 0 || facts_.range(e->args[1]).low < 0) {
       return ir::make(e->op, std::move(args));

@@ -30,7 +30,7 @@ bool has_collective(const Block& block) {
   return found;
 }
 
-// The guards in `body` that no serial loop inside it has a say in.
+// The guards in `body` that do not depend on any serial loop inside it.
 std::vector<Guard> guards_of(const Block& body, const ir::Function& function, const Facts& facts) {
   arith::Varying varying;
   for (int d = 0; d < 3; ++d) varying[ir::thread_index(d)] = {0, function.threads[d] - 1};
@@ -137,7 +137,7 @@ ir::Function partition_loops(ir::Function function, const Context& context) {
     ir::ExprSet decided;
     for (const auto& [comparison, slack] : guards_of(function.body, function, facts)) {
       const Expr holds = arith::simplify(slack.to_expr() >= 0, facts);
-      // A guard that all blocks answer alike is part of the computation, not a tail.
+      // A guard that is the same in all blocks is part of the computation, not a tail.
       if (ir::is_false(holds) || std::ranges::none_of(std::array{0, 1, 2}, [&](int d) {
             return ir::uses(comparison, ir::block_index(d));
           })) {

@@ -146,9 +146,10 @@ void carry_reports(tensor::Definition& definition) {
   scan.results.push_back(failed);
 }
 
-// A reduction runs ahead of the body, so a select round it must guard its reads from here.
+// A reduction is computed before the body, whichever branches that takes. So its reads report an
+// index out of range only under the condition that the body uses the result.
 void guard_reduction(tensor::Definition& definition) {
-  const tensor::Reduction& reduction = *definition.reduction;
+  tensor::Reduction& reduction = *definition.reduction;
   const ir::ExprSet results(reduction.results.begin(), reduction.results.end());
   const auto is_result = [&](const Expr& e) { return results.contains(e); };
   const Expr needed = reaches(definition.body, is_result);
@@ -156,9 +157,13 @@ void guard_reduction(tensor::Definition& definition) {
   if (definition.scan() != nullptr && ir::uses(needed, definition.scan()->axis)) {
     return carry_reports(definition);
   }
-  // A scatter's updates are read once for all the elements that they may be sent to.
-  if (std::ranges::any_of(reduction.destinations(),
-                          [&](const Destination& to) { return ir::uses(needed, to.axis); })) {
+  // A scatter's update is needed only if its destination is. Its `where` and its indices are read
+  // before the destination is known.
+  ir::ExprMap<Expr> destination;
+  for (const Destination& to : reduction.destinations()) destination[to.axis] = to.index;
+  if (const Expr wanted = ir::substitute(needed, destination); !ir::equal(wanted, needed)) {
+    for (Expr& value : reduction.values) value = reported_if(wanted, value);
+    for (Expr& value : reduction.initial) value = reported_if(needed, value);
     return;
   }
   Tuple body = std::exchange(definition.body, {});

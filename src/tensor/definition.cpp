@@ -32,10 +32,6 @@ Expr as_index(const Expr& e, const std::string& what) {
   return cast(index_type, e);
 }
 
-bool holds(const Expr& e, Op op) {
-  return ir::contains(e, [&](const Expr& node) { return node->op == op; });
-}
-
 // A reduction axis carries its bounds until a reduction takes it.
 const tensor::ReduceAxis* bounds_of(const Expr& e) {
   return e->op == Op::variable ? static_cast<const tensor::ReduceAxis*>(e->source.get()) : nullptr;
@@ -47,7 +43,7 @@ Shape checked_shape(const std::string& name, const Shape& shape) {
   for (const Expr& size : shape) {
     sizes.push_back(as_index(size, "a size of " + name));
     const std::int64_t value = ir::as_integer(sizes.back()).value_or(1);
-    if (value < 0 || holds(size, Op::read) || holds(size, Op::reduced)) {
+    if (value < 0 || ir::contains(size, Op::read) || ir::contains(size, Op::reduced)) {
       throw InputError(
           fmt::format("{} cannot have the size {}: a size is not negative, and is "
                       "made of constants and run-time scalars",
@@ -116,7 +112,7 @@ void extract_reduction(Definition& definition) {
     });
   }
   tensor::for_each_expr(definition, [&](const Expr& e) {
-    if (holds(e, Op::reduced)) refuse();
+    if (ir::contains(e, Op::reduced)) refuse();
   });
 }
 

@@ -15,6 +15,7 @@ namespace warpfold::tensor {
 namespace {
 
 using Values = std::vector<Value>;
+using Failure = std::optional<runtime::IndexError>;
 using Variables = ir::ExprMap<Value>;
 
 bool is_output(const Parameter& parameter) {
@@ -38,7 +39,7 @@ void keep(const std::vector<Array>& arrays, const std::vector<Array>& errors, st
     errors[i].data<double>()[offset] = values[i].error;
 }
 
-// Folds a reduction of any kind, at the element that the stage's axes stand at.
+// Evaluates a reduction of any kind, for the element that the stage's axes are set to.
 class Folder {
  public:
   Folder(const Reduction& reduction, Variables& variables, const Tape::Environment& environment)
@@ -61,47 +62,53 @@ class Folder {
   bool has_failed() const { return error_.has_value(); }
 
   void accumulate() {
-    deferring([&] { each_point([&] { total_ = combine(total_, values_.run()); }); });
+    deferring(error_, [&] { each_point([&] { total_ = combine(total_, values_.run()); }); });
   }
 
+  // One element of a scatter. A read out of range in its own values spoils no other element.
+  struct Total {
+    Values values;
+    Failure error;
+  };
+
   // Applies a scatter's updates. `element` gives the place in `totals` for their indices.
-  void send(std::vector<Values>& totals,
-            const std::function<std::int64_t(const Values&)>& element) {
-    deferring([&] {
+  void send(std::vector<Total>& totals, const std::function<std::int64_t(const Values&)>& element) {
+    deferring(error_, [&] {
       each_point([&] {
-        Values& total = totals[element(indices_.run())];
-        total = combine(total, values_.run());
+        Total& total = totals[element(indices_.run())];
+        deferring(total.error, [&] { total.values = combine(total.values, values_.run()); });
       });
     });
   }
 
   void fold() {
-    deferring([&] {
-      publish(initial_.run());
-      each_point([&] { publish(values_.run()); });
+    deferring(error_, [&] {
+      assign(results_, initial_.run());
+      mark_results(error_);
+      each_point([&] { assign(results_, values_.run()); });
     });
-    mark_results();
+    mark_results(error_);
   }
 
-  Values start() {
-    Values first = identity_.run();
-    deferring([&] {
-      if (const Values& initial = initial_.run(); !initial.empty()) first = initial;
+  Total start() {
+    Total first{identity_.run()};
+    deferring(first.error, [&] {
+      if (const Values& initial = initial_.run(); !initial.empty()) first.values = initial;
     });
     return first;
   }
 
-  void publish(const Values& total) {
-    assign(results_, total);
-    mark_results();
+  void publish(const Total& total) {
+    assign(results_, total.values);
+    mark_results(error_ ? error_ : total.error);
   }
 
   void publish() {
-    deferring([&] {
+    deferring(error_, [&] {
       const Values& initial = initial_.run();
       assign(results_, initial.empty() ? total_ : combine(initial, total_));
     });
-    mark_results();
+    mark_results(error_);
   }
 
  private:
@@ -112,16 +119,16 @@ class Folder {
 
   // An index out of range is an error only if the body takes a branch that uses the result.
   template <class Work>
-  void deferring(const Work& work) {
+  static void deferring(Failure& failure, const Work& work) {
     try {
-      if (!error_) work();
+      if (!failure) work();
     } catch (const runtime::IndexError& error) {
-      error_ = error;
+      failure = error;
     }
   }
 
-  void mark_results() {
-    for (Value* result : results_) result->failure = error_ ? &*error_ : nullptr;
+  void mark_results(const Failure& failure) {
+    for (Value* result : results_) result->failure = failure ? &*failure : nullptr;
   }
 
   static std::vector<Axis> compile_axes(const Reduction& reduction, Variables& variables,
@@ -170,7 +177,7 @@ class Folder {
   Tape values_;
   Tape indices_;
   Values total_;
-  std::optional<runtime::IndexError> error_;
+  Failure error_;
 };
 
 // Calls `write` for each element of a scatter, whose row-major layout is that of `output`.
@@ -190,7 +197,7 @@ void scatter_into(const Array& output, const Definition& stage, const std::vecto
     along.push_back(std::ranges::find_if(stage.axes, is_axis) - stage.axes.begin());
   }
   // The elements that differ only along those axes share their updates.
-  std::vector<Values> totals(output.size());
+  std::vector<Folder::Total> totals(output.size());
   const std::function<void(std::size_t, std::int64_t, const std::function<void(std::int64_t)>&)>
       each_destination = [&](std::size_t level, std::int64_t offset, const auto& visitor) {
         if (level == along.size()) return visitor(offset);

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <string>
 
+#include "arith/simplify.h"
 #include "schedules/tiling/multiply_add.h"
 #include "warpfold/error.h"
 #include "warpfold/knobs.h"
@@ -40,22 +41,19 @@ struct Inputs {
     const auto need = [](bool holds, const std::string& what) {
       if (!holds) throw InputError("attention needs " + what);
     };
-    const auto need_that = [&](const Expr& condition, std::optional<bool> known, const char* what) {
-      need(known.value_or(true), what);
+    // What the sizes do not decide is left for each call to check.
+    const auto need_that = [&](const Expr& condition, const char* what) {
+      const std::optional<std::int64_t> known = arith::simplify(condition).constant();
+      need(known != 0, what);
       if (!known) assumptions.push_back(condition);
-    };
-    const auto need_equal = [&](const Expr& a, const Expr& b, const char* what) {
-      if (a.node() == b.node()) return;
-      const bool known = a.constant() && b.constant();
-      need_that(a == b, known ? std::optional(a.constant() == b.constant()) : std::nullopt, what);
     };
     need(type.is_float(), "f16, bf16, f32 or f64, not " + type.name());
     need(q.rank() == 4 && k.rank() == 4 && v.rank() == 4, "[batch, heads, length, width] thrice");
     need(queries[3].constant() > 0 && values[3].constant() > 0, "constant widths above 0");
-    need_equal(queries[3], keys[3], "q and k of one width");
-    need_equal(queries[0], keys[0], "q and k of one batch size");
+    need_that(queries[3] == keys[3], "q and k of one width");
+    need_that(queries[0] == keys[0], "q and k of one batch size");
     for (int d = 0; d < 3; ++d)
-      need_equal(keys[d], values[d], "k and v alike but for their widths");
+      need_that(keys[d] == values[d], "k and v alike but for their widths");
     const auto heads = queries[1].constant();
     const auto shared_heads = keys[1].constant();
     if (queries[1].node() != keys[1].node()) {
@@ -63,16 +61,15 @@ struct Inputs {
            "as many heads in q as in k, or a constant multiple");
       group = std::max<std::int64_t>(*heads / *shared_heads, 1);
     }
-    const auto length = keys[2].constant();
-    need_that(keys[2] > 0, length ? std::optional(*length > 0) : std::nullopt, "at least one key");
+    need_that(keys[2] > 0, "at least one key");
     if (!options.mask) return;
     mask = placeholder("mask", *options.mask, boolean);
     need(mask.rank() <= 4, "a mask of at most four dimensions");
     const Shape scores{queries[0], queries[1], queries[2], keys[2]};
     for (int d = 0; d < mask.rank(); ++d) {
       if (mask.shape()[d].constant() == 1) continue;
-      need_equal(mask.shape()[d], scores[4 - mask.rank() + d],
-                 "a mask whose sizes are 1 or those of [batch, heads, queries, keys]");
+      need_that(mask.shape()[d] == scores[4 - mask.rank() + d],
+                "a mask whose sizes are 1 or those of [batch, heads, queries, keys]");
     }
   }
 
@@ -92,7 +89,7 @@ struct Inputs {
   std::vector<Expr> assumptions;
 };
 
-// A hidden key weighs -0, which tells it from one whose weight is too small for a float.
+// A masked key has the weight -0, which tells it from one whose weight underflows to +0.
 Expr hidden_weight(DType type) { return -cast(type, 0); }
 Expr is_hidden(const Expr& weight) {
   const DType bits = weight.type() == f64 ? i64 : i32;
@@ -114,7 +111,7 @@ struct Attention {
 
     const auto attend = [&](const Var& b, const Var& h, const Var& block, const Var& r,
                             const Var& c) {
-      // Past the end, the last query or key stands in.
+      // Positions past the end are clamped to the last query or key.
       const auto query = [&](const Expr& i) { return min(block * tile.queries + i, queries - 1); };
       q = compute("q_tile", {in.key_width(), tile.queries},
                   [&](Var d, Var i) { return cast(kept, in.q(b, h, query(i), d)); });
@@ -205,7 +202,7 @@ struct Attention {
 
   Tensor q, k, v;                // Tiles of the inputs.
   Tensor peak, total, sum;       // The state.
-  Tensor scores, shares, decay;  // Before and after the exponential; the state's share.
+  Tensor scores, shares, decay;  // Before and after the exponential; the state's rescaling.
   Tensor probe, careful_sum;
   Tensor next_peak, next_total, next_sum;
   Tensor tiles, y;
@@ -254,7 +251,7 @@ void schedule_on_cpu(const Schedule& s, const Attention& a, const Tile& tile, in
   careful.reorder({careful.reduce_axis(), in_vectors(careful, vectors * lanes)[1]});
 }
 
-// With one query in a tile, vectors lie along the keys and their width, and memory sets the pace.
+// For decoding, which is bound by memory: a tile has one query, and vectors run along the keys.
 void schedule_one_query(const Schedule& s, const Attention& a, const Tile& tile, int lanes) {
   Stage y = s[a.y].parallel(by_tiles(s, a, tile)[0]);
   y.vectorize(y.split(y.axis(3), lanes)[1]);

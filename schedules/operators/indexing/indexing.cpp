@@ -16,8 +16,8 @@ namespace {
 // A CPU task's share of one row.
 constexpr int elements_per_task = 4096;
 constexpr int line_bytes = 64;
-// An output that would fill a core's cache this many times is written past it. One core's plain
-// copy can fill the path to memory, so threads gain more from the shared cache while that holds it.
+// An output of this many times a core's cache gets streaming stores. A smaller one fits the shared
+// cache, which serves several threads faster than memory does.
 constexpr std::int64_t caches_to_stream = 64;
 // Accumulators that stay in a CPU's first cache.
 constexpr int columns_at_once = 2048;
@@ -53,7 +53,7 @@ struct Picks {
   Shape shape;
 };
 
-// Passes data of one type through a reducer.
+// Converts data to a reducer's operands, and its results back.
 class Operands {
  public:
   Operands(const std::string& name, const Reducer& reducer, DType type)
@@ -107,7 +107,7 @@ void gather_on_cpu(Stage stage, const Tensor& x, const Tensor& y, const Picks& p
   const auto [line, inner] = stage.split(element, line_bytes / y.type().bytes());
   stage.unroll(inner);
   if (!along_rows || y.rank() == 1) return;
-  // A row is read in no order that hardware could foresee, so the next one is fetched meanwhile.
+  // A row is read in random order, so the next one is prefetched in order meanwhile.
   next[y.rank() - 2] = next[y.rank() - 2] + 1;
   stage.prefetch(x(next), line);
 }
@@ -169,11 +169,9 @@ Operator scatter(const Shape& shape, const Shape& indices, DType type, int axis,
                                               {{i[picks.axis], picks(update)}},
                                               {.initial = operands.of(x(i), -1)}));
   });
-  Schedule s(y);
-  try_scatter(s, y[0], target);
   std::vector<Parameter> all = parameters({x, picks.indices, updates}, y);
   all[3] = in_place(y[0], x);
-  return {s, all};
+  return auto_schedule(all, target);
 }
 
 Operator segment_reduce(const Shape& shape, const Expr& offsets, DType type, int axis,
@@ -183,21 +181,20 @@ Operator segment_reduce(const Shape& shape, const Expr& offsets, DType type, int
   const Tensor x = placeholder("x", shape, type);
   if (offsets.constant() == 0) throw InputError("segment_reduce needs at least one offset");
   const Tensor starts = placeholder("offsets", {offsets}, i64);
-  const Expr segments = offsets - 1;
-  // An offset out of range is reported, by a read that is too. The elements then need no test.
+  // An offset out of range is reported by reading starts(-1), and clamped so that x needs no check.
   const auto offset = [&](const Expr& segment) {
     const Expr given = cast(index_type, starts(segment));
     const Expr valid = given >= 0 && given <= rows.length();
     return min(max(select(valid, given, cast(index_type, starts(-1))), 0), rows.length());
   };
-  const Shape reduced = with(shape, rows.axis, segments);
+  const Shape reduced = with(shape, rows.axis, offsets - 1);
   const std::vector<Tensor> y = compute("segment_reduce", reduced, [&](const Index& i) {
     const Var k = reduce_axis("k", offset(i[rows.axis]), offset(i[rows.axis] + 1));
     return operands.outputs(reduce(reducer, operands.of(x(with(i, rows.axis, k)), k), k));
   });
   const Schedule s(y);
   if (target.is_gpu()) {
-    const std::int64_t count = std::max<std::int64_t>(segments.constant().value_or(1), 1);
+    const std::int64_t count = std::max<std::int64_t>(offsets.constant().value_or(0) - 1, 1);
     spread_on_gpu(s[y[0]], reduced, rows.length().constant().value_or(0) / count, target);
   } else {
     Index element;
@@ -220,9 +217,7 @@ Operator segment_reduce_by_ids(const Shape& shape, const Expr& segments, DType t
         return operands.outputs(warpfold::scatter(reducer, operands.of(x(with(i, rows.axis, k)), k),
                                                   k, {{i[rows.axis], ids(k)}}));
       });
-  Schedule s(y);
-  try_scatter(s, y[0], target);
-  return {s, parameters({x, ids}, y)};
+  return auto_schedule(parameters({x, ids}, y), target);
 }
 
 }  // namespace warpfold::ops

@@ -94,7 +94,7 @@ class TopKStages {
 
   const std::vector<Tensor>& outputs() const { return outputs_; }
 
-  // Makes the values their softmax, along the last axis. The whole row's sum would cancel.
+  // Replaces the values by their softmax. That equals the whole row's softmax, renormalised.
   void renormalise() {
     const std::vector<Tensor> best = outputs_;
     stages_.push_back({best, Kind::fetch});
@@ -191,7 +191,7 @@ class TopKStages {
       if (root.row.defined()) stage.bind(row, contiguous ? thread_y : thread_x);
       return step;
     };
-    // With a layout of its own, a stage has no slots for idle threads.
+    // Padding by 0 gives the stage a layout of its own, which keeps no room for idle threads.
     const auto share = [&](const Tensor& tensor, int row, int along) {
       Stage stage = s[tensor].compute_at(root.stage, root.tile).store_in(shared).pad_storage(0, 0);
       return spread(stage, stage.axis(row), stage.axis(along));
@@ -249,7 +249,7 @@ class TopKStages {
   }
 
   void transpose_rows(Stage copy) const {
-    // Rows a power of two apart would fight for the same places in the cache.
+    // Without padding, rows a power of two apart would map to the same cache sets.
     copy.reorder_storage(with_last(rows_.axis))
         .pad_storage(x_.rank() - 1, contiguous_bytes / x_.type().bytes());
     copy.unroll(copy.axis(rows_.fastest));

@@ -25,10 +25,8 @@ Var shared_variable(const std::string& name, DType type) {
 bool same(const Tuple& a, const Tuple& b) { return std::ranges::equal(a, b, ir::equal); }
 
 bool same(const Reducer& first, const Reducer& second) {
-  const ir::Combiner& a = *first.combiner();
-  const ir::Combiner& b = *second.combiner();
-  return a.symmetry == b.symmetry && same(a.identity, b.identity) &&
-         same(a.result, b({a.earlier.begin(), a.earlier.end()}, {a.later.begin(), a.later.end()}));
+  return first.symmetry() == second.symmetry() &&
+         first.combiner()->is_same_function(*second.combiner());
 }
 
 Reducer bitwise(const Expr& identity, Expr (*operation)(const Expr&, const Expr&)) {
@@ -52,7 +50,7 @@ std::vector<Reducer> known_reducers(DType type) {
   return reducers;
 }
 
-// A formula as tensors.
+// Turns a formula into tensor definitions.
 class Definer {
  public:
   explicit Definer(const ViewFormula& formula) : formula_(formula) {
@@ -106,12 +104,8 @@ class Definer {
       }
       elements[element_variable(v, stored_[v].type())] = stored_[v](own);
     }
-    const auto placed = [&](Tuple tuple) {
-      for (Expr& e : tuple) e = ir::substitute(e, elements);
-      return tuple;
-    };
-    Tuple values = placed(formula_.values);
-    const Tuple initial = placed(formula_.initial);
+    Tuple values = ir::substitute_all(formula_.values, elements);
+    const Tuple initial = ir::substitute_all(formula_.initial, elements);
     if (!reduced.empty()) {
       values = reduce(*formula_.reducer, values, reduced, initial);
     } else if (formula_.reducer) {

@@ -7,10 +7,9 @@
 
 #include "codegen/abandonable.h"
 #include "codegen/emulator/emulator.h"
-#include "driver/check/absent_lanes.h"
-#include "driver/check/added_barriers.h"
 #include "driver/check/compare.h"
 #include "driver/check/formulas.h"
+#include "driver/check/ir_text.h"
 #include "driver/check/mirror.h"
 #include "driver/check/samples.h"
 #include "driver/jit.h"
@@ -36,6 +35,11 @@ class CannotEmulate : public Error {
   using Error::Error;
 };
 
+CheckOptions faults_only(CheckOptions options) {
+  options.assemble = options.compare = false;
+  return options;
+}
+
 class Check {
  public:
   Check(const Operator& op, const Target& target, const CheckOptions& options,
@@ -54,14 +58,17 @@ class Check {
                                 })) {}
 
   CheckReport run(const std::vector<Argument>& inputs) {
+    for (std::size_t i = 0; i < parameters().size(); ++i) {
+      if (parameters()[i].role == Role::output) outputs_.push_back(i);
+    }
     bind(inputs);
     Findings findings = call(options_.seed, report_.outputs);
     report_.target = target_.name();
     report_.ran_on = emulated_ ? RanOn::emulator : RanOn::device;
     if (emulated_) report_.counters = findings.counters;
     report_.faults = std::move(findings.faults);
-    if (strayed_ && report_.faults.empty()) {
-      add(explain_stray_index());
+    if (bad_index_ && report_.faults.empty()) {
+      add(explain_bad_index());
       return std::move(report_);
     }
     if (program_ && guards_ == Guards::none) try_guards();
@@ -69,11 +76,9 @@ class Check {
     if (options_.compare && op_.variants().empty() && !edit_) try_absent_lanes();
     if (options_.compare && findings.finished && !op_.variants().empty()) try_reference();
     report_.ok = report_.faults.empty();
-    for (std::size_t i = 0; const runtime::PlanParameter& parameter : parameters()) {
-      if (parameter.role != Role::output) continue;
-      if (auto note = note_if_vacuous(parameter.name, report_.outputs[i++])) {
-        report_.notes.push_back(std::move(*note));
-      }
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      const auto note = note_if_vacuous(parameters()[outputs_[i]].name, report_.outputs[i]);
+      if (note) report_.notes.push_back(*note);
     }
     return std::move(report_);
   }
@@ -106,7 +111,7 @@ class Check {
     try {
       return checker_.load(backend_, program, target_.info(), guards_, resources);
     } catch (const Error&) {
-      // A missing tool fails even on an empty program. Any other failure must not pass for that.
+      // Only a missing tool also fails on an empty program. Any other failure is a real error.
       try {
         backend_.checked_code({}, target_.info());
       } catch (const Error& missing) {
@@ -136,7 +141,7 @@ class Check {
         host_ = samples;
         std::vector<Array> outputs;
         call(options_.seed, outputs);
-        return !strayed_;
+        return !bad_index_;
       });
     } else if (inputs.size() == parameters().size()) {
       host_.arguments = inputs;
@@ -170,17 +175,16 @@ class Check {
     }
 
     checker_.start(seed, options_.loop_limit);
-    strayed_ = false;
+    bad_index_ = false;
     try {
       kernel_.run(arguments);
       synchronize(device_);
     } catch (const runtime::IndexError&) {
-      strayed_ = true;
+      bad_index_ = true;
     }
     Findings findings = checker_.finish();
 
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      if (parameters()[i].role != Role::output) continue;
+    for (const std::size_t i : outputs_) {
       placed[i]->write_back();
       outputs.push_back(view_of(host_.arguments[i]).to({}));
     }
@@ -192,7 +196,7 @@ class Check {
   }
 
   /// A kernel says only that some index was out of range. The reference can say which.
-  Fault explain_stray_index() const {
+  Fault explain_bad_index() const {
     Fault fault{Fault::Kind::out_of_range,
                 "a kernel met an index out of range, and said so in its error word"};
     if (op_.variants().empty()) return fault;
@@ -205,15 +209,14 @@ class Check {
     return fault;
   }
 
-  /// Where machine code hides the bounds of a buffer, runs the program again with tests added. A
-  /// schedule that strayed into the next shared buffer would have shown some fault by now.
+  /// Machine code does not show where local and shared buffers end, so the program runs again with
+  /// bounds checks. Shared buffers get them only in IR text, or once some other fault has shown.
   void try_guards() {
     const bool suspect = op_.variants().empty() || !report_.faults.empty();
     const Guards guards = suspect ? Guards::all : Guards::local;
     if (codegen::emulator::add_guards(*program_, guards).tripwires.empty()) return;
-    CheckOptions once = options_;
-    once.assemble = once.compare = false;
-    std::vector<Fault> found = Check(op_, target_, once, edit_, guards).run(host_.arguments).faults;
+    std::vector<Fault> found =
+        Check(op_, target_, faults_only(options_), edit_, guards).run(host_.arguments).faults;
     const auto strays = [](const Fault& fault) { return fault.kind == Fault::Kind::out_of_range; };
     std::erase_if(found, std::not_fn(strays));
     if (found.empty()) return;
@@ -227,26 +230,23 @@ class Check {
     compare_with(again);
   }
 
-  /// Only text has exchanges of its own. Lowered collectives never use a padding lane's value.
+  /// Only IR text has its own shuffles. Lowered collectives never use a padding lane's value.
   void try_absent_lanes() {
-    CheckOptions once = options_;
-    once.assemble = once.compare = false;
     for (const bool negative : {false, true}) {
       if (!report_.faults.empty()) return;
       const auto program = poison_absent_lanes(lower(op_, target_), target_.warp_size(), negative);
       if (!program) return;
       const Operator poisoned = Operator::from_ir(ir::to_text(*program));
-      const CheckReport again = Check(poisoned, target_, once, edit_).run(host_.arguments);
+      const CheckReport again =
+          Check(poisoned, target_, faults_only(options_), edit_).run(host_.arguments);
       report_.faults = again.faults;
       compare_with(again.outputs);
     }
   }
 
   void compare_with(const std::vector<Array>& again) {
-    for (std::size_t i = 0; const runtime::PlanParameter& parameter : parameters()) {
-      if (parameter.role != Role::output) continue;
-      add(compare_seeds(parameter.name, report_.outputs[i], again[i]));
-      ++i;
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      add(compare_seeds(parameters()[outputs_[i]].name, report_.outputs[i], again[i]));
     }
   }
 
@@ -261,11 +261,9 @@ class Check {
       return add(Fault{Fault::Kind::out_of_range, error.what()});
     }
     double& error = report_.error.emplace(0);
-    for (std::size_t i = 0, output = 0; i < defined.size(); ++i) {
-      if (parameters()[i].role != Role::output) continue;
-      add(compare_with_reference(defined[i].tensor, report_.outputs[output],
-                                 {wanted[output], bounds[output]}, options_, error));
-      ++output;
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      add(compare_with_reference(defined[outputs_[i]].tensor, report_.outputs[i],
+                                 {wanted[i], bounds[i]}, options_, error));
     }
   }
 
@@ -281,22 +279,23 @@ class Check {
   std::optional<ir::Program> program_;  ///< That the emulator runs.
   CheckReport report_;
   Samples host_;
-  bool strayed_ = false;          ///< Whether the last call reported an index out of range.
-  std::vector<Array> originals_;  ///< Of the inputs that outputs overwrite.
+  std::vector<std::size_t> outputs_;  ///< Their positions among the parameters.
+  bool bad_index_ = false;            ///< Whether the last call reported an index out of range.
+  std::vector<Array> originals_;      ///< Of the inputs that outputs overwrite.
   Kernel kernel_;
 };
 
-/// Native code cannot say where IR text strays, nor stop it from looping. So the text is first
-/// emulated as a GPU's kernel, if it can be one. Returns that report if it shows such a fault.
-std::optional<CheckReport> rehearse(const Operator& op, const std::vector<Argument>& inputs,
-                                    CheckOptions options) {
+/// Native code cannot say where IR text goes out of range, nor stop an endless loop. So the text is
+/// first emulated as a GPU's kernel, if it can be one. Returns that report if it shows such a
+/// fault.
+std::optional<CheckReport> emulate_first(const Operator& op, const std::vector<Argument>& inputs,
+                                         CheckOptions options) {
   const std::vector<Target> targets = representative_targets();
   if (targets.empty() || !targets.back().is_gpu()) return std::nullopt;
   options.emulate = true;
-  options.assemble = options.compare = false;
   CheckReport report;
   try {
-    report = Check(op, targets.back(), options, {}).run(inputs);
+    report = Check(op, targets.back(), faults_only(options), {}).run(inputs);
   } catch (const Error&) {
     return std::nullopt;  // The real run will say so, if the fault is not in using a GPU.
   }
@@ -314,7 +313,7 @@ CheckReport run_check(const Operator& op, const Target& target, const std::vecto
             .not_checked = "this processor cannot run it. Check it on one that can"};
   }
   if (!target.is_gpu() && op.variants().empty()) {
-    if (std::optional<CheckReport> report = rehearse(op, inputs, options)) {
+    if (std::optional<CheckReport> report = emulate_first(op, inputs, options)) {
       report->target = target.name();
       return std::move(*report);
     }

@@ -89,7 +89,7 @@ class Judge {
 
   std::array<std::uint64_t, 2> seeds() const { return {options_.seed, options_.seed ^ 1}; }
 
-  /// Whether anything changes when the doubtful reads give poison, of either sign.
+  /// Whether anything changes when the reads that may race give poison values, of either sign.
   bool doubts_matter() {
     const std::size_t known = doubts_.size();
     doubts_.poisoned = true;

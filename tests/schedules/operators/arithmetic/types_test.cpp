@@ -153,6 +153,33 @@ TEST_P(Types, ASelectGuardsOnlyTheReadsThatNoElementOfAScanNeeds) {
                       Array({4}, f32));
 }
 
+TEST_P(Types, ASelectGuardsTheReadsOfTheElementsOfAScatterThatDoNotTakeIt) {
+  const Tensor x = placeholder("x", {2}, f32);
+  // The second is long enough for a GPU to sort its updates.
+  for (const std::int64_t count : {6, 600}) {
+    const Tensor t = placeholder("t", {2, count}, i64);
+    const Var e = reduce_axis("e", count);
+    const Tensor y = compute("y", {500}, [&](const Var& n) {
+      return select(
+          n < 2,
+          scatter(Reducer::sum(f32), {x(t(1, e))}, e, {{n, t(0, e)}}, {.initial = {x(n)}})[0], -1);
+    });
+    // Every update after the first two reads out of range, and goes to `rest`.
+    const auto updates = [&](double rest) {
+      Values both(count, rest);
+      both.resize(2 * count, 7);
+      both[0] = both[1] = both[count] = 1;
+      both[count + 1] = 0;
+      return Array::from_values({2, count}, i64, both);
+    };
+    const Array values = Array::from_values({2}, f32, {1, 10});
+    Values expected{1, 21};
+    expected.resize(500, -1);
+    EXPECT_EQ(computed({x, t, y}, {values, updates(2)}), expected);
+    expect_out_of_range({x, t, y}, {values, updates(0)}, Array({500}, f32));
+  }
+}
+
 TEST_P(Types, TheLibraryAddsIntegersIn64Bits) {
   const Array x = Array::from_values({300}, u8, Values(300, 200));
   EXPECT_EQ(checked(ops::sum({300}, u8, {0}, target), {x}).outputs.at(0).values(), Values{60000});
