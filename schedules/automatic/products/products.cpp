@@ -5,9 +5,8 @@
 
 #include "arith/simplify.h"
 #include "schedules/automatic/products/layout.h"
-#include "schedules/automatic/products/tiles.h"
+#include "schedules/automatic/products/nest.h"
 #include "schedules/automatic/scatters.h"
-#include "schedules/tiling/counts.h"
 #include "scheduling/lower/placement.h"
 #include "scheduling/reads.h"
 #include "tensor/index.h"
@@ -26,6 +25,8 @@ constexpr int cpu_steps = 4;   // Of the depth, in an unrolled loop.
 constexpr std::int64_t few_gpu_rows = 256;
 // Below this depth, a product with little to reuse is faster with a thread or a lane per result.
 constexpr std::int64_t least_deep = 32;
+// A long, skinny product with up to this depth is faster as an elementwise kernel.
+constexpr std::int64_t few_cpu_terms = 8;
 // This many results leave most of a GPU's smallest tile idle.
 constexpr std::int64_t few_gpu_results = 128;
 // The registers that a term needs when it is not one multiply-add, when it has several values, and
@@ -36,8 +37,7 @@ constexpr int gather_registers = 8;
 
 // A run-time size counts as large.
 std::int64_t count_of(const AxisList& axes) {
-  constexpr std::int64_t large = 1 << 20;
-  return std::min(size_of(axes).constant().value_or(large), large);
+  return std::min(size_of(axes).constant().value_or(Count::unbounded), Count::unbounded);
 }
 
 bool is_skinny(const MatchedProduct& product) {
@@ -66,28 +66,42 @@ bool has_contiguous_columns(const Node& node, const AxisList& columns) {
   return ContiguousRun(Tensor(node.key, 0)({axes.begin(), axes.end()}), columns).spans_axes;
 }
 
-bool suits_tiles(const Context& context, const Stages& stages, const Node& node,
-                 const MatchedProduct& product) {
-  const auto& [definition, left, right, depth] = product;
-  const bool gpu = context.target.is_gpu();
-  // A CPU would copy each element of a sliding factor once for every tap.
-  if (count_of(depth) == 1 || (!gpu && (left.slides || right.slides))) return false;
-  // The number of rows must not decide the order of a sum.
-  if (context.target.is_batch_invariant()) return !left.axes.empty() && !right.axes.empty();
-
-  const bool shallow = count_of(depth) < least_deep;
-  if (!is_skinny(product)) {
-    return !gpu || !shallow || count_of(left.axes) * count_of(right.axes) > few_gpu_results;
-  }
-  if (count_of(right.axes) == 1 || !has_contiguous_columns(node, {right.axes.back()})) return false;
-  if (count_of(left.axes) > 1) return !gpu || !shallow;
-  if (shallow || !right.read.defined() || right.slides || is_ordered(definition) ||
-      could_share_rows(stages, node, right)) {
+// For a product with one row, which reads each element of its right factor just once.
+bool suits_vector_tiles(const Context& context, const Stages& stages, const Node& node,
+                        const MatchedProduct& product) {
+  const auto& [definition, vector, matrix, depth] = product;
+  // With one column too it is a batch of dot products. Only a row kernel shares out a few long
+  // ones.
+  const bool has_work_to_share =
+      count_of(matrix.axes) > 1 ||
+      (!vector.axes.empty() && constant_size(definition.shape).value_or(Count::unbounded) >=
+                                   context.target.multiprocessors());
+  if (!has_work_to_share || count_of(depth) < least_deep || !matrix.read.defined() ||
+      matrix.slides || is_ordered(definition) || could_share_rows(stages, node, matrix)) {
     return false;
   }
   // Every variant must pack a constant alike.
-  return !right.along_depth || context.constants.has(tensor::tensor_of(right.read)) ||
+  return !matrix.along_depth || context.constants.has(tensor::tensor_of(matrix.read)) ||
          context.choices.holds(size_of(depth) >= least_deep);
+}
+
+bool suits_tiles(const Context& context, const Stages& stages, const Node& node,
+                 const MatchedProduct& product) {
+  const auto& [definition, left, right, axes] = product;
+  const bool gpu = context.target.is_gpu();
+  const std::int64_t depth = count_of(axes);
+  // A CPU would copy each element of a sliding factor once for every tap.
+  if (depth == 1 || (!gpu && (left.slides || right.slides))) return false;
+  // The number of rows must not decide the order of a sum.
+  if (context.target.is_batch_invariant()) return !left.axes.empty() && !right.axes.empty();
+
+  const std::int64_t rows = count_of(left.axes);
+  const std::int64_t columns = count_of(right.axes);
+  if (!is_skinny(product)) return !gpu || depth >= least_deep || rows * columns > few_gpu_results;
+  if (!has_contiguous_columns(node, {right.axes.back()})) return false;
+  if (rows == 1) return suits_vector_tiles(context, stages, node, product);
+  if (gpu) return depth >= least_deep;
+  return depth > few_cpu_terms || right.along_depth || std::max(rows, columns) <= most_skinny;
 }
 
 // Inlines the elementwise stages that compute a factor for this product alone. The inliner keeps

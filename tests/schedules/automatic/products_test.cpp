@@ -242,9 +242,20 @@ TEST_P(PlainProductSweep, AnOutputMayOverwriteTheResidualOrAFactor) {
   const auto plus_x = [&](Expr e, Var i, Var j) { return e + x(i, j); };
   tiled({x, w, in_place(mapped(product(x, w), plus_x), x)});
   tiled({x, w, in_place(product(mapped(x, [](Expr e, Var, Var) { return tanh(e); }), w), x)});
-  const Tensor y = compute(
-      "y", x.shape(), [&](Var i, Var j) { return reduce_sum(a(i, k) * b(k, j), k) + x(i, j); });
-  checked(auto_schedule({a, b, x, in_place(y, x)}, target));
+}
+
+TEST_P(PlainProductSweep, AProductMayBeAddedToATensorInPlace) {
+  for (const auto& [rows, depth, columns] :
+       {std::array<Expr, 3>{Var("m"), 12, 20}, {7, 1100, 20}, {1, 600, 260}, {3, 40, 1}}) {
+    const Tensor u = placeholder("u", {rows, depth}, f32);
+    const Tensor v = placeholder("v", {depth, columns}, f32);
+    const Tensor x = placeholder("x", {rows, columns}, f32);
+    const Var r = reduce_axis("r", depth);
+    const Tensor y = compute(
+        "y", x.shape(), [&](Var i, Var j) { return reduce_sum(u(i, r) * v(r, j), r) + x(i, j); });
+    checked(auto_schedule({u, v, x, in_place(y, x)}, target), {},
+            {.sizes = {{"m", 13}}, .assemble = false});
+  }
 }
 
 TEST_P(PlainProductSweep, RunTimeSizesOnSeveralAxes) {
