@@ -11,6 +11,7 @@
 #include "schedules/automatic/scatters.h"
 #include "schedules/automatic/stages.h"
 #include "schedules/automatic/transposes.h"
+#include "schedules/automatic/windows/tiling.h"
 #include "scheduling/reads.h"
 #include "warpfold/compile.h"
 
@@ -40,7 +41,7 @@ bool tile(Schedule& schedule, const Fusion& fusion, const Target& target, Choice
 }
 
 bool takes_epilogue(const Context& context, const Stages& stages, const scheduling::Node& node) {
-  return needs_product_tiles(context, stages, node);
+  return match_window(node.definition) || needs_product_tiles(context, stages, node);
 }
 
 // Epilogues are absorbed first, or the cheap ones would be inlined into the stages that follow. But
@@ -72,7 +73,10 @@ void add_kernels(const Context& context) {
       [&](const Tensor& input) { return stages.count_reads(input.definition()) == 1; });
   // These are placed first, so that no row kernel takes one as a guest.
   for (const scheduling::Node& node : stages.nodes()) {
-    if (stages.needs_kernel(node) && try_tile_product(context, stages, node)) stages.place(node);
+    if (stages.needs_kernel(node) &&
+        (try_tile_window(context, stages, node) || try_tile_product(context, stages, node))) {
+      stages.place(node);
+    }
   }
   while (const scheduling::Node* root = stages.next_root()) {
     if (try_scatter(schedule, {root->key, 0}, target)) {

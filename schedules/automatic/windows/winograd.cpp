@@ -5,7 +5,9 @@
 #include <cmath>
 #include <limits>
 
-#include "schedules/operators/convolution/convolution.h"
+#include "schedules/automatic/windows/convolution.h"
+#include "schedules/automatic/windows/panels.h"
+#include "schedules/tiling/counts.h"
 
 namespace warpfold::ops {
 namespace {
@@ -126,10 +128,10 @@ class Transform {
 // A strided convolution is one with stride 1, over an image that is smaller by the stride and holds
 // each phase of it as further channels.
 struct Phases {
-  explicit Phases(const Conv& conv)
+  explicit Phases(const Convolution& conv)
       : down(conv.slides[0].stride),
         across(conv.slides[1].stride),
-        channels(conv.channels() * down * across),
+        channels(conv.channels * down * across),
         taps{divide_up(conv.taps(0), down), divide_up(conv.taps(1), across)} {}
 
   // The original's channel, row and column.
@@ -146,7 +148,7 @@ struct Phases {
 
 // The products at one point form a matrix product, whose rows are the tiles of the image: patches.
 struct Plan {
-  Plan(const Conv& conv, std::int64_t height, std::int64_t width, const Target& target)
+  Plan(const Convolution& conv, std::int64_t height, std::int64_t width, const Target& target)
       : phases(conv),
         down(height, phases.taps[0]),
         across(width, phases.taps[1]),
@@ -154,27 +156,27 @@ struct Plan {
         per_row(ceil_div(conv.outputs(1), width)),
         patches(divide_up(conv.likely_outputs(0), height) *
                 divide_up(conv.likely_outputs(1), width)),
-        is_light(down.points() * across.points() * phases.channels * conv.filters() *
-                     conv.wide.bytes() <=
+        is_light(down.points() * across.points() * phases.channels * conv.filters *
+                     conv.type.bytes() <=
                  target.cache_bytes() / 2),
-        tiling(1, patches, conv.filters(), is_light ? light_block_patches : block_patches, false,
-               conv.wide, target) {
+        tiling(1, patches, conv.filters, is_light ? light_block_patches : block_patches, false,
+               conv.type, target) {
     const std::int64_t points = down.points() * across.points();
     const auto vectors = [&](std::int64_t count) {
       return static_cast<double>(points *
-                                 divide_up(count * conv.wide.bytes(), target.vector_bytes()));
+                                 divide_up(count * conv.type.bytes(), target.vector_bytes()));
     };
     const double products =
         tiling.cycles * static_cast<double>(points * (phases.channels + steps_per_tile));
     const double bytes =
-        vectors(conv.filters()) * static_cast<double>(phases.channels * target.vector_bytes());
+        vectors(conv.filters) * static_cast<double>(phases.channels * target.vector_bytes());
     const double fetches = bytes / bytes_per_cycle;
     cycles = std::max(products, fetches) + std::min(products, fetches) / 4 +
              transform_cycles * static_cast<double>(patches) *
-                 (vectors(phases.channels) + vectors(conv.filters()));
+                 (vectors(phases.channels) + vectors(conv.filters));
     const std::int64_t batch =
-        std::max<std::int64_t>(conv.shape[0].constant().value_or(likely_batch), 1);
-    if (!conv.prepacked) cycles += bytes / packed_bytes_per_cycle / static_cast<double>(batch);
+        std::max<std::int64_t>(conv.batch.constant().value_or(likely_batch), 1);
+    if (!conv.is_prepacked) cycles += bytes / packed_bytes_per_cycle / static_cast<double>(batch);
   }
 
   Expr tiles() const { return tiling.tiles_for(per_column * per_row); }
@@ -191,7 +193,7 @@ struct Plan {
 };
 
 // [panel, point down, point across, channel, lane]
-Tiled transformed_weights(const Conv& conv, const Plan& plan) {
+Tiled transformed_weights(const Convolution& conv, const Plan& plan) {
   const Phases& phases = plan.phases;
   const std::int64_t lanes = plan.tiling.lanes;
   Shape shape{plan.tiling.panels, phases.taps[0], phases.taps[1], phases.channels, lanes};
@@ -205,7 +207,7 @@ Tiled transformed_weights(const Conv& conv, const Plan& plan) {
   const Tensor packed = compute("packed", shape, [&](const Index& i) {
     const Var r = reduce_axis("r", phases.taps[0]);
     const Var s = reduce_axis("s", phases.taps[1]);
-    const Expr factor = cast(conv.wide, plan.down.factor(i[1], r) * plan.across.factor(i[2], s));
+    const Expr factor = cast(conv.type, plan.down.factor(i[1], r) * plan.across.factor(i[2], s));
     return reduce_sum(factor * panels(i[0], r, s, i[3], i[4]), {r, s});
   });
   const auto tile = [=](Schedule& s) {
@@ -219,14 +221,14 @@ Tiled transformed_weights(const Conv& conv, const Plan& plan) {
 }
 
 // [batch, row, column, channel], padded to whole patches, with the stride's phases as channels.
-Tiled folded_image(const Conv& conv, const Plan& plan) {
+Tiled folded_image(const Convolution& conv, const Plan& plan) {
   const Phases& phases = plan.phases;
-  const Shape shape{conv.shape[0], plan.per_column * plan.down.outputs() + phases.taps[0] - 1,
+  const Shape shape{conv.batch, plan.per_column * plan.down.outputs() + phases.taps[0] - 1,
                     plan.per_row * plan.across.outputs() + phases.taps[1] - 1, phases.channels};
   const Tensor image = compute("image", shape, [&](const Index& i) {
     const Index at = phases.unfold(i[3], i[1], i[2]);
-    return conv.read_padded(
-        {i[0], at[0], at[1] - conv.slides[0].before, at[2] - conv.slides[1].before}, 0);
+    return conv.padded_pixel(
+        {i[0], at[0], at[1] - conv.slides[0].before, at[2] - conv.slides[1].before});
   });
   const auto tile = [=](Schedule& s) {
     Stage stage = s[image];
@@ -240,11 +242,10 @@ Tiled folded_image(const Conv& conv, const Plan& plan) {
 }
 
 // [batch, point down, point across, patch, channel]
-Tiled transformed_image(const Conv& conv, const Plan& plan, const Target& target) {
-  const bool folded =
-      conv.input_layout == Layout::channels_first || plan.phases.channels > conv.channels();
+Tiled transformed_image(const Convolution& conv, const Plan& plan) {
+  const bool folded = !conv.reads_last || plan.phases.channels > conv.channels;
   const Tiled image = folded ? folded_image(conv, plan) : Tiled{};
-  const Shape shape{conv.shape[0], plan.down.points(), plan.across.points(),
+  const Shape shape{conv.batch, plan.down.points(), plan.across.points(),
                     plan.tiles() * plan.tiling.rows, plan.phases.channels};
   const Tensor pixels = compute("pixels", shape, [&](const Index& i) {
     const Expr row = min(i[3] / plan.per_row, plan.per_column - 1) * plan.down.outputs() + i[1];
@@ -252,9 +253,9 @@ Tiled transformed_image(const Conv& conv, const Plan& plan, const Target& target
     if (folded) return image.tensor(i[0], row, column, i[4]);
     // Tested as equalities, for which no loop is cut: the branches cost less than the copies would.
     const Index wanted{row - conv.slides[0].before, column - conv.slides[1].before};
-    const Expr r = min(max(wanted[0], 0), conv.shape[2] - 1);
-    const Expr c = min(max(wanted[1], 0), conv.shape[3] - 1);
-    return select(r == wanted[0] && c == wanted[1], conv.read({i[0], i[4], r, c}), 0);
+    const Expr r = min(max(wanted[0], 0), conv.slides[0].size - 1);
+    const Expr c = min(max(wanted[1], 0), conv.slides[1].size - 1);
+    return select(r == wanted[0] && c == wanted[1], conv.pixel({i[0], i[4], r, c}), 0);
   });
   const Tensor rows = compute("rows", shape, [&](const Index& i) {
     return plan.across.input(i[2],
@@ -264,12 +265,12 @@ Tiled transformed_image(const Conv& conv, const Plan& plan, const Target& target
     return plan.down.input(i[1], [&](std::int64_t at) { return rows(i[0], at, i[2], i[3], i[4]); });
   });
   const auto tile = [=](Schedule& s) {
-    if (folded) image.tile(s);
+    image.tile(s);
     Stage stage = s[points];
-    const std::int64_t vector = target.vector_bytes() / conv.wide.bytes();
     const auto [vectors, lane] = stage.split(
         stage.axis(4),
-        vector * conv.knobs.choose("vectors", plan.phases.channels < 2 * vector ? 1 : 2, {1, 2}));
+        conv.vector *
+            conv.knobs.choose("vectors", plan.phases.channels < 2 * conv.vector ? 1 : 2, {1, 2}));
     stage.reorder({stage.axis(3), vectors, stage.axis(2), stage.axis(1), lane});
     stage.unroll(stage.axis(1)).vectorize(lane);
     Stage first = s[rows].compute_at(stage, vectors);
@@ -279,16 +280,18 @@ Tiled transformed_image(const Conv& conv, const Plan& plan, const Target& target
   return {points, tile};
 }
 
-Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const Target& target) {
+Tiled convolve(const Convolution& conv, const Plan& plan, const Target& target) {
+  const Tiled packed = conv.held(transformed_weights(conv, plan));
+  const Tensor& weights = packed.tensor;
   const PanelTiling& tiling = plan.tiling;
   const std::int64_t height = plan.down.outputs();
   const std::int64_t width = plan.across.outputs();
   const std::int64_t lanes = tiling.lanes;
-  const Tiled image = transformed_image(conv, plan, target);
+  const Tiled image = transformed_image(conv, plan);
 
   // [batch, panel, point down, point across, tile, row of the tile, lane]
-  Shape shape{conv.shape[0], tiling.panels, plan.down.points(), plan.across.points(), plan.tiles(),
-              tiling.rows,   lanes};
+  Shape shape{conv.batch,  tiling.panels, plan.down.points(), plan.across.points(), plan.tiles(),
+              tiling.rows, lanes};
   const Tensor products = compute("products", shape, [&](const Index& i) {
     const Var c = reduce_axis("channel", plan.phases.channels);
     return reduce_sum(image.tensor(i[0], i[2], i[3], i[4] * tiling.rows + i[5], c) *
@@ -301,7 +304,7 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
       return products(i[0], i[1], point, i[3], i[4], i[5], i[6]);
     });
   });
-  const Tensor y = conv.output("conv", [&](const Index& i) {
+  const Tensor y = conv.output([&](const Index& i) {
     const Expr patch = i[2] / height * plan.per_row + i[3] / width;
     return plan.across.output(i[3] % width, [&](std::int64_t point) {
       return columns(i[0], i[1] / lanes, i[2] % height, point, patch / tiling.rows,
@@ -310,8 +313,9 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
   });
 
   const auto tile = [=](Schedule& s) {
-    Stage out = s[y];
-    const std::vector<Var> axes = conv.output_axes(out);
+    packed.tile(s);
+    Stage out = s[conv.result];
+    const auto axes = conv.output_loops(out);
     const auto [patch_row, row] = out.split(axes[2], height);
     const auto [patch_column, column] = out.split(axes[3], width);
     const auto [panel, lane] = out.split(axes[1], lanes);
@@ -319,8 +323,7 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
     const auto [block, patch] = out.split(out.fuse({patch_row, patch_column}), tiling.block());
     out.reorder({panel, patch}).unroll(column).parallel(axes[0]).parallel(block);
     tiling.vectorize(out, lane);
-    if (conv.output_layout == Layout::channels_last)
-      out.prefetch(y(axes[0], axes[2], axes[3], axes[1] + lanes));
+    conv.prefetch_output(out, 0, lanes);
 
     Stage half = s[columns].compute_at(out, patch);
     half.reorder({half.axis(3), half.axis(2)}).unroll(half.axis(2));
@@ -343,7 +346,7 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
     image.tile(s);
     Stage points = s[image.tensor];
     // With few blocks, the threads share the transformed image and take some filters each.
-    if (conv.knobs.choose("fuse", tiling.blocks >= enough_pixel_blocks ? 1 : 0, {0, 1}) != 0) {
+    if (conv.knobs.choose("fuse", tiling.has_blocks_for(target) ? 1 : 0, {0, 1}) != 0) {
       points.compute_at(out, block);
     } else {
       points.parallel(points.axis(0)).parallel(points.axis(3));
@@ -355,11 +358,11 @@ Tiled convolve(const Conv& conv, const Plan& plan, const Tensor& weights, const 
 
 }  // namespace
 
-std::optional<ConvMethod> winograd(const Conv& conv, const Target& target, bool insist) {
+std::optional<Tiled> winograd(const Convolution& conv, const Target& target, bool insist) {
   const std::int64_t folds = conv.slides[0].stride * conv.slides[1].stride;
-  if (!conv.wide.is_float() || conv.groups != 1 ||
+  if (!conv.type.is_float() || conv.groups != 1 ||
       conv.slides[0].dilation * conv.slides[1].dilation != 1 ||
-      (folds > 1 && folds > most_folded_channels / conv.channels())) {
+      (folds > 1 && folds > most_folded_channels / conv.channels)) {
     return std::nullopt;
   }
   const Phases phases(conv);
@@ -367,11 +370,11 @@ std::optional<ConvMethod> winograd(const Conv& conv, const Target& target, bool 
     return phases.taps[d] == 1 ? 1
                                : std::min(most_points + 1 - phases.taps[d], conv.likely_outputs(d));
   };
-  const PanelTiling plain(1, conv.likely_outputs(0) * conv.likely_outputs(1), conv.filters(),
-                          block_patches, false, conv.wide, target);
+  const PanelTiling plain(1, conv.likely_outputs(0) * conv.likely_outputs(1), conv.filters,
+                          block_patches, false, conv.type, target);
   double least =
       insist ? std::numeric_limits<double>::infinity()
-             : plain.cycles * static_cast<double>(conv.taps(0) * conv.taps(1) * conv.channels());
+             : plain.cycles * static_cast<double>(conv.taps(0) * conv.taps(1) * conv.channels);
   std::optional<Plan> best;
   for (std::int64_t height = 1; height <= longest(0); ++height) {
     for (std::int64_t width = 1; width <= longest(1); ++width) {
@@ -384,9 +387,7 @@ std::optional<ConvMethod> winograd(const Conv& conv, const Target& target, bool 
   }
   if (!best) return std::nullopt;
   best->tiling = best->tiling.tuned(conv.knobs);
-  return ConvMethod{transformed_weights(conv, *best), [=, plan = *best](const Tensor& weights) {
-                      return convolve(conv, plan, weights, target);
-                    }};
+  return convolve(conv, *best, target);
 }
 
 }  // namespace warpfold::ops
