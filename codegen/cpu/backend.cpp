@@ -100,7 +100,8 @@ class CpuBackend final : public Backend {
 
   ir::IntrinsicRules rules(const ir::TargetInfo& target) const override {
     const Level& level = level_named(target.arch);
-    return cpu::rules(target.has_fma, level.converts_f16, level.generator != "X86");
+    return cpu::rules(target.has_fma, level.converts_f16, level.generator != "X86",
+                      level.arch == "x86-64-v4");
   }
 
   std::string emit(const ir::Program& program, const ir::TargetInfo& target,

@@ -82,14 +82,14 @@ bool is_extreme_of_vectors(const Expr& e) {
 
 }  // namespace
 
-ir::IntrinsicRules rules(bool has_fma, bool converts_f16, bool has_maximum) {
-  return {.expression = [has_fma, converts_f16, has_maximum](const Expr& e) {
+ir::IntrinsicRules rules(bool has_fma, bool converts_f16, bool has_maximum, bool has_ldexp) {
+  return {.expression = [=](const Expr& e) {
     if (!has_maximum && is_extreme_of_vectors(e)) return extreme_both_ways(e);
     if (e->op == Op::cast && !converts_f16) {
       if (e->type == f16) return narrow_to_f16(e->args[0]);
       if (e->args[0]->type == f16) return widen_f16(e->args[0]);
     }
-    return portable_math(has_fma ? add_on_multiplier(e) : e, has_fma);
+    return portable_math(has_fma ? add_on_multiplier(e) : e, has_fma, has_ldexp);
   }};
 }
 

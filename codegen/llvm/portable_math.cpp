@@ -38,7 +38,7 @@ Expr with_sign_of(const Expr& x, const Expr& magnitude) {
 
 class Math {
  public:
-  explicit Math(bool has_fma) : has_fma_(has_fma) {}
+  Math(bool has_fma, bool has_ldexp) : has_fma_(has_fma), has_ldexp_(has_ldexp) {}
 
   // 2^n * p(r), where x / ln 2 = n + r. The exponent field of 2^n runs from 0, which gives zero, to
   // 255, which gives infinity. Latency limits a loop of these, so p is evaluated in pairs of terms.
@@ -53,9 +53,10 @@ class Math {
            from_bits(bits_of(biased) << fraction_bits);
   }
 
-  // 2^n is applied in two halves, so that a subnormal result is rounded once.
   Expr exp(const Expr& x) const {
     const auto [p, n] = split_exp(at_most(at_least(x, -104), 89));
+    if (has_ldexp_) return ir::call("llvm.ldexp", f32, {p, n}, x->lanes);
+    // 2^n is applied in two halves, so that a subnormal result is rounded once.
     const Expr half = n >> 1;
     return p * power_of_two(half) * power_of_two(n - half);
   }
@@ -125,12 +126,13 @@ class Math {
   }
 
   bool has_fma_;
+  bool has_ldexp_;
 };
 
 }  // namespace
 
-Expr portable_math(const Expr& e, bool has_fma) {
-  const Math math(has_fma);
+Expr portable_math(const Expr& e, bool has_fma, bool has_ldexp) {
+  const Math math(has_fma, has_ldexp);
   if (e->type != f32) return e;
   // clang-format off
   switch (e->op) {

@@ -8,9 +8,9 @@
 #include "arith/simplify.h"
 #include "schedules/automatic/epilogues.h"
 #include "schedules/automatic/products/products.h"
+#include "schedules/automatic/rows/rows.h"
 #include "schedules/automatic/scatters.h"
 #include "schedules/automatic/stages.h"
-#include "schedules/automatic/transposes.h"
 #include "schedules/automatic/windows/tiling.h"
 #include "scheduling/reads.h"
 #include "warpfold/compile.h"
@@ -29,15 +29,6 @@ bool imply(const Choices::Conditions& known, const Choices::Conditions& conditio
     return std::ranges::any_of(known, [&](const Expr& e) { return ir::equal(e, condition); }) ||
            arith::proves(condition, facts);
   });
-}
-
-bool tile(Schedule& schedule, const Fusion& fusion, const Target& target, Choices& choices) {
-  if (fusion.sizes.empty()) return true;
-  if (fusion.members.size() == 1 && !fusion.combines() &&
-      try_tile_transpose(schedule, fusion.root(), target, choices)) {
-    return true;
-  }
-  return (target.is_gpu() ? tile_for_gpu : tile_for_cpu)(schedule, fusion, target, choices);
 }
 
 bool takes_epilogue(const Context& context, const Stages& stages, const scheduling::Node& node) {
@@ -83,12 +74,7 @@ void add_kernels(const Context& context) {
       stages.place(*root);
       continue;
     }
-    Fusion fusion = stages.fuse_into(*root);
-    if (!tile(schedule, fusion, target, choices)) {
-      fusion = stages.dissolve(fusion);
-      tile(schedule, fusion, target, choices);
-    }
-    stages.place(fusion);
+    add_row_kernel(context, stages, *root);
   }
 }
 
@@ -133,25 +119,6 @@ std::vector<std::size_t> Choices::next_path() const {
   std::vector<std::size_t> next = path_;
   while (!next.empty() && ++next.back() == widths_[next.size() - 1]) next.pop_back();
   return next;
-}
-
-std::optional<Member> cache_stream(Schedule& schedule, const Fusion& fusion, const Stream& stream) {
-  const auto is_element = [&](const Expr& read) {
-    return tensor::tensor_of(read) == stream.tensor;
-  };
-  std::vector<Tensor> readers;
-  for (const std::size_t reader : stream.readers) {
-    const Tensor& stage = fusion.members[reader].tensor;
-    const auto reads = scheduling::reads_of(schedule.graph().find(stage.definition())->definition);
-    if (!stream.is_private && std::ranges::any_of(reads, is_element)) readers.push_back(stage);
-  }
-  if (!stream.is_private && readers.empty()) return std::nullopt;
-  Member copy{schedule.cache_read(stream.tensor, local, readers)};
-  copy.axes.resize(stream.axes.size());
-  for (std::size_t d = 0; d < stream.axes.size(); ++d) {
-    copy.axes[stream.axes[d]] = schedule[copy.tensor].axis(static_cast<int>(d));
-  }
-  return copy;
 }
 
 }  // namespace ops

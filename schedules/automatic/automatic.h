@@ -48,12 +48,4 @@ struct Context {
   ConvAlgorithm algorithm;
 };
 
-/// Each returns false, and changes no stage, if there are guests and the rows are too long to keep.
-bool tile_for_cpu(Schedule& schedule, const Fusion& fusion, const Target& target, Choices& choices);
-bool tile_for_gpu(Schedule& schedule, const Fusion& fusion, const Target& target, Choices& choices);
-
-/// A local copy of the stream for the kernel's stages to read; none if they read it only through
-/// inlined stages that other kernels may share.
-std::optional<Member> cache_stream(Schedule& schedule, const Fusion& fusion, const Stream& stream);
-
 }  // namespace warpfold::ops

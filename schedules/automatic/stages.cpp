@@ -36,7 +36,14 @@ bool is_worth_inlining(const Node& node, const std::set<Node*>& readers) {
     return places <= 1 && !broadcast;
   }
   const std::size_t reads = reads_of(node.definition).size();
-  return places <= 1 || reads <= 1 || places * reads <= most_repeated_reads;
+  // A load under a condition on data is a masked one, which costs far more than a plain load.
+  bool masked = false;
+  const auto is_read = [](const Expr& e) { return e->op == Op::read; };
+  scheduling::rewrite_guarded(node.definition.body[0], true, [&](const Expr& e, const Expr& guard) {
+    masked = masked || (is_read(e) && ir::contains(guard, is_read));
+    return e;
+  });
+  return places <= 1 || reads <= 1 || (places * reads <= most_repeated_reads && !masked);
 }
 
 // What has been inlined into a stage. Compiling one kernel takes more than linear time, so a long
@@ -143,10 +150,16 @@ const Node* Stages::next_root() const {
   return nullptr;
 }
 
+bool Stages::may_join(const Node& node) const {
+  return needs_kernel(node) && !cuts_.contains(&node);
+}
+
 Fusion Stages::fuse_into(const Node& root) const {
-  return fuse(root, nodes_, [&](const Node& node) {
-    return !node.inlined && !placed_[&node - nodes_.data()] && !cuts_.contains(&node);
-  });
+  return fuse(root, nodes_, std::bind_front(&Stages::may_join, this));
+}
+
+std::optional<Fusion> Stages::fuse_with_column_sums(const Node& sums) const {
+  return ops::fuse_with_column_sums(sums, nodes_, std::bind_front(&Stages::may_join, this));
 }
 
 Fusion Stages::dissolve(const Fusion& fusion) {
@@ -162,6 +175,7 @@ Fusion Stages::dissolve(const Fusion& fusion) {
 
 void Stages::place(const Fusion& fusion) {
   for (const Member& member : fusion.members) placed_[member.node - nodes_.data()] = true;
+  if (fusion.column_sums) placed_[fusion.column_sums->node - nodes_.data()] = true;
 }
 
 }  // namespace warpfold::ops

@@ -25,12 +25,14 @@ class Stages {
   const scheduling::Node* next_root() const;
   /// `root` with the guests that it can take. A stage that other kernels read stays out.
   Fusion fuse_into(const scheduling::Node& root) const;
+  std::optional<Fusion> fuse_with_column_sums(const scheduling::Node& sums) const;
   /// For rows too long to keep: inlines the guests that would hold them, and leaves the root alone.
   Fusion dissolve(const Fusion& fusion);
   void place(const Fusion& fusion);
   void place(const scheduling::Node& node) { placed_[&node - nodes_.data()] = true; }
 
  private:
+  bool may_join(const scheduling::Node& node) const;
   void inline_stage(scheduling::Node& node, const std::set<scheduling::Node*>& readers);
 
   Schedule schedule_;

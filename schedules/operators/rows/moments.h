@@ -4,24 +4,25 @@
 // and a small offset from there. An element's deviation is `(x - origin) - offset`.
 #pragma once
 
-#include "schedules/operators/rows/row_space.h"
+#include "schedules/tiling/rows.h"
 
 namespace warpfold::ops {
 
-/// Whether the rows may be so long that their sums drift by more than the offset can make up for.
-bool may_drift(const RowSpace& space);
+/// Each row's mean, as its sum gives it.
+inline Tensor origin_of(const Rows& rows, const Tensor& x) {
+  return rows.per_row(
+      "mean", [&](const Index& i, const Index&) { return rows.average(rows.sum(widened(x(i)))); });
+}
 
-/// Each row's mean as its sum gives it or, if `refined`, corrected by a second pass.
-Tensor origin_of(const RowSpace& space, const Tensor& x, bool refined);
+/// The sums along a row of `distance`, which is `x - origin`, and of its square.
+inline Tuple sums_about_origin(const Rows& rows, const Expr& distance) {
+  return sum_each({distance, distance * distance}, rows.along());
+}
 
-/// From the means of `x - origin` and of its square.
-Expr variance_from(const Expr& offset, const Expr& mean_square);
-
-/// A reduction of `x - origin` along the row. It gives the offset and the variance.
-Tuple moments_about_origin(const RowSpace& space, const Expr& distance);
-
-/// A reduction of the elements themselves, for rows that are costly to read twice. It gives the
-/// origin, the offset and the variance.
-Tuple running_moments(const RowSpace& space, const Expr& element);
+/// From those two sums. The offset is the average of the first.
+inline Expr variance_from(const Rows& rows, const Expr& sum, const Expr& squares) {
+  const Expr offset = rows.average(sum);
+  return max(fma(-offset, offset, rows.average(squares)), 0);
+}
 
 }  // namespace warpfold::ops

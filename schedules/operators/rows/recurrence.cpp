@@ -3,7 +3,6 @@
 
 #include "schedules/tiling/multiply_add.h"
 #include "schedules/tiling/rows.h"
-#include "tensor/index.h"
 #include "warpfold/ops/reductions.h"
 
 namespace warpfold::ops {
@@ -108,19 +107,16 @@ Schedule interleave_rows(const Tensor& h, int axis) {
 Operator linear_recurrence(const Shape& shape, DType type, int axis, const Target& target,
                            bool initial) {
   const Rows rows("linear_recurrence", shape, axis);
-  if (!type.is_float()) {
-    throw InputError("linear_recurrence takes f16, bf16, f32 or f64, not " + type.name());
-  }
-  const DType wide = type == f64 ? f64 : f32;
+  require_float("linear_recurrence", type);
   const Tensor a = placeholder("a", shape, type);
   const Tensor b = placeholder("b", shape, type);
   const Tensor state = placeholder("state", rows.row_shape(), type);
   const Tensor h = compute("linear_recurrence", shape, [&](const Index& i) {
     const Var t(i[rows.axis]);
-    Expr gain = cast(wide, a(i));
-    Expr offset = cast(wide, b(i));
+    Expr gain = widened(a(i));
+    Expr offset = widened(b(i));
     if (initial) {
-      const Expr first = multiply_add(gain, cast(wide, state(rows.row_of(i))), offset, target);
+      const Expr first = multiply_add(gain, widened(state(rows.row_of(i))), offset, target);
       offset = select(t > 0, offset, first);
       // The first step has had its h. An infinite gain must not meet the scan's own zero.
       gain = select(t > 0, gain, 0);

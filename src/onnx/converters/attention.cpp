@@ -1,7 +1,7 @@
 // Attention and rotary embeddings.
 #include "onnx/converters.h"
-#include "onnx/converters/over.h"
 #include "onnx/converters/products.h"
+#include "onnx/converters/rows.h"
 
 namespace warpfold::graph::onnx {
 namespace {
@@ -78,8 +78,9 @@ class Bias {
   /// A query that sees no key gives zeros.
   Tensor with_blind_queries(const Tensor& y) const {
     if (!c_.has(3)) return y;
-    const Tensor best = Over(c_, shape_, {3})(
-        [&](const Index& i, const ReduceAxes& k) { return reduce_max((*this)(i), k); });
+    const Rows keys = Rows::from_axis(shape_, 3);
+    const Tensor best =
+        reduce_rows(c_, keys, [&](const Index& i) { return reduce_max((*this)(i), keys.along()); });
     return c_.compute(y.shape(), [&](const Index& i) {
       return select(best(part(i, 0, 3)) == hidden(), 0, y(i));
     });

@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include "onnx/converters.h"
-#include "onnx/converters/over.h"
+#include "onnx/converters/rows.h"
 
 namespace warpfold::graph::onnx {
 namespace {

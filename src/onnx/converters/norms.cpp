@@ -1,19 +1,17 @@
 // The normalisations. Their statistics are f32 or f64, and their variances are centred.
 #include "onnx/converters.h"
-#include "onnx/converters/over.h"
+#include "onnx/converters/rows.h"
 #include "schedules/operators/rows/moments.h"
 
 namespace warpfold::graph::onnx {
 namespace {
 
 struct Moments {
-  Moments(const Call& c, const Over& over, const Tensor& x) {
-    const ops::RowSpace space(c.node.op, x.shape(), x.type(), over.axes());
-    origin = ops::origin_of(space, x, ops::may_drift(space));
-    const std::vector<Tensor> rest =
-        space.per_row("moments", [&](const Index& i, const Index& row) {
-          return ops::moments_about_origin(space, widen(x(i)) - origin(row));
-        });
+  Moments(const Rows& rows, const Tensor& x) : origin(ops::origin_of(rows, x)) {
+    const std::vector<Tensor> rest = rows.per_row("moments", [&](const Index& i, const Index& row) {
+      const Tuple sums = ops::sums_about_origin(rows, widen(x(i)) - origin(row));
+      return Tuple{rows.average(sums[0]), ops::variance_from(rows, sums[0], sums[1])};
+    });
     offset = rest[0];
     variance = rest[1];
   }
@@ -47,8 +45,7 @@ Values batch_norm(const Call& c) {
   if (c.flag("training_mode")) {
     std::vector<int> axes{0};
     for (int axis = 2; axis < x.rank(); ++axis) axes.push_back(axis);
-    const Over over(c, x.shape(), axes);
-    const Moments batch(c, over, x);
+    const Moments batch({c.node.op, x.shape(), axes}, x);
     const auto update = [&](const Tensor& running, const Body& current, DType type) {
       const double momentum = c.real("momentum", 0.9);
       results.emplace_back(c.compute(channels, [&](const Index& i) {
@@ -70,28 +67,27 @@ Values batch_norm(const Call& c) {
   return results;
 }
 
-/// Normalises each of `groups` runs of channels in each sample.
-Tensor group_norm_by(const Call& c, const Expr& groups, const Expr& group_size) {
+/// Normalises each row, and then scales and shifts each channel.
+Tensor channel_norm(const Call& c, const Rows& rows) {
   const Tensor x = c[0];
-  const Tensor grouped =
-      c.reshape(x, joined({x.shape()[0], groups, group_size}, part(x.shape(), 2)));
-  const Over over = Over::tail(c, grouped.shape(), 2);
-  const Moments moments(c, over, grouped);
+  const Moments moments(rows, x);
   const Tensor inverse = inverse_deviation(c, moments.variance);
   return c.compute(x.shape(), [&](const Index& i) {
-    const Index group{i[0], i[1] / group_size};
+    const Index group = rows.row_of(i);
     const Expr normal = moments.centred(x(i), group) * inverse(group);
     return cast(x.type(), normal * per_channel(c, 1, x)({i[1]}) + per_channel(c, 2, x)({i[1]}));
   });
 }
 
-Tensor instance_norm(const Call& c) { return group_norm_by(c, c.floats(0, 2).shape()[1], 1); }
+Tensor instance_norm(const Call& c) {
+  return channel_norm(c, Rows::from_axis(c.floats(0, 2).shape(), 2));
+}
 
 Tensor group_norm(const Call& c) {
   const Expr channels = c.floats(0, 2).shape()[1];
   const std::int64_t groups = modest(c.need<std::int64_t>("num_groups"));
   c.sizes.require(groups > 0 && channels % groups == 0, "its channels do not divide into groups");
-  return group_norm_by(c, groups, c.sizes.simplify(channels / groups));
+  return channel_norm(c, Rows::of_groups(c.node.op, c[0].shape(), groups));
 }
 
 Values layer_norm(const Call& c) {
@@ -100,17 +96,17 @@ Values layer_norm(const Call& c) {
     c.stretch(operand, x.shape());
   }
   const int axis = c.axis(-1, x.rank());
-  const Over over = Over::tail(c, x.shape(), axis);
-  const Moments moments(c, over, x);
+  const Rows rows = Rows::from_axis(x.shape(), axis);
+  const Moments moments(rows, x);
   const Tensor inverse = inverse_deviation(c, moments.variance);
   const Tensor y = c.compute(x.shape(), [&](const Index& i) {
     const Expr scaled =
-        moments.centred(x(i), over.outer(i)) * inverse(over.outer(i)) * widen(c.spread(c[1], i));
+        moments.centred(x(i), rows.row_of(i)) * inverse(rows.row_of(i)) * widen(c.spread(c[1], i));
     return cast(x.type(), c.has(2) ? scaled + widen(c.spread(c[2], i)) : scaled);
   });
   const auto stashed = [&](const Body& statistic) {
     return c.compute(joined(inverse.shape(), Shape(x.rank() - axis, 1)),
-                     [&](const Index& i) { return cast(f32, statistic(over.outer(i))); });
+                     [&](const Index& i) { return cast(f32, statistic(rows.row_of(i))); });
   };
   return {y, stashed([&](const Index& row) { return moments.mean(row); }), stashed(inverse)};
 }
@@ -118,36 +114,37 @@ Values layer_norm(const Call& c) {
 Tensor rms_norm(const Call& c) {
   const Tensor x = c.floats(0);
   c.stretch(c.floats(1), x.shape());
-  const Over over = Over::tail(c, x.shape(), c.axis(-1, x.rank()));
-  const Tensor inverse =
-      inverse_deviation(c, over.mean([&](const Index& i) { return widen(x(i)) * widen(x(i)); }));
+  const Rows rows = Rows::from_axis(x.shape(), c.axis(-1, x.rank()));
+  const Tensor mean_square = reduce_rows(
+      c, rows, [&](const Index& i) { return rows.average(rows.sum(widen(x(i)) * widen(x(i)))); });
+  const Tensor inverse = inverse_deviation(c, mean_square);
   return c.compute(x.shape(), [&](const Index& i) {
-    return cast(c[1].type(), widen(x(i)) * inverse(over.outer(i)) * widen(c.spread(c[1], i)));
+    return cast(c[1].type(), widen(x(i)) * inverse(rows.row_of(i)) * widen(c.spread(c[1], i)));
   });
 }
 
 Tensor mean_variance_norm(const Call& c) {
   const Tensor x = c.floats(0);
   const Integers axes = c.find<Integers>("axes").value_or(Integers{0, 2, 3});
-  const Over over =
-      axes.empty() ? Over::tail(c, x.shape(), 0) : Over(c, x.shape(), positions(axes, x.rank()));
-  const Moments moments(c, over, x);
+  const Rows rows = axes.empty() ? Rows::from_axis(x.shape(), 0)
+                                 : Rows(c.node.op, x.shape(), positions(axes, x.rank()));
+  const Moments moments(rows, x);
   return c.compute(x.shape(), [&](const Index& i) {
-    const Expr deviation = sqrt(moments.variance(over.outer(i))) + c.real("epsilon", 1e-9);
-    return cast(x.type(), moments.centred(x(i), over.outer(i)) / deviation);
+    const Expr deviation = sqrt(moments.variance(rows.row_of(i))) + c.real("epsilon", 1e-9);
+    return cast(x.type(), moments.centred(x(i), rows.row_of(i)) / deviation);
   });
 }
 
 Tensor lp_norm(const Call& c) {
   const Tensor x = c.floats(0);
   const bool squares = c.whole("p", 2) == 2;
-  const Over over(c, x.shape(), {c.axis(-1, x.rank())});
-  const Tensor total = over.sum([&](const Index& i) {
+  const Rows rows(c.node.op, x.shape(), c.axis(-1, x.rank()));
+  const Tensor total = reduce_rows(c, rows, [&](const Index& i) {
     const Expr value = widen(x(i));
-    return squares ? value * value : abs(value);
+    return rows.sum(squares ? value * value : abs(value));
   });
   return c.compute(x.shape(), [&](const Index& i) {
-    const Expr sum = total(over.outer(i));
+    const Expr sum = total(rows.row_of(i));
     return cast(x.type(), select(sum == 0, 0, widen(x(i)) / (squares ? sqrt(sum) : sum)));
   });
 }

@@ -10,7 +10,6 @@
 #include <set>
 
 #include "onnx/converters.h"
-#include "onnx/converters/over.h"
 
 namespace warpfold::graph::onnx {
 

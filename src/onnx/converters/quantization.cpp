@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include "onnx/converters.h"
-#include "onnx/converters/over.h"
 #include "onnx/converters/products.h"
+#include "onnx/converters/rows.h"
 
 namespace warpfold::graph::onnx {
 namespace {
@@ -67,11 +67,11 @@ Tensor dequantize(const Call& c) {
 
 Values quantize_dynamically(const Call& c) {
   const Tensor x = c.floats(0);
-  const Over all = Over::tail(c, x.shape(), 0);
+  const Rows all = Rows::from_axis(x.shape(), 0);
   const Tensor low =
-      all([&](const Index& i, const ReduceAxes& k) { return min(reduce_min(x(i), k), 0); });
-  const Tensor scale = all([&](const Index& i, const ReduceAxes& k) {
-    const Expr width = max(reduce_max(x(i), k), 0) - low();
+      reduce_rows(c, all, [&](const Index& i) { return min(reduce_min(x(i), all.along()), 0); });
+  const Tensor scale = reduce_rows(c, all, [&](const Index& i) {
+    const Expr width = max(reduce_max(x(i), all.along()), 0) - low();
     return select(width == 0, 1, width / 255);
   });
   const Tensor zero =

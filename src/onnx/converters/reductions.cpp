@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "onnx/converters.h"
-#include "onnx/converters/over.h"
+#include "onnx/converters/rows.h"
 
 namespace warpfold::graph::onnx {
 namespace {
@@ -10,13 +10,13 @@ namespace {
 using X = const Expr&;
 using K = const ReduceAxes&;
 
-Over axes_of(const Call& c) {
+Rows rows_of(const Call& c) {
   const Shape shape = c[0].shape();
   const bool keep = c.flag("keepdims", true);
   const std::int64_t since = c.node.op == "ReduceSum" ? 13 : 18;
   const Integers axes = c.fixed_list("axes", since, 1).value_or(Integers{});
-  if (axes.empty() && !c.flag("noop_with_empty_axes")) return Over::tail(c, shape, 0, keep);
-  return {c, shape, positions(axes, c[0].rank()), keep};
+  if (axes.empty() && !c.flag("noop_with_empty_axes")) return Rows::from_axis(shape, 0, keep);
+  return {c.node.op, shape, positions(axes, c[0].rank()), keep};
 }
 
 /// What roots and logarithms are taken of.
@@ -26,12 +26,12 @@ Expr as_real(X x) { return cast(real_type(x.type()), x); }
 template <auto f>
 Tensor reduction(const Call& c) {
   const Tensor x = c[0];
-  const Over over = axes_of(c);
-  return over([&](const Index& i, K k) {
+  const Rows rows = rows_of(c);
+  return reduce_rows(c, rows, [&](const Index& i) {
     if constexpr (std::is_invocable_v<decltype(f), Expr, ReduceAxes>) {
-      return cast(x.type(), f(widen(x(i)), k));
+      return cast(x.type(), f(widen(x(i)), rows.along()));
     } else {
-      return cast(x.type(), f(widen(x(i)), k, over.count()));
+      return cast(x.type(), f(widen(x(i)), rows.along(), rows.length()));
     }
   });
 }
@@ -49,22 +49,23 @@ Expr mean(X x, K k, X count) {
 
 Tensor log_sum_exp(const Call& c) {
   const Tensor x = c[0];
-  const Over over = axes_of(c);
-  const Tensor shift = over([&](const Index& i, K k) {
-    const Expr peak = reduce_max(as_real(x(i)), k);
+  const Rows rows = rows_of(c);
+  const Tensor shift = reduce_rows(c, rows, [&](const Index& i) {
+    const Expr peak = reduce_max(as_real(x(i)), rows.along());
     return select(abs(peak) < highest(peak.type()), peak, 0);
   });
-  return over([&](const Index& i, K k) {
-    const Expr by = shift(over.outer(i));
-    return cast(x.type(), log(reduce_sum(exp(as_real(x(i)) - by), k)) + by);
+  return reduce_rows(c, rows, [&](const Index& i) {
+    const Expr by = shift(rows.row_of(i));
+    return cast(x.type(), log(rows.sum(exp(as_real(x(i)) - by))) + by);
   });
 }
 
 Tensor best_position(const Call& c, const Tensor& x, int axis, bool largest, bool keep) {
   c.sizes.require(x.shape()[axis] > 0, fmt::format("axis {} is empty", axis));
   const auto choose = largest ? Reducer::argmax : Reducer::argmin;
-  return Over(c, x.shape(), {axis}, keep)([&](const Index& i, K k) {
-    return reduce(choose(x.type(), c.flag("select_last_index")), {x(i), k[0]}, k)[1];
+  const Rows rows(c.node.op, x.shape(), {axis}, keep);
+  return reduce_rows(c, rows, [&](const Index& i) {
+    return reduce(choose(x.type(), c.flag("select_last_index")), {x(i), i[axis]}, rows.along())[1];
   });
 }
 
@@ -127,10 +128,10 @@ Tensor negative_log_likelihood(const Call& c, const Tensor& log_p) {
   if (how == "none") {
     return c.compute(labels.shape(), [&](const Index& i) { return cast(type, loss(i)); });
   }
-  const Over all = Over::tail(c, labels.shape(), 0);
-  const Tensor total = all.sum(loss);
-  const Tensor weight =
-      all.sum([&](const Index& i) { return weighted(i, number(total.type(), 1)); });
+  const Rows all = Rows::from_axis(labels.shape(), 0);
+  const Tensor total = reduce_rows(c, all, [&](const Index& i) { return all.sum(loss(i)); });
+  const Tensor weight = reduce_rows(
+      c, all, [&](const Index& i) { return all.sum(weighted(i, number(total.type(), 1))); });
   return c.map(total, [&](X sum) { return cast(type, how == "sum" ? sum : sum / weight()); });
 }
 

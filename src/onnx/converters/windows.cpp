@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "onnx/converters.h"
-#include "onnx/converters/over.h"
 #include "onnx/converters/products.h"
+#include "onnx/converters/rows.h"
 
 namespace warpfold::graph::onnx {
 namespace {
@@ -197,12 +197,11 @@ Tensor lp_pool(const Call& c) {
 
 Tensor global_pool(const Call& c) {
   const Tensor x = c.floats(0, 2);
-  const Over image = Over::tail(c, x.shape(), 2, true);
-  return image([&](const Index& i, const ReduceAxes& k) {
-    if (c.node.op == "GlobalMaxPool") return reduce_max(x(i), k);
-    if (c.node.op == "GlobalLpPool") return lp_norm(c, x(i), k);
-    const Expr total = reduce_sum(widen(x(i)), k);
-    return cast(x.type(), total / cast(total.type(), image.count()));
+  const Rows image = Rows::from_axis(x.shape(), 2, /*keeps_axes=*/true);
+  return reduce_rows(c, image, [&](const Index& i) {
+    if (c.node.op == "GlobalMaxPool") return reduce_max(x(i), image.along());
+    if (c.node.op == "GlobalLpPool") return lp_norm(c, x(i), image.along());
+    return cast(x.type(), image.average(image.sum(widen(x(i)))));
   });
 }
 

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -33,20 +34,52 @@ DeviceInfo describe_host() {
   return info;
 }
 
+void* aligned_memory(std::size_t alignment, std::size_t bytes) {
+  void* data = nullptr;
+  if (posix_memalign(&data, alignment, bytes) != 0) {
+    throw Error(fmt::format("out of memory on cpu: cannot allocate {} bytes", bytes));
+  }
+  return data;
+}
+
+// Memory in huge pages, which spare a large array most of its page faults and TLB misses.
+class HugeBlock {
+ public:
+  // The block that was freed last, if it has this size. A loop that allocates each result then does
+  // not wait for the system to clear new pages, which takes longer than most kernels.
+  static HugeBlock* take(std::size_t bytes) {
+    std::unique_ptr<HugeBlock> block(spare.exchange(nullptr));
+    if (block && block->bytes_ == bytes) return block.release();
+    block.reset();
+    return new HugeBlock(bytes);
+  }
+  static void give_back(HugeBlock* block) {
+    delete (block->bytes_ <= most_spare_bytes ? spare.exchange(block) : block);
+  }
+
+  void* data() const { return memory_.get(); }
+
+ private:
+  explicit HugeBlock(std::size_t bytes)
+      : bytes_(bytes), memory_(aligned_memory(huge_page_bytes, bytes), std::free) {
+    madvise(data(), bytes, MADV_HUGEPAGE);
+  }
+
+  static constexpr std::size_t most_spare_bytes = std::size_t{256} << 20;
+  static inline std::atomic<HugeBlock*> spare = nullptr;
+  std::size_t bytes_;
+  std::unique_ptr<void, decltype(&std::free)> memory_;
+};
+
 class Host final : public Driver, public Context {
  public:
   const std::vector<DeviceInfo>& devices() const override { return devices_; }
   Context& context(int /*index*/) override { return *this; }
 
   std::shared_ptr<void> allocate(std::size_t bytes) override {
-    // Huge pages spare a large array most of its page faults and TLB misses.
-    const bool huge = bytes >= 2 * huge_page_bytes;
-    void* data = nullptr;
-    if (posix_memalign(&data, huge ? huge_page_bytes : max_alignment, bytes) != 0) {
-      throw Error(fmt::format("out of memory on cpu: cannot allocate {} bytes", bytes));
-    }
-    if (huge) madvise(data, bytes, MADV_HUGEPAGE);
-    return {data, [](void* memory) { std::free(memory); }};
+    if (bytes < 2 * huge_page_bytes) return {aligned_memory(max_alignment, bytes), std::free};
+    const std::shared_ptr<HugeBlock> block(HugeBlock::take(bytes), HugeBlock::give_back);
+    return {block, block->data()};
   }
   void* allocate_mapped(std::size_t bytes) override { return ::operator new(bytes); }
   void copy(void* to, const void* from, std::size_t bytes, void* /*stream*/) override {

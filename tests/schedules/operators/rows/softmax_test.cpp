@@ -226,9 +226,12 @@ TEST_P(GpuSoftmax, ALoneRowIsReadOnce) {
 
 TEST_P(GpuSoftmax, OneLongRowIsSharedAmongManyBlocks) {
   const std::string text = emit(ops::softmax({1, 1 << 24}, f32, -1, target), target, Format::ir);
-  const std::string blocks = "grid(1, " + std::to_string((1 << 24) / (4 * warp * 32)) + ")";
-  EXPECT_THAT(text, testing::HasSubstr("kernel stats_partial " + blocks));
-  EXPECT_THAT(text, testing::HasSubstr("kernel softmax " + blocks));
+  const auto grid = [](int threads, int each) {
+    return " grid(1, " + std::to_string((1 << 24) / (threads * each)) + ")";
+  };
+  EXPECT_THAT(text,
+              testing::HasSubstr("kernel stats_partial" + grid(target.max_threads() / 2, 16)));
+  EXPECT_THAT(text, testing::HasSubstr("kernel softmax" + grid(4 * warp, 32)));
 }
 
 WARPFOLD_ON_TARGETS(Softmax, true);

@@ -7,12 +7,21 @@
 #include <vector>
 
 #include "schedules/automatic/fusion.h"
+#include "warpfold/target.h"
 
 namespace warpfold::ops {
 
-class Traversal {
+/// A stage's loops in their order, by the part that each plays. Those that it lacks are undefined.
+struct RowLoops {
+  std::vector<Var> outer;
+  Var across;  ///< From a row to its neighbour.
+  Var major;   ///< Along a row, from one stretch to the next.
+  Var along;   ///< Along a stretch, whose elements are evenly spaced.
+};
+
+class LoopOrder {
  public:
-  Traversal(const Fusion& fusion, const Target& target);
+  LoopOrder(const Fusion& fusion, const Target& target);
 
   /// Orders and fuses a member's loops. Those between rows are fused only in a kernel of one stage.
   RowLoops loops_of(Stage stage, const Member& member) const;
@@ -24,6 +33,7 @@ class Traversal {
 
   bool has_across() const { return !across_.empty(); }
   bool has_major() const { return !major_.empty(); }
+  bool is_one_stretch() const { return !has_major() && map_along_ == along_; }
 
   /// Whether vectors run along a row, rather than across neighbouring rows.
   bool contiguous = false;
@@ -32,17 +42,20 @@ class Traversal {
   Expr length;      ///< Of each.
   Expr width;       ///< The extent of the loop `across`.
   Expr stretch;     ///< The extent of the loop `along`.
-  Expr height;      ///< The extent of the last outer loop.
+  /// The same in a map, where a stretch also ends if a scale or a bias does not run on.
+  Expr map_stretch;
+  Expr height;  ///< The extent of the last outer loop.
 
  private:
   using Axes = std::vector<std::size_t>;
   std::optional<std::size_t> lone_axis(const Axes& axes) const;
 
-  Shape sizes_;
+  const Fusion& fusion_;
   std::vector<Axes> outer_;
   Axes across_;
   Axes major_;
   Axes along_;
+  Axes map_along_;
 };
 
 }  // namespace warpfold::ops

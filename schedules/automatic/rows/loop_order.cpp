@@ -1,4 +1,4 @@
-#include "schedules/automatic/traversal.h"
+#include "schedules/automatic/rows/loop_order.h"
 
 #include <algorithm>
 #include <ranges>
@@ -29,9 +29,10 @@ class Strides {
     }
     for (const Member& member : fusion.members) {
       const tensor::Definition& definition = member.node->definition;
-      for (const Expr& read : scheduling::reads_of(definition)) add(member, read);
+      for (const Expr& read : fusion.reads(member)) add(member, read);
       if (member.is_whole() && role_of(*member.node) != Along::reduces) {
-        add(member, member.tensor({definition.axes.begin(), definition.axes.end()}));
+        add(member,
+            fusion.in_kernel_axes(member.tensor({definition.axes.begin(), definition.axes.end()})));
       }
     }
   }
@@ -40,22 +41,24 @@ class Strides {
 
   // How many accesses a vector along this axis would have to gather.
   std::ptrdiff_t gathers(std::size_t axis) const {
-    return std::ranges::count_if(accesses_, [&](const auto& strides) {
+    return std::ranges::count_if(accesses_, [&](const Access& access) {
+      const auto& strides = access.strides;
       return !strides[axis] || !(is(*strides[axis], 0) || is(*strides[axis], 1));
     });
   }
 
   // Moves to `run` the last axes of `axes`, as far as they step through memory as one, or until
-  // `enough` of its extent.
+  // `enough` of its extent. What a map broadcasts counts only `with_broadcasts`.
   template <class Enough>
-  Axes take_run(Axes& axes, const Enough& enough) const {
+  Axes take_run(Axes& axes, const Enough& enough, bool with_broadcasts = true) const {
     Axes run;
     std::optional<std::size_t> inner;
     Expr extent = 1;
     for (; !axes.empty(); axes.pop_back()) {
       const std::size_t axis = axes.back();
       if (!is_unit(axis)) {
-        if (inner && (enough(arith::simplify(extent)) || !continues(axis, *inner))) break;
+        if (inner && (enough(arith::simplify(extent)) || !continues(axis, *inner, with_broadcasts)))
+          break;
         inner = axis;
         extent = extent * sizes_[axis];
       }
@@ -65,6 +68,11 @@ class Strides {
   }
 
  private:
+  struct Access {
+    bool is_broadcast = false;
+    std::vector<std::optional<Polynomial>> strides;
+  };
+
   void add(const Member& member, const Expr& read) {
     arith::Facts facts;
     Shape shape = tensor::tensor_of(read).shape();
@@ -81,7 +89,9 @@ class Strides {
     Expr flat = 0;
     for (std::size_t d = 0; d < shape.size(); ++d) flat = flat * shape[d] + read->args[d];
     const Polynomial offset = Polynomial::of(arith::simplify(flat, facts));
-    auto& strides = accesses_.emplace_back();
+    const bool is_broadcast = fusion_.members.size() > 1 && role_of(*member.node) == Along::maps &&
+                              std::ssize(shape) < member.tensor.rank();
+    auto& strides = accesses_.emplace_back(Access{is_broadcast}).strides;
     for (const Var& own : member.axes) {
       const auto line = own.defined() ? arith::as_linear(offset, own) : arith::Linear{};
       strides.push_back(line ? std::optional(line->stride) : std::nullopt);
@@ -103,33 +113,40 @@ class Strides {
     return used;
   }
 
-  bool continues(std::size_t outer, std::size_t inner) const {
-    return !fusion_.ragged &&
-           std::ranges::all_of(
-               accesses_,
-               [&](const auto& strides) {
-                 return strides[outer] && strides[inner] &&
-                        is(*strides[outer] - *strides[inner] * Polynomial::of(sizes_[inner]), 0);
-               }) &&
-           !is_computed_with(outer) && !is_computed_with(inner);
+  bool continues(std::size_t outer, std::size_t inner, bool with_broadcasts) const {
+    const auto runs_on = [&](const Access& access) {
+      const auto& strides = access.strides;
+      return (access.is_broadcast && !with_broadcasts) ||
+             (strides[outer] && strides[inner] &&
+              is(*strides[outer] - *strides[inner] * Polynomial::of(sizes_[inner]), 0));
+    };
+    return !fusion_.ragged && std::ranges::all_of(accesses_, runs_on) && !is_computed_with(outer) &&
+           !is_computed_with(inner);
   }
 
   const Fusion& fusion_;
   Shape sizes_;
-  std::vector<std::vector<std::optional<Polynomial>>> accesses_;
+  std::vector<Access> accesses_;
 };
 
-DType widest_type(const Fusion& fusion) {
+// A GPU's vectors are only for global memory.
+DType widest_type(const Fusion& fusion, bool gpu) {
   DType widest = u8;
   const auto note = [&](DType type) {
     if (type.bits > widest.bits) widest = type;
   };
   for (const Member& member : fusion.members) {
     if (!member.is_whole()) continue;
-    if (role_of(*member.node) != Along::reduces)
+    const bool is_stored = &member == &fusion.root() || member.node->output;
+    if (role_of(*member.node) != Along::reduces && (is_stored || !gpu)) {
       std::ranges::for_each(member.node->key->types, note);
+    }
     for (const Expr& read : scheduling::reads_of(member.node->definition)) {
-      if (!read->type.is_integer() || read->args.size() >= fusion.sizes.size()) note(read->type);
+      const bool is_whole = read->args.size() + (fusion.groups ? 1 : 0) >= fusion.sizes.size();
+      const bool is_guest = fusion.has_stage(tensor::tensor_of(read).definition());
+      if (gpu && fusion.has_rows() ? is_whole && !is_guest : is_whole || !read->type.is_integer()) {
+        note(read->type);
+      }
     }
   }
   return widest;
@@ -137,20 +154,22 @@ DType widest_type(const Fusion& fusion) {
 
 }  // namespace
 
-Traversal::Traversal(const Fusion& fusion, const Target& target)
-    : type(widest_type(fusion)), sizes_(fusion.sizes) {
+LoopOrder::LoopOrder(const Fusion& fusion, const Target& target)
+    : type(widest_type(fusion, target.is_gpu())), fusion_(fusion) {
+  const Shape& sizes = fusion.sizes;
   const Strides strides(fusion, target.is_batch_invariant());
   const std::int64_t lanes = std::max(target.vector_bytes() / type.bytes(), 1);
   Axes between;
-  for (std::size_t axis = 0; axis < sizes_.size(); ++axis) {
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
     (fusion.along[axis] ? major_ : between).push_back(axis);
   }
   const auto extent = [&](const Axes& axes) {
     arith::Facts facts;
+    if (fusion.groups) facts.assume(fusion.groups->whole >= 0);
     Expr product = 1;
     for (const std::size_t axis : axes) {
-      if (sizes_[axis]->op == ir::Op::variable) facts.assume(sizes_[axis] >= 0);
-      product = product * max(sizes_[axis], 0);
+      if (sizes[axis]->op == ir::Op::variable) facts.assume(sizes[axis] >= 0);
+      product = product * max(sizes[axis], 0);
     }
     return arith::simplify(product, facts);
   };
@@ -159,7 +178,10 @@ Traversal::Traversal(const Fusion& fusion, const Target& target)
 
   // The part of a guest that a tile needs must be a box.
   const bool alone = fusion.members.size() == 1;
-  along_ = strides.take_run(major_, [](const Expr&) { return false; });
+  const auto never = [](const Expr&) { return false; };
+  along_ = strides.take_run(major_, never, /*with_broadcasts=*/false);
+  Axes rest = along_;
+  map_along_ = strides.take_run(rest, never);
   across_ = strides.take_run(between, [&](const Expr& size) {
     const std::int64_t known = size.constant().value_or(long_enough);
     return !alone ||
@@ -170,6 +192,7 @@ Traversal::Traversal(const Fusion& fusion, const Target& target)
   }
   width = extent(across_);
   stretch = extent(along_);
+  map_stretch = extent(map_along_);
   height = extent(outer_.empty() ? Axes{} : outer_.back());
 
   const auto gathers = [&](const Axes& axes) -> std::optional<std::ptrdiff_t> {
@@ -189,34 +212,42 @@ Traversal::Traversal(const Fusion& fusion, const Target& target)
   }
 }
 
-std::optional<std::size_t> Traversal::lone_axis(const Axes& axes) const {
-  const auto is_long = [&](std::size_t axis) { return sizes_[axis].constant() != 1; };
+std::optional<std::size_t> LoopOrder::lone_axis(const Axes& axes) const {
+  const auto is_long = [&](std::size_t axis) { return fusion_.sizes[axis].constant() != 1; };
   if (std::ranges::count_if(axes, is_long) != 1) return std::nullopt;
   return *std::ranges::find_if(axes, is_long);
 }
 
-std::optional<std::size_t> Traversal::lone_axis_along() const {
+std::optional<std::size_t> LoopOrder::lone_axis_along() const {
   return major_.empty() ? lone_axis(along_) : std::nullopt;
 }
 
-std::optional<std::size_t> Traversal::last_axis(bool along) const {
+std::optional<std::size_t> LoopOrder::last_axis(bool along) const {
   for (const std::size_t axis : std::views::reverse(along ? along_ : across_)) {
-    if (sizes_[axis].constant() != 1) return axis;
+    if (fusion_.sizes[axis].constant() != 1) return axis;
   }
   return std::nullopt;
 }
 
-RowLoops Traversal::loops_of(Stage stage, const Member& member) const {
+RowLoops LoopOrder::loops_of(Stage stage, const Member& member) const {
   std::vector<Axes> groups = outer_;
-  groups.insert(groups.end(), {across_, major_, along_});
+  const bool maps = member.node != nullptr && role_of(*member.node) == Along::maps;
+  const Axes& along = maps ? map_along_ : along_;
+  Axes major = major_;
+  major.insert(major.end(), along_.begin(), along_.end() - std::ssize(along));
+  groups.insert(groups.end(), {across_, major, along});
+  std::vector<Var> own = member.axes;
+  if (const auto& split = fusion_.groups; split && &member == &fusion_.root()) {
+    std::ranges::copy(stage.divide(split->axis, split->count), &own[split->outer]);
+  }
   std::vector<std::vector<Var>> axes;
   std::vector<Var> order;
   for (const Axes& group : groups) {
     axes.emplace_back();
     for (const std::size_t axis : group) {
-      if (!member.axes[axis].defined()) continue;
-      axes.back().push_back(member.axes[axis]);
-      order.push_back(member.axes[axis]);
+      if (!own[axis].defined()) continue;
+      axes.back().push_back(own[axis]);
+      order.push_back(own[axis]);
     }
   }
   stage.reorder(order);
