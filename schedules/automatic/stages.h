@@ -19,7 +19,7 @@ class Stages {
   /// Whether one of those is neither inlined nor in a kernel yet.
   bool needs_kernel(const scheduling::Node& node) const;
   /// How many distinct reads of a tensor the stages that are not inlined make.
-  std::size_t count_reads(const scheduling::Key& tensor) const;
+  std::size_t count_reads(const scheduling::Key& read) const;
 
   /// The last stage that is in no kernel yet; null if there is none.
   const scheduling::Node* next_root() const;
@@ -33,7 +33,6 @@ class Stages {
 
  private:
   bool may_join(const scheduling::Node& node) const;
-  void inline_stage(scheduling::Node& node, const std::set<scheduling::Node*>& readers);
 
   Schedule schedule_;
   std::vector<scheduling::Node> nodes_;

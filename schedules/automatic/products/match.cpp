@@ -34,7 +34,7 @@ class Terms {
     for (std::size_t d = 0; d < stage.axes.size(); ++d) axes[stage.axes[d]] = Uses{1} << d;
     for (const ReduceAxis& axis : stage.reduction->axes) axes[axis.var] = any_depth;
     const auto add = [&](const Expr& e) {
-      Uses uses = is_read(e) || is_costly(e) ? costly : 0;
+      Uses uses = is_read(e) || ir::is_costly(e) ? costly : 0;
       if (e->op == Op::variable) uses = axes[e];
       for (const Expr& arg : e->args) uses |= of(arg);
       if (uses_.emplace(e.node(), uses).second) parts_.push_back(e);
@@ -193,11 +193,6 @@ void find_single_row(Factor& factor, const Definition& stage, Uses used) {
 }
 
 }  // namespace
-
-bool is_costly(const Expr& e) {
-  return (e->op >= Op::sqrt && e->op <= Op::fast_reciprocal) ||
-         (e->op == Op::div && e->type.is_float());
-}
 
 AxisList without_units(AxisList axes) {
   std::erase_if(axes, is_unit);

@@ -362,7 +362,7 @@ class ProductWriter {
     operand.is_plain =
         value->op == ir::Op::read &&
         (matched_.depth.size() == 1 || ContiguousRun(value, matched_.depth).spans_axes);
-    operand.is_costly = ir::contains(value, is_costly);
+    operand.is_costly = ir::contains(value, ir::is_costly);
     return operand.stage(index);
   }
 
