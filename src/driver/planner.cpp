@@ -9,6 +9,7 @@
 #include "arith/simplify.h"
 #include "arith/statements.h"
 #include "runtime/driver.h"
+#include "tensor/shapes.h"
 
 namespace warpfold::driver {
 namespace {
@@ -131,12 +132,8 @@ runtime::Plan Planner::signature() const {
     for (int input = 0; parameter.overwritten && input < static_cast<int>(i); ++input) {
       if (program_.parameters[input].buffer == parameter.overwritten) entry.overwritten = input;
     }
-    std::vector<std::string> sizes;
-    for (const Expr& size : parameter.shape) {
-      entry.shape.push_back(formula(size));
-      sizes.push_back(size.to_string());
-    }
-    entry.shape_text = fmt::format("[{}]", fmt::join(sizes, ", "));
+    for (const Expr& size : parameter.shape) entry.shape.push_back(formula(size));
+    entry.shape_text = tensor::text_of(parameter.shape);
   }
   return plan;
 }

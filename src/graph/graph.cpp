@@ -3,26 +3,8 @@
 namespace warpfold::graph {
 
 void for_each_expr(const Node& node, const std::function<void(const Expr&)>& visitor) {
-  for (const Node& guest : node.guests) for_each_expr(guest, visitor);
+  for (const Node& earlier : node.group) for_each_expr(earlier, visitor);
   tensor::for_each_expr(node.definition, visitor);
-  for (const Fringe* fringe : {&node.prologue, &node.epilogue}) {
-    if (fringe->body.defined()) visitor(fringe->body);
-  }
-}
-
-void update_exprs(Node& node, const std::function<Expr(const Expr&)>& update) {
-  for (Node& guest : node.guests) update_exprs(guest, update);
-  tensor::update_exprs(node.definition, update);
-  for (Fringe* fringe : {&node.prologue, &node.epilogue}) {
-    if (fringe->body.defined()) fringe->body = update(fringe->body);
-  }
-}
-
-void replace_reads(Node& node, const std::function<Expr(const Expr&)>& replacement) {
-  update_exprs(node, [&](const Expr& e) {
-    return ir::rewrite(
-        e, [&](const Expr& part) { return part->op == ir::Op::read ? replacement(part) : part; });
-  });
 }
 
 std::vector<Expr> reads_of(const Node& node) {
@@ -38,7 +20,8 @@ std::vector<Expr> reads_of(const Node& node) {
 
 std::vector<Tensor> inputs_of(const Node& node) {
   ValueSet seen;
-  for (const Node& guest : node.guests) seen.insert(guest.results.begin(), guest.results.end());
+  for (const Node& earlier : node.group)
+    seen.insert(earlier.results.begin(), earlier.results.end());
   std::vector<Tensor> inputs;
   const auto add = [&](const Tensor& value) {
     if (seen.insert(value).second) inputs.push_back(value);
@@ -48,12 +31,29 @@ std::vector<Tensor> inputs_of(const Node& node) {
   return inputs;
 }
 
-std::size_t weight_of(const Node& node) {
-  std::size_t count = 0;
-  for_each_expr(node, [&](const Expr& e) {
-    ir::visit(e, [&](const Expr& part) { count += part->args.empty() ? 0 : 1; });
-  });
-  return count;
+std::vector<Tensor> operands_of(const Node& node) {
+  if (!node.is_tiled) return node.operands;
+  return inputs_of({.definition = {.reduction = node.definition.reduction}});
+}
+
+bool fit_together(const Node& a, const Node& b) {
+  constexpr int most_operations = 240;
+  int operations = 0;
+  const auto count = [&](const Expr& e) {
+    ir::visit(e, [&](const Expr& part) { operations += part->args.empty() ? 0 : 1; });
+  };
+  for_each_expr(a, count);
+  for_each_expr(b, count);
+  return operations <= most_operations;
+}
+
+void merge_names(Node& node, const Node& merged) {
+  const auto is_notable = [](const Node& n) { return n.gathers || !n.category.empty(); };
+  if (!is_notable(merged)) return;
+  const bool both = is_notable(node) && node.name != merged.name;
+  node.name = both ? merged.name + " + " + node.name : merged.name;
+  node.gathers = node.gathers || merged.gathers;
+  if (node.category.empty()) node.category = merged.category;
 }
 
 ValueMap<int> count_uses(const Graph& graph) {

@@ -10,8 +10,8 @@
 #include <unordered_set>
 #include <vector>
 
-#include "tensor/definition.h"
-#include "warpfold/ops/convolution.h"
+#include "tensor/reads.h"
+#include "warpfold/compile.h"
 
 namespace warpfold::graph {
 
@@ -26,53 +26,34 @@ template <class T>
 using ValueMap = std::unordered_map<Tensor, T, ValueHash>;
 using ValueSet = std::unordered_set<Tensor, ValueHash>;
 
-/// Elementwise work on an operator's first operand or on its result, over that tensor's logical
-/// axes. There is none if `body` is undefined.
-struct Fringe {
-  Var element;
-  std::vector<Var> axes;
-  Expr body;
-};
-
 enum class Kind : std::uint8_t {
-  formula,
-  conv,
-  max_pool,
-  average_pool,
-  matmul,
-  softmax,
-  log_softmax,
-  custom,
-  size,  ///< Reads a run-time size from its operand. It has no result.
+  formula,  ///< A definition, for the automatic schedule.
+  call,     ///< An operator that the user scheduled.
+  size,     ///< Reads a run-time size from its operand. It has no result.
 };
 
 struct Node {
   Kind kind = Kind::formula;
   std::string name;
+  std::string category;          ///< For LayerProfile::kind. Empty for "fused".
   std::vector<Tensor> operands;  ///< A formula has none but what it reads.
   std::vector<Tensor> results;
   bool constant = false;  ///< Whether it depends on constants alone, and so runs once.
 
-  Definition definition;     ///< Of a formula.
-  std::vector<Node> guests;  ///< Earlier formulas that only this call reads, in order.
+  // Of a formula.
+  Definition definition;
+  std::vector<Node> group;  ///< Earlier formulas that run in the same call, in order.
+  /// Whether it is a product or a window. Those read each operand many times, a tile at a time.
+  bool is_tiled = false;
+  bool gathers = false;  ///< Whether it reads at an index that depends on data, and so may fail.
 
-  Fringe prologue;
-  Fringe epilogue;
-  ops::Layout layout = ops::Layout::channels_first;         ///< Of the first operand.
-  ops::Layout result_layout = ops::Layout::channels_first;  ///< A pool's is the same.
-  ops::Window window;
-  std::vector<std::int64_t> pool_size;
-  bool ceil_mode = false;
-  bool count_padding = false;
-  std::int64_t groups = 1;
-  bool transpose_a = false;
-  bool transpose_b = false;
-  int axis = 0;
+  // Of a call.
   std::function<Operator(const Target&)> make;
-  std::size_t size = 0;  ///< The position of the size that it reads.
+
+  // Of a size.
+  std::size_t size = 0;  ///< Its position among the graph's.
   Expr most;
 
-  bool is_pool() const { return kind == Kind::max_pool || kind == Kind::average_pool; }
   /// Whether it is a formula with no reduction, scan or scatter.
   bool is_map() const { return kind == Kind::formula && !definition.reduction; }
 };
@@ -104,18 +85,22 @@ struct Graph {
   std::vector<Node> nodes;  ///< Each after those that it reads.
 };
 
-/// The expressions of a formula, its guests and its fringes.
+/// The expressions of a formula and its group.
 void for_each_expr(const Node& node, const std::function<void(const Expr&)>& visitor);
-void update_exprs(Node& node, const std::function<Expr(const Expr&)>& update);
-/// Replaces each read by `replacement` of it.
-void replace_reads(Node& node, const std::function<Expr(const Expr& read)>& replacement);
 
 /// The distinct read nodes, in order.
 std::vector<Expr> reads_of(const Node& node);
 /// The distinct values that it needs from other nodes: its operands, and then those that it reads.
 std::vector<Tensor> inputs_of(const Node& node);
-/// The number of operations in its expressions.
-std::size_t weight_of(const Node& node);
+/// The values that it wants laid out as it says: a call's, or those that a tiled formula reduces.
+std::vector<Tensor> operands_of(const Node& node);
+
+/// Whether two formulas are small enough to share a call. Small calls compile quickly, and a
+/// network repeats them.
+bool fit_together(const Node& a, const Node& b);
+/// For `node`, which takes over the work of `merged`: keeps the names of those that a profile or an
+/// error should mention.
+void merge_names(Node& node, const Node& merged);
 
 /// How many nodes read each value, with one more for each output that it is.
 ValueMap<int> count_uses(const Graph& graph);

@@ -12,10 +12,6 @@ using ir::Op;
 
 bool is_one(const Expr& size) { return ir::is_constant(size, 1); }
 
-bool reads_data(const Expr& e) {
-  return ir::contains(e, [](const Expr& part) { return part->op == Op::read; });
-}
-
 Expr address_of(const std::vector<Expr>& index, const Strided& place) {
   Expr address = place.offset;
   for (std::size_t d = 0; d < index.size(); ++d) address = address + index[d] * place.strides[d];
@@ -105,6 +101,11 @@ bool same_size(const Expr& a, const Expr& b) {
   return ir::equal(a, b) || ir::is_constant(arith::simplify(a - b), 0);
 }
 
+Shape simplified(Shape shape) {
+  for (Expr& size : shape) size = arith::simplify(size);
+  return shape;
+}
+
 Expr element_count(const Shape& shape) {
   Expr count = 1;
   for (const Expr& size : shape) count = count * size;
@@ -130,15 +131,21 @@ bool is_dense(const Shape& shape, const Shape& strides) {
   return same_strides(shape, strides, row_major(shape));
 }
 
+bool is_gather(const Expr& read) {
+  return std::ranges::any_of(read->args, [](const Expr& index) {
+    return ir::contains(index, [](const Expr& e) { return e->op == Op::read; });
+  });
+}
+
 Expr lone_read(const Node& node) {
   if (!node.is_map() || node.results.size() != 1) return {};
   const Expr& body = node.definition.body[0];
-  return body->op == Op::read && std::ranges::none_of(body->args, reads_data) ? body : Expr();
+  return body->op == Op::read && !is_gather(body) ? body : Expr();
 }
 
 std::optional<Strided> trace_read(const Definition& formula, const Expr& read,
                                   const Strided& source) {
-  if (std::ranges::any_of(read->args, reads_data)) return std::nullopt;
+  if (is_gather(read)) return std::nullopt;
   const arith::Facts facts = facts_of(formula);
   Polynomial rest = Polynomial::of(arith::simplify(address_of(read->args, source), facts));
   Strided place{.strides = Shape(formula.axes.size())};

@@ -15,6 +15,7 @@ arith::Facts facts_of(const Shape& shape, const std::vector<Var>& axes);
 arith::Facts facts_of(const Definition& definition);
 
 bool same_size(const Expr& a, const Expr& b);
+Shape simplified(Shape shape);
 Expr element_count(const Shape& shape);
 Shape row_major(const Shape& shape);
 
@@ -28,7 +29,9 @@ struct Strided {
 bool same_strides(const Shape& shape, const Shape& a, const Shape& b);
 bool is_dense(const Shape& shape, const Shape& strides);
 
-/// The read, if a formula is nothing but one read at an index that does not depend on data.
+/// Whether a read's index depends on data.
+bool is_gather(const Expr& read);
+/// The read, if a formula is a view: nothing but one read that is no gather.
 Expr lone_read(const Node& node);
 
 /// Where `read` finds each element of a formula in a tensor that lies at `source`, if the address

@@ -6,6 +6,7 @@
 
 #include "arith/fold.h"
 #include "arith/simplify.h"
+#include "tensor/shapes.h"
 #include "warpfold/error.h"
 
 namespace warpfold::graph::onnx {
@@ -108,12 +109,11 @@ Expr Sizes::larger(const Expr& a, const Expr& b) {
 }
 
 std::string Sizes::text(const Shape& shape) const {
-  std::vector<std::string> sizes;
-  for (const Expr& size : shape) {
-    const std::optional<std::int64_t> value = example(size);
-    sizes.push_back(value ? std::to_string(*value) : size.to_string());
+  Shape shown = shape;
+  for (Expr& size : shown) {
+    if (const std::optional<std::int64_t> value = example(size)) size = *value;
   }
-  return fmt::format("[{}]", fmt::join(sizes, ", "));
+  return tensor::text_of(shown);
 }
 
 }  // namespace warpfold::graph::onnx

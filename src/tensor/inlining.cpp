@@ -68,6 +68,10 @@ bool is_repeated(const Definition& reader, const Expr& read) {
          });
 }
 
+bool stands_alone(const Definition& stage) {
+  return stage.is_scatter() || stage.is_fold() || stage.is_reverse_scan();
+}
+
 Inliner::Inliner(std::vector<Stage> stages) : stages_(std::move(stages)), growth_(stages_.size()) {}
 
 std::set<std::size_t> Inliner::readers_of(std::size_t stage) const {

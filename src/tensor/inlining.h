@@ -21,6 +21,11 @@ bool is_cheap(const Definition& stage);
 /// Whether some loop of `reader` would evaluate the read again at the same index.
 bool is_repeated(const Definition& reader, const Expr& read);
 
+/// Whether a stage can share its kernel with no stage that is not inlined. A scatter writes where
+/// its data says, a fold takes its steps in turn, and a reversed scan's threads hold other elements
+/// than their neighbours'.
+bool stands_alone(const Definition& stage);
+
 /// What inlining a stage into all its readers would do, from best to worst.
 enum class Inlining : std::uint8_t {
   free,                ///< The stage is a view, or a cheap formula of its indices alone.

@@ -8,9 +8,9 @@ using Layers = std::function<Tensor(ModelBuilder&, const Tensor&)>;
 
 constexpr std::int64_t channels = 32;
 
-// The image in the middle is well past the cache's size.
+// The image in the middle is large enough for three bands.
 Sizes image_shape(std::int64_t batch, std::int64_t rows) {
-  const std::int64_t row_bytes = 5 * Target("cpu").cache_bytes() / rows;
+  const std::int64_t row_bytes = 9 * Target("cpu").cache_bytes() / rows;
   return {batch, 3, rows, row_bytes / (channels * f32.bytes())};
 }
 
@@ -36,7 +36,7 @@ Tensor padded_conv(ModelBuilder& m, const Tensor& x, const Sizes& weights, std::
   return m.conv(x, m.constant(noise(weights)), {{}, {}, {1, 1}, {1, 1}}, groups);
 }
 
-TEST(Bands, FringesFollowTheirRows) {
+TEST(Bands, ProloguesAndEpiloguesFollowTheirRows) {
   const auto by_row = [](ModelBuilder& m, const Tensor& x) {
     return add_along(x, 2, m.constant(noise({*x.shape()[2].constant()})));
   };

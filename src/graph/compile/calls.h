@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,9 +9,16 @@
 
 namespace warpfold::graph {
 
+/// Rearranges a constant argument for a kernel. It runs once, on the host.
+struct Packer {
+  std::size_t argument;
+  std::string key;
+  Operator op;
+};
+
 struct Operators {
   Operator run;
-  std::optional<Operator> pack;  ///< For the host: makes the second argument of `run`, once.
+  std::vector<Packer> packers;
 };
 
 struct Call {
@@ -23,14 +29,11 @@ struct Call {
   std::function<Operators()> make;
 };
 
-/// `packs` tells whether the second operand, if there is one, is known before any run.
-Call call_for(const Node& node, bool packs, const Graph& graph, const ValueMap<Place>& places,
-              const Target& target);
+/// `constants` are those of the node's inputs that its kernel may take in a packed form.
+Call call_for(const Node& node, const ValueSet& constants, const Graph& graph,
+              const ValueMap<Place>& places, const Target& target);
 
 /// The strides that a value lies at; none if it is dense.
 Shape strides_of(const Tensor& value, const ValueMap<Place>& places);
-
-/// Text that is the same for operators that compute the same, whatever their schedules.
-std::string meaning_of(const std::vector<Parameter>& parameters);
 
 }  // namespace warpfold::graph

@@ -4,7 +4,7 @@
 
 #include "driver/export/library_writer.h"
 #include "driver/plan_builder.h"
-#include "graph/compile/blueprint.h"
+#include "graph/compile/lower.h"
 
 namespace warpfold {
 namespace {
@@ -27,25 +27,25 @@ std::vector<PlanParameter> ports_of(const runtime::NetworkPlan& plan) {
 
 void add_model(driver::LibraryWriter& writer, std::size_t entry, const ModelBuilder& model,
                const Target& target) {
-  const graph::Blueprint blueprint = graph::make_blueprint(model.graph(), target);
-  runtime::Build build{std::vector<runtime::Plan>(blueprint.kernels.size()), blueprint.plan};
+  const graph::LoweredModel lowered = graph::lower_model(model.graph(), target);
+  runtime::Build build{std::vector<runtime::Plan>(lowered.kernels.size()), lowered.plan};
   graph::in_parallel(build.kernels.size(), [&](std::size_t i) {
-    const graph::KernelSource& source = blueprint.kernels[i];
+    const graph::KernelSource& source = lowered.kernels[i];
     graph::in_layer(source.name, [&] {
       build.kernels[i] =
           driver::PlanBuilder(source.op, target, driver::Layouts::of_model).complete();
     });
   });
   std::set<std::string> packed;
-  for (const runtime::NetworkPlan::Buffer& buffer : blueprint.plan.buffers) {
+  for (const runtime::NetworkPlan::Buffer& buffer : lowered.plan.buffers) {
     const std::size_t rank = buffer.shape.size();
     if (buffer.home != Home::input || rank == 0) continue;
     if (!packed.insert(buffer.type.name() + " " + std::to_string(rank)).second) continue;
     build.kernels.push_back(
         driver::PlanBuilder(graph::input_packer(buffer.type, rank, target), target).complete());
   }
-  writer.add(entry, target, std::move(build), ports_of(blueprint.plan),
-             {blueprint.weights.data<char>(), static_cast<std::size_t>(blueprint.weights.size())});
+  writer.add(entry, target, std::move(build), ports_of(lowered.plan),
+             {lowered.weights.data<char>(), static_cast<std::size_t>(lowered.weights.size())});
 }
 
 }  // namespace

@@ -1,17 +1,22 @@
 // Computes large images a band of rows at a time, so that they are never whole in memory.
 #include <algorithm>
+#include <span>
+#include <utility>
 
+#include "arith/simplify.h"
 #include "graph/passes/passes.h"
+#include "schedules/automatic/windows/window.h"
 #include "tensor/index.h"
 
 namespace warpfold::graph {
 namespace {
 
-constexpr std::int64_t least_caches = 4;  // In an image that is worth cutting.
-// Neighbouring bands both compute the rows between them, and round their own up to whole tiles.
-constexpr std::int64_t least_band_rows = 55;
-constexpr std::int64_t most_shared_rows = 6;
+// An image is worth cutting if it is this many times a core's cache, and a band is smaller.
+constexpr std::int64_t caches_per_band = 4;
 constexpr std::int64_t most_bands = 8;
+// Neighbouring bands both compute the rows between them, which must be few.
+constexpr std::int64_t most_shared_rows = 6;
+constexpr std::int64_t least_rows_per_shared_row = 8;
 // Each band fetches the weights again, and may pack them in a way of its own.
 constexpr std::int64_t least_image_per_weight = 16;
 
@@ -19,8 +24,6 @@ struct Rows {
   std::int64_t begin = 0;
   std::int64_t end = 0;
 };
-
-std::size_t row_axis(ops::Layout layout) { return layout == ops::Layout::channels_last ? 1 : 2; }
 
 // Of the axes from `first` on; 0 if their sizes are not constant.
 double bytes_of(const Tensor& value, int first) {
@@ -31,144 +34,138 @@ double bytes_of(const Tensor& value, int first) {
   return bytes;
 }
 
-// How a convolution's or a pool's window moves down its image.
-struct Descent {
-  explicit Descent(const Node& node)
-      : stride(first_or(node.window.strides, 1)),
-        before(first_or(node.window.pads_before, 0)),
-        after(first_or(node.window.pads_after, 0)),
-        span(((node.is_pool() ? node.pool_size[0] : *node.operands[1].shape()[2].constant()) - 1) *
-                 first_or(node.window.dilations, 1) +
-             1),
-        inputs(*node.operands[0].shape()[row_axis(node.layout)].constant()),
-        outputs(*node.results[0].shape()[row_axis(node.result_layout)].constant()) {}
-
-  static std::int64_t first_or(const std::vector<std::int64_t>& list, std::int64_t otherwise) {
-    return list.empty() ? otherwise : list[0];
-  }
-
-  // With the padding. The last band takes all that is left, and so ends as the whole would.
+// A convolution or a pool, and how its window moves down its image.
+struct Layer {
+  std::int64_t span() const { return (*slide.taps.constant() - 1) * slide.dilation + 1; }
+  std::int64_t inputs() const { return *slide.size.constant(); }
+  std::int64_t outputs() const { return *slide.outputs.constant(); }
+  // The rows of the image that these rows of the result read.
   Rows under(const Rows& rows) const {
-    return {rows.begin * stride - before,
-            rows.end == outputs ? inputs + after : (rows.end - 1) * stride - before + span};
-  }
-  Rows inside(const Rows& rows) const {
-    return {std::max<std::int64_t>(rows.begin, 0), std::min(rows.end, inputs)};
+    return {std::max<std::int64_t>(rows.begin * slide.stride - slide.before, 0),
+            std::min((rows.end - 1) * slide.stride - slide.before + span(), inputs())};
   }
 
-  std::int64_t stride;
-  std::int64_t before;
-  std::int64_t after;
-  std::int64_t span;
-  std::int64_t inputs;
-  std::int64_t outputs;
+  Node node;
+  Tensor image;
+  ops::Slide slide;
+  std::size_t row_axis;  // Of the result.
 };
 
-bool can_cut(const Node& node) {
-  if (node.constant || (node.kind != Kind::conv && node.pool_size.empty())) return false;
-  const double input = bytes_of(node.operands[0], 1);
+std::optional<Layer> as_layer(const Node& node) {
+  if (node.constant || !node.is_tiled || node.results.size() != 1) return std::nullopt;
+  const auto window = ops::match_window(node.definition);
+  if (!window || window->slides.size() != 2) return std::nullopt;
+  const ops::Slide& slide = window->slides[0];
+  const std::vector<Var>& axes = node.definition.axes;
+  const auto row =
+      std::ranges::find_if(axes, [&](const Var& v) { return ir::equal(v, slide.axis); });
+  const Layer layer{node, tensor::tensor_of(window->read), slide,
+                    static_cast<std::size_t>(row - axes.begin())};
+  const double input = bytes_of(layer.image, 1);
   const double output = bytes_of(node.results[0], 1);
-  const double weights = node.is_pool() ? 1 : bytes_of(node.operands[1], 0);
-  if (node.operands[0].rank() != 4 || input * output * weights == 0) return false;
-  const Descent descent(node);
-  return weights * least_image_per_weight <= std::max(input, output) &&
-         std::max(descent.before, descent.after) < descent.span;
+  double weights = 1;
+  for (const Tensor& operand : operands_of(node)) {
+    if (operand != layer.image) weights = std::max(weights, bytes_of(operand, 0));
+  }
+  if (input * output == 0 || slide.dimension < 1 || layer.row_axis < 1 || !slide.taps.constant() ||
+      weights * least_image_per_weight > std::max(input, output) ||
+      std::max(slide.before, slide.after) >= layer.span() ||
+      tensor::reads_of(node.definition, layer.image.definition()).size() != 1) {
+    return std::nullopt;
+  }
+  return layer;
 }
 
-Tensor band_of(const Tensor& image, ops::Layout layout, const Rows& rows) {
+Tensor band_of(const Tensor& image, std::size_t row_axis, const Rows& rows) {
   Shape shape = image.shape();
-  shape[row_axis(layout)] = rows.end - rows.begin;
+  shape[row_axis] = rows.end - rows.begin;
   return placeholder(image.name(), shape, image.type());
 }
 
-void shift_rows(Fringe& fringe, std::int64_t by) {
-  if (!fringe.body.defined()) return;
-  fringe.body = ir::substitute(fringe.body, {{fringe.axes[2], fringe.axes[2] + by}});
-}
-
 // Adds the nodes that give some rows of the last result of a chain, and returns those.
-Tensor add_band(std::span<const Node> chain, const Rows& rows, std::vector<Node>& nodes) {
-  Node node = chain.back();
-  const Descent descent(node);
-  const Rows padded = descent.under(rows);
-  const Rows read = descent.inside(padded);
-  Tensor& x = node.operands[0];
+Tensor add_band(std::span<const Layer> chain, const Rows& rows, std::vector<Node>& nodes) {
+  const Layer& layer = chain.back();
+  const Rows read = layer.under(rows);
+  const auto shifted = [&](Index i, std::int64_t by) {
+    i[layer.slide.dimension] = i[layer.slide.dimension] + by;
+    return i;
+  };
+  Tensor input = band_of(layer.image, layer.slide.dimension, read);
   if (chain.size() > 1) {
-    x = add_band(chain.first(chain.size() - 1), read, nodes);
+    input = add_band(chain.first(chain.size() - 1), read, nodes);
   } else {
-    const auto element = [&](Index i) {
-      i[row_axis(node.layout)] = i[row_axis(node.layout)] + read.begin;
-      return x(i);
-    };
-    nodes.push_back(map_node(x.name(), band_of(x, node.layout, read), element, false));
-    x = nodes.back().results[0];
+    const auto element = [&](const Index& i) { return layer.image(shifted(i, read.begin)); };
+    nodes.push_back(map_node(input.name(), input, element, false));
   }
-  node.window.pads_before.resize(2);
-  node.window.pads_after.resize(2);
-  node.window.pads_before[0] = read.begin - padded.begin;
-  node.window.pads_after[0] = padded.end - read.end;
-  shift_rows(node.prologue, read.begin);
-  shift_rows(node.epilogue, rows.begin);
-  node.results = {band_of(node.results[0], node.result_layout, rows)};
+  Node node = layer.node;
+  node.results = {band_of(node.results[0], layer.row_axis, rows)};
+  Definition& formula = node.definition;
+  formula.shape = node.results[0].shape();
+  replace_reads(formula, layer.image.definition(),
+                [&](const Expr& e) { return input(shifted(e->args, -read.begin)); });
+  // Simplifying drops the padding that a band never meets, so inner bands share a kernel.
+  const Var& row = layer.slide.axis;
+  update_exprs(formula, [&, facts = facts_of(formula)](const Expr& e) {
+    return arith::simplify(ir::substitute(e, {{row, row + rows.begin}}), facts);
+  });
   return nodes.emplace_back(std::move(node)).results[0];
 }
 
-void add_bands(const std::vector<Node>& chain, std::vector<Node>& nodes) {
-  const Node& last = chain.back();
-  const Descent descent(last);
-  const std::int64_t count =
-      std::min({descent.inputs / least_band_rows, descent.outputs, most_bands});
-  const auto start = [&](std::int64_t band) { return descent.outputs * band / count; };
+void add_bands(const std::vector<Layer>& chain, std::int64_t count, std::vector<Node>& nodes) {
+  const Layer& last = chain.back();
+  const auto start = [&](std::int64_t band) { return last.outputs() * band / count; };
   std::vector<Tensor> bands;
   for (std::int64_t b = 0; b < count; ++b) {
     bands.push_back(add_band(chain, {start(b), start(b + 1)}, nodes));
   }
   const auto element = [&](Index i) {
-    const Expr row = i[row_axis(last.result_layout)];
+    const Expr row = i[last.row_axis];
     Expr value;
     for (std::int64_t b = count; b-- > 0;) {
-      i[row_axis(last.result_layout)] = row - start(b);
+      i[last.row_axis] = row - start(b);
       value = value.defined() ? select(row < start(b + 1), bands[b](i), value) : bands[b](i);
     }
     return value;
   };
-  nodes.push_back(map_node(last.name, last.results[0], element, false));
+  nodes.push_back(map_node(last.node.name, last.node.results[0], element, false));
 }
 
 }  // namespace
 
 void cut_into_bands(Graph& graph, const Target& target) {
   if (target.is_gpu()) return;
+  const auto band_bytes = static_cast<double>(caches_per_band * target.cache_bytes());
   ValueMap<int> uses = count_uses(graph);
-  ValueMap<std::size_t> producers;
+  ValueMap<Layer> producers;
   std::vector<Node> nodes;
-  // The node that gives the reader's image, if the two could take that in bands.
-  const auto source_of = [&](const Node& reader) -> const Node* {
-    const Tensor& x = reader.operands[0];
-    const bool large = bytes_of(x, 1) >= static_cast<double>(least_caches * target.cache_bytes()) &&
-                       Descent(reader).inputs >= 2 * least_band_rows;
-    const bool only_as_image = uses[x] == 1 && std::ranges::count(reader.operands, x) == 1 &&
-                               std::ranges::count(reads_of(reader), x, tensor::tensor_of) == 0;
-    return large && only_as_image && producers.contains(x) && can_cut(nodes[producers[x]])
-               ? &nodes[producers[x]]
-               : nullptr;
+  // Adds a layer in bands, together with the layers that give it large images, if that pays.
+  const auto cut = [&](const Layer& last) {
+    std::vector<Layer> chain{last};
+    std::int64_t shared = 1 - last.slide.stride;
+    double largest = 0;
+    while (chain.size() == 1 || chain.front().slide.stride == 1) {
+      const Layer& reader = chain.front();
+      const auto source = producers.find(reader.image);
+      if (source == producers.end() || uses[reader.image] != 1 ||
+          bytes_of(reader.image, 1) < band_bytes || shared + reader.span() - 1 > most_shared_rows ||
+          std::cmp_not_equal(source->second.row_axis, reader.slide.dimension)) {
+        break;
+      }
+      shared += reader.span() - 1;
+      largest = std::max(largest, bytes_of(reader.image, 1));
+      chain.insert(chain.begin(), source->second);
+    }
+    const std::int64_t count =
+        std::min({static_cast<std::int64_t>(std::min<double>(largest / band_bytes + 1, most_bands)),
+                  last.inputs() / (least_rows_per_shared_row * std::max<std::int64_t>(shared, 1)),
+                  last.outputs()});
+    if (count > 1) add_bands(chain, count, nodes);
+    return count > 1;
   };
   for (const Node& node : graph.nodes) {
-    std::vector<Node> chain{node};
-    if (can_cut(node) && Descent(node).stride > 1 && Descent(node).outputs > 1) {
-      std::int64_t shared = 1 - Descent(node).stride;
-      while (const Node* source = source_of(chain.front())) {
-        shared += Descent(chain.front()).span - 1;
-        if (shared > most_shared_rows) break;
-        chain.insert(chain.begin(), *source);
-        if (Descent(*source).stride > 1) break;
-      }
-    }
-    if (chain.size() > 1) {
-      add_bands(chain, nodes);
-      continue;
-    }
-    for (const Tensor& result : node.results) producers[result] = nodes.size();
+    const std::optional<Layer> layer = as_layer(node);
+    if (layer && layer->slide.stride > 1 && cut(*layer)) continue;
+    if (layer) producers.emplace(node.results[0], *layer);
     nodes.push_back(node);
   }
   graph.nodes = std::move(nodes);

@@ -55,7 +55,7 @@ Expr literal_for(const Expr& read, const Graph& graph) {
 }
 
 bool uses_sizes(const Node& node, const ir::ExprSet& sizes) {
-  bool found = node.kind == Kind::size || (node.kind == Kind::custom && node.operands.empty());
+  bool found = node.kind == Kind::size || (node.kind == Kind::call && node.operands.empty());
   const auto search = [&](const Expr& e) {
     found = found || ir::contains(e, [&](const Expr& part) { return sizes.contains(part); });
   };
@@ -199,7 +199,8 @@ void fold_constants(Graph& graph) {
   ValueSet deferred;
   std::vector<Node> kept;
   for (Node& node : graph.nodes) {
-    replace_reads(node, [&](const Expr& read) { return literal_for(read, graph); });
+    replace_reads(node.definition, nullptr,
+                  [&](const Expr& read) { return literal_for(read, graph); });
     const std::vector<Tensor> inputs = inputs_of(node);
     const auto is_known = [&](const Tensor& value) { return graph.constants.contains(value); };
     const auto is_fixed = [&](const Tensor& v) { return is_known(v) || deferred.contains(v); };

@@ -5,136 +5,96 @@
 
 #include "arith/simplify.h"
 #include "graph/passes/passes.h"
+#include "schedules/automatic/windows/window.h"
+#include "tensor/inlining.h"
 
 namespace warpfold::graph {
 namespace {
 
 using ir::Op;
+using tensor::Inlining;
 
-// In operations. These bound the time that one kernel takes to compile, and the depth of its
-// expressions.
-constexpr std::size_t heaviest_formula = 160;
-constexpr std::size_t heaviest_group = 240;
-constexpr std::size_t most_guests = 8;
-constexpr std::size_t heaviest_repeated = 8;
-
-// The values that an operator will write to memory, unless they become part of an epilogue.
-ValueSet find_anchored(const Graph& graph) {
-  ValueSet anchored;
+// The values that go to memory in any case: the results of reductions and calls, and the
+// elementwise formulas that can be their epilogues.
+ValueSet find_materialized(const Graph& graph) {
+  ValueSet values;
   for (const Node& node : graph.nodes) {
     const auto follows = [&, joins = as_concat(node).has_value()](const Expr& read) {
-      return anchored.contains(tensor::tensor_of(read)) &&
+      return values.contains(tensor::tensor_of(read)) &&
              (joins || reads_in_place(node.definition, read));
     };
     if (node.is_map() && std::ranges::none_of(reads_of(node), follows)) continue;
-    anchored.insert(node.results.begin(), node.results.end());
+    values.insert(node.results.begin(), node.results.end());
   }
-  return anchored;
+  return values;
 }
 
-// Whether the reader would evaluate the read again in each iteration of some loop.
-bool is_repeated(const Definition& reader, const Expr& read) {
-  const auto misses = [&](const Expr& axis, const Expr& length) {
-    return !ir::is_constant(length, 1) && !ir::uses(read, axis);
+// Inlines each elementwise formula that need not be stored, if all its readers accept it.
+void inline_where(Graph& graph,
+                  const std::function<bool(const Node&, Inlining, const Node& reader)>& accepts) {
+  ValueSet stored = graph.gathered;
+  for (const Graph::Port& output : graph.outputs) stored.insert(output.value);
+  std::vector<tensor::Inliner::Stage> stages;
+  for (Node& node : graph.nodes) {
+    stored.insert(node.operands.begin(), node.operands.end());
+    stages.push_back({&node.definition, node.results});
+  }
+  // A concatenation of values that are in memory anyway costs nothing as it is.
+  const ValueSet materialized = find_materialized(graph);
+  std::vector<bool> free_concats;
+  for (const Node& node : graph.nodes) {
+    free_concats.push_back(as_concat(node) && materialized.contains(node.results[0]));
+  }
+  tensor::Inliner inliner(std::move(stages));
+  const auto is_inlined = [&](std::size_t i) {
+    const Node& node = graph.nodes[i];
+    const auto is_stored = [&](const Tensor& result) { return stored.contains(result); };
+    if (!node.is_map() || free_concats[i] || std::ranges::any_of(node.results, is_stored)) {
+      return false;
+    }
+    const auto takes_it = [&, effect = inliner.judge(i)](std::size_t r) {
+      const Node& reader = graph.nodes[r];
+      return !free_concats[r] && accepts(node, effect, reader) && fit_together(node, reader);
+    };
+    return std::ranges::all_of(inliner.readers_of(i), takes_it) && inliner.fits(i);
   };
-  for (std::size_t d = 0; d < reader.axes.size(); ++d) {
-    const auto is_axis = [&](const Destination& to) { return ir::equal(to.axis, reader.axes[d]); };
-    if (reader.reduction && std::ranges::any_of(reader.reduction->destinations(), is_axis))
+  for (std::size_t i = graph.nodes.size(); i-- > 0;) {
+    if (!is_inlined(i)) {
+      inliner.keep(i);
       continue;
-    if (misses(reader.axes[d], reader.shape[d])) return true;
-  }
-  return reader.reduction && std::ranges::any_of(reader.reduction->axes, [&](const auto& axis) {
-           return misses(axis.var, axis.extent);
-         });
-}
-
-class Inliner {
- public:
-  explicit Inliner(Graph& graph) : graph_(graph), anchored_(find_anchored(graph)) {
-    for (const Graph::Port& output : graph.outputs) outputs_.insert(output.value);
-  }
-
-  // Last first, so that each formula sees the readers that it will really have.
-  void run() {
-    for (std::size_t i = graph_.nodes.size(); i-- > 0;) {
-      const Node& node = graph_.nodes[i];
-      // A concatenation of what is in memory anyway costs nothing as it is.
-      if (!node.results.empty() && anchored_.contains(node.results[0]) && as_concat(node)) {
-        kept_whole_.insert(i);
-      }
-      if (is_absorbed(i)) continue;
-      for (const Tensor& input : inputs_of(node)) readers_[input].insert(i);
     }
-  }
-
- private:
-  bool is_absorbed(std::size_t position) {
-    const Node& node = graph_.nodes[position];
-    std::set<std::size_t> readers;
-    bool needed = node.kind == Kind::size;
-    bool gathered = false;
-    for (const Tensor& result : node.results) {
-      readers.merge(readers_[result]);
-      needed = needed || outputs_.contains(result);
-      gathered = gathered || graph_.gathered.contains(result);
-    }
-    if (!node.is_map() || gathered || kept_whole_.contains(position)) {
-      return !needed && readers.empty();
-    }
-    const bool cheap = lone_read(node).defined() ||
-                       (reads_of(node).empty() && weight_of(node) <= heaviest_repeated);
-    const bool alone = !needed && readers.size() == 1;
-    for (const std::size_t r : readers) {
-      Node& reader = graph_.nodes[r];
-      if (reader.kind != Kind::formula || kept_whole_.contains(r) ||
-          (node.constant && !reader.constant && !(cheap && expands(node))) ||
-          weight_of(reader) + weight_of(node) > heaviest_formula ||
-          !(cheap || (alone && is_read_once(node, reader)))) {
-        needed = true;
-        continue;
-      }
-      substitute(node, reader);
-      for (const Tensor& input : inputs_of(node)) readers_[input].insert(r);
-    }
-    return !needed;
-  }
-
-  // Whether a constant is larger than what it is made from, so that it is not worth storing.
-  static bool expands(const Node& node) {
-    const Expr read = lone_read(node);
-    return !read.defined() || is_repeated(node.definition, read);
-  }
-
-  static bool is_read_once(const Node& node, const Node& reader) {
-    Expr first;
-    for (const Expr& read : reads_of(reader)) {
-      if (std::ranges::count(node.results, tensor::tensor_of(read)) == 0) continue;
-      if (!first.defined()) first = read;
-      if (!std::ranges::equal(read->args, first->args, ir::equal)) return false;
-    }
-    return !first.defined() || !is_repeated(reader.definition, first);
-  }
-
-  static void substitute(const Node& node, Node& reader) {
-    const arith::Facts facts = facts_of(reader.definition);
-    replace_reads(reader, [&](const Expr& read) {
-      const auto result = std::ranges::find(node.results, tensor::tensor_of(read));
-      if (result == node.results.end()) return read;
-      ir::ExprMap<Expr> index;
-      for (std::size_t d = 0; d < read->args.size(); ++d) {
-        index[node.definition.axes[d]] = read->args[d];
-      }
-      const Expr& body = node.definition.body[result - node.results.begin()];
-      return arith::simplify(ir::substitute(body, index), facts);
+    for (const std::size_t r : inliner.readers_of(i)) merge_names(graph.nodes[r], graph.nodes[i]);
+    inliner.substitute(i, [](const Expr& value, const Definition& reader) {
+      return arith::simplify(value, facts_of(reader));
     });
   }
+  remove_dead_nodes(graph);
+}
 
-  Graph& graph_;
-  const ValueSet anchored_;
-  ValueSet outputs_;
-  std::set<std::size_t> kept_whole_;
-  ValueMap<std::set<std::size_t>> readers_;
-};
+// Whether a constant is larger than what it is made from, so that it is not worth storing.
+bool expands(const Node& node) {
+  const Expr read = lone_read(node);
+  return !read.defined() || tensor::is_repeated(node.definition, read);
+}
+
+// Whether a formula is cheap work on the elements of one value, with constants at most beside it.
+bool is_prologue(const Node& node, const Graph& graph) {
+  std::vector<Expr> reads = reads_of(node);
+  std::erase_if(reads,
+                [&](const Expr& e) { return graph.constants.contains(tensor::tensor_of(e)); });
+  return node.results.size() == 1 && reads.size() == 1 && !lone_read(node).defined() &&
+         reads[0]->type == node.results[0].type() && reads_in_place(node.definition, reads[0]) &&
+         tensor::is_cheap(node.definition);
+}
+
+// Whether a formula is a view whose neighbouring elements lie along its last axis but one. Such a
+// view gets no place in its source, so it would be copied.
+bool is_transposed(const Node& node) {
+  const Expr read = lone_read(node);
+  if (!read.defined() || node.definition.axes.size() < 2) return false;
+  const auto place = trace_read(node.definition, read);
+  return place && !same_size(place->strides.back(), 1) && same_size(place->strides.rbegin()[1], 1);
+}
 
 // The formula over one part of the concatenation that it reads.
 Node formula_for_part(const Node& node, const Concat& concat, const Concat::Part& part,
@@ -149,22 +109,38 @@ Node formula_for_part(const Node& node, const Concat& concat, const Concat::Part
       return e->op == Op::read && tensor::tensor_of(e) == whole ? part.value(i) : e;
     });
   };
-  return map_node(node.name, result, element, node.constant);
+  Node piece = map_node(node.name, result, element, node.constant);
+  merge_names(piece, node);
+  return piece;
 }
 
 }  // namespace
 
+// Work that several formulas share stays: whether they will share a kernel is not known yet.
 void inline_formulas(Graph& graph) {
-  Inliner(graph).run();
-  remove_dead_nodes(graph);
+  inline_where(graph, [](const Node& node, Inlining effect, const Node& reader) {
+    if (reader.is_tiled) return false;
+    if (node.constant && !reader.constant) return effect == Inlining::free && expands(node);
+    return effect <= Inlining::moves_work;
+  });
+}
+
+void fuse_prologues(Graph& graph) {
+  ValueMap<int> uses = count_uses(graph);
+  inline_where(graph, [&](const Node& node, Inlining /*effect*/, const Node& reader) {
+    if (!reader.is_tiled) return false;
+    if (is_transposed(node)) return !ops::match_window(reader.definition);
+    return uses[node.results[0]] == 1 && node.constant == reader.constant &&
+           is_prologue(node, graph);
+  });
 }
 
 void distribute_over_concats(Graph& graph) {
   ValueMap<int> uses = count_uses(graph);
   const ValueMap<std::size_t> producers = find_producers(graph);
-  const ValueSet anchored = find_anchored(graph);
+  const ValueSet materialized = find_materialized(graph);
   const auto takes_epilogue = [&](const Concat::Part& part) {
-    return uses[part.value] == 1 && anchored.contains(part.value) &&
+    return uses[part.value] == 1 && materialized.contains(part.value) &&
            !as_concat(graph.nodes[producers.at(part.value)]);
   };
   std::vector<Node> nodes;
@@ -193,7 +169,7 @@ void distribute_over_concats(Graph& graph) {
         finished[part.value] =
             nodes.emplace_back(formula_for_part(node, *concat, part, whole)).results[0];
       }
-      replace_reads(joined, [&](const Expr& e) {
+      replace_reads(joined.definition, nullptr, [&](const Expr& e) {
         const auto found = finished.find(tensor::tensor_of(e));
         return found != finished.end() ? found->second(e->args) : e;
       });
@@ -210,31 +186,36 @@ void distribute_over_concats(Graph& graph) {
 }
 
 void group_formulas(Graph& graph, const ValueMap<Place>& places) {
+  constexpr std::size_t largest_group = 8;
   constexpr std::size_t several = -1;
-  ValueMap<std::size_t> hosts;  // The call that reads each value.
-  for (const auto& [value, place] : places) hosts[value] = hosts[place.root] = several;
-  for (const Graph::Port& output : graph.outputs) hosts[output.value] = several;
+  ValueMap<std::size_t> readers;  // The call that reads each value.
+  for (const auto& [value, place] : places) readers[value] = readers[place.root] = several;
+  for (const Graph::Port& output : graph.outputs) readers[output.value] = several;
   const auto can_share = [](const Node& node) {
-    return node.kind == Kind::formula && !node.definition.is_scatter();
+    return node.kind == Kind::formula && !node.is_tiled && !tensor::stands_alone(node.definition);
   };
   std::vector<Node> calls;
   for (Node& node : std::views::reverse(graph.nodes)) {
-    std::set<std::size_t> readers;
+    std::set<std::size_t> wanted_by;
     for (const Tensor& result : node.results) {
-      if (hosts.contains(result)) readers.insert(hosts[result]);
+      if (readers.contains(result)) wanted_by.insert(readers[result]);
     }
-    std::size_t host = readers.size() == 1 ? *readers.begin() : several;
-    if (host == several || !can_share(node) || !can_share(calls[host]) ||
-        calls[host].constant != node.constant || calls[host].guests.size() == most_guests ||
-        weight_of(calls[host]) + weight_of(node) > heaviest_group) {
-      host = calls.size();
+    std::size_t call = wanted_by.size() == 1 ? *wanted_by.begin() : several;
+    if (call == several || !can_share(node) || !can_share(calls[call]) ||
+        calls[call].constant != node.constant || calls[call].group.size() == largest_group ||
+        !fit_together(calls[call], node)) {
+      call = calls.size();
     }
     for (const Tensor& input : inputs_of(node)) {
-      const auto [entry, first] = hosts.emplace(input, host);
-      if (entry->second != host) entry->second = several;
+      const auto [entry, first] = readers.emplace(input, call);
+      if (entry->second != call) entry->second = several;
     }
-    std::vector<Node>& list = host == calls.size() ? calls : calls[host].guests;
-    list.insert(host == calls.size() ? list.end() : list.begin(), std::move(node));
+    if (call == calls.size()) {
+      calls.push_back(std::move(node));
+      continue;
+    }
+    merge_names(calls[call], node);
+    calls[call].group.insert(calls[call].group.begin(), std::move(node));
   }
   graph.nodes = {std::make_move_iterator(calls.rbegin()), std::make_move_iterator(calls.rend())};
 }

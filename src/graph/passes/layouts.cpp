@@ -2,12 +2,12 @@
 #include <algorithm>
 
 #include "graph/passes/passes.h"
+#include "schedules/automatic/windows/window.h"
 #include "tensor/index.h"
+#include "warpfold/ops/convolution.h"
 
 namespace warpfold::graph {
 namespace {
-
-using ops::Layout;
 
 // An image with this few channels is not worth reordering for a convolution.
 constexpr std::int64_t most_colours = 4;
@@ -23,49 +23,80 @@ Index channels_first(Index stored) {
   return stored;
 }
 
-// Has convolutions, and the nodes that follow them, give channels-last values. Formulas read either
-// form, and a copy is made the first time that any other node needs the other one.
+// What a node asks of the values that it reads. An ordinary formula asks nothing.
+struct Demands {
+  explicit Demands(const Node& node) {
+    const auto window = node.is_tiled ? ops::match_window(node.definition) : std::nullopt;
+    if (window && !slides_over_image(*window)) return;
+    as_defined = operands_of(node);
+    if (!window) return;
+    image = tensor::tensor_of(window->read);
+    is_convolution = window->weight.defined();
+    std::erase(as_defined, *image);
+  }
+
+  // Whether the window's input and its result are both [batch, channels, spatial...].
+  static bool slides_over_image(const ops::WindowedReduction& window) {
+    const std::vector<Var>& axes = window.definition.axes;
+    const auto is_spatial = [&](const ops::Slide& slide) {
+      return slide.dimension >= 2 && ir::equal(slide.axis, axes[slide.dimension]);
+    };
+    return axes.size() == window.read->args.size() &&
+           std::ranges::all_of(window.slides, is_spatial);
+  }
+
+  bool wants_image_last() const {
+    return is_convolution && image->shape()[1].constant().value_or(most_colours + 1) > most_colours;
+  }
+
+  std::vector<Tensor> as_defined;  // The values that it needs in their own order of axes.
+  std::optional<Tensor> image;
+  bool is_convolution = false;
+};
+
+// Has convolutions, and the nodes that follow them, give channels-last values. Most formulas read
+// either form, and a copy is made the first time that any other node needs the other one.
 class Reorderer {
  public:
   explicit Reorderer(Graph& graph) : graph_(graph) {
     for (const Graph::Port& output : graph.outputs) wanted_first_.insert(output.value);
     for (const Node& node : graph.nodes) {
-      for (std::size_t i = 0; i < node.operands.size(); ++i) {
-        if (i == 0 && prefers_last(node)) {
-          wanted_last_.insert(node.operands[i]);
-        } else if (i > 0 || (node.kind != Kind::conv && !follows_operand(node))) {
-          wanted_first_.insert(node.operands[i]);
-        }
-      }
+      const Demands& demands = demands_.emplace_back(node);
+      if (demands.wants_image_last()) wanted_last_.insert(*demands.image);
+      wanted_first_.insert(demands.as_defined.begin(), demands.as_defined.end());
     }
   }
 
   void run() {
-    for (Node& node : std::exchange(graph_.nodes, {})) {
-      const bool last = node.kind == Kind::formula ? reorder_formula(node) : reorder_call(node);
-      replace_reads(node, [&](const Expr& read) {
-        const auto found = last_.find(tensor::tensor_of(read));
-        return found != last_.end() ? found->second(channels_last(read->args)) : read;
-      });
-      for (Tensor& result : node.results) {
-        if (node.constant) constant_.insert(result);
-        if (!last) continue;
-        only_last_.insert(result);
-        result = reordered(result);
-      }
-      graph_.nodes.push_back(std::move(node));
-    }
+    std::vector<Node> nodes = std::exchange(graph_.nodes, {});
+    for (std::size_t i = 0; i < nodes.size(); ++i) add(std::move(nodes[i]), demands_[i]);
     for (const Graph::Port& output : graph_.outputs) need_first(output.value);
   }
 
  private:
-  static bool prefers_last(const Node& node) {
-    return node.kind == Kind::conv &&
-           node.operands[0].shape()[1].constant().value_or(most_colours + 1) > most_colours;
-  }
-
-  static bool follows_operand(const Node& node) {
-    return node.is_pool() || node.kind == Kind::softmax || node.kind == Kind::log_softmax;
+  void add(Node node, const Demands& demands) {
+    for (const Tensor& value : demands.as_defined) need_first(value);
+    if (demands.wants_image_last()) need_last(*demands.image);
+    const bool last = demands.image ? demands.is_convolution || last_.contains(*demands.image)
+                                    : demands.as_defined.empty() && suits_last(node);
+    Definition& formula = node.definition;
+    replace_reads(formula, nullptr, [&](const Expr& read) {
+      const auto found = last_.find(tensor::tensor_of(read));
+      const bool stays =
+          found == last_.end() || std::ranges::count(demands.as_defined, found->first) > 0;
+      return stays ? read : found->second(channels_last(read->args));
+    });
+    if (last) {
+      formula.shape = channels_last(formula.shape);
+      formula.axes = channels_last(formula.axes);
+    }
+    for (Tensor& result : node.results) {
+      if (node.constant) constant_.insert(result);
+      if (!last) continue;
+      only_last_.insert(result);
+      result = reordered(result);
+    }
+    graph_.nodes.push_back(std::move(node));
   }
 
   bool is_constant(const Tensor& value) const {
@@ -90,43 +121,27 @@ class Reorderer {
     graph_.nodes.push_back(map_node(value.name(), reordered(value), element, is_constant(value)));
   }
 
-  // These two return whether the node's results are to be channels-last.
-  bool reorder_call(Node& node) {
-    const bool last = prefers_last(node) || ((node.kind == Kind::conv || follows_operand(node)) &&
-                                             last_.contains(node.operands[0]));
-    std::ranges::for_each(node.operands.begin() + (last ? 1 : 0), node.operands.end(),
-                          [&](const Tensor& operand) { need_first(operand); });
-    if (last) {
-      need_last(node.operands[0]);
-      node.operands[0] = last_.at(node.operands[0]);
-      node.layout = Layout::channels_last;
-      if (node.axis > 0) node.axis = node.axis == 1 ? node.operands[0].rank() - 1 : node.axis - 1;
-    }
-    if (last || node.kind == Kind::conv) node.result_layout = Layout::channels_last;
-    return node.result_layout == Layout::channels_last;
-  }
-
-  bool reorder_formula(Node& node) const {
-    Definition& formula = node.definition;
+  // Whether an ordinary formula's results should be channels-last: because a convolution reads
+  // them, or because it keeps the channels of a value that is.
+  bool suits_last(const Node& node) const {
+    const Definition& formula = node.definition;
     if (formula.axes.size() < 3 || formula.is_scatter()) return false;
     const auto keeps_channels = [&](const Expr& read) {
       const auto uses_channel = [&](const Expr& i) { return ir::uses(i, formula.axes[1]); };
-      return last_.contains(tensor::tensor_of(read)) && read->args.size() == formula.axes.size() &&
-             uses_channel(read->args[1]) && std::ranges::count_if(read->args, uses_channel) == 1;
+      const bool keeps_rank = read->args.size() == formula.axes.size() ||
+                              (formula.reduction && read->args.size() > formula.axes.size());
+      return last_.contains(tensor::tensor_of(read)) && keeps_rank && uses_channel(read->args[1]) &&
+             std::ranges::count_if(read->args, uses_channel) == 1;
     };
     const auto wanted = [&](const ValueSet& values) {
       return std::ranges::any_of(node.results, [&](const Tensor& v) { return values.contains(v); });
     };
-    if (!wanted(wanted_last_) &&
-        (wanted(wanted_first_) || std::ranges::none_of(reads_of(node), keeps_channels))) {
-      return false;
-    }
-    formula.shape = channels_last(formula.shape);
-    formula.axes = channels_last(formula.axes);
-    return true;
+    return wanted(wanted_last_) ||
+           (!wanted(wanted_first_) && std::ranges::any_of(reads_of(node), keeps_channels));
   }
 
   Graph& graph_;
+  std::vector<Demands> demands_;
   ValueSet wanted_first_;
   ValueSet wanted_last_;
   ValueSet constant_;
@@ -134,44 +149,10 @@ class Reorderer {
   ValueSet only_last_;
 };
 
-// The view with its last two axes swapped, if that puts neighbouring elements along the last one.
-std::optional<Node> swapped_view(const Node& view) {
-  const Expr read = lone_read(view);
-  const std::size_t rank = view.definition.axes.size();
-  if (!read.defined() || rank < 2) return std::nullopt;
-  const auto place = trace_read(view.definition, read);
-  if (!place || same_size(place->strides[rank - 1], 1) || !same_size(place->strides[rank - 2], 1)) {
-    return std::nullopt;
-  }
-  Node swapped = view;
-  Definition& formula = swapped.definition;
-  std::swap(formula.shape[rank - 1], formula.shape[rank - 2]);
-  std::swap(formula.axes[rank - 1], formula.axes[rank - 2]);
-  swapped.results = {placeholder(view.name, formula.shape, read->type)};
-  return swapped;
-}
-
-void absorb_transposes(Graph& graph) {
-  const ValueMap<std::size_t> producers = find_producers(graph);
-  std::vector<Node> nodes;
-  for (Node node : graph.nodes) {
-    for (std::size_t i = 0; i < node.operands.size() && node.kind == Kind::matmul; ++i) {
-      if (!producers.contains(node.operands[i])) continue;
-      std::optional<Node> view = swapped_view(graph.nodes[producers.at(node.operands[i])]);
-      if (!view) continue;
-      node.operands[i] = nodes.emplace_back(*std::move(view)).results[0];
-      (i == 0 ? node.transpose_a : node.transpose_b) = true;
-    }
-    nodes.push_back(std::move(node));
-  }
-  graph.nodes = std::move(nodes);
-}
-
 }  // namespace
 
 void choose_layouts(Graph& graph, const Target& target) {
-  if (ops::preferred_layout(target) == Layout::channels_last) Reorderer(graph).run();
-  absorb_transposes(graph);
+  if (ops::preferred_layout(target) == ops::Layout::channels_last) Reorderer(graph).run();
   remove_dead_nodes(graph);
 }
 

@@ -11,7 +11,8 @@ void remove_dead_nodes(Graph& graph);
 /// run once, and writes constants with one element as literals.
 void fold_constants(Graph& graph);
 
-/// Moves elementwise formulas into those that read them, wherever no work is repeated.
+/// Moves elementwise formulas into those that read them, wherever no work is repeated. Products
+/// and windows take none yet.
 void inline_formulas(Graph& graph);
 
 /// Moves an elementwise formula that follows a concatenation ahead of it, into the parts, if they
@@ -22,16 +23,16 @@ void distribute_over_concats(Graph& graph);
 /// normalisation, into one multiply-add. It rounds differently, and so is only for `math=fast`.
 void fold_affine_chains(Graph& graph);
 
-/// Makes an elementwise formula the epilogue of the operator or reduction that it follows, also
-/// through a reshape or a transpose.
+/// Makes an elementwise formula the epilogue of the reduction that it follows, also through a
+/// reshape or a transpose.
 void fuse_epilogues(Graph& graph);
 
-/// Makes a cheap elementwise formula the prologue of the convolution or pool that reads it.
-void fuse_prologues(Graph& graph);
-
-/// Reorders the axes of the values between convolutions as the target prefers, and has products
-/// take transposed operands as they lie.
+/// Reorders the axes of the values between convolutions as the target prefers.
 void choose_layouts(Graph& graph, const Target& target);
+
+/// Inlines cheap elementwise work into the product or window that reads it, and transposed views
+/// into products.
+void fuse_prologues(Graph& graph);
 
 /// On a CPU, has the convolutions and pools that lead up to a stride take large images a band of
 /// rows at a time.
@@ -46,8 +47,8 @@ struct Place : Strided {
 /// Afterwards each output is a root of its own, which nodes write.
 ValueMap<Place> place_values(Graph& graph, const Target& target);
 
-/// Makes guests of the formulas that only one other formula's call reads, so that the automatic
-/// schedule sees them together.
+/// Puts each formula that only one call reads in that call's group. The automatic schedule then
+/// decides which of them share a kernel.
 void group_formulas(Graph& graph, const ValueMap<Place>& places);
 
 }  // namespace warpfold::graph

@@ -17,7 +17,7 @@ class Placer {
   ValueMap<Place> run() && {
     for (const Node& node : graph_.nodes) {
       for (const Tensor& result : node.results) is_constant_[result] = node.constant;
-      if (node.kind != Kind::custom && !node.definition.is_scatter()) continue;
+      if (node.kind != Kind::call && !node.definition.is_scatter()) continue;
       for (const Tensor& input : inputs_of(node)) dense_only_.insert(input);
       dense_only_.insert(node.results.begin(), node.results.end());
     }

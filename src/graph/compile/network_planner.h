@@ -6,18 +6,18 @@
 #include <vector>
 
 #include "driver/planner.h"
-#include "graph/compile/blueprint.h"
 #include "graph/compile/calls.h"
+#include "graph/compile/lower.h"
 
 namespace warpfold::graph {
 
-class Listing {
+class NetworkPlanner {
  public:
   using Home = runtime::NetworkPlan::Home;
 
-  Listing(const Graph& graph, const ValueMap<Place>& places, const Target& target);
-  Listing(const Listing&) = delete;
-  Listing& operator=(const Listing&) = delete;
+  NetworkPlanner(const Graph& graph, const ValueMap<Place>& places, const Target& target);
+  NetworkPlanner(const NetworkPlanner&) = delete;
+  NetworkPlanner& operator=(const NetworkPlanner&) = delete;
 
   /// Gives a root its buffer: the inputs first, then the outputs. Any other gets one in the arena.
   runtime::NetworkPlan::Buffer& add_buffer(const Tensor& root, Home home);
@@ -27,7 +27,7 @@ class Listing {
   /// Checks the graph's requirements, each as soon as its sizes are known.
   void add_requirements();
 
-  Blueprint finish() &&;
+  LoweredModel finish() &&;
 
  private:
   runtime::NetworkPlan::View view_of(const Tensor& value);
@@ -37,7 +37,7 @@ class Listing {
   const ValueMap<Place>& places_;
   ir::Program sizes_;  ///< Has the graph's sizes as its parameters.
   driver::Planner planner_;
-  Blueprint result_;
+  LoweredModel result_;
   ValueMap<std::size_t> buffers_;
   std::unordered_map<std::string, std::size_t> kernels_;
   ir::ExprMap<std::size_t> phases_;  ///< The first in which each size that is read is known.

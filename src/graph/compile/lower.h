@@ -10,16 +10,16 @@
 
 namespace warpfold::graph {
 
-struct Blueprint {
+struct LoweredModel {
   runtime::NetworkPlan plan;
   std::vector<KernelSource> kernels;
   Array weights;  ///< Bytes on the CPU, folded and packed for the target.
 };
 
 /// It needs no device: whatever depends on constants alone is computed on the host.
-Blueprint make_blueprint(Graph graph, const Target& target, const CompileOptions& options = {});
+LoweredModel lower_model(Graph graph, const Target& target, const CompileOptions& options = {});
 
 /// Builds the kernels. They and the weights go to a GPU when the model first runs there.
-Model instantiate(Blueprint blueprint, const Target& target, const CompileOptions& options);
+Model instantiate(LoweredModel lowered, const Target& target, const CompileOptions& options);
 
 }  // namespace warpfold::graph

@@ -1,4 +1,4 @@
-#include "graph/compile/listing.h"
+#include "graph/compile/network_planner.h"
 
 #include <algorithm>
 
@@ -24,7 +24,8 @@ Tensor root_of(const Tensor& value, const ValueMap<Place>& places) {
   return found != places.end() ? found->second.root : value;
 }
 
-Listing::Listing(const Graph& graph, const ValueMap<Place>& places, const Target& target)
+NetworkPlanner::NetworkPlanner(const Graph& graph, const ValueMap<Place>& places,
+                               const Target& target)
     : graph_(graph), places_(places), sizes_(program_of_sizes(graph)), planner_(sizes_) {
   result_.plan = {.device = {target.device_kind()},
                   .alignment = driver::model_alignment(target),
@@ -32,26 +33,26 @@ Listing::Listing(const Graph& graph, const ValueMap<Place>& places, const Target
                   .phases = {{}}};
 }
 
-std::vector<runtime::Formula> Listing::formulas(const Shape& sizes) const {
+std::vector<runtime::Formula> NetworkPlanner::formulas(const Shape& sizes) const {
   std::vector<runtime::Formula> list;
   for (const Expr& size : sizes) list.push_back(planner_.formula(size));
   return list;
 }
 
-NetworkPlan::Buffer& Listing::add_buffer(const Tensor& root, Home home) {
+NetworkPlan::Buffer& NetworkPlanner::add_buffer(const Tensor& root, Home home) {
   buffers_[root] = result_.plan.buffers.size();
   result_.plan.buffers.push_back({root.name(), home, root.type(), formulas(root.shape())});
   return result_.plan.buffers.back();
 }
 
-NetworkPlan::View Listing::view_of(const Tensor& value) {
+NetworkPlan::View NetworkPlanner::view_of(const Tensor& value) {
   const Tensor root = root_of(value, places_);
   if (!buffers_.contains(root)) add_buffer(root, Home::arena);
   return {buffers_[root], planner_.formula(root == value ? 0 : places_.at(value).offset),
           formulas(value.shape()), formulas(strides_of(value, places_))};
 }
 
-void Listing::add_step(const std::string& name, const Call& call, const Operator& op) {
+void NetworkPlanner::add_step(const std::string& name, const Call& call, const Operator& op) {
   const auto [kernel, first] = kernels_.emplace(call.key, result_.kernels.size());
   if (first) result_.kernels.push_back({name, call.key, op});
   NetworkPlan::Step step{name, call.kind, kernel->second};
@@ -62,7 +63,7 @@ void Listing::add_step(const std::string& name, const Call& call, const Operator
   result_.plan.phases.back().steps.push_back(std::move(step));
 }
 
-void Listing::add_size_read(const Node& node) {
+void NetworkPlanner::add_size_read(const Node& node) {
   std::vector<NetworkPlan::Phase>& phases = result_.plan.phases;
   phases.back().read = {node.name, view_of(node.operands[0]),
                         runtime::first_parameter_slot + node.size, planner_.formula(node.most)};
@@ -70,7 +71,7 @@ void Listing::add_size_read(const Node& node) {
   phases.emplace_back();
 }
 
-void Listing::add_requirements() {
+void NetworkPlanner::add_requirements() {
   for (const Graph::Requirement& requirement : graph_.requirements) {
     std::size_t phase = 0;
     ir::visit(requirement.condition, [&](const Expr& part) {
@@ -81,6 +82,6 @@ void Listing::add_requirements() {
   }
 }
 
-Blueprint Listing::finish() && { return std::move(result_); }
+LoweredModel NetworkPlanner::finish() && { return std::move(result_); }
 
 }  // namespace warpfold::graph

@@ -1,12 +1,12 @@
 // Compiles a model: the passes, then one plan that makes the weights and one for each run.
-#include "graph/compile/blueprint.h"
+#include "graph/compile/lower.h"
 
 #include <algorithm>
 #include <map>
 #include <ranges>
 
 #include "driver/jit.h"
-#include "graph/compile/listing.h"
+#include "graph/compile/network_planner.h"
 #include "runtime/driver.h"
 #include "runtime/layout.h"
 #include "runtime/network.h"
@@ -15,7 +15,7 @@ namespace warpfold {
 namespace graph {
 namespace {
 
-using Home = Listing::Home;
+using Home = NetworkPlanner::Home;
 
 ValueMap<Place> optimise(Graph& graph, const Target& target) {
   remove_dead_nodes(graph);
@@ -25,8 +25,8 @@ ValueMap<Place> optimise(Graph& graph, const Target& target) {
   if (target.math() != Math::strict) fold_affine_chains(graph);
   fuse_epilogues(graph);
   inline_formulas(graph);
-  fuse_prologues(graph);
   choose_layouts(graph, target);
+  fuse_prologues(graph);
   cut_into_bands(graph, target);
   ValueMap<Place> places = place_values(graph, target);
   group_formulas(graph, places);
@@ -73,12 +73,12 @@ class Compiler {
     overwrite_residuals();
   }
 
-  Blueprint run(const CompileOptions& options) {
-    Listing listing(graph_, places_, target_);
+  LoweredModel run(const CompileOptions& options) {
+    NetworkPlanner planner(graph_, places_, target_);
     for (const auto& [ports, home] :
          {std::pair(&graph_.inputs, Home::input), {&graph_.outputs, Home::output}}) {
       for (const Graph::Port& port : *ports) {
-        runtime::NetworkPlan::Buffer& buffer = listing.add_buffer(port.value, home);
+        runtime::NetworkPlan::Buffer& buffer = planner.add_buffer(port.value, home);
         buffer.name = port.name;
         buffer.shape_text = port.shape_text;
       }
@@ -87,7 +87,7 @@ class Compiler {
     std::int64_t bytes = 0;
     for (const Tensor& root : constants_read_by(steps_)) {
       offsets.emplace_back(root, bytes);
-      listing.add_buffer(root, Home::weights).offset = bytes;
+      planner.add_buffer(root, Home::weights).offset = bytes;
       const auto count = runtime::element_count(constant_shape(root), root.type().bytes());
       bytes += (count.value() * root.type().bytes() + runtime::max_alignment - 1) &
                -runtime::max_alignment;
@@ -95,17 +95,17 @@ class Compiler {
     }
     for (const Step& step : steps_) {
       if (step.op) {
-        listing.add_step(step.node->name, step.call, *step.op);
+        planner.add_step(step.node->name, step.call, *step.op);
       } else {
-        listing.add_size_read(*step.node);
+        planner.add_size_read(*step.node);
       }
     }
-    listing.add_requirements();
-    Blueprint blueprint = std::move(listing).finish();
-    blueprint.weights = Array({bytes}, u8);
-    map_pages(blueprint.weights);
-    fill(blueprint.weights, offsets, options);
-    return blueprint;
+    planner.add_requirements();
+    LoweredModel lowered = std::move(planner).finish();
+    lowered.weights = Array({bytes}, u8);
+    map_pages(lowered.weights);
+    fill(lowered.weights, offsets, options);
+    return lowered;
   }
 
  private:
@@ -120,25 +120,29 @@ class Compiler {
     return graph_.constants.contains(root) || computed_once_.contains(root);
   }
 
-  // Whether the node's second operand is worth rearranging ahead of the runs.
-  bool packs(const Node& node) const {
-    if ((node.kind != Kind::conv && node.kind != Kind::matmul) || node.constant) return false;
-    const Tensor& weights = node.operands[1];
+  // The node's operands that are worth rearranging ahead of the runs.
+  ValueSet constant_operands(const Node& node) const {
     const auto is_fixed = [](const Expr& size) { return size.constant().has_value(); };
-    const auto place = places_.find(weights);
-    return is_constant(weights) && std::ranges::all_of(weights.shape(), is_fixed) &&
-           (place == places_.end() || (is_fixed(place->second.offset) &&
-                                       std::ranges::all_of(place->second.strides, is_fixed)));
+    ValueSet constants;
+    for (const Tensor& value : operands_of(node)) {
+      const auto place = places_.find(value);
+      if (!node.constant && is_constant(value) && std::ranges::all_of(value.shape(), is_fixed) &&
+          (place == places_.end() || (is_fixed(place->second.offset) &&
+                                      std::ranges::all_of(place->second.strides, is_fixed)))) {
+        constants.insert(value);
+      }
+    }
+    return constants;
   }
 
+  // Equal layers are scheduled once.
   void make_steps() {
     std::vector<Call> calls(graph_.nodes.size());
     in_parallel(calls.size(), [&](std::size_t i) {
       const Node& node = graph_.nodes[i];
       in_layer(node.name, [&] {
-        calls[i] = node.kind == Kind::size ? Call{.tensors = node.operands}
-                                           : call_for(node, packs(node), graph_, places_,
-                                                      node.constant ? host_ : target_);
+        calls[i] = call_for(node, constant_operands(node), graph_, places_,
+                            node.constant ? host_ : target_);
       });
     });
     std::map<std::pair<std::string, bool>, std::size_t> positions;
@@ -148,39 +152,30 @@ class Compiler {
       if (calls[i].make && positions.emplace(key, firsts.size()).second) firsts.push_back(i);
     }
     std::vector<std::optional<Operators>> operators(firsts.size());
-    std::vector<std::string> pack_keys(firsts.size());
     in_parallel(firsts.size(), [&](std::size_t k) {
       in_layer(graph_.nodes[firsts[k]].name, [&] { operators[k] = calls[firsts[k]].make(); });
-      const std::optional<Operator>& pack = operators[k]->pack;
-      if (!pack) return;
-      pack_keys[k] = "pack " + meaning_of(pack->variants()[0].parameters);
-      for (const Expr& stride : strides_of(calls[firsts[k]].tensors[1], places_)) {
-        pack_keys[k] += " " + stride.to_string();
-      }
     });
     for (std::size_t i = 0; i < calls.size(); ++i) {
       const Node& node = graph_.nodes[i];
       Step step{&node, std::move(calls[i])};
       if (step.call.make) {
-        const std::size_t k = positions.at({step.call.key, node.constant});
-        step.op = operators[k]->run;
-        if (operators[k]->pack) add_packing(step, *operators[k]->pack, pack_keys[k]);
+        const Operators& made = *operators[positions.at({step.call.key, node.constant})];
+        step.op = made.run;
+        for (const Packer& packer : made.packers) add_packing(step, packer);
       }
       (node.constant ? setup_ : steps_).push_back(std::move(step));
     }
   }
 
   // Layers that pack the same weights in the same way share the result.
-  void add_packing(Step& step, const Operator& pack, const std::string& key) {
-    Tensor& weights = step.call.tensors[1];
-    Tensor& packed = packed_[weights][key];
+  void add_packing(Step& step, const Packer& packer) {
+    Tensor& weights = step.call.tensors[packer.argument];
+    Tensor& packed = packed_[weights][packer.key];
     if (!packed.definition()) {
-      const Tensor& model = pack.variants()[0].parameters.back().tensor;
-      Shape shape;
-      for (const Expr& size : model.shape()) shape.push_back(element_count({size}));
-      packed = placeholder(weights.name(), shape, model.type());
+      const Tensor& model = packer.op.variants()[0].parameters.back().tensor;
+      packed = placeholder(weights.name(), simplified(model.shape()), model.type());
       computed_once_.insert(packed);
-      setup_.push_back({step.node, {"pack", {weights, packed}, {}, key}, pack});
+      setup_.push_back({step.node, {"pack", {weights, packed}, {}, packer.key}, packer.op});
     }
     weights = packed;
   }
@@ -205,15 +200,17 @@ class Compiler {
     }
     // Last first, so that a run of residuals ends up in the buffer of the first.
     for (Step& step : std::views::reverse(steps_)) {
-      if (!step.node->epilogue.body.defined()) continue;
+      if (!step.node->is_tiled || step.node->results.size() != 1) continue;
+      const std::vector<Tensor> operands = operands_of(*step.node);
       const std::vector<Tensor>& tensors = step.call.tensors;
       const Tensor& result = tensors.back();
       if (!is_own_buffer(result) || first_uses[result] != &step) continue;
-      for (std::size_t i = step.node->operands.size(); i + 1 < tensors.size(); ++i) {
+      for (std::size_t i = 0; i + 1 < tensors.size(); ++i) {
         const Tensor& input = tensors[i];
         if (!is_own_buffer(input) || last_uses[input] != &step || input.type() != result.type() ||
             !std::ranges::equal(input.shape(), result.shape(), same_size) ||
-            std::ranges::count(tensors, input, root) != 1) {
+            std::ranges::count(tensors, input, root) != 1 ||
+            std::ranges::count(operands, input) != 0) {
           continue;
         }
         const KernelSource source{step.node->name, step.call.key + " over " + std::to_string(i),
@@ -245,12 +242,12 @@ class Compiler {
   // Runs the constant steps as a model whose outputs are parts of the weights.
   void fill(const Array& weights, const std::vector<std::pair<Tensor, std::int64_t>>& offsets,
             const CompileOptions& options) const {
-    Listing listing(graph_, places_, host_);
+    NetworkPlanner planner(graph_, places_, host_);
     std::vector<Array> inputs;
     std::vector<Array> outputs;
     for (const Tensor& root : constants_read_by(setup_)) {
       if (!graph_.constants.contains(root)) continue;
-      listing.add_buffer(root, Home::input);
+      planner.add_buffer(root, Home::input);
       inputs.push_back(graph_.constants.at(root));
     }
     for (const auto& [root, offset] : offsets) {
@@ -260,11 +257,11 @@ class Compiler {
         part.copy_from(graph_.constants.at(root));
         continue;
       }
-      listing.add_buffer(root, Home::output);
+      planner.add_buffer(root, Home::output);
       outputs.push_back(part);
     }
-    for (const Step& step : setup_) listing.add_step(step.node->name, step.call, *step.op);
-    instantiate(std::move(listing).finish(), host_, options).run(inputs, outputs);
+    for (const Step& step : setup_) planner.add_step(step.node->name, step.call, *step.op);
+    instantiate(std::move(planner).finish(), host_, options).run(inputs, outputs);
   }
 
   Graph graph_;
@@ -286,29 +283,28 @@ Device first_device_for(const Target& target) {
 
 }  // namespace
 
-Blueprint make_blueprint(Graph graph, const Target& target, const CompileOptions& options) {
+LoweredModel lower_model(Graph graph, const Target& target, const CompileOptions& options) {
   if (graph.outputs.empty()) throw InputError("the model has no output. Name one with output");
   return Compiler(std::move(graph), target).run(options);
 }
 
-Model instantiate(Blueprint blueprint, const Target& target, const CompileOptions& options) {
-  runtime::NetworkPlan& plan = blueprint.plan;
+Model instantiate(LoweredModel lowered, const Target& target, const CompileOptions& options) {
+  runtime::NetworkPlan& plan = lowered.plan;
   plan.emulated = options.emulate && target.is_gpu();
   plan.device = target.is_gpu() && !plan.emulated ? first_device_for(target) : Device();
   const auto packer = [target, options](DType type, std::size_t rank) {
     return compile(input_packer(type, rank, target), target, options);
   };
   return Model(std::make_shared<runtime::Network>(std::move(plan),
-                                                  build_kernels(blueprint.kernels, target, options),
-                                                  std::move(blueprint.weights), packer));
+                                                  build_kernels(lowered.kernels, target, options),
+                                                  std::move(lowered.weights), packer));
 }
 
 }  // namespace graph
 
 Model compile(const ModelBuilder& builder, const Target& target, const CompileOptions& options) {
   if (!options.emulate) devices(target.device_kind());  // Throws if there is none.
-  return graph::instantiate(graph::make_blueprint(builder.graph(), target, options), target,
-                            options);
+  return graph::instantiate(graph::lower_model(builder.graph(), target, options), target, options);
 }
 
 }  // namespace warpfold
