@@ -205,6 +205,19 @@ std::optional<ir::ExprMap<Expr>> invert_read(const Definition& formula, const Ex
   return whole ? std::optional(inverse) : std::nullopt;
 }
 
+Expr concat_element(const std::vector<Tensor>& parts, std::size_t axis, std::vector<Expr> index) {
+  Shape starts{0};
+  for (const Tensor& part : parts) starts.push_back(starts.back() + part.shape()[axis]);
+  const Expr position = index[axis];
+  Expr value;
+  for (std::size_t k = parts.size(); k-- > 0;) {
+    index[axis] = position - starts[k];
+    const Expr own = parts[k](index);
+    value = value.defined() ? select(position < starts[k + 1], own, value) : own;
+  }
+  return value;
+}
+
 std::optional<Concat> as_concat(const Node& node) {
   const Definition& formula = node.definition;
   if (!node.is_map() || node.results.size() != 1 || formula.body[0]->op != Op::select) {

@@ -56,6 +56,8 @@ struct Concat {
   std::vector<Part> parts;
 };
 
+/// An element of the tensor that has `parts` side by side along `axis`.
+Expr concat_element(const std::vector<Tensor>& parts, std::size_t axis, std::vector<Expr> index);
 /// If a formula lays whole tensors side by side, at constant positions along one axis.
 std::optional<Concat> as_concat(const Node& node);
 

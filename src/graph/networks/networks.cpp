@@ -1,11 +1,12 @@
 // Turns a built-in network's layers into a model, as any user of the builder would.
 #include "graph/networks/networks.h"
-#include "tensor/index.h"
 
 #include <fmt/core.h>
 
 #include <map>
-#include <ranges>
+
+#include "graph/indexing.h"
+#include "tensor/index.h"
 
 namespace warpfold::graph {
 namespace {
@@ -15,21 +16,6 @@ using Tensors = std::vector<Tensor>;
 
 Tensor add_bias(const std::string& name, const Tensor& x, const Tensor& bias) {
   return compute(name, x.shape(), [&](const Index& i) { return x(i) + bias(i[1]); });
-}
-
-Tensor concat(const std::string& name, const Shape& shape, const Tensors& parts) {
-  return compute(name, shape, [&](Index i) {
-    const Expr channel = i[1];
-    Expr value;
-    std::int64_t end = *shape[1].constant();
-    for (const Tensor& part : std::views::reverse(parts)) {
-      const std::int64_t begin = end - *part.shape()[1].constant();
-      i[1] = channel - begin;
-      value = value.defined() ? select(channel < end, part(i), value) : part(i);
-      end = begin;
-    }
-    return value;
-  });
 }
 
 Tensor flatten(const std::string& name, const Tensor& x) {
@@ -68,7 +54,8 @@ Tensor add_layer(ModelBuilder& model, const std::string& name, const Layer& laye
     case Kind::avg_pool: return model.avg_pool(x, size, window, {.count_padding = true});
     case Kind::mean: return flatten(name, model.avg_pool(x, {}));
     case Kind::concat:
-      return concat(name, {x.shape()[0], layer.channels, layer.side, layer.side}, in);
+      return compute(name, {x.shape()[0], layer.channels, layer.side, layer.side},
+                     [&](const Index& i) { return concat_element(in, 1, i); });
     case Kind::dense: {
       const Tensor turned = compute(name, {w[0].shape()[1], w[0].shape()[0]},
                                     [&](const Index& i) { return w[0](i[1], i[0]); });

@@ -118,15 +118,7 @@ void add_bands(const std::vector<Layer>& chain, std::int64_t count, std::vector<
   for (std::int64_t b = 0; b < count; ++b) {
     bands.push_back(add_band(chain, {start(b), start(b + 1)}, nodes));
   }
-  const auto element = [&](Index i) {
-    const Expr row = i[last.row_axis];
-    Expr value;
-    for (std::int64_t b = count; b-- > 0;) {
-      i[last.row_axis] = row - start(b);
-      value = value.defined() ? select(row < start(b + 1), bands[b](i), value) : bands[b](i);
-    }
-    return value;
-  };
+  const auto element = [&](const Index& i) { return concat_element(bands, last.row_axis, i); };
   nodes.push_back(map_node(last.node.name, last.node.results[0], element, false));
 }
 

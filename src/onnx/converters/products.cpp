@@ -102,7 +102,7 @@ Labels parse_term(std::string_view term, int rank) {
   return labels;
 }
 
-/// Multiplies the operands from left to right, each pair as a batch of matrices.
+/// Multiplies the operands from left to right, and sums over each label as soon as it can.
 class Einsum {
  public:
   explicit Einsum(const Call& call) : c_(call) {
@@ -113,6 +113,7 @@ class Einsum {
     const Tensors inputs = c_.all();
     expect(std::ranges::count(terms, ',') == std::ssize(inputs) && inputs.size() <= max_rank,
            "its equation must have one term for each input");
+    expect(!inputs[0].type().is_bool(), "its inputs must hold numbers");
     std::map<Label, int> uses;
     for (const Tensor& x : inputs) {
       const std::size_t comma = terms.find(',');
@@ -123,11 +124,7 @@ class Einsum {
         size = c_.broadcast({size}, {x.shape()[axis]})[0];
         ++uses[labels[axis]];
       }
-      factors_.push_back({{labels.begin(), labels.end()}, [this, x, labels](const Point& point) {
-                            Index index;
-                            for (const Label label : labels) index.push_back(point.at(label));
-                            return c_.spread(x, index);
-                          }});
+      factors_.push_back(as_factor(x, labels));
     }
     if (arrow == std::string::npos) {
       for (const auto& [label, count] : uses) {
@@ -144,7 +141,7 @@ class Einsum {
   }
 
   Tensor result() {
-    // Halves stay as they are in a lone product. Otherwise each partial result would be rounded.
+    // Partial results stay in f32. A lone product needs no cast: its sum is made in f32 anyway.
     if (!is_one_product()) {
       for (Factor& factor : factors_) {
         factor.read = [read = factor.read](const Point& point) { return widen(read(point)); };
@@ -158,9 +155,7 @@ class Einsum {
       }
       total = multiply(total, factors_[next], needed);
     }
-    Groups axes;
-    for (const Label label : output_) axes.push_back({label});
-    return c_.as(c_[0].type(), arrange(total, axes));
+    return c_.as(c_[0].type(), summed(total, output_));
   }
 
  private:
@@ -168,7 +163,14 @@ class Einsum {
     std::set<Label> labels;
     std::function<Expr(const Point&)> read;
   };
-  using Groups = std::vector<Labels>;
+
+  Factor as_factor(const Tensor& x, const Labels& labels) const {
+    return {{labels.begin(), labels.end()}, [this, x, labels](const Point& point) {
+              Index index;
+              for (const Label label : labels) index.push_back(point.at(label));
+              return c_.spread(x, index);
+            }};
+  }
 
   bool is_one_product() const {
     return factors_.size() == 2 && std::ranges::all_of(sizes_, [&](const auto& entry) {
@@ -178,63 +180,43 @@ class Einsum {
            });
   }
 
-  Shape sizes_of(const Labels& labels) const {
+  /// A tensor with one axis for each of `axes`. The factor's other labels are summed over.
+  Tensor summed(const Factor& factor, const Labels& axes) const {
     Shape shape;
-    for (const Label label : labels) shape.push_back(sizes_.at(label));
-    return shape;
-  }
-
-  /// A tensor with one axis for each group of labels. Labels in no group are summed over.
-  Tensor arrange(const Factor& factor, const Groups& groups) const {
-    Shape shape;
-    for (const Labels& group : groups) shape.push_back(product(sizes_of(group)));
+    for (const Label label : axes) shape.push_back(sizes_.at(label));
     return c_.compute(shape, [&](const Index& i) {
       Point point;
-      for (std::size_t axis = 0; axis < groups.size(); ++axis) {
-        const Index index = unflatten(i[axis], sizes_of(groups[axis]));
-        for (std::size_t k = 0; k < index.size(); ++k) point[groups[axis][k]] = index[k];
-      }
-      std::vector<Var> summed;
+      for (std::size_t axis = 0; axis < axes.size(); ++axis) point[axes[axis]] = i[axis];
+      std::vector<Var> others;
       for (const Label label : factor.labels) {
         if (point.contains(label)) continue;
-        point[label] = summed.emplace_back(reduce_axis("k", sizes_.at(label)));
+        point[label] = others.emplace_back(reduce_axis("k", sizes_.at(label)));
       }
-      return summed.empty() ? factor.read(point) : reduce_sum(factor.read(point), summed);
+      return others.empty() ? factor.read(point) : reduce_sum(factor.read(point), others);
     });
   }
 
-  Factor multiply(const Factor& a, const Factor& b, const std::set<Label>& needed) const {
-    Groups batch;
-    Labels rows;
-    Labels depth;
-    Labels columns;
-    std::set<Label> kept;
-    for (const auto& [label, size] : sizes_) {
-      const bool left = a.labels.contains(label);
-      const bool right = b.labels.contains(label);
-      if (!needed.contains(label)) {
-        if (left && right) depth.push_back(label);
-      } else if (left || right) {
-        (left && right ? batch.emplace_back() : left ? rows : columns).push_back(label);
-        kept.insert(label);
-      }
+  /// The factor, summed over each label that is in neither set. The output's labels come first.
+  Factor keeping(const Factor& factor, const std::set<Label>& needed,
+                 const std::set<Label>& also = {}) const {
+    Labels axes;
+    for (const Labels& labels : {output_, Labels(factor.labels.begin(), factor.labels.end())}) {
+      std::ranges::copy_if(labels, std::back_inserter(axes), [&](Label label) {
+        return factor.labels.contains(label) && std::ranges::count(axes, label) == 0 &&
+               (needed.contains(label) || also.contains(label));
+      });
     }
-    const auto matrices = [&](const Labels& first, const Labels& second) {
-      Groups groups = batch;
-      groups.insert(groups.end(), {first, second});
-      return groups;
-    };
-    const Tensor left = arrange(a, matrices(rows, depth));
-    const Tensor y = matmul(c_, left, arrange(b, matrices(depth, columns)));
-    return {kept, [this, y, groups = matrices(rows, columns)](const Point& point) {
-              Index index;
-              for (const Labels& group : groups) {
-                Index own;
-                for (const Label label : group) own.push_back(point.at(label));
-                index.push_back(flatten(own, sizes_of(group)));
-              }
-              return y(index);
-            }};
+    return axes.size() == factor.labels.size() ? factor : as_factor(summed(factor, axes), axes);
+  }
+
+  Factor multiply(const Factor& a, const Factor& b, const std::set<Label>& needed) const {
+    const Factor left = keeping(a, needed, b.labels);
+    const Factor right = keeping(b, needed, a.labels);
+    Factor both{left.labels, [left = left.read, right = right.read](const Point& point) {
+                  return left(point) * right(point);
+                }};
+    both.labels.insert(right.labels.begin(), right.labels.end());
+    return keeping(both, needed);
   }
 
   const Call& c_;

@@ -186,10 +186,7 @@ Expr lp_norm(const Call& c, const Expr& x, const ReduceAxes& k) {
 Tensor lp_pool(const Call& c) {
   const Tensor x = c.floats(0);
   const Sliding window = pool_window(c);
-  // Only the shape of this pool is used.
-  const Tensor like =
-      c.builder.max_pool(x, window.size, window, {.ceil_mode = c.flag("ceil_mode")});
-  return pool(c, window, like.shape(),
+  return pool(c, window, ops::pool_shape(x.shape(), {window.size, window, c.flag("ceil_mode")}),
               [&](const Index& i, const Expr& inside, const ReduceAxes& k) {
                 return lp_norm(c, select(inside, x(i), 0), k);
               });
