@@ -37,6 +37,22 @@ TEST_P(Fusion, AResidualBlockIsItsConvolutions) {
             "conv conv max_pool fused matmul softmax");
 }
 
+TEST_P(Fusion, PlainDefinitionsCompileAsTheBuildersOperatorsDo) {
+  const auto block = [](Net& net) {
+    const Tensor x = relu(net.conv(net.input({2, 3, 6, 6}), 12));
+    const Tensor y = relu(add(net.conv(relu(net.conv(x, 12, 1)), 12), x));
+    net.output(net.matmul(reshape(net.max_pool(y), {2, 108}), net.weights({108, 21})));
+  };
+  const std::vector<Array> image{noise({2, 3, 6, 6})};
+  const Model built = compile_for(Net(block, false).builder, target);
+  const Model written = compile_for(Net(block, false, true).builder, target);
+  const std::vector<Array> inputs = on_device(image, built);
+  expect_close(written(inputs)[0], Net(block, true).evaluate(image)[0]);
+  EXPECT_EQ(written.kernels(), built.kernels());
+  EXPECT_EQ(written.memory(inputs).weight_bytes, built.memory(inputs).weight_bytes);
+  EXPECT_EQ(written.memory(inputs).arena_bytes, built.memory(inputs).arena_bytes);
+}
+
 // The first sum must not overwrite x, which the second still reads.
 TEST_P(Fusion, AResultOverwritesAResidualThatIsDead) {
   const auto blocks = [](Net& net) {

@@ -262,6 +262,34 @@ TEST(Model, AGatherFromAViewKeepsItsBounds) {
   EXPECT_THAT(pick(0)[0].values(), ElementsAre(1));
 }
 
+// Each stage is recorded only at the end, when the output needs it.
+TEST(Model, ALayerHasTheLabelOfItsOperatorOrItsGather) {
+  ModelBuilder m;
+  const Tensor table = m.input("table", {3, 8}, f32);
+  const Tensor at = m.input("at", {4}, i64);
+  m.label("embed");
+  const Tensor rows =
+      compute("pick", {4, 8}, [&](const Var& i, const Var& j) { return table(at(i), j); });
+  m.label("activate");
+  const Tensor active = relu(rows);
+  m.label("project");
+  const Tensor projected = m.matmul(active, m.constant(noise({8, 8})));
+  m.label("finish");
+  const Tensor y = relu(projected);
+  m.label("total");
+  const Tensor total = sum_along(y, 1);
+  m.label("unused");
+  m.output("y", total);
+  const Model model = compile(m, "cpu");
+  const auto inputs = [](double last) {
+    return std::vector{noise({3, 8}), values({4}, {0, 1, 2, last}, i64)};
+  };
+  std::vector<std::string> names;
+  for (const LayerProfile& layer : model.profile(inputs(0))) names.push_back(layer.name);
+  EXPECT_THAT(names, ElementsAre("embed", "project", "total"));
+  EXPECT_THAT(refusal([&] { model(inputs(3)); }), HasSubstr("in embed: "));
+}
+
 TEST(Model, ADeepGraphCompilesToAFewKernels) {
   constexpr int depth = 20000;
   ModelBuilder m;

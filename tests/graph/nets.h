@@ -96,7 +96,12 @@ class Net {
  public:
   using Describe = std::function<void(Net&)>;
 
-  Net(const Describe& describe, bool plain) : plain_(plain) { describe(*this); }
+  /// If `plain`, there is no model. If `written_out`, the model uses none of the builder's
+  /// operators.
+  Net(const Describe& describe, bool plain, bool written_out = false)
+      : plain_(plain), written_out_(plain || written_out) {
+    describe(*this);
+  }
 
   ModelBuilder builder;
 
@@ -121,7 +126,7 @@ class Net {
   Tensor conv(const Tensor& x, std::int64_t filters, std::int64_t size = 3) {
     const Tensor w = weights({filters, *x.shape()[1].constant(), size, size});
     const Sizes pads(2, size / 2);
-    if (!plain_) return builder.conv(x, w, {{}, {}, pads, pads});
+    if (!written_out_) return builder.conv(x, w, {{}, {}, pads, pads});
     const Var c = reduce_axis("c", x.shape()[1]);
     const Var r = reduce_axis("r", size);
     const Var s = reduce_axis("s", size);
@@ -138,7 +143,7 @@ class Net {
 
   /// Over squares of 2 by 2.
   Tensor max_pool(const Tensor& x) {
-    if (!plain_) return builder.max_pool(x, {2, 2}, {{2, 2}});
+    if (!written_out_) return builder.max_pool(x, {2, 2}, {{2, 2}});
     const Var r = reduce_axis("r", 2);
     const Var s = reduce_axis("s", 2);
     const Shape& n = x.shape();
@@ -150,7 +155,7 @@ class Net {
 
   /// `b` has two axes, or the leading ones of `a`.
   Tensor matmul(const Tensor& a, const Tensor& b) {
-    if (!plain_) return builder.matmul(a, b);
+    if (!written_out_) return builder.matmul(a, b);
     Shape shape = a.shape();
     const Var k = reduce_axis("k", std::exchange(shape.back(), b.shape().back()));
     return compute("product", shape, [&](Index i) {
@@ -161,7 +166,7 @@ class Net {
   }
 
   Tensor softmax(const Tensor& x, int axis) {
-    if (!plain_) return builder.softmax(x, axis);
+    if (!written_out_) return builder.softmax(x, axis);
     const Tensor e = compute("e", x.shape(), [&](const Index& i) { return exp(x(i)); });
     const Tensor total = sum_along(e, axis);
     return compute("softmax", x.shape(), [&](const Index& i) {
@@ -182,6 +187,7 @@ class Net {
 
  private:
   bool plain_;
+  bool written_out_;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> constants_;
   std::vector<Array> values_;
