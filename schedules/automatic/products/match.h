@@ -36,6 +36,8 @@ struct MatchedProduct {
 /// with no axis of its own.
 std::optional<MatchedProduct> match_product(const tensor::Definition& definition);
 inline bool is_product(const tensor::Definition& stage) { return match_product(stage).has_value(); }
+
+AxisList without_units(AxisList axes);
 /// The number of points.
 Expr size_of(const AxisList& axes);
 bool uses_any(const Expr& e, const AxisList& axes);
