@@ -90,7 +90,7 @@ Tensor fused(Definition reduction, const Node& last, const Follower& follower) {
   Definition whole = last.definition;
   whole.reduction = std::move(reduction.reduction);
   whole.body = std::move(reduction.body);
-  return {std::make_shared<const Definition>(std::move(whole)), 0};
+  return stage_of(std::move(whole));
 }
 
 void absorb(Schedule& schedule, const Node& reduction, Readers& readers) {

@@ -11,6 +11,8 @@
 #include "scheduling/axis_classes.h"
 #include "scheduling/lower/placement.h"
 #include "scheduling/reads.h"
+#include "tensor/inlining.h"
+#include "tensor/shapes.h"
 
 namespace warpfold::ops {
 namespace {
@@ -22,53 +24,29 @@ using scheduling::reads_of;
 using Nodes = std::vector<Node>;
 using Positions = std::vector<std::size_t>;
 
-// A scatter writes where its data says, a fold takes its steps in turn, and a reversed scan's
-// threads hold other elements than their neighbours'.
-bool stands_alone(const Node& node) {
-  return node.definition.is_scatter() || node.definition.is_fold() ||
-         node.definition.is_reverse_scan();
-}
-
 Shape sizes_of(const Node& node) {
   Shape sizes = node.definition.shape;
   if (const auto& reduction = node.definition.reduction) {
     for (const auto& axis : reduction->axes) sizes.push_back(axis.extent);
   }
-  for (Expr& size : sizes) size = arith::simplify(size);
-  return sizes;
+  return tensor::simplified(sizes);
 }
 
 // Whether its axes start at zero and may hold something, so that other stages' can match them.
 bool is_regular(const Node& node) {
-  const auto is_empty = [](const Expr& size) { return size.constant().value_or(1) <= 0; };
   const auto starts_at_zero = [](const auto& axis) { return ir::is_constant(axis.begin, 0); };
   const auto& reduction = node.definition.reduction;
-  return std::ranges::none_of(sizes_of(node), is_empty) &&
+  return !is_empty(node.definition) &&
          (!reduction || std::ranges::all_of(reduction->axes, starts_at_zero));
-}
-
-bool is_ragged(const Node& node) {
-  const auto varies = [&](const Expr& e) {
-    return e->op == Op::read || std::ranges::any_of(node.definition.axes, [&](const Var& axis) {
-             return ir::equal(axis, e);
-           });
-  };
-  return node.definition.reduction &&
-         std::ranges::any_of(node.definition.reduction->axes, [&](const auto& axis) {
-           return ir::contains(axis.begin + axis.extent, varies);
-         });
 }
 
 // A kernel of one stage.
 Fusion fusion_of(const Node& root) {
   Fusion fusion{.members = {{{root.key, 0}, &root, scheduling::root_axes(root)}},
                 .sizes = sizes_of(root),
-                .ragged = is_ragged(root)};
+                .ragged = is_ragged(root.definition)};
   const std::vector<Var> combined = scheduling::combined_axes(root);
-  for (const Var& axis : fusion.root().axes) {
-    fusion.along.push_back(
-        std::ranges::any_of(combined, [&](const Var& v) { return ir::equal(v, axis); }));
-  }
+  for (const Var& axis : fusion.root().axes) fusion.along.push_back(ir::is_among(axis, combined));
   return fusion;
 }
 
@@ -171,11 +149,12 @@ class Fuser {
 
   bool takes_guests() const {
     const Node& root = *fusion_.root().node;
-    return !fusion_.ragged && is_regular(root) && !stands_alone(root) && !fusion_.sizes.empty();
+    return !fusion_.ragged && is_regular(root) && !stands_alone(root.definition) &&
+           !fusion_.sizes.empty();
   }
 
   void consider(const Node& node) {
-    if (stands_alone(node) || is_ragged(node) || !is_regular(node)) return;
+    if (stands_alone(node.definition) || is_ragged(node.definition) || !is_regular(node)) return;
     // With no loop over rows, guests are computed inside the root's accumulation.
     if (std::ranges::count(fusion_.along, false) == 0 && fusion_.root().is_whole() &&
         fusion_.root().node->definition.reduction &&
@@ -351,7 +330,8 @@ Fusion fuse(const Node& root, const Nodes& nodes,
 std::optional<Fusion> fuse_with_column_sums(const Node& sums, const Nodes& nodes,
                                             const std::function<bool(const Node&)>& may_join) {
   const auto& reduction = sums.definition.reduction;
-  if (!sums.definition.is_reduce() || !is_regular(sums) || is_ragged(sums) || sums.is_ordered() || !ir::is_true(reduction->where) ||
+  if (!sums.definition.is_reduce() || !is_regular(sums) || is_ragged(sums.definition) ||
+      sums.is_ordered() || !ir::is_true(reduction->where) ||
       reduction->combiner->single_op(0) != Op::add || !reduction->values[0]->type.is_float() ||
       reduction->axes.empty()) {
     return std::nullopt;

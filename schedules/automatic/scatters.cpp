@@ -1,20 +1,19 @@
 #include "schedules/automatic/scatters.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "arith/simplify.h"
 #include "schedules/automatic/fusion.h"
+#include "schedules/tiling/loops.h"
 #include "scheduling/reads.h"
 #include "scheduling/rewrites/scatter.h"
+#include "tensor/shapes.h"
 
 namespace warpfold::ops {
 namespace {
 
 using scheduling::Node;
 
-constexpr int warps_per_block = 4;
-constexpr unsigned least_threads_per_multiprocessor = 128;
 // One GPU thread takes this many steps in about the time that a sort's launches would take.
 constexpr std::int64_t few_steps = 512;
 // Private copies of the destination pay if each takes this many updates an element.
@@ -23,15 +22,8 @@ constexpr std::int64_t most_cpu_copies = 16;
 constexpr std::int64_t fewest_cpu_updates = 1 << 14;
 // Columns that each have their own indices are taken this many at a time.
 constexpr int columns_per_task = 128;
-constexpr int most_vectors = 4;
 // What it costs a thread to test whether an update is in its part of the output.
 constexpr int cost_of_filtering = 8;
-constexpr int bytes_ahead = 2048;
-
-// Fewer threads than this leave much of a GPU idle.
-std::int64_t enough_threads(const Target& target) {
-  return std::bit_floor(target.multiprocessors() * least_threads_per_multiprocessor);
-}
 
 // What the schedules need to know of a scatter.
 struct Scatter {
@@ -50,8 +42,8 @@ struct Scatter {
     }
     Shape extents;
     for (const auto& axis : reduction.axes) extents.push_back(axis.extent);
-    places = constant_size(destinations);
-    count = constant_size(extents);
+    places = tensor::element_count(destinations).constant();
+    count = tensor::element_count(extents).constant();
     const Var& last = definition.axes.back();
     has_columns = ir::is_among(last, rows);
     const auto uses_last = [&](const Destination& to) { return ir::uses(to.index, last); };
@@ -88,7 +80,7 @@ std::vector<Var> joined(std::initializer_list<std::vector<Var>> parts) {
 void scatter_on_gpu(Schedule& schedule, const Tensor& tensor, const Scatter& scatter,
                     const Target& target) {
   Stage stage = schedule[tensor];
-  const std::int64_t rows = constant_size(scatter.row_shape).value_or(1);
+  const std::int64_t rows = tensor::element_count(scatter.row_shape).constant().value_or(1);
   const bool known = scatter.places && scatter.count;
   const std::int64_t enough = enough_threads(target);
   if (rows >= enough || (known && *scatter.places + *scatter.count <= few_steps)) {
@@ -126,7 +118,7 @@ void scatter_on_cpu(Schedule& schedule, const Tensor& tensor, Scatter scatter,
   Stage stage = schedule[tensor];
   const Expr& width = tensor.shape().back();
   // The hardware's prefetcher is enough for long slices.
-  const int long_slice = bytes_ahead / scatter.type.bytes();
+  const int long_slice = prefetch_distance / scatter.type.bytes();
   if (!scatter.whole_slices || width.constant().value_or(long_slice) < long_slice) {
     prefetch_inputs(stage, *schedule.graph().find(tensor.definition()), target);
   }
@@ -138,7 +130,7 @@ void scatter_on_cpu(Schedule& schedule, const Tensor& tensor, Scatter scatter,
   }
   const bool slabs = scatter.has_columns && !scatter.whole_slices;
   const bool alone =
-      constant_size(task_shape) == 1 &&
+      tensor::element_count(task_shape).constant() == 1 &&
       (!slabs || width.constant().value_or(columns_per_task + 1) <= columns_per_task);
 
   const std::int64_t copies = std::min(scatter.copies(), most_cpu_copies);
@@ -180,54 +172,6 @@ void scatter_on_cpu(Schedule& schedule, const Tensor& tensor, Scatter scatter,
 }
 
 }  // namespace
-
-std::optional<std::int64_t> constant_size(const Shape& shape) {
-  Expr size = 1;
-  for (const Expr& extent : shape) size = size * extent;
-  return arith::simplify(size).constant();
-}
-
-void one_thread_each(Stage stage, const std::vector<Var>& axes, const Target& target) {
-  if (axes.empty()) return;
-  const auto [block, thread] = stage.split(stage.fuse(axes), warps_per_block * target.warp_size());
-  stage.bind(block, block_x).bind(thread, thread_x);
-}
-
-void spread_on_gpu(Stage stage, const Shape& shape, std::int64_t length, const Target& target) {
-  std::vector<Var> axes;
-  for (int d = 0; d < std::ssize(shape); ++d) axes.push_back(stage.axis(d));
-  std::vector<Var> reduced = stage.loops();
-  std::erase_if(reduced, [&](const Var& loop) { return ir::is_among(loop, axes); });
-  stage.reorder(joined({axes, reduced}));
-  const int threads = warps_per_block * target.warp_size();
-  const std::int64_t enough = enough_threads(target);
-  if (length < threads || constant_size(shape).value_or(enough) >= enough) {
-    return one_thread_each(stage, axes, target);
-  }
-  stage.bind(stage.fuse(axes), block_x);
-  stage.bind(stage.split(stage.fuse(reduced), threads)[1], thread_x);
-}
-
-std::array<Var, 2> vectorize_on_cpu(Stage stage, const Var& loop, const Expr& extent, DType type,
-                                    const Target& target) {
-  const int lanes = target.vector_bytes() / type.bytes();
-  // A ragged vector is masked, so it should be a single one.
-  int vectors = extent.constant() ? most_vectors : 1;
-  while (vectors > 1 && *extent.constant() % (vectors * lanes) != 0) vectors /= 2;
-  const auto loops = stage.split(loop, vectors * lanes);
-  stage.vectorize(loops[1]);
-  return loops;
-}
-
-void prefetch_past(Stage stage, const Expr& element, const Target& target) {
-  const Tensor source = tensor::tensor_of(element);
-  const int bytes = source.type().bytes();
-  const std::int64_t cached = target.cache_bytes() / bytes;
-  if (constant_size(source.shape()).value_or(cached) < cached) return;
-  std::vector<Expr> later(element->args.begin(), element->args.end());
-  later.back() = later.back() + bytes_ahead / bytes;
-  stage.prefetch(source(later));
-}
 
 void absorb_scatters(Schedule& schedule) {
   for (const Node& node : schedule.graph().stages) {

@@ -1,8 +1,5 @@
-// The schedules of scatters and of reductions over segments.
+// The schedules of scatters and folds.
 #pragma once
-
-#include <cstdint>
-#include <optional>
 
 #include "warpfold/schedule.h"
 #include "warpfold/target.h"
@@ -14,22 +11,5 @@ void absorb_scatters(Schedule& schedule);
 
 /// Schedules a scatter, or a fold, as a kernel of its own. False for any other stage.
 bool try_scatter(Schedule& schedule, const Tensor& tensor, const Target& target);
-
-/// The number of elements, if it is a constant.
-std::optional<std::int64_t> constant_size(const Shape& shape);
-
-/// Fuses adjacent loops, and spreads them over a GPU's blocks and threads.
-void one_thread_each(Stage stage, const std::vector<Var>& axes, const Target& target);
-
-/// On a GPU, gives each element of a stage a thread, or a block if few elements each reduce over
-/// about `length` values.
-void spread_on_gpu(Stage stage, const Shape& shape, std::int64_t length, const Target& target);
-
-/// On a CPU, cuts a loop into vectors that are as long as pays. Returns the outer and inner loops.
-std::array<Var, 2> vectorize_on_cpu(Stage stage, const Var& loop, const Expr& extent, DType type,
-                                    const Target& target);
-
-/// On a CPU, asks for what lies some way past an element, unless its tensor is known to be small.
-void prefetch_past(Stage stage, const Expr& element, const Target& target);
 
 }  // namespace warpfold::ops

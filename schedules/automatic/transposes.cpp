@@ -46,7 +46,7 @@ Expr own_element(const Tensor& tensor) {
 
 // Empty if an index reads a tensor.
 Walk walk_of(const Expr& element, const Definition& stage) {
-  if (scheduling::is_indirect(element)) return {};
+  if (scheduling::is_gather(element)) return {};
   arith::Facts facts;
   for (std::size_t d = 0; d < stage.axes.size(); ++d) facts.bind(stage.axes[d], 0, stage.shape[d]);
   const Shape& shape = tensor::tensor_of(element).shape();

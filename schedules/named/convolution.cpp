@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "schedules/named/table.h"
+#include "schedules/operators/convolution/definitions.h"
 
 namespace warpfold::by_name {
 namespace {
@@ -42,14 +43,6 @@ ops::Window window(Settings& settings, std::size_t rank) {
   return window;
 }
 
-// Shapes on the command line are those of the arguments.
-Shape logical(Shape stored, ops::Layout layout) {
-  if (layout == ops::Layout::channels_last && stored.size() > 2) {
-    std::rotate(stored.begin() + 1, stored.end() - 1, stored.end());
-  }
-  return stored;
-}
-
 // With `pack_for`, the shape of x, it packs the weights. With `packed_from`, their shape, it takes
 // them packed.
 Operator conv2d(const Request& request) {
@@ -68,7 +61,7 @@ Operator conv2d(const Request& request) {
                                  .output = layout(settings, "output"),
                                  .algorithm = static_cast<ops::ConvAlgorithm>(choice(
                                      settings, "algorithm", {"fastest", "direct", "winograd"}))};
-  const Shape x = logical(shapes[0], options.input);
+  const Shape x = ops::logical(shapes[0], options.input);
   if (!pack_for && !packed_from)
     return ops::conv(x, shapes[1], request.type, options, request.target);
   const ops::Prepacked both =
@@ -85,7 +78,7 @@ Operator pool(const Request& request) {
                                  .ceil_mode = settings.small("ceil_mode", 0) != 0,
                                  .count_padding = settings.small("count_padding", 0) != 0,
                                  .layout = layout(settings, "layout")};
-  return Function(logical(request.shapes[0], options.layout), request.type, options,
+  return Function(ops::logical(request.shapes[0], options.layout), request.type, options,
                   request.target);
 }
 

@@ -1,7 +1,9 @@
-#include "warpfold/ops/indexing.h"
+// The operators that pick or move elements, by name.
 
+#include "warpfold/ops/indexing.h"
 #include "schedules/named/table.h"
 #include "warpfold/error.h"
+#include "warpfold/ops/transposes.h"
 
 namespace warpfold::by_name {
 namespace {
@@ -62,6 +64,15 @@ Operator gate_experts(const Request& request) {
                            request.settings.integer("k").value_or(1), request.target);
 }
 
+Operator transpose(const Request& request) {
+  const std::vector<int> axes = request.settings.list("axes").value_or(std::vector<int>());
+  return ops::transpose(request.shapes[0], request.type, axes, request.target);
+}
+
+Operator symmetrize(const Request& request) {
+  return ops::symmetrize(request.shapes[0], request.type, request.target);
+}
+
 const Family family{
     {"gate_experts", gate_experts},
     {"gather", gather},
@@ -69,6 +80,8 @@ const Family family{
     {"segment_reduce", segment_reduce},
     {"segment_reduce_by_ids", segment_reduce_by_ids},
     {"topk", topk},
+    {"transpose", transpose},
+    {"symmetrize", symmetrize},
 };
 
 }  // namespace

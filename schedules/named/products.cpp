@@ -1,6 +1,11 @@
-#include "warpfold/ops/products.h"
+// Products and attention, by name.
+#include <algorithm>
+
 #include "schedules/named/table.h"
 #include "warpfold/error.h"
+#include "warpfold/ops/attention.h"
+#include "warpfold/ops/inference.h"
+#include "warpfold/ops/products.h"
 
 namespace warpfold::by_name {
 namespace {
@@ -41,10 +46,34 @@ Operator tropical_matmul_backward(const Request& request) {
   return ops::matmul_backward(factors_of(request), semiring_of(request), request.target);
 }
 
+Operator int4_matvec(const Request& request) {
+  const std::vector<Shape>& shapes = request.shapes;
+  const auto columns = shapes[0].size() == 1 ? shapes[0][0].constant() : std::nullopt;
+  if (!columns || shapes.size() < 2 || shapes[1].empty()) {
+    throw InputError(
+        "int4_matvec needs the shapes of x and of the weights, as in --shape 4096 --shape "
+        "rows,512");
+  }
+  const std::int64_t group = request.settings.integer("group").value_or(128);
+  return ops::int4_matvec(shapes[1][0], *columns, group, request.type, request.target);
+}
+
+// A shape that is left out is the one before it. A fourth is the mask's.
+Operator attention(const Request& request) {
+  const std::vector<Shape>& shapes = request.shapes;
+  const auto shape = [&](std::size_t i) { return shapes[std::min(i, shapes.size() - 1)]; };
+  ops::AttentionOptions options{.causal = request.settings.small("causal", 0) != 0,
+                                .scale = request.settings.real("scale")};
+  if (shapes.size() > 3) options.mask = shapes[3];
+  return ops::attention(shape(0), shape(1), shape(2), request.type, options, request.target);
+}
+
 const Family family{
     {"matmul", matmul},
     {"tropical_matmul", tropical_matmul},
     {"tropical_matmul_backward", tropical_matmul_backward},
+    {"int4_matvec", int4_matvec},
+    {"attention", attention},
 };
 
 }  // namespace

@@ -211,7 +211,7 @@ Range Facts::range(const Polynomial& p, Ranges& done) const {
 }
 
 Range Facts::atom_range(const Expr& atom, Ranges& done) const {
-  if (const auto found = done.find(atom.node()); found != done.end()) return found->second;
+  if (const auto found = done.find(atom); found != done.end()) return found->second;
   const auto arg = [&](int i) { return range(atom->args[i], done); };
   Range r;
   if (atom->op == Op::cast) {
@@ -237,7 +237,7 @@ Range Facts::atom_range(const Expr& atom, Ranges& done) const {
                      known->divisor);
   }
   r.high = std::max(r.low, r.high);
-  if (!atom->args.empty()) done[atom.node()] = r;
+  if (!atom->args.empty()) done[atom] = r;
   return r;
 }
 
@@ -260,12 +260,18 @@ std::int64_t Facts::divisor(const Polynomial& p) const {
   return result;
 }
 
-std::vector<Polynomial> Facts::limits_of(const Expr& atom) const {
+struct Facts::Search {
+  int budget = 40;  // Of goals.
+  Ranges ranges;
+  ir::ExprMap<std::vector<Polynomial>> limits;
+};
+
+std::vector<Polynomial> Facts::limits_of(const Expr& atom, Ranges& done) const {
   const Polynomial self = Term{{atom}};
   const auto arg = [&](int i) { return Polynomial::of(atom->args[i]); };
   if (atom->op == Op::min) return {arg(0) - self, arg(1) - self};
   if (atom->op == Op::max) return {self - arg(0), self - arg(1)};
-  if ((atom->op == Op::div || atom->op == Op::mod) && range(atom->args[1]).low > 0) {
+  if ((atom->op == Op::div || atom->op == Op::mod) && range(atom->args[1], done).low > 0) {
     const Polynomial remainder = atom->op == Op::mod ? self : arg(0) - self * arg(1);
     // What divides both operands divides the remainder.
     return {remainder, arg(1) - std::gcd(divisor(arg(0)), divisor(arg(1))) - remainder};
@@ -275,10 +281,10 @@ std::vector<Polynomial> Facts::limits_of(const Expr& atom) const {
 }
 
 // Cancels one term at a time against something known not to be negative.
-bool Facts::search(const Polynomial& p, int depth, int& budget) const {
-  const Range r = range(p);
+bool Facts::search(const Polynomial& p, int depth, Search& state) const {
+  const Range r = range(p, state.ranges);
   if (r.low >= 0) return true;
-  if (r.high < 0 || depth == 0 || --budget < 0 || !is_modest(p)) return false;
+  if (r.high < 0 || depth == 0 || --state.budget < 0 || !is_modest(p)) return false;
   const auto cancels = [&](const Term& term, const Polynomial& fact) {
     const auto match = std::ranges::find_if(fact.terms, [&](const Term& t) {
       return (t.coefficient > 0) == (term.coefficient > 0) && same(t.atoms, term.atoms);
@@ -288,7 +294,7 @@ bool Facts::search(const Polynomial& p, int depth, int& budget) const {
     const std::int64_t scale = magnitude(match->coefficient) / common;
     const std::int64_t weight = magnitude(term.coefficient) / common;
     return scale < largest_scale && weight < largest_scale &&
-           search(p * scale + (scale - 1) - fact * weight, depth - 1, budget);
+           search(p * scale + (scale - 1) - fact * weight, depth - 1, state);
   };
   for (const Term& term : p.terms) {
     for (const Polynomial& fact : nonnegative_) {
@@ -300,13 +306,14 @@ bool Facts::search(const Polynomial& p, int depth, int& budget) const {
       if (atom->op == (term.coefficient > 0 ? Op::min : Op::max) || atom->op == Op::select) {
         if (std::all_of(atom->args.end() - 2, atom->args.end(), [&](const Expr& choice) {
               return search(p - term + Polynomial::of(choice) * cofactor * term.coefficient,
-                            depth - 1, budget);
+                            depth - 1, state);
             })) {
           return true;
         }
       }
-      if (range(cofactor).low < 0) continue;
-      for (const Polynomial& limit : limits_of(atom)) {
+      if (range(cofactor, state.ranges).low < 0) continue;
+      if (!state.limits.contains(atom)) state.limits[atom] = limits_of(atom, state.ranges);
+      for (const Polynomial& limit : state.limits[atom]) {
         if (cancels(term, limit * cofactor)) return true;
       }
     }
@@ -316,8 +323,8 @@ bool Facts::search(const Polynomial& p, int depth, int& budget) const {
 
 bool Facts::proves_nonnegative(const Polynomial& p) const {
   constexpr int depth = 4;
-  int budget = 40;
-  return search(p, depth, budget);
+  Search state;
+  return search(p, depth, state);
 }
 
 std::optional<std::int64_t> Facts::upper_bound(const Expr& e) const {

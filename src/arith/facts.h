@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "arith/polynomial.h"
@@ -58,12 +57,13 @@ class Facts {
   void assume(const Expr& condition, bool holds);
   void assume_nonnegative(const Polynomial& p);
   // Atoms share their operands, so one query remembers those that it has met.
-  using Ranges = std::unordered_map<const ir::Node*, Range>;
+  using Ranges = ir::ExprMap<Range>;
+  struct Search;
   Range range(const Expr& e, Ranges& done) const;
   Range range(const Polynomial& p, Ranges& done) const;
   Range atom_range(const Expr& atom, Ranges& done) const;
-  std::vector<Polynomial> limits_of(const Expr& atom) const;
-  bool search(const Polynomial& p, int depth, int& budget) const;
+  std::vector<Polynomial> limits_of(const Expr& atom, Ranges& done) const;
+  bool search(const Polynomial& p, int depth, Search& state) const;
 
   std::vector<Known> known_;
   std::vector<Polynomial> nonnegative_;

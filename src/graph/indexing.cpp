@@ -96,22 +96,6 @@ arith::Facts facts_of(const Definition& definition) {
   return facts;
 }
 
-bool same_size(const Expr& a, const Expr& b) {
-  if (a.constant() && b.constant()) return a.constant() == b.constant();
-  return ir::equal(a, b) || ir::is_constant(arith::simplify(a - b), 0);
-}
-
-Shape simplified(Shape shape) {
-  for (Expr& size : shape) size = arith::simplify(size);
-  return shape;
-}
-
-Expr element_count(const Shape& shape) {
-  Expr count = 1;
-  for (const Expr& size : shape) count = count * size;
-  return arith::simplify(count);
-}
-
 Shape row_major(const Shape& shape) {
   Shape strides(shape.size(), 1);
   for (std::size_t d = shape.size(); d-- > 1;) {
@@ -129,12 +113,6 @@ bool same_strides(const Shape& shape, const Shape& a, const Shape& b) {
 
 bool is_dense(const Shape& shape, const Shape& strides) {
   return same_strides(shape, strides, row_major(shape));
-}
-
-bool is_gather(const Expr& read) {
-  return std::ranges::any_of(read->args, [](const Expr& index) {
-    return ir::contains(index, [](const Expr& e) { return e->op == Op::read; });
-  });
 }
 
 Expr lone_read(const Node& node) {

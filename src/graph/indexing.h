@@ -7,16 +7,20 @@
 
 #include "arith/facts.h"
 #include "graph/graph.h"
+#include "tensor/reads.h"
+#include "tensor/shapes.h"
 
 namespace warpfold::graph {
+
+using tensor::element_count;
+using tensor::is_gather;
+using tensor::same_size;
+using tensor::simplified;
 
 /// What holds wherever an element of this shape is computed.
 arith::Facts facts_of(const Shape& shape, const std::vector<Var>& axes);
 arith::Facts facts_of(const Definition& definition);
 
-bool same_size(const Expr& a, const Expr& b);
-Shape simplified(Shape shape);
-Expr element_count(const Shape& shape);
 Shape row_major(const Shape& shape);
 
 /// Where a tensor's elements lie, counted in elements.
@@ -29,8 +33,6 @@ struct Strided {
 bool same_strides(const Shape& shape, const Shape& a, const Shape& b);
 bool is_dense(const Shape& shape, const Shape& strides);
 
-/// Whether a read's index depends on data.
-bool is_gather(const Expr& read);
 /// The read, if a formula is a view: nothing but one read that is no gather.
 Expr lone_read(const Node& node);
 

@@ -90,7 +90,7 @@ Expr Call::scalar(std::size_t input) const {
 Tuple Call::elements(std::size_t input) const {
   const Tensor x = (*this)[input];
   expect(x.rank() <= 1, fmt::format("input {} must be a list, but has {} axes", input, x.rank()));
-  const std::int64_t count = sizes.constant(product(x.shape()));
+  const std::int64_t count = sizes.constant(element_count(x.shape()));
   expect(count <= longest_list, fmt::format("input {} is too long a list: {}", input, count));
   Tuple values;
   for (std::int64_t i = 0; i < count; ++i) values.push_back(x(Index(x.rank(), i)));

@@ -1,23 +1,15 @@
-// Indices and numbers, as the converters' formulas need them.
+// Numbers and their types, as the converters' formulas need them.
 #pragma once
 
 #include <optional>
 
 #include "tensor/index.h"
+#include "tensor/shapes.h"
 #include "warpfold/tensor.h"
 
 namespace warpfold::graph::onnx {
 
-/// Items `begin` to `end - 1`, or to the last.
-Index part(const Index& list, std::size_t begin, std::size_t end = -1);
-Index joined(Index first, const Index& second);
-Index replaced(Index list, int axis, const Expr& item);
-Index inserted(Index list, int axis, const Expr& item);
-Index without(Index list, int axis);
-Expr product(const Shape& shape);
-/// A row-major position, and its inverse.
-Expr flatten(const Index& index, const Shape& shape);
-Index unflatten(Expr position, const Shape& shape);
+using tensor::element_count;
 
 /// A number of exactly this type.
 Expr number(DType type, double value);

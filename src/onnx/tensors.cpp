@@ -116,7 +116,7 @@ Tensor Call::reshape(const Tensor& x, const Shape& shape) const {
       const Shape run = part(shape, done, end);
       for (std::size_t old_end = from.size(); old_end <= old.size(); ++old_end) {
         const Shape old_run = part(old, from.size(), old_end);
-        if (!sizes.proves(product(run) == product(old_run))) continue;
+        if (!sizes.proves(element_count(run) == element_count(old_run))) continue;
         from = joined(from, unflatten(flatten(part(i, done, end), run), old_run));
         done = end;
         break;

@@ -169,8 +169,4 @@ void check_reads(tensor::Definition& definition) {
 
 bool is_out_of_range(const Expr& e) { return e->op == Op::call && e->name == out_of_range; }
 
-bool is_indirect(const Expr& read) {
-  return std::ranges::any_of(read->args, [](const Expr& i) { return ir::contains(i, Op::read); });
-}
-
 }  // namespace warpfold::scheduling

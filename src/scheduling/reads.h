@@ -6,6 +6,7 @@
 
 namespace warpfold::scheduling {
 
+using tensor::is_gather;
 using tensor::is_read_of;
 using tensor::reads_of;
 using tensor::replace_reads;
@@ -14,8 +15,5 @@ using tensor::rewrite_guarded;
 /// Makes each read that is not provably in range `select(in range, read, out_of_range())`.
 void check_reads(tensor::Definition& definition);
 bool is_out_of_range(const Expr& e);
-
-/// Whether an index of the read itself reads a tensor, as in a gather.
-bool is_indirect(const Expr& read);
 
 }  // namespace warpfold::scheduling

@@ -403,6 +403,10 @@ std::span<const Destination> Reduction::destinations() const {
   return scatter != nullptr ? scatter->destinations : std::span<const Destination>();
 }
 
+Tensor stage_of(Definition definition) {
+  return {std::make_shared<const Definition>(std::move(definition)), 0};
+}
+
 Tensor tensor_of(const Expr& read) {
   return {std::static_pointer_cast<const Definition>(read->source),
           static_cast<int>(read->integer)};

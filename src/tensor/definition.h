@@ -100,6 +100,8 @@ struct Definition {
 
 /// The tensor that an Op::read node reads.
 Tensor tensor_of(const Expr& read);
+/// The first value of a new stage.
+Tensor stage_of(Definition definition);
 
 /// Every expression of a definition but its shape.
 void for_each_expr(const Definition& definition, const std::function<void(const Expr&)>& visitor);

@@ -72,6 +72,33 @@ Expr rewrite_guarded(const Expr& e, const Expr& guard,
   return GuardedRewriter{rule, guard}(e);
 }
 
+bool is_gather(const Expr& read) {
+  return std::ranges::any_of(read->args, [](const Expr& i) { return ir::contains(i, Op::read); });
+}
+
+bool is_ragged(const Definition& stage) {
+  const auto varies = [&](const Expr& e) {
+    return e->op == Op::read || ir::is_among(e, stage.axes);
+  };
+  return stage.reduction && std::ranges::any_of(stage.reduction->axes, [&](const ReduceAxis& axis) {
+           return ir::contains(axis.begin + axis.extent, varies);
+         });
+}
+
+bool is_empty(const Definition& stage) {
+  const auto is_none = [](const Expr& size) {
+    return arith::simplify(size).constant().value_or(1) <= 0;
+  };
+  return std::ranges::any_of(stage.shape, is_none) ||
+         (stage.reduction &&
+          std::ranges::any_of(stage.reduction->axes, is_none, &ReduceAxis::extent));
+}
+
+bool reduces_a_box(const Definition& stage) {
+  return stage.is_reduce() && !stage.reduction->axes.empty() &&
+         ir::is_true(stage.reduction->where) && !is_ragged(stage) && !is_empty(stage);
+}
+
 bool is_read_of(const Expr& e, const std::shared_ptr<const Definition>& tensor) {
   return e->op == Op::read && (!tensor || e->source == tensor);
 }

@@ -14,6 +14,16 @@ namespace warpfold::tensor {
 Expr rewrite_guarded(const Expr& e, const Expr& guard,
                      const std::function<Expr(const Expr& node, const Expr& guard)>& rule);
 
+/// Whether an index of the read itself reads a tensor.
+bool is_gather(const Expr& read);
+/// Whether the range of a reduction differs from one element of its stage to another, or depends on
+/// data.
+bool is_ragged(const Definition& stage);
+/// Whether one of its own axes, or of its reduction's, is known to have no points.
+bool is_empty(const Definition& stage);
+/// Whether it is a plain reduction, over a box of points that is the same for every element.
+bool reduces_a_box(const Definition& stage);
+
 // In these three, a null `tensor` stands for every tensor.
 
 bool is_read_of(const Expr& e, const std::shared_ptr<const Definition>& tensor);

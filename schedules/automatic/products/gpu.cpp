@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "schedules/automatic/products/nest.h"
-#include "schedules/automatic/scatters.h"
+#include "schedules/tiling/loops.h"
 
 namespace warpfold::ops {
 namespace {

@@ -69,20 +69,6 @@ class Terms {
   std::unordered_map<const ir::Node*, Uses> uses_;
 };
 
-// Whether a stage is a plain reduction over a box that is the same for every element.
-bool reduces_a_box(const Definition& stage) {
-  if (!stage.reduction || stage.reduction->axes.empty() || stage.is_scatter() || stage.is_fold() ||
-      !ir::is_true(stage.reduction->where))
-    return false;
-  const ir::ExprSet own(stage.axes.begin(), stage.axes.end());
-  const auto varies = [&](const Expr& e) { return is_read(e) || own.contains(e); };
-  const auto is_empty = [](const Expr& size) { return size.constant().value_or(1) <= 0; };
-  return std::ranges::none_of(stage.shape, is_empty) &&
-         std::ranges::none_of(stage.reduction->axes, [&](const ReduceAxis& axis) {
-           return ir::contains(axis.begin + axis.extent, varies) || is_empty(axis.extent);
-         });
-}
-
 // A factor is computed ahead of the terms, so no select round it guards its reads any longer. They
 // give 0 where they are out of range. Undefined if the factor has such errors of its own to report.
 Expr hoisted(const Expr& factor, Definition stage) {

@@ -18,12 +18,6 @@ Count count_of(const Shape& sizes, std::int64_t bound) {
   return count;
 }
 
-// A product of packed weights has other tiles, and so other tuning records, than the same of plain.
-Tensor scheduled_formula(const Schedule& schedule, const Tensor& tensor) {
-  const tensor::Definition& definition = schedule.graph().find(tensor.definition())->definition;
-  return {std::make_shared<const tensor::Definition>(definition), 0};
-}
-
 }  // namespace
 
 ProductNest::ProductNest(Schedule& owner, const Product& whole, const Target& target)
@@ -35,7 +29,9 @@ ProductNest::ProductNest(Schedule& owner, const Product& whole, const Target& ta
       depth(result.reduce_axis()),
       depth_count(count_of({left.stage.shape().back()}, whole.most_depth)),
       in_one_order(target.is_batch_invariant()),
-      knobs("product", {scheduled_formula(owner, whole.result)}, target) {
+      // A product of packed weights has other tiles, and so other tuning records.
+      knobs("product", {stage_of(owner.graph().find(whole.result.definition())->definition)},
+            target) {
   depth_count.factor = product.depth_factor;
   const Shape& shape = product.result.shape();
   for (int d = 0; d < std::ssize(shape); ++d) {

@@ -6,10 +6,11 @@
 #include "arith/simplify.h"
 #include "schedules/automatic/products/layout.h"
 #include "schedules/automatic/products/nest.h"
-#include "schedules/automatic/scatters.h"
+#include "schedules/tiling/loops.h"
 #include "scheduling/lower/placement.h"
 #include "scheduling/reads.h"
 #include "tensor/index.h"
+#include "tensor/shapes.h"
 
 namespace warpfold::ops {
 namespace {
@@ -74,8 +75,9 @@ bool suits_vector_tiles(const Context& context, const Stages& stages, const Node
   // ones.
   const bool has_work_to_share =
       count_of(matrix.axes) > 1 ||
-      (!vector.axes.empty() && constant_size(definition.shape).value_or(Count::unbounded) >=
-                                   context.target.multiprocessors());
+      (!vector.axes.empty() &&
+       tensor::element_count(definition.shape).constant().value_or(Count::unbounded) >=
+           context.target.multiprocessors());
   if (!has_work_to_share || count_of(depth) < least_deep || !matrix.read.defined() ||
       matrix.slides || is_ordered(definition) || could_share_rows(stages, node, matrix)) {
     return false;
@@ -376,8 +378,7 @@ class ProductWriter {
     Definition result = matched_.definition;
     for (Expr& value : result.reduction->values) value = ir::substitute(value, values);
     result.reduction->axes = {{k, 0, size_of(matched_.depth)}};
-    context_.schedule.redefine(product_.result,
-                               {std::make_shared<const Definition>(std::move(result)), 0});
+    context_.schedule.redefine(product_.result, stage_of(std::move(result)));
   }
 
   const Context& context_;

@@ -67,7 +67,8 @@ void prefetch_next_tile(const CpuKernel& kernel, const CpuTile& tile, int passes
   const auto across = kernel.order.lone_axis_across();
   if (!across) return;
   const auto cost = [&](const Member& m) {
- return m.is_whole() && (passes < 3 || &m != &fusion.root()) ? cost_of(*m.node) : -1; };
+    return m.is_whole() && (passes < 3 || &m != &fusion.root()) ? cost_of(*m.node) : -1;
+  };
   const Member& busiest = *std::ranges::max_element(fusion.members, {}, cost);
   const auto position = static_cast<std::size_t>(&busiest - fusion.members.data());
   const std::int64_t length = kernel.order.length.constant().value_or(fewest_ahead);

@@ -24,7 +24,7 @@ bool try_load_whole_vectors(const RowKernel& kernel, const Member& member, int v
   const Expr limit = body->args[0]->args[1];
   if (!ir::equal(body->args[0]->args[0], j) || ir::uses(limit, j)) return false;
   body = select(j / vector * vector + (vector - 1) < limit, body->args[1], body);
-  install(kernel.schedule, member.tensor, std::move(formula));
+  kernel.schedule.redefine(member.tensor, stage_of(std::move(formula)));
   return true;
 }
 

@@ -15,10 +15,6 @@ using scheduling::Node;
 using scheduling::reads_of;
 using tensor::Definition;
 
-Tensor stage_of(Definition formula) {
-  return {std::make_shared<Definition>(std::move(formula)), 0};
-}
-
 bool tile(const Context& context, const Fusion& fusion) {
   if (fusion.sizes.empty()) return true;
   if (fusion.members.size() == 1 && !fusion.combines() &&
@@ -67,7 +63,7 @@ bool try_one_pass(const Context& context, Stages& stages, const Node& second) {
     if (!replaces_both || !is_shared) {
       if (replaces_both) form->body.erase(form->body.begin());
       form->types = merged.definition()->types;
-      install(context.schedule, merged, *form);
+      context.schedule.redefine(merged, stage_of(*form));
     } else if (!first->output && !second.output) {
       merged = stage_of(*form);
       read_from(context.schedule, *first, merged, 0).compute_inline();
@@ -138,7 +134,7 @@ void RowKernel::read_directly() const {
   for (const Member& member : members) {
     const Definition& own = graph.find(member.node->key)->definition;
     if (own.has_inner_stages() || std::ranges::none_of(reads_of(own), is_inlined)) continue;
-    install(schedule, member.tensor, member.node->definition);
+    schedule.redefine(member.tensor, stage_of(member.node->definition));
   }
 }
 
@@ -157,10 +153,6 @@ bool reduces_long_rows(const Definition& stage) {
   Expr length = 1;
   for (const auto& axis : stage.reduction->axes) length = length * axis.extent;
   return !arith::proves(length < long_row, {});
-}
-
-void install(Schedule schedule, const Tensor& stage, Definition formula) {
-  schedule.redefine(stage, stage_of(std::move(formula)));
 }
 
 ColumnSums ColumnSums::cut(const RowKernel& kernel, std::int64_t rows, int columns) {

@@ -39,9 +39,6 @@ bool tile_for_gpu(const RowKernel& kernel);
 /// Only then may a CPU merge the stage into a one-pass form, whose lanes are costly to combine.
 bool reduces_long_rows(const tensor::Definition& stage);
 
-/// Gives a stage of the schedule another formula, and plain loops.
-void install(Schedule schedule, const Tensor& stage, tensor::Definition formula);
-
 /// The column sums as two kernels. The first hosts the row kernel's stages, and sums `rows` rows in
 /// each part. The second adds up the parts in a fixed order, for `columns` columns in each task.
 struct ColumnSums {

@@ -208,7 +208,7 @@ Tensor Convolution::output(const std::function<Expr(const Index&)>& sum) const {
   tensor::Definition stage = definition_;
   stage.reduction.reset();
   for (Expr& e : stage.body) e = ir::substitute(e, {{reduction.results[0], value}});
-  return {std::make_shared<const tensor::Definition>(std::move(stage)), 0};
+  return stage_of(std::move(stage));
 }
 
 std::array<Var, 4> Convolution::output_loops(Stage stage) const {

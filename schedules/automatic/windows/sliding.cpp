@@ -3,20 +3,15 @@
 
 #include "schedules/automatic/windows/tiling.h"
 #include "schedules/tiling/counts.h"
+#include "schedules/tiling/loops.h"
 #include "scheduling/reads.h"
 #include "tensor/index.h"
 
 namespace warpfold::ops {
 namespace {
 
-constexpr int warps_per_block = 4;
 constexpr std::int64_t most_unrolled_taps = 7;
 constexpr std::int64_t most_vectors = 4;
-
-void bind_to_threads(Stage stage, const std::vector<Var>& loops, const Target& target) {
-  const auto [block, thread] = stage.split(stage.fuse(loops), warps_per_block * target.warp_size());
-  stage.bind(block, block_x).bind(thread, thread_x);
-}
 
 // Makes the terms read a copy of the weights in which neighbouring filters are adjacent.
 Tiled pack_weights(const WindowedReduction& window, tensor::Definition& stage,
@@ -90,7 +85,7 @@ void tile_windows(Stage stage, const WindowedReduction& window, const Target& ta
     const auto [vectors, lane] = stage.split(outer.back(), lanes);
     outer.back() = vectors;
     inner.push_back(lane);
-    bind_to_threads(stage.reorder(inner).vectorize(lane), outer, target);
+    one_thread_each(stage.reorder(inner).vectorize(lane), outer, target);
     return;
   }
 
@@ -127,7 +122,7 @@ void tile_windows(Stage stage, const WindowedReduction& window, const Target& ta
 Tiled spread(const Tensor& packed, const Target& target) {
   return {packed, [=](Schedule& s) {
             std::vector<Var> loops = s[packed].loops();
-            if (target.is_gpu()) return bind_to_threads(s[packed], loops, target);
+            if (target.is_gpu()) return one_thread_each(s[packed], loops, target);
             loops.resize(std::min<std::size_t>(loops.size(), 2));
             for (const Var& loop : loops) s[packed].parallel(loop);
           }};
@@ -137,8 +132,7 @@ Tiled sliding(const WindowedReduction& window, const Tensor& result, const Conte
   tensor::Definition stage = window.definition;
   arrange_taps(window, *stage.reduction);
   const Tiled packed = window.weight.defined() ? pack_weights(window, stage, context) : Tiled{};
-  return {{std::make_shared<const tensor::Definition>(std::move(stage)), 0},
-          [=, target = context.target](Schedule& s) {
+  return {stage_of(std::move(stage)), [=, target = context.target](Schedule& s) {
             packed.tile(s);
             tile_windows(s[result], window, target);
           }};

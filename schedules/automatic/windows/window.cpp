@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "arith/simplify.h"
+#include "tensor/reads.h"
 
 namespace warpfold::ops {
 namespace {
@@ -145,20 +146,14 @@ bool WindowedReduction::pads_with(const Expr& e, const Slide& slide, const Expr&
 }
 
 std::optional<WindowedReduction> match_window(const tensor::Definition& definition) {
-  if (!definition.is_reduce() || !ir::is_true(definition.reduction->where)) return std::nullopt;
+  if (!reduces_a_box(definition)) return std::nullopt;
   WindowedReduction window{definition};
   tensor::Reduction& reduction = *window.definition.reduction;
-  const auto is_empty = [](const Expr& size) { return size.constant().value_or(1) <= 0; };
   for (std::size_t a = 0; a < definition.axes.size(); ++a) {
-    if (is_empty(definition.shape[a])) return std::nullopt;
     window.facts.assume(definition.shape[a] > 0);
     window.facts.bind(definition.axes[a], 0, definition.shape[a]);
   }
-  const ir::ExprSet axes(definition.axes.begin(), definition.axes.end());
-  const auto varies = [&](const Expr& e) { return e->op == Op::read || axes.contains(e); };
   for (tensor::ReduceAxis& axis : reduction.axes) {
-    if (is_empty(axis.extent) || ir::contains(axis.begin + axis.extent, varies))
-      return std::nullopt;
     if (axis.begin.constant() != 0) rebase(reduction, axis, axis.var + axis.begin);
     window.facts.bind(axis.var, 0, axis.extent);
   }

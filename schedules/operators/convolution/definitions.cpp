@@ -29,13 +29,6 @@ Expr count_outputs(const Slide& slide, bool ceil_mode) {
   return slide.stride == 1 ? count : count / slide.stride;
 }
 
-Index logical(Index stored, Layout layout) {
-  if (layout == Layout::channels_last && stored.size() > 2) {
-    std::rotate(stored.begin() + 1, stored.end() - 1, stored.end());
-  }
-  return stored;
-}
-
 // One for each spatial axis of `x`. Throws InputError, naming `op`, unless the lists fit it.
 std::vector<Slide> slides_of(const std::string& op, const Shape& x, const Shape& taps,
                              const Window& window, bool ceil_mode = false) {
@@ -185,6 +178,13 @@ std::vector<Expr> in_layout(std::vector<Expr> logical, Layout layout) {
     std::rotate(logical.begin() + 1, logical.begin() + 2, logical.end());
   }
   return logical;
+}
+
+Index logical(Index stored, Layout layout) {
+  if (layout == Layout::channels_last && stored.size() > 2) {
+    std::rotate(stored.begin() + 1, stored.end() - 1, stored.end());
+  }
+  return stored;
 }
 
 Shape conv_shape(const Shape& x, const Shape& weights, const ConvOptions& options) {

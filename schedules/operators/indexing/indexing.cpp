@@ -5,9 +5,10 @@
 #include <functional>
 #include <string>
 
-#include "schedules/automatic/scatters.h"
+#include "schedules/tiling/loops.h"
 #include "schedules/tiling/rows.h"
 #include "tensor/index.h"
+#include "tensor/shapes.h"
 #include "warpfold/error.h"
 
 namespace warpfold::ops {
@@ -21,11 +22,6 @@ constexpr int line_bytes = 64;
 constexpr std::int64_t caches_to_stream = 64;
 // Accumulators that stay in a CPU's first cache.
 constexpr int columns_at_once = 2048;
-
-Index with(Index element, int axis, const Expr& position) {
-  element[axis] = position;
-  return element;
-}
 
 // The indices along an axis of some data, and the elements that they pick.
 struct Picks {
@@ -41,7 +37,7 @@ struct Picks {
       throw InputError("the indices of " + name +
                        " must have rank 1, or the data's rank and its sizes off the axis");
     }
-    shape = with(data, axis, sizes[are_slices() ? 0 : axis]);
+    shape = replaced(data, axis, sizes[are_slices() ? 0 : axis]);
     if (!are_slices()) indices = placeholder("indices", shape, i64);
   }
 
@@ -100,7 +96,8 @@ void gather_on_cpu(Stage stage, const Tensor& x, const Tensor& y, const Picks& p
   const bool along_rows = picks.axis + 1 == y.rank();
   if (picks.are_slices() && !along_rows) {
     vectorize_on_cpu(stage, element, y.shape().back(), y.type(), target);
-    const std::int64_t bytes = constant_size(y.shape()).value_or(0) * y.type().bytes();
+    const std::int64_t bytes =
+        tensor::element_count(y.shape()).constant().value_or(0) * y.type().bytes();
     if (bytes >= caches_to_stream * target.cache_bytes()) stage.stream_stores();
     return;
   }
@@ -139,7 +136,7 @@ Operator gather(const Shape& shape, const Shape& indices, DType type, int axis,
   const Picks picks("gather", shape, indices, axis);
   const Tensor x = placeholder("x", shape, type);
   const Tensor y = compute("gather", picks.shape,
-                           [&](const Index& i) { return x(with(i, picks.axis, picks(i))); });
+                           [&](const Index& i) { return x(replaced(i, picks.axis, picks(i))); });
   const Schedule s({y});
   const bool contiguous = picks.are_slices() && picks.axis + 1 < y.rank();
   const int lanes = target.vector_bytes() / type.bytes();
@@ -164,7 +161,7 @@ Operator scatter(const Shape& shape, const Shape& indices, DType type, int axis,
   const Tensor updates = placeholder("updates", picks.shape, type);
   const Var k = reduce_axis("k", picks.shape[picks.axis]);
   const std::vector<Tensor> y = compute("scatter", shape, [&](const Index& i) {
-    const Index update = with(i, picks.axis, k);
+    const Index update = replaced(i, picks.axis, k);
     return operands.outputs(warpfold::scatter(reducer, operands.of(updates(update), k), k,
                                               {{i[picks.axis], picks(update)}},
                                               {.initial = operands.of(x(i), -1)}));
@@ -187,10 +184,10 @@ Operator segment_reduce(const Shape& shape, const Expr& offsets, DType type, int
     const Expr valid = given >= 0 && given <= rows.length();
     return min(max(select(valid, given, cast(index_type, starts(-1))), 0), rows.length());
   };
-  const Shape reduced = with(shape, rows.axis, offsets - 1);
+  const Shape reduced = replaced(shape, rows.axis, offsets - 1);
   const std::vector<Tensor> y = compute("segment_reduce", reduced, [&](const Index& i) {
     const Var k = reduce_axis("k", offset(i[rows.axis]), offset(i[rows.axis] + 1));
-    return operands.outputs(reduce(reducer, operands.of(x(with(i, rows.axis, k)), k), k));
+    return operands.outputs(reduce(reducer, operands.of(x(replaced(i, rows.axis, k)), k), k));
   });
   const Schedule s(y);
   if (target.is_gpu()) {
@@ -199,7 +196,7 @@ Operator segment_reduce(const Shape& shape, const Expr& offsets, DType type, int
   } else {
     Index element;
     for (int d = 0; d < x.rank(); ++d) element.push_back(s[y[0]].axis(d));
-    prefetch_past(s[y[0]], x(with(element, rows.axis, s[y[0]].reduce_axis())), target);
+    prefetch_past(s[y[0]], x(replaced(element, rows.axis, s[y[0]].reduce_axis())), target);
     segments_on_cpu(s[y[0]], reduced, rows.axis, reducer, target);
   }
   return {s, parameters({x, starts}, y)};
@@ -213,9 +210,9 @@ Operator segment_reduce_by_ids(const Shape& shape, const Expr& segments, DType t
   const Tensor ids = placeholder("ids", {rows.length()}, i64);
   const Var k = reduce_axis("k", rows.length());
   const std::vector<Tensor> y =
-      compute("segment_reduce", with(shape, rows.axis, segments), [&](const Index& i) {
-        return operands.outputs(warpfold::scatter(reducer, operands.of(x(with(i, rows.axis, k)), k),
-                                                  k, {{i[rows.axis], ids(k)}}));
+      compute("segment_reduce", replaced(shape, rows.axis, segments), [&](const Index& i) {
+        return operands.outputs(warpfold::scatter(
+            reducer, operands.of(x(replaced(i, rows.axis, k)), k), k, {{i[rows.axis], ids(k)}}));
       });
   return auto_schedule(parameters({x, ids}, y), target);
 }

@@ -4,8 +4,9 @@
 #include <string>
 #include <utility>
 
-#include "schedules/automatic/scatters.h"
+#include "arith/simplify.h"
 #include "schedules/operators/indexing/selection.h"
+#include "schedules/tiling/loops.h"
 #include "schedules/tiling/rows.h"
 #include "tensor/index.h"
 #include "warpfold/error.h"
@@ -122,8 +123,8 @@ class TopKStages {
     std::int64_t bytes = source_ == Source::shared_copy ? *longest_ * x_.type().bytes() : 0;
     for (const SelectionStage& stage : stages_) {
       for (const Tensor& value : stage.values) {
-        bytes +=
-            *constant_size({value.shape().back()}) * value.type().bytes() + target.vector_bytes();
+        bytes += *arith::simplify(value.shape().back()).constant() * value.type().bytes() +
+                 target.vector_bytes();
       }
     }
     const std::int64_t room = target.cache_bytes() / std::max<std::int64_t>(bytes, 1);
@@ -225,7 +226,7 @@ class TopKStages {
         stage.reorder({stage.reduce_axis(), step, lane}).vectorize(lane);
       }
       if (kind == Kind::count) {
-        const std::int64_t size = constant_size({values[0].shape().back()}).value_or(1);
+        const std::int64_t size = arith::simplify(values[0].shape().back()).constant().value_or(1);
         const std::int64_t vectors = (size + lanes - 1) / lanes;
         const std::int64_t rounds = (vectors + most_vectors - 1) / most_vectors;
         const auto [round, vector, lane] = stage.split(own, (vectors + rounds - 1) / rounds, lanes);

@@ -4,22 +4,13 @@
 #include <string>
 
 #include "ir/expr.h"
+#include "tensor/shapes.h"
 #include "warpfold/error.h"
 
 namespace warpfold::ops {
-namespace {
 
-bool same(const Expr& a, const Expr& b) {
-  return a.constant() ? a.constant() == b.constant() : ir::equal(a, b);
-}
-
-std::string text_of(const Shape& shape) {
-  std::string text;
-  for (const Expr& size : shape) text += (text.empty() ? "" : ", ") + size.to_string();
-  return "[" + text + "]";
-}
-
-}  // namespace
+using tensor::same_size;
+using tensor::text_of;
 
 StoredFactor::StoredFactor(const std::string& name, const Shape& sizes, bool is_depth_last)
     : stored(sizes), is_vector(sizes.size() == 1), depth_last(is_depth_last || is_vector) {
@@ -52,7 +43,7 @@ FactorPair::FactorPair(const Factors& factors)
     throw InputError("cannot multiply " + text_of(factors.a) + " by " + text_of(factors.b) + ": " +
                      reason);
   };
-  if (!same(a.depth, b.depth)) {
+  if (!same_size(a.depth, b.depth)) {
     refuse("the sizes to sum over are " + a.depth.to_string() + " and " + b.depth.to_string() +
            ". Give both the same number or the same Var, or transpose an operand");
   }
@@ -60,7 +51,7 @@ FactorPair::FactorPair(const Factors& factors)
     const auto size = [&](const Shape& of) { return back <= of.size() ? of[of.size() - back] : 1; };
     const Expr m = size(a.batch);
     const Expr n = size(b.batch);
-    if (m.constant() != 1 && n.constant() != 1 && !same(m, n)) {
+    if (m.constant() != 1 && n.constant() != 1 && !same_size(m, n)) {
       refuse("the batch sizes " + m.to_string() + " and " + n.to_string() +
              " differ. Give both the same number or the same Var, or make one of them 1");
     }

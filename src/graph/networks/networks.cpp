@@ -74,7 +74,7 @@ const char* Layer::kind_name() const {
 }
 
 ModelBuilder build_network(const std::vector<Layer>& layers, const Expr& batch) {
-  std::map<Kind, int> counts;
+  std::map<Layer::Kind, int> counts;
   ModelBuilder model;
   const Layer& image = layers.at(0);
   Tensors values{model.input("image", {batch, image.channels, image.side, image.side}, f32)};

@@ -19,7 +19,7 @@ Tensor gather(const Call& c) {
   // One constant index makes a slice, which is checked now.
   Expr fixed;
   if (const std::optional<Expr> only = literal_of(at);
-      only && c.sizes.proves(product(at.shape()) > 0)) {
+      only && c.sizes.proves(element_count(at.shape()) > 0)) {
     const std::int64_t index = modest((*only)->integer);
     const Expr place = index;
     c.sizes.require(place >= -size && place < size,
@@ -161,7 +161,7 @@ Tensor positions_where(const Call& c, const Expr& count,
 
 Tensor non_zero(const Call& c) {
   const Tensor x = c[0];
-  const Tensor flat = positions_where(c, product(x.shape()), [&](const Expr& k) {
+  const Tensor flat = positions_where(c, element_count(x.shape()), [&](const Expr& k) {
     return cast(boolean, x(unflatten(k, x.shape())));
   });
   return c.compute({x.rank(), flat.shape()[0]}, [&](const Index& i) {
@@ -175,7 +175,7 @@ Tensor non_zero(const Call& c) {
 
 Tensor compress(const Call& c) {
   const bool along = c.find<std::int64_t>("axis").has_value();
-  const Tensor x = along ? c[0] : c.reshape(c[0], {product(c[0].shape())});
+  const Tensor x = along ? c[0] : c.reshape(c[0], {element_count(c[0].shape())});
   const int axis = c.axis(0, x.rank());
   expect(c[1].rank() == 1 && c[1].type().is_bool(), "its condition must be a list of bools");
   const Tensor at = positions_where(c, c.sizes.smaller(c[1].shape()[0], x.shape()[axis]),

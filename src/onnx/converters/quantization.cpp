@@ -13,7 +13,7 @@ namespace {
 /// matrix product it may also have any shape that broadcasts.
 Body parameter(const Call& c, std::size_t input, const Shape& shape, std::int64_t axis) {
   if (!c.has(input)) return [](const Index&) { return 0; };
-  if (c.sizes.proves(product(c[input].shape()) == 1)) {
+  if (c.sizes.proves(element_count(c[input].shape()) == 1)) {
     return [value = c.scalar(input)](const Index&) { return value; };
   }
   if (c[input].rank() > 1 && c.node.op.find("MatMul") != std::string::npos) {

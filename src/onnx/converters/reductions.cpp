@@ -90,7 +90,7 @@ Tensor along_rows(const Call& c, const std::function<Tensor(const Tensor&, int)>
   const Tensor x = c.floats(0);
   if (c.opset >= 13) return f(x, c.axis(-1, x.rank()));
   const int axis = c.axis(1, x.rank());
-  const Shape rows = joined(part(x.shape(), 0, axis), {product(part(x.shape(), axis))});
+  const Shape rows = joined(part(x.shape(), 0, axis), {element_count(part(x.shape(), axis))});
   return c.reshape(f(c.reshape(x, rows), axis), x.shape());
 }
 

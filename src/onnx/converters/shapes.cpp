@@ -117,7 +117,7 @@ Tensor shape(const Call& c) {
 }
 
 Tensor size(const Call& c) {
-  return c.compute({}, [&](const Index&) { return c.sizes.simplify(product(c[0].shape())); });
+  return c.compute({}, [&](const Index&) { return c.sizes.simplify(element_count(c[0].shape())); });
 }
 
 /// The number of elements in `whole` for each element of `known`, with common factors cancelled.
@@ -132,12 +132,12 @@ Expr remaining_size(const Call& c, Shape whole, const Shape& known) {
       divisors.push_back(size);
     }
   }
-  const auto total = arith::Polynomial::of(c.sizes.simplify(product(whole)));
-  const auto by = arith::Polynomial::of(c.sizes.simplify(product(divisors)));
+  const auto total = arith::Polynomial::of(c.sizes.simplify(element_count(whole)));
+  const auto by = arith::Polynomial::of(c.sizes.simplify(element_count(divisors)));
   expect(!by.terms.empty() || by.constant != 0, "a size of -1 beside one of 0 could be anything");
   if (total.terms.size() == 1 && by.terms.size() == 1 && total.constant == 0 && by.constant == 0) {
     if (const auto rest = arith::quotient(total.terms[0].atoms, by.terms[0].atoms)) {
-      return product(*rest) * total.terms[0].coefficient / by.terms[0].coefficient;
+      return element_count(*rest) * total.terms[0].coefficient / by.terms[0].coefficient;
     }
   }
   return total.to_expr() / by.to_expr();
@@ -170,7 +170,7 @@ Tensor reshape(const Call& c) {
   }
   checked_bytes(least, c[0].type());
   if (open) shape[*open] = c.sizes.simplify(remaining_size(c, old, without(shape, *open)));
-  c.sizes.require(product(shape) == product(old), message);
+  c.sizes.require(element_count(shape) == element_count(old), message);
   return c.reshape(c[0], shape);
 }
 
@@ -178,7 +178,7 @@ Tensor flatten_input(const Call& c) {
   const Shape old = c[0].shape();
   const int rank = c[0].rank();
   const int axis = c.whole("axis", 1) == rank ? rank : c.axis(1, rank);
-  return c.reshape(c[0], {product(part(old, 0, axis)), product(part(old, axis))});
+  return c.reshape(c[0], {element_count(part(old, 0, axis)), element_count(part(old, axis))});
 }
 
 Tensor squeeze(const Call& c) {

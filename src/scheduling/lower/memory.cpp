@@ -243,7 +243,7 @@ void KernelMemory::prefetch(const Nest& nest, const Var& loop, ir::Block& out) c
     }
     const AxisMap indices = ir::zipped(source.axes, element->args);
     for (const Expr& read : reads_of(source)) {
-      if (!is_indirect(read)) wanted.push_back(ir::substitute(read, indices));
+      if (!is_gather(read)) wanted.push_back(ir::substitute(read, indices));
     }
   }
 }

@@ -126,7 +126,7 @@ void infer_region(Nest& nest, const KernelNests& kernel, const Graph& graph,
     const std::vector<Expr> reads = reads_of(reader.node.definition, nest.node.key);
     if (reads.empty()) continue;
     // The range of an index that comes from data is not a tile size.
-    keeps_tile = keeps_tile && std::ranges::none_of(reads, is_indirect);
+    keeps_tile = keeps_tile && std::ranges::none_of(reads, is_gather);
     add_reads(kernel, nest, reader, reads, needs);
     for (int d = 0; d < 3 && nest.is_local(); ++d) {
       nest.reach[d] = std::max(nest.reach[d], reader.reach[d]);

@@ -60,7 +60,7 @@ Tensor Schedule::cache_element(const Tensor& reader, const Expr& read, Memory me
     late.insert(reduction->results.begin(), reduction->results.end());
     for (const auto& axis : reduction->axes) late.insert(axis.var);
   }
-  if (scheduling::is_indirect(read) ||
+  if (scheduling::is_gather(read) ||
       ir::contains(read, [&](const Expr& e) { return late.contains(e); })) {
     refuse("an index of it reads a tensor or follows the reduction", "Use cache_read");
   }

@@ -271,7 +271,7 @@ Stage Stage::double_buffer() {
 Stage Stage::prefetch(const Expr& element, const Var& loop) {
   Node& node = graph_->at(tensor_);
   if (loop.defined()) loop_position(node, loop, "prefetch at");
-  if (!element.defined() || element->op != ir::Op::read || scheduling::is_indirect(element)) {
+  if (!element.defined() || element->op != ir::Op::read || scheduling::is_gather(element)) {
     refuse("prefetch in", node, {}, element.to_string() + " is not a direct tensor read",
            "Pass a read such as x(i + 1, j), over the stage's own axes");
   }

@@ -1,13 +1,36 @@
-#include "warpfold/ops/norms.h"
-
+// Reductions, scans, softmax and the norms, by name.
 #include <numeric>
 
-#include "schedules/named/along_axis.h"
 #include "schedules/named/table.h"
 #include "warpfold/ops/gradients.h"
+#include "warpfold/ops/inference.h"
+#include "warpfold/ops/norms.h"
+#include "warpfold/ops/reductions.h"
+#include "warpfold/ops/softmax.h"
 
 namespace warpfold::by_name {
 namespace {
+
+// For an operator whose only setting is its axis, or its list of axes.
+template <auto Function>
+Operator along_axis(const Request& request) {
+  if constexpr (std::is_invocable_v<decltype(Function), Shape, DType, int, Target>) {
+    return Function(request.shapes[0], request.type, request.settings.small("axis", -1),
+                    request.target);
+  } else {
+    return Function(request.shapes[0], request.type,
+                    request.settings.list("axis").value_or(std::vector{-1}), request.target);
+  }
+}
+
+Operator masked_softmax(const Request& request) {
+  return ops::masked_softmax(request.shapes[0], request.type, request.target);
+}
+
+Operator linear_recurrence(const Request& request) {
+  return ops::linear_recurrence(request.shapes[0], request.type, request.settings.small("axis", -1),
+                                request.target, request.settings.small("initial", 0) != 0);
+}
 
 double epsilon_of(const Request& request, double otherwise = 1e-5) {
   return request.settings.real("eps").value_or(otherwise);
@@ -48,6 +71,22 @@ Operator l2_normalize(const Request& request) {
 }
 
 const Family family{
+    {"softmax", along_axis<ops::softmax>},
+    {"masked_softmax", masked_softmax},
+    {"log_softmax", along_axis<ops::log_softmax>},
+    {"logsumexp", along_axis<ops::logsumexp>},
+    {"sum", along_axis<ops::sum>},
+    {"prod", along_axis<ops::prod>},
+    {"mean", along_axis<ops::mean>},
+    {"var", along_axis<ops::var>},
+    {"max", along_axis<ops::max>},
+    {"min", along_axis<ops::min>},
+    {"any", along_axis<ops::any>},
+    {"all", along_axis<ops::all>},
+    {"argmax", along_axis<ops::argmax>},
+    {"argmin", along_axis<ops::argmin>},
+    {"cumsum", along_axis<ops::cumsum>},
+    {"linear_recurrence", linear_recurrence},
     {"layer_norm", normalising<ops::layer_norm>},
     {"rms_norm", normalising<ops::rms_norm>},
     {"add_rms_norm", normalising<ops::add_rms_norm>},
