@@ -85,6 +85,12 @@ bool Context::overwrites() const {
       parameters, [](const Parameter& p) { return p.overwritten.definition() != nullptr; });
 }
 
+bool Context::is_in_place(const Tensor& output) const {
+  return std::ranges::any_of(parameters, [&](const Parameter& p) {
+    return p.tensor.definition() == output.definition() && p.overwritten.definition();
+  });
+}
+
 Choices::Choices(Schedule schedule, std::vector<std::size_t> path)
     : schedule_(std::move(schedule)), path_(std::move(path)) {}
 

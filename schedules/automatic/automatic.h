@@ -39,6 +39,7 @@ class Choices {
 struct Context {
   /// Whether an output overwrites an input. Fusing a product could then read it too late.
   bool overwrites() const;
+  bool is_in_place(const Tensor& output) const;
 
   Schedule& schedule;
   const Target& target;

@@ -9,7 +9,7 @@ namespace warpfold::ops {
 
 Operator packing_operator(const Packing& packing, const Target& target) {
   const std::vector<Parameter> parameters{packing.constant, packing.stage};
-  if (!packing.tile || target.is_gpu()) return auto_schedule(parameters, target);
+  if (!packing.tile) return auto_schedule(parameters, target);
   Schedule schedule({packing.stage});
   packing.tile(schedule);
   return {schedule, parameters};

@@ -86,12 +86,12 @@ TEST_P(Sized, ASizeMayDependOnTheData) {
 
 TEST(Model, EqualLayersShareAKernelAndTwoBuffers) {
   const Model model = compile(Net(small_network, false).builder, "cpu");
-  EXPECT_EQ(model.kernels(), 4);  // The first layer, the six others, the softmax and a reordering.
+  EXPECT_EQ(model.kernels(), 3);  // The first layer, the six others and the softmax.
   const std::vector<Array> inputs{noise({16, 3, 6, 6})};
   const std::size_t layer = sizeof(float) * 16 * 8 * 6 * 6;
   EXPECT_EQ(model.memory(inputs).arena_bytes, 2 * layer);
   const std::vector<LayerProfile> layers = model.profile(inputs);
-  ASSERT_EQ(layers.size(), 9);
+  ASSERT_EQ(layers.size(), 8);
   EXPECT_EQ(layers[0].live_bytes, layer);
   EXPECT_EQ(layers[1].live_bytes, 2 * layer);
   EXPECT_TRUE(layers[1].milliseconds);

@@ -25,7 +25,7 @@ Inlining judged(const Element& element, const Reader& read, int columns = 1) {
 }
 
 TEST(Inliner, JudgesAStageByTheWorkThatItWouldRepeat) {
-  const Tensor x = placeholder("x", {8});
+  const Tensor x = placeholder("x", {8}, f32);
   const Tensor mask = placeholder("mask", {8}, boolean);
   const Element view = [&](const Var& i) { return x(7 - i); };
   const Element cheap = [&](const Var& i) { return x(i) * 2; };

@@ -213,7 +213,7 @@ void apply(const CpuProductTile& tile, ProductNest& nest, const Side& across, co
   c.unroll(ki).unroll(ii).unroll(jp).vectorize(jj);
   // A last tile whose rows are known gets code of its own, without the others.
   if (!across.count.is_exact || across.count.most > tile.block_rows || across.axes.size() > 1) {
-    for (const Var& axis : across.axes) c.clamp(axis);
+    nest.clamp(across);
   }
   // A shallow tile would otherwise wait for the lines that it stores to.
   if (nest.depth_count.most <= most_shallow_depth && nest.product.row_axes.size() == 1 &&
@@ -248,9 +248,8 @@ void dot_products(ProductNest& nest, const Side& narrow, const Side& wide, const
   const auto [once, few] = c.split(narrow.loop, narrow.count.most);
   nest.reorder({once, group, step, row, few, lane});
   c.parallel(nest.fuse_batch({once, group})).unroll(row).unroll(few);
-  for (const Side* side : {&narrow, &wide}) {
-    for (const Var& axis : side->axes) c.clamp(axis);
-  }
+  nest.clamp(narrow);
+  nest.clamp(wide);
 }
 
 }  // namespace

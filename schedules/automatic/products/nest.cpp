@@ -76,6 +76,11 @@ Var ProductNest::fuse_batch(const std::vector<Var>& loops) {
   return result.fuse(all);
 }
 
+void ProductNest::clamp(const Side& side) {
+  if (product.in_place) return;
+  for (const Var& axis : side.axes) result.clamp(axis);
+}
+
 std::pair<Side, Side> ProductNest::narrow_and_wide() const {
   const auto width = [](const Side& side) { return side.axes.empty() ? 0 : side.count.most; };
   return width(left) <= width(right) ? std::pair(left, right) : std::pair(right, left);

@@ -42,6 +42,8 @@ struct ProductNest {
   void reorder(const std::vector<Var>& loops);
   /// Joins the batch and these loops, which follow it.
   Var fuse_batch(const std::vector<Var>& loops);
+  /// Has the last tile repeat the side's last row in place of those that it lacks, if it may.
+  void clamp(const Side& side);
   /// For a product in which one side is skinny: that side, and then the other.
   std::pair<Side, Side> narrow_and_wide() const;
 

@@ -142,7 +142,9 @@ class ProductWriter {
         node_(node),
         matched_(std::move(matched)),
         gpu_(context.target.is_gpu()),
-        product_{.result = {node.key, 0}, .ordered = is_ordered(matched_.definition)} {}
+        product_{.result = {node.key, 0},
+                 .ordered = is_ordered(matched_.definition),
+                 .in_place = context.is_in_place({node.key, 0})} {}
 
   void write() {
     if (!choose_axes(matched_.left) || !choose_axes(matched_.right)) return define_as_empty();

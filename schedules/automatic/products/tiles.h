@@ -42,6 +42,7 @@ struct Product {
   std::int64_t depth_factor = 1;  ///< What the schedule assumes to divide a run-time depth.
   bool in_panels = false;  ///< Whether `right` reads [columns / panel_width, depth, panel_width].
   bool ordered = false;    ///< Whether the reducer must meet its operands in order.
+  bool in_place = false;   ///< Whether the result overwrites an input, so no row may be done twice.
   int source_bytes = 4;    ///< Of an operand's element in memory, before its stage converts it.
   int accumulators = 1;    ///< The reducer's values.
   int temporaries = 0;     ///< The registers that one step needs, beyond its operands.

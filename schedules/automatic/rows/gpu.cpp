@@ -164,8 +164,10 @@ bool tile_rows(const RowKernel& kernel) {
   guests.insert(guests.end(), fusion.members.begin() + 1, fusion.members.end());
   const Host host = fusion.column_sums ? sum_columns(kernel, *tile) : spread_rows(kernel, *tile);
   for (const Member& guest : guests) {
-    // From one thread's elements alone, bounds inference cannot tell which group they are in.
-    if (fusion.groups && guest.node != nullptr && role_of(*guest.node) == Along::maps) {
+    // Each thread works out its row's factors anyway. And from one thread's elements alone, bounds
+    // inference cannot tell which group they are in.
+    if (guest.node != nullptr && role_of(*guest.node) == Along::maps && !guest.node->output &&
+        (fusion.groups || !guest.is_whole())) {
       kernel.schedule[guest.tensor].compute_inline();
       continue;
     }

@@ -120,8 +120,9 @@ class Strides {
              (strides[outer] && strides[inner] &&
               is(*strides[outer] - *strides[inner] * Polynomial::of(sizes_[inner]), 0));
     };
-    return !fusion_.ragged && std::ranges::all_of(accesses_, runs_on) && !is_computed_with(outer) &&
-           !is_computed_with(inner);
+    // Groups of a run-time size use their axes in range checks, which the variant's facts remove.
+    return !fusion_.ragged && std::ranges::all_of(accesses_, runs_on) &&
+           (fusion_.groups || (!is_computed_with(outer) && !is_computed_with(inner)));
   }
 
   const Fusion& fusion_;
@@ -181,7 +182,9 @@ LoopOrder::LoopOrder(const Fusion& fusion, const Target& target)
   const auto never = [](const Expr&) { return false; };
   along_ = strides.take_run(major_, never, /*with_broadcasts=*/false);
   Axes rest = along_;
-  map_along_ = strides.take_run(rest, never);
+  const Axes map_run = strides.take_run(rest, never);
+  // A GPU's stages pass their elements on in registers, and so must all be tiled alike.
+  map_along_ = target.is_gpu() ? along_ : map_run;
   across_ = strides.take_run(between, [&](const Expr& size) {
     const std::int64_t known = size.constant().value_or(long_enough);
     return !alone ||
@@ -192,7 +195,7 @@ LoopOrder::LoopOrder(const Fusion& fusion, const Target& target)
   }
   width = extent(across_);
   stretch = extent(along_);
-  map_stretch = extent(map_along_);
+  map_stretch = extent(map_run);
   height = extent(outer_.empty() ? Axes{} : outer_.back());
 
   const auto gathers = [&](const Axes& axes) -> std::optional<std::ptrdiff_t> {

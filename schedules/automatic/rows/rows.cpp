@@ -104,12 +104,6 @@ RowKernel::RowKernel(const Context& context, const Fusion& stages)
                                         : Knobs("automatic", {fusion.root().tensor}, target)),
       order(fusion, target) {}
 
-bool RowKernel::is_in_place(const Tensor& output) const {
-  return std::ranges::any_of(parameters, [&](const Parameter& p) {
-    return p.tensor.definition() == output.definition() && p.overwritten.definition();
-  });
-}
-
 bool RowKernel::is_feasible() const {
   if (!fusion.groups && !fusion.column_sums) return true;
   if (!order.contiguous) return false;

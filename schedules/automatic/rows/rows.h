@@ -18,7 +18,6 @@ struct RowKernel : Context {
   RowKernel(const Context& context, const Fusion& stages);
 
   bool is_alone() const { return fusion.members.size() == 1; }
-  bool is_in_place(const Tensor& output) const;
   /// Whether the loops can be cut as the fusion needs. The variant then assumes so.
   bool is_feasible() const;
   /// Lets the stages read tensors themselves, not through inlined stages that other kernels may

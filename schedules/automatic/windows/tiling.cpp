@@ -49,7 +49,10 @@ bool try_tile_window(const Context& context, const Stages& stages, const schedul
 
 Tiled hold_if_constant(const Tiled& packed, const Expr& weight, const Context& context) {
   const std::optional<Tensor> constant = context.constants.source_of(weight);
-  return constant ? Tiled{context.constants.hold(*constant, packed.tensor, packed.tile)} : packed;
+  if (!constant) return packed;
+  // A model packs its constants on the host, so a GPU's tiling would not do.
+  return {context.constants.hold(*constant, packed.tensor,
+                                 context.target.is_gpu() ? nullptr : packed.tile)};
 }
 
 }  // namespace warpfold::ops

@@ -115,20 +115,24 @@ bool find_factors(WindowedReduction& window) {
   return false;
 }
 
-// Few outputs of many terms each, or a reshaped matrix, are better served as rows or products.
+// Some reductions only look like windows. Those that cut one axis into parts, as a group norm or a
+// reshaped matrix does, and those with few outputs of many terms each, suit rows or products.
 bool is_long_reduction(const WindowedReduction& window) {
-  double taps = 1;
+  const auto count = [](const Expr& size) {
+    return static_cast<double>(size.constant().value_or(arith::Range::unbounded));
+  };
+  const std::vector<tensor::ReduceAxis>& axes = window.definition.reduction->axes;
+  double terms = 1;
   double outputs = 1;
   bool overlaps = false;
   for (const Slide& slide : window.slides) {
-    const std::int64_t count = slide.taps.constant().value_or(1);
-    taps *= static_cast<double>(count);
-    outputs *= static_cast<double>(slide.outputs.constant().value_or(arith::Range::unbounded));
-    overlaps = overlaps || !slide.taps.constant() || count > slide.stride / slide.dilation;
+    terms *= slide.taps.constant() ? count(slide.taps) : 1;
+    outputs *= count(slide.outputs);
+    overlaps = overlaps || slide.taps.constant().value_or(arith::Range::unbounded) >
+                               slide.stride / slide.dilation;
   }
-  const bool is_lone = window.definition.reduction->axes.size() == 1 && !overlaps;
-  return (is_lone && window.weight.defined()) ||
-         (taps > most_serial_taps && (is_lone || taps > outputs));
+  if (!window.weight.defined() && axes.size() > window.slides.size()) return true;
+  return (axes.size() == 1 && !overlaps) || (terms > most_serial_taps && terms > outputs);
 }
 
 }  // namespace

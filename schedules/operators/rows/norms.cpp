@@ -2,6 +2,7 @@
 #include "warpfold/ops/norms.h"
 
 #include "schedules/operators/rows/moments.h"
+#include "schedules/tiling/multiply_add.h"
 #include "warpfold/ops/gradients.h"
 
 namespace warpfold::ops {
@@ -34,7 +35,8 @@ Operator centred_norm(const std::string& name, const Rows& rows, DType type, dou
   const Tensor y = compute(name, rows.shape, [&](const Index& i) {
     const Index row = rows.row_of(i);
     const Expr normal = (widened(x(i)) - origin(row) - gain[1](row)) * gain[0](row);
-    return cast(type, normal * widened(scale(factor_of(i))) + widened(bias(factor_of(i))));
+    const Index factor = factor_of(i);
+    return cast(type, multiply_add(normal, widened(scale(factor)), widened(bias(factor)), target));
   });
   return auto_schedule({x, scale, bias, y}, target);
 }

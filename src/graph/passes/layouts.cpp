@@ -1,5 +1,6 @@
 // Chooses the order of each value's axes in memory.
 #include <algorithm>
+#include <ranges>
 
 #include "graph/passes/passes.h"
 #include "schedules/automatic/windows/window.h"
@@ -64,6 +65,18 @@ class Reorderer {
       const Demands& demands = demands_.emplace_back(node);
       if (demands.wants_image_last()) wanted_last_.insert(*demands.image);
       wanted_first_.insert(demands.as_defined.begin(), demands.as_defined.end());
+    }
+    // The stages that lead only to such values follow them, or they could not share a kernel.
+    ValueSet has_other_reader;
+    for (const Node& node : std::views::reverse(graph.nodes)) {
+      const bool is_free = !node.is_tiled && !as_concat(node);
+      bool stays_first = false;
+      for (const Tensor& result : node.results) {
+        if (is_free && !has_other_reader.contains(result)) wanted_first_.insert(result);
+        stays_first |= wanted_first_.contains(result) && !wanted_last_.contains(result);
+      }
+      if (is_free && stays_first) continue;
+      for (const Tensor& input : inputs_of(node)) has_other_reader.insert(input);
     }
   }
 

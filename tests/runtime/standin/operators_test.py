@@ -14,15 +14,14 @@ if "WARPFOLD_TEST_TARGETS" in os.environ:
     TARGETS = [name for name in TARGETS if name in os.environ["WARPFOLD_TEST_TARGETS"].split()]
 
 SAMPLE = {
-    "schedules": "On/Softmax.AnyViewOfTheInput/*",
-    "norms": "On/Norms.LayerNorm/*",
+    "rows": "On/Softmax.AnyViewOfTheInput/*:On/Norms.LayerNorm/*",
     "indexing": "On/Indexing.ReportsIndicesAndOffsetsOutOfRange/*",
     "products": "On/Matmul.RaggedInEverySize/*",
     "attention": "On/Attention.IsCausalWithGroupedHeadsAndRunTimeLengths/*",
 }
 # Less the tests of the emulator's own findings, and one that copies gigabytes.
 FULL = dict.fromkeys(
-    [*SAMPLE, "convolution", "graph", "onnx", "scheduling", "views"],
+    [*SAMPLE, "automatic", "convolution", "graph", "onnx", "scheduling", "views"],
     "On/*-*Emulator*:*OffsetsPassTwoToThe31*",
 )
 

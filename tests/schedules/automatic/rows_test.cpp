@@ -61,7 +61,7 @@ TEST_P(PlainRows, AMaximumAndASumOfExponentialsTakeOnePass) {
   EXPECT_THAT(report.outputs.at(0).values(),
               ElementsAre(1, n, inf, IsNan(), IsNan(), IsNan(), -inf, IsNan()));
   const Tensor y = compute("y", x.shape(), [&](Var i, Var j) { return e(i, j) / total(i); });
-  reading(2 * 4 * n, {x, y});
+  reading(9 * n, {x, y});  // Two passes over the four rows, and each thread's copy of their sums.
 }
 
 TEST_P(PlainRows, AMeanAndAVarianceTakeOnePass) {

@@ -87,7 +87,7 @@ def test_an_index_error_names_the_layer(gpu):
     model, good = opened(lookup), gpu.tensor(np.int64([3, 0]))
     model.run({"ids": gpu.tensor(np.int64([3, 4]))})
     gpu.wait()
-    with pytest.raises(wf.InputError, match=r"^gather met an index out of range"):
+    with pytest.raises(wf.InputError, match=r"^Gather met an index out of range"):
         model.run({"ids": good})
     assert_near(model.run({"ids": good})[0], CLASSES[[3, 0]])
 
