@@ -65,6 +65,7 @@ std::optional<Convolution> Convolution::of(const WindowedReduction& window, cons
   conv.reads_last = std::ranges::none_of(
       window.slides, [&](const Slide& slide) { return ir::uses(innermost, slide.axis); });
   conv.writes_last = ir::equal(window.definition.axes.back(), conv.filter_axes_.back().var);
+  conv.is_prepacked = context.constants.source_of(window.weight).has_value();
   conv.is_bare = conv.pixel_->op == Op::read && without_units(conv.channel_axes_).size() <= 1;
   // Tuning records know a layer by its shapes alone, whatever is fused into it.
   const Tensor image = tensor::tensor_of(window.read);
