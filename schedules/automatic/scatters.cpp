@@ -140,13 +140,9 @@ void scatter_on_cpu(Schedule& schedule, const Tensor& tensor, Scatter scatter,
         stage.split(scatter.updates[0], (*scatter.count + copies - 1) / copies);
     Stage total = stage;
     stage = schedule[schedule.rfactor(tensor, part)];
-    std::vector<int> layout{tensor.rank()};
     std::vector<Var> axes;
-    for (int d = 0; d < tensor.rank(); ++d) {
-      layout.push_back(d);
-      axes.push_back(total.axis(d));
-    }
-    stage.reorder_storage(layout);
+    for (int d = 0; d < tensor.rank(); ++d) axes.push_back(total.axis(d));
+    stage.reorder_storage(last_first(tensor.rank() + 1));
     total.reorder(joined({axes, {part}}));
     const Var lanes = vectorize_on_cpu(total, axes.back(), width, scatter.type, target)[1];
     total.reorder({part, lanes}).parallel(total.loops()[0]);

@@ -1,6 +1,7 @@
 #include "schedules/tiling/loops.h"
 
 #include <bit>
+#include <numeric>
 
 #include "tensor/definition.h"
 #include "tensor/shapes.h"
@@ -10,6 +11,12 @@ namespace warpfold::ops {
 constexpr int warps_per_block = 4;
 constexpr unsigned least_threads_per_multiprocessor = 128;
 constexpr int most_vectors = 4;
+
+std::vector<int> last_first(int rank) {
+  std::vector<int> order(rank, rank - 1);
+  std::iota(order.begin() + 1, order.end(), 0);
+  return order;
+}
 
 std::int64_t enough_threads(const Target& target) {
   return std::bit_floor(target.multiprocessors() * least_threads_per_multiprocessor);

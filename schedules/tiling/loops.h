@@ -8,6 +8,9 @@ namespace warpfold::ops {
 
 inline constexpr int prefetch_distance = 2048;  ///< In bytes.
 
+/// The order of storage in which the runs of an rfactor, its last dimension, are outermost.
+std::vector<int> last_first(int rank);
+
 /// Fewer threads than this leave much of a GPU idle.
 std::int64_t enough_threads(const Target& target);
 /// Fuses adjacent loops, and spreads them over a GPU's blocks and threads.

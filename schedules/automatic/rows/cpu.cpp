@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "schedules/tiling/loops.h"
+
 namespace warpfold::ops {
 namespace {
 
@@ -50,6 +52,7 @@ class RowTiler {
         nests.push_back(
             {nest.stage, {nest.loops.outer, nest.loops.across}, Along::reduces, true, {runs}});
         nest.stage = schedule_[members[m].tensor];
+        if (!order_.contiguous) nest.stage.reorder_storage(last_first(members[m].tensor.rank()));
       } else if (tile_.run > 0 && m > 0 && shares_loops(m - 1) && is_float_sum(members[m - 1])) {
         cut_into_runs(nest);
       }
@@ -171,8 +174,8 @@ class RowTiler {
     if (row.defined()) loops.insert(loops.begin(), row);
     if (row.defined() && !along.defined() && nest.role == Along::maps && tile_.rows > 1) {
       stage.vectorize(row);
-    } else if (row.defined() && !order_.length.constant()) {
-      // A whole tile then needs one test, in place of a guard on each row of each stage.
+    } else if (row.defined() && nest.role != Along::maps && !order_.length.constant()) {
+      // A whole tile then needs one test, in place of a guard on each row of each reduction.
       stage.unroll(row);
     }
     if (!along.defined()) return loops;

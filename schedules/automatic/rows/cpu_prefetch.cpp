@@ -12,6 +12,7 @@ namespace {
 constexpr int bytes_ahead = 4096;
 // Elements. A tile of one short row is too near to fetch in time.
 constexpr std::int64_t fewest_ahead = 128;
+constexpr int cost_that_hides_a_fetch = 16;
 // A tile that is fetched whole must leave room in the first cache for the one before it.
 constexpr int most_bytes_fetched = 20 << 10;
 // An output this much larger than a core's cache would not stay in the shared one either.
@@ -33,9 +34,10 @@ bool try_stream_result(const CpuKernel& kernel) {
   const Expr is_large =
       order.rows * order.length * bytes >= caches_before_streaming * kernel.target.cache_bytes();
   const Expr is_aligned = run % (kernel.target.info().cache_line_bytes / bytes) == 0;
-  if (kernel.choices.choose({{arith::simplify(is_large), arith::simplify(is_aligned)}, {}}) != 0) {
-    return false;
-  }
+  const Choices::Conditions conditions{arith::simplify(is_large), arith::simplify(is_aligned)};
+  // Each choice at run time doubles the variants to compile, which a temporary does not repay.
+  if (!kernel.fusion.root().node->output && !ir::is_true(conditions[0])) return false;
+  if (kernel.choices.choose({conditions, {}}) != 0) return false;
   kernel.schedule[result].stream_stores();
   return true;
 }
@@ -77,7 +79,9 @@ void prefetch_next_tile(const CpuKernel& kernel, const CpuTile& tile, int passes
     const bool is_behind = stream.readers.back() >= position;
     prefetch(kernel, busiest, stream, *across, is_behind ? ahead : 0);
   }
-  if (position == 0 || !fetches_result) return;
+  // A cheap pass is bound by its loads, and has no room for more.
+  const bool has_room = fusion.column_sums || cost_of(*busiest.node) >= cost_that_hides_a_fetch;
+  if (position == 0 || !fetches_result || !has_room) return;
   Stream result{fusion.root().tensor};
   for (std::size_t axis = 0; axis < fusion.sizes.size(); ++axis) {
     if (!fusion.groups || axis != fusion.groups->outer) result.axes.push_back(axis);

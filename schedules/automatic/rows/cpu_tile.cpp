@@ -14,10 +14,10 @@ using std::int64_t;
 
 // Independent chains of arithmetic, to cover its latency.
 constexpr int vectors_at_once = 4;
-// An elementwise step that reads more has work enough in one vector, and is slow to compile.
+// A step that reads more, or gathers, has work enough in one vector, and is slow to compile.
 constexpr int most_elements_read_per_step = 1024;
 // A thread takes short rows several at a time, until it has about this many elements.
-constexpr int64_t elements_in_flight = 512;
+constexpr int64_t elements_in_flight = 1024;
 constexpr int64_t most_rows = 8;
 // Rows up to this many vectors long are reduced side by side, one in each lane.
 constexpr int most_vectors_transposed = 4;
@@ -39,11 +39,11 @@ int lane_bytes(DType type) {
   return type.is_float() ? std::max(type.bytes(), f32.bytes()) : type.bytes();
 }
 
-// The longest row that a thread can keep from one stage to the next. What overflows the core's own
-// cache is still in its share of the last one.
+// The longest row that a thread can keep from one stage to the next. A contiguous one may overflow
+// into the core's share of the last cache, from which the hardware fetches it ahead.
 int64_t longest_kept(const CpuKernel& kernel) {
-  const int64_t elements = 2 * kernel.target.cache_bytes() / f32.bytes();
-  if (kernel.order.contiguous) return elements;
+  const int64_t elements = kernel.target.cache_bytes() / f32.bytes();
+  if (kernel.order.contiguous) return 2 * elements;
   const auto width =
       kernel.target.is_batch_invariant() ? std::nullopt : kernel.order.width.constant();
   return elements /
@@ -58,10 +58,10 @@ std::optional<int64_t> choose_length(const CpuKernel& kernel, CpuTile& tile) {
   const auto length = order.length.constant();
   if (!alone && !order.has_across() && (!length || role_of(root) != Along::maps)) return {};
   if (!length && !alone && order.contiguous &&
-      kernel.choices.holds(order.length <= elements_in_flight)) {
+      kernel.choices.holds(order.length <= elements_in_flight / 2)) {
     // Tails would be much of such a row's code, even where they never run.
     kernel.choices.choose({{order.length % kernel.lanes == 0, order.length >= kernel.lanes}, {}});
-    return elements_in_flight / 2;
+    return elements_in_flight / 4;
   }
   // A scan across threads reads its input twice, which pays only where nothing else is parallel.
   const bool lone_scan = alone && root.is_scan() && order.rows.constant() == 1 &&
@@ -115,7 +115,7 @@ bool should_interleave(const CpuKernel& kernel) {
   const Node& root = *kernel.fusion.root().node;
   return kernel.is_alone() && role_of(root) == Along::reduces && !root.is_ordered() &&
          root.definition.reduction->results.size() == 1 && cost_of(root) <= most_cost_unrolled &&
-         order.lone_axis_across() && !target.is_batch_invariant() &&
+         order.lone_axis_across() && !order.is_irregular && !target.is_batch_invariant() &&
          kernel.choices.choose({{order.length * order.type.bytes() >= page_bytes,
                                  order.width >= rows_per_core * target.multiprocessors(),
                                  arith::simplify(kernel.total_bytes() >= target.cache_bytes())},
@@ -133,7 +133,8 @@ CpuKernel::CpuKernel(const RowKernel& kernel) : RowKernel(kernel) {
   native = std::max(target.vector_bytes() / bytes, 1);
   const auto reads = std::ssize(scheduling::reads_of(fusion.root().node->definition));
   const bool is_large =
-      !fusion.combines() && reads * vectors_at_once * native > most_elements_read_per_step;
+      order.is_irregular ||
+      (!fusion.combines() && reads * vectors_at_once * native > most_elements_read_per_step);
   lanes = native * (is_large ? knobs.choose("vectors", 1, {2, 4})
                              : knobs.choose("vectors", vectors_at_once, {1, 2, 8}));
 }

@@ -47,6 +47,10 @@ class Strides {
     });
   }
 
+  bool is_irregular(std::size_t axis) const {
+    return std::ranges::any_of(accesses_, [&](const Access& each) { return !each.strides[axis]; });
+  }
+
   // Moves to `run` the last axes of `axes`, as far as they step through memory as one, or until
   // `enough` of its extent. What a map broadcasts counts only `with_broadcasts`.
   template <class Enough>
@@ -213,6 +217,8 @@ LoopOrder::LoopOrder(const Fusion& fusion, const Target& target)
     const bool is_short = stretch.constant().value_or(lanes) < lanes;
     contiguous = is_short ? major_.empty() && *along < *across : *along <= *across;
   }
+  const auto vectorised = last_axis(contiguous);
+  is_irregular = vectorised && strides.is_irregular(*vectorised);
 }
 
 std::optional<std::size_t> LoopOrder::lone_axis(const Axes& axes) const {

@@ -37,6 +37,8 @@ class LoopOrder {
 
   /// Whether vectors run along a row, rather than across neighbouring rows.
   bool contiguous = false;
+  /// Whether some vector's elements lie at uneven distances, and so each needs its own address.
+  bool is_irregular = false;
   DType type = u8;  ///< The widest that vectors hold.
   Expr rows;        ///< How many there are.
   Expr length;      ///< Of each.

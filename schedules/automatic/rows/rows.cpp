@@ -1,10 +1,10 @@
 #include "schedules/automatic/rows/rows.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "arith/simplify.h"
 #include "schedules/automatic/transposes.h"
+#include "schedules/tiling/loops.h"
 #include "scheduling/reads.h"
 #include "tensor/one_pass.h"
 
@@ -167,10 +167,8 @@ ColumnSums ColumnSums::cut(const RowKernel& kernel, std::int64_t rows, int colum
   const auto reduced = loops.begin() + sums.rank();
   const auto [part, row] = total.split(total.fuse({reduced, loops.end()}), rows);
   Stage partial = schedule[schedule.rfactor(sums, part)];
-  std::vector<int> part_first(sums.rank() + 1, sums.rank());
-  std::iota(part_first.begin() + 1, part_first.end(), 0);
   const Var along = partial.fuse({loops.begin(), reduced});
-  partial.reorder_storage(part_first).reorder({part, row, along});
+  partial.reorder_storage(last_first(sums.rank() + 1)).reorder({part, row, along});
 
   const Var column = result.split(result.axis(-1), columns)[1];
   std::vector<Var> tasks = result.loops();

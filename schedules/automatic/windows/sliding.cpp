@@ -68,7 +68,8 @@ void arrange_taps(const WindowedReduction& window, tensor::Reduction& reduction)
   }
 }
 
-void tile_windows(Stage stage, const WindowedReduction& window, const Target& target) {
+void tile_windows(Stage stage, const WindowedReduction& window, const tensor::Reduction& reduction,
+                  const Target& target) {
   const Shape& shape = window.definition.shape;
   const Slide& across = window.slides.back();
   const std::vector<Var> loops = stage.loops();
@@ -78,7 +79,6 @@ void tile_windows(Stage stage, const WindowedReduction& window, const Target& ta
   const bool few_taps =
       across.taps.constant().value_or(most_unrolled_taps + 1) <= most_unrolled_taps;
   if (few_taps) stage.unroll(across.tap);
-
   if (target.is_gpu()) {
     std::int64_t lanes = target.vector_bytes() / window.definition.types[0].bytes();
     if (!channels_last || shape.back().constant().value_or(1) % lanes != 0) lanes = 1;
@@ -102,6 +102,13 @@ void tile_windows(Stage stage, const WindowedReduction& window, const Target& ta
       outer.back(), channels_last ? lanes * std::min(sums / pixels, most_vectors) : lanes);
   outer.pop_back();
   std::vector<Var> order{vectors};
+  if (!channels_last && few_taps && window.slides.size() == 2) {
+    // Each vector has a single sum, so the loop over a window's rows would take much of the time.
+    const tensor::ReduceAxis& down = reduction.axes[0];
+    if (down.extent.constant().value_or(most_unrolled_taps + 1) <= most_unrolled_taps) {
+      stage.unroll(down.var);
+    }
+  }
   if (channels_last) {
     const auto [runs, pixel] = stage.split(across.axis, pixels);
     std::erase_if(outer, [&](const Var& loop) { return ir::equal(loop, across.axis); });
@@ -132,9 +139,9 @@ Tiled sliding(const WindowedReduction& window, const Tensor& result, const Conte
   tensor::Definition stage = window.definition;
   arrange_taps(window, *stage.reduction);
   const Tiled packed = window.weight.defined() ? pack_weights(window, stage, context) : Tiled{};
-  return {stage_of(std::move(stage)), [=, target = context.target](Schedule& s) {
+  return {stage_of(stage), [=, target = context.target](Schedule& s) {
             packed.tile(s);
-            tile_windows(s[result], window, target);
+            tile_windows(s[result], window, *stage.reduction, target);
           }};
 }
 

@@ -100,7 +100,8 @@ bool find_factors(WindowedReduction& window) {
   const tensor::Reduction& reduction = *window.definition.reduction;
   Expr term = reduction.values[0];
   if (reduction.values.size() > 1 || reduction.combiner->single_op(0) != Op::add) return false;
-  const bool masked = term->op == Op::select && ir::equal(term->args[2], cast(term->type, 0));
+  const bool masked = term->op == Op::select &&
+                      ir::equal(arith::simplify(term->args[2]), ir::constant(term->type, 0));
   const Expr mask = masked ? term->args[0] : true;
   if (masked) term = Expr(term->args[1]);
   for (int side = 0; side < 2 && term->op == Op::mul; ++side) {
@@ -142,7 +143,7 @@ bool WindowedReduction::pads_with(const Expr& e, const Slide& slide, const Expr&
     arith::Facts there = facts;
     there.assume(outside);
     there.assume(arith::simplify(outside, facts));
-    return ir::equal(arith::simplify(e, there), value);
+    return ir::equal(arith::simplify(e, there), arith::simplify(value));
   };
   const Expr position = slide.position(slide.axis, slide.tap);
   return (slide.before <= 0 || is_value_where(position < 0)) &&

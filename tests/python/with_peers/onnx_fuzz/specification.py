@@ -209,6 +209,21 @@ def erf(node, x, *, run):
     return np.vectorize(math.erf, otypes=[np.float64])(x)
 
 
+@defines("Softsign")
+def softsign(node, x, *, run):
+    """ONNX Runtime has no f64, and the evaluator fails on a tensor with no axes."""
+    return x / (1 + np.abs(x))
+
+
+@defines("QLinearMatMul")
+def linear_matmul(node, a, a_scale, a_zero, b, b_scale, b_zero, *rest, run):
+    """ONNX Runtime takes a list of the columns' scales only beside a matrix with no batch."""
+    if b_zero.ndim != 1 or b.ndim == 2:
+        return None
+    each = [np.broadcast_to(x, (*b.shape[:-2], 1, x.size)).copy() for x in (b_scale, b_zero)]
+    return run(node, [a, a_scale, a_zero, b, *each, *rest])
+
+
 @defines("MatMulInteger")
 def integer_matmul(node, a, b, a_zero, b_zero, *, run):
     """ONNX Runtime takes only one zero point for the rows."""
