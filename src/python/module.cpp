@@ -46,6 +46,7 @@ void bind_targets(nb::module_& m) {
       .def_prop_ro("vector_bytes", &Target::vector_bytes)
       .def_prop_ro("multiprocessors", &Target::multiprocessors)
       .def_prop_ro("vector_registers", &Target::vector_registers)
+      .def_prop_ro("multiprocessors", &Target::multiprocessors)
       .def_prop_ro("cache_bytes", &Target::cache_bytes)
       .def_prop_ro("has_device", &Target::has_device)
       .def(

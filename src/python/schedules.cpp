@@ -82,6 +82,7 @@ void bind_schedule(nb::module_& m) {
       .def("cache_element", &Schedule::cache_element, "reader"_a, "read"_a, "memory"_a)
       .def("cache_write", &Schedule::cache_write, "tensor"_a, "memory"_a)
       .def("rfactor", &Schedule::rfactor, "tensor"_a, "axis"_a)
+      .def("clone", &Schedule::clone)
       .def("redefine", &Schedule::redefine, "tensor"_a, "other"_a)
       .def("assume", &Schedule::assume, "condition"_a)
       .def("assume_unit_stride", &Schedule::assume_unit_stride, "tensor"_a)
