@@ -19,9 +19,6 @@ namespace warpfold {
 namespace ops {
 namespace {
 
-// Past this, later kernels take the tile that serves all sizes.
-constexpr std::size_t most_variants = 40;
-
 bool imply(const Choices::Conditions& known, const Choices::Conditions& conditions) {
   arith::Facts facts;
   for (const Expr& condition : known) facts.assume(condition);
@@ -91,8 +88,8 @@ bool Context::is_in_place(const Tensor& output) const {
   });
 }
 
-Choices::Choices(Schedule schedule, std::vector<std::size_t> path)
-    : schedule_(std::move(schedule)), path_(std::move(path)) {}
+Choices::Choices(Schedule schedule, std::vector<std::size_t> path, std::size_t most_variants)
+    : schedule_(std::move(schedule)), path_(std::move(path)), most_variants_(most_variants) {}
 
 std::size_t Choices::choose(const std::vector<Conditions>& options) {
   std::vector<std::size_t> open;
@@ -108,7 +105,7 @@ std::size_t Choices::choose(const std::vector<Conditions>& options) {
   }
   const std::size_t variants =
       std::accumulate(widths_.begin(), widths_.end(), open.size(), std::multiplies());
-  if (open.size() == 1 || variants > most_variants) return open.back();
+  if (open.size() == 1 || variants > most_variants_) return open.back();
 
   if (path_.size() == widths_.size()) path_.push_back(0);
   const std::size_t taken = path_[widths_.size()];
@@ -131,7 +128,8 @@ std::vector<std::size_t> Choices::next_path() const {
 
 ops::PackedOperator ops::auto_schedule_packed(const std::vector<Parameter>& parameters,
                                               const std::vector<Tensor>& constants,
-                                              const Target& target, ConvAlgorithm algorithm) {
+                                              const Target& target,
+                                              const ScheduleOptions& options) {
   std::vector<Tensor> outputs;
   for (const Parameter& parameter : parameters) {
     const auto& definition = parameter.tensor.definition();
@@ -142,8 +140,8 @@ ops::PackedOperator ops::auto_schedule_packed(const std::vector<Parameter>& para
   std::vector<std::size_t> path;
   do {
     Schedule schedule(outputs);
-    Choices choices(schedule, path);
-    add_kernels({schedule, target, choices, parameters, held, algorithm});
+    Choices choices(schedule, path, options.most_variants);
+    add_kernels({schedule, target, choices, parameters, held, options.algorithm});
     variants.push_back({schedule, parameters});
     path = choices.next_path();
   } while (!path.empty());

@@ -17,7 +17,7 @@ class Choices {
   using Conditions = std::vector<Expr>;
 
   /// `path` holds the first choices to make; the first option is taken after those.
-  Choices(Schedule schedule, std::vector<std::size_t> path);
+  Choices(Schedule schedule, std::vector<std::size_t> path, std::size_t most_variants);
 
   /// The position of the option that this variant takes, and now assumes. A call gets the first
   /// option whose conditions hold, so the last must have none.
@@ -30,6 +30,7 @@ class Choices {
  private:
   Schedule schedule_;
   std::vector<std::size_t> path_;
+  std::size_t most_variants_;
   std::vector<std::size_t> widths_;  // How many options each choice had.
   Conditions assumed_;
   std::vector<Conditions> passed_over_;

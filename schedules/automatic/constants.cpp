@@ -17,7 +17,7 @@ Operator packing_operator(const Packing& packing, const Target& target) {
 
 Prepacked auto_schedule_prepacked(const std::vector<Parameter>& parameters, const Tensor& constant,
                                   const Target& target, ConvAlgorithm algorithm) {
-  auto [run, packings] = auto_schedule_packed(parameters, {constant}, target, algorithm);
+  auto [run, packings] = auto_schedule_packed(parameters, {constant}, target, {algorithm});
   if (packings.empty()) {
     const auto copy = [&](const Index& i) { return constant(i); };
     packings.push_back({constant, compute("packed", constant.shape(), copy)});

@@ -25,10 +25,16 @@ struct PackedOperator {
   std::vector<Packing> packings;
 };
 
+struct ScheduleOptions {
+  ConvAlgorithm algorithm = ConvAlgorithm::fastest;
+  /// Past about this many, later choices take the tile that serves all sizes.
+  std::size_t most_variants = 40;
+};
+
 /// auto_schedule, for `constants` among the parameters that are known before any call.
 PackedOperator auto_schedule_packed(const std::vector<Parameter>& parameters,
                                     const std::vector<Tensor>& constants, const Target& target,
-                                    ConvAlgorithm algorithm = ConvAlgorithm::fastest);
+                                    const ScheduleOptions& options = {});
 /// The same for one constant. Where no other layout is better, `pack` only copies it.
 Prepacked auto_schedule_prepacked(const std::vector<Parameter>& parameters, const Tensor& constant,
                                   const Target& target,

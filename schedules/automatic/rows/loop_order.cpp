@@ -48,7 +48,9 @@ class Strides {
   }
 
   bool is_irregular(std::size_t axis) const {
-    return std::ranges::any_of(accesses_, [&](const Access& each) { return !each.strides[axis]; });
+    return std::ranges::any_of(accesses_, [&](const Access& each) {
+      return !each.strides[axis] || !each.strides[axis]->terms.empty();
+    });
   }
 
   // Moves to `run` the last axes of `axes`, as far as they step through memory as one, or until

@@ -37,7 +37,7 @@ class LoopOrder {
 
   /// Whether vectors run along a row, rather than across neighbouring rows.
   bool contiguous = false;
-  /// Whether some vector's elements lie at uneven distances, and so each needs its own address.
+  /// Whether some vector's elements lie at no constant stride, and so each needs its own address.
   bool is_irregular = false;
   DType type = u8;  ///< The widest that vectors hold.
   Expr rows;        ///< How many there are.

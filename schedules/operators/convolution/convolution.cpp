@@ -40,7 +40,7 @@ Layout preferred_layout(const Target& /*target*/) { return Layout::channels_last
 Operator conv(const Shape& x, const Shape& weights, DType type, const ConvOptions& options,
               const Target& target) {
   const std::vector<Parameter> parameters = conv_parameters(x, weights, type, options);
-  const Operator op = auto_schedule_packed(parameters, {}, target, options.algorithm).run;
+  const Operator op = auto_schedule_packed(parameters, {}, target, {options.algorithm}).run;
   return with_matching_sizes(op, x, weights, options.groups);
 }
 

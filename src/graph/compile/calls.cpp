@@ -12,6 +12,8 @@ namespace {
 
 using tensor::text_of;
 
+constexpr std::size_t most_cpu_variants = 6;
+
 // What a model knows of a kernel's arguments, beyond their shapes.
 struct Promises {
   std::vector<Shape> strides;  // For each leading parameter; empty if it is dense.
@@ -107,7 +109,11 @@ void pass_sizes(const Node& node, const Graph& graph, Call& call, Promises& prom
 Operators schedule_formula(const std::vector<Parameter>& parameters,
                            const std::vector<Tensor>& constants, Promises promises,
                            const Target& target) {
-  const auto [run, packings] = ops::auto_schedule_packed(parameters, constants, target);
+  // A model builds all its variants ahead of its runs. A GPU needs one for each length of row, but
+  // a CPU gains little from its later choices.
+  ops::ScheduleOptions options;
+  if (!target.is_gpu()) options.most_variants = most_cpu_variants;
+  const auto [run, packings] = ops::auto_schedule_packed(parameters, constants, target, options);
   std::vector<Packer> packers;
   for (const ops::Packing& packing : packings) {
     const std::size_t argument =

@@ -3,6 +3,7 @@
 Each function returns None to leave a case to ONNX Runtime, and may call it through `run`.
 """
 
+import copy
 import math
 from fractions import Fraction
 
@@ -68,22 +69,46 @@ def max_pool(node, x, *, run):
     return [levels[best.astype(int)], *places]
 
 
+def along_axes(x, matrices):
+    """Multiplies each spatial axis by a matrix. What has a weight of 0 is left out, even a NaN."""
+    for matrix in matrices:
+        x = np.moveaxis(x, 2, -1)[..., None]
+        x = np.where(matrix != 0, x * matrix, 0).sum(-2)
+    return x
+
+
 @defines("AveragePool", "LpPool")
 def summing_pool(node, x, *, run):
-    """ONNX Runtime has no f64, and the specification's evaluator takes a NaN for padding."""
-    gaps = np.isnan(x)
-    if not gaps.any():
+    """ONNX Runtime has no f64. The evaluator takes a NaN for padding, and counts what overhangs."""
+    if node.op == "AveragePool" and node.inputs[0].dtype != np.float64 and not np.isnan(x).any():
         return None
-    reached = run(node, [gaps.astype(x.dtype)])[0] > 0
-    return np.where(reached, np.nan, run(node, [np.where(gaps, 0, x)])[0])
+    given, rank, matrices = node.attributes, x.ndim - 2, []
+    for axis, size in enumerate(x.shape[2:]):
+        before, after = given["pads"][axis::rank]
+        stride, dilation = given["strides"][axis], given.get("dilations", [1] * rank)[axis]
+        taps = np.arange(given["kernel_shape"][axis]) * dilation - before
+        last = size + after - 1 - taps[-1]
+        if given.get("ceil_mode"):
+            last = max(last, min(last + stride, size + before) - 1)
+        places = np.arange(0, last + 1, stride)[:, None] + taps
+        matrix = (places == np.arange(size)[:, None, None]).sum(2)
+        counts = (places < size + after).sum(1) if given.get("count_include_pad") else matrix.sum(0)
+        matrices.append(matrix if node.op == "LpPool" else matrix / counts)
+    return (
+        along_axes(x, matrices) if node.op == "AveragePool" else along_axes(x**2, matrices) ** 0.5
+    )
 
 
 @defines("ConvTranspose")
-def conv_transpose(node, x, weights, bias=None, *, run):
-    """ONNX Runtime has no f64, and the evaluator gives every group the first one's bias."""
-    if bias is None:
+def conv_transpose(node, x, weights, bias=0, *, run):
+    """ONNX Runtime has no f64, and the evaluator mixes up the groups."""
+    if node.inputs[0].dtype != np.float64:
         return None
-    y = run(node, [x, weights, np.zeros_like(bias)])[0]
+    alone = copy.copy(node)
+    alone.attributes, alone.runner = node.attributes | {"group": 1}, None
+    groups = node.attributes["group"]
+    parts = zip(np.split(x, groups, 1), np.split(weights, groups), strict=True)
+    y = np.concatenate([run(alone, list(part))[0] for part in parts], 1)
     return (y.swapaxes(1, -1) + bias).swapaxes(1, -1)
 
 
@@ -209,6 +234,16 @@ def erf(node, x, *, run):
     return np.vectorize(math.erf, otypes=[np.float64])(x)
 
 
+@defines("Gelu")
+def gelu(node, x, *, run):
+    """In f64, ONNX Runtime takes the constants of f32."""
+    if node.inputs[0].dtype != np.float64:
+        return None
+    if node.attributes.get("approximate") == "tanh":
+        return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return x / 2 * (1 + erf(node, x / math.sqrt(2), run=run))
+
+
 @defines("Softsign")
 def softsign(node, x, *, run):
     """ONNX Runtime has no f64, and the evaluator fails on a tensor with no axes."""
@@ -245,8 +280,7 @@ def cast(node, x, like=None, *, run):
     return x.astype(to)
 
 
-def nearest_cells(node, old, new):
-    """ONNX Runtime rounds the scale to f32, and so may miss a tie."""
+def sampled_places(node, old, new):
     scale, half = Fraction(new, old), Fraction(1, 2)
     place = {
         "asymmetric": lambda i: i / scale,
@@ -254,13 +288,30 @@ def nearest_cells(node, old, new):
         "pytorch_half_pixel": lambda i: (i + half) / scale - half if new > 1 else 0,
         "align_corners": lambda i: Fraction(i * (old - 1), max(new - 1, 1)),
     }[node.attributes["coordinate_transformation_mode"]]
+    return [place(i) for i in range(new)]
+
+
+def cubic_weights(node, old, new):
+    """ONNX Runtime has no f64, and the evaluator works the weights out in f32."""
+    weights, a = np.zeros((old, new)), Fraction(-3, 4)
+    for i, place in enumerate(sampled_places(node, old, new)):
+        for cell in range(math.floor(place) - 1, math.floor(place) + 3):
+            d = abs(cell - place)
+            near, far = (a + 2) * d**3 - (a + 3) * d**2 + 1, a * (d**3 - 5 * d**2 + 8 * d - 4)
+            weights[np.clip(cell, 0, old - 1), i] += near if d <= 1 else far
+    return weights
+
+
+def nearest_cells(node, old, new):
+    """ONNX Runtime rounds the scale to f32, and so may miss a tie."""
+    half = Fraction(1, 2)
     cell = {
         "floor": math.floor,
         "ceil": math.ceil,
         "round_prefer_ceil": lambda x: math.floor(x + half),
         "round_prefer_floor": lambda x: math.ceil(x - half),
     }[node.attributes["nearest_mode"]]
-    return np.clip([cell(place(i)) for i in range(new)], 0, old - 1)
+    return np.clip([cell(place) for place in sampled_places(node, old, new)], 0, old - 1)
 
 
 @defines("Resize")
@@ -273,6 +324,10 @@ def resize(node, x, roi, scales, sizes=None, *, run):
     # ONNX Runtime truncates integers, which the specification's evaluator rounds. It also
     # multiplies cells of no weight, so here it meets only finite numbers.
     def resized(values):
+        if node.attributes["mode"] == "cubic" and node.inputs[0].dtype == np.float64:
+            for new in x.shape * scales if sizes is None else sizes:
+                values = np.tensordot(values, cubic_weights(node, len(values), int(new)), (0, 0))
+            return values
         return run(node, [values.astype(np.float64), roi, scales, sizes][: len(node.inputs)])[0]
 
     y = resized(np.nan_to_num(x, posinf=0, neginf=0))
