@@ -244,6 +244,12 @@ def gelu(node, x, *, run):
     return x / 2 * (1 + erf(node, x / math.sqrt(2), run=run))
 
 
+@defines("HardSwish")
+def hard_swish(node, x, *, run):
+    """As for Gelu."""
+    return x * np.clip(x / 6 + 0.5, 0, 1) if node.inputs[0].dtype == np.float64 else None
+
+
 @defines("Softsign")
 def softsign(node, x, *, run):
     """ONNX Runtime has no f64, and the evaluator fails on a tensor with no axes."""
@@ -278,6 +284,12 @@ def cast(node, x, like=None, *, run):
     """ONNX Runtime gives no bf16 to NumPy."""
     to = helper.tensor_dtype_to_np_dtype(node.attributes["to"]) if like is None else like.dtype
     return x.astype(to)
+
+
+@defines("BitCast")
+def bit_cast(node, x, *, run):
+    """As for Cast."""
+    return x.view(helper.tensor_dtype_to_np_dtype(node.attributes["to"]))
 
 
 def sampled_places(node, old, new):
