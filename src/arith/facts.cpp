@@ -169,6 +169,11 @@ void Facts::assume_nonnegative(const Polynomial& p) {
     if (range(atom->args[i]).high >= -bound) continue;
     assume_nonnegative(Polynomial::of(atom->args[1 - i]) + bound);
   }
+  // What bounds a maximum from above, or a minimum from below, bounds both of its operands.
+  for (int i = 0; i < 2 && atom->op == (coefficient < 0 ? Op::max : Op::min); ++i) {
+    const Polynomial operand = Polynomial::of(atom->args[i]);
+    assume_nonnegative(coefficient < 0 ? bound - operand : operand + bound);
+  }
   // A bound on a quotient bounds its dividend.
   const auto by = atom->op == Op::div ? ir::as_integer(atom->args[1]) : std::nullopt;
   if (by > 0 && by < largest_scale) {

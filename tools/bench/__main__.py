@@ -208,6 +208,8 @@ def main() -> int:
     names = options.names or [name for name in BENCHMARKS if not name.startswith("gpu")]
     benchmarks = {name: benchmark for name, benchmark in BENCHMARKS.items() if name in names}
     report = Report(options.json)
+    if "cpu" in names and not options.against:
+        onednn.load()  # Before any other peer, because it needs a newer C++ library.
     for name, benchmark in ({"against": run_against} if options.against else benchmarks).items():
         print(f"\n== {name}", flush=True)
         report.benchmark = name

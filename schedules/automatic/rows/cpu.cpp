@@ -214,7 +214,7 @@ class RowTiler {
 }  // namespace
 
 bool tile_for_cpu(const RowKernel& rows) {
-  const CpuKernel kernel(rows);
+  CpuKernel kernel(rows);
   if (!kernel.fusion.combines()) {
     map_elements(kernel);
   } else if (kernel.fusion.ragged) {

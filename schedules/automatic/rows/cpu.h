@@ -40,8 +40,8 @@ struct CpuTile {
   bool is_window = false;    ///< or whole.
 };
 
-/// None if there are guests and the rows are too long to keep in cache.
-std::optional<CpuTile> choose_tile(const CpuKernel& kernel);
+/// None if there are guests and the rows are too long to keep in cache. It may narrow `lanes`.
+std::optional<CpuTile> choose_tile(CpuKernel& kernel);
 bool is_float_sum(const Member& member);
 
 void map_elements(const CpuKernel& kernel);

@@ -25,16 +25,20 @@ bool writes_fresh_rows(const CpuKernel& kernel) {
          !kernel.is_in_place(root.tensor);
 }
 
+Expr exceeds_all_caches(const CpuKernel& kernel, int element_bytes) {
+  const Expr bytes = kernel.order.rows * kernel.order.length * element_bytes;
+  return arith::simplify(bytes >= caches_before_streaming * kernel.target.cache_bytes());
+}
+
 // A result too large for any cache goes past them, which spares reading its lines first.
 bool try_stream_result(const CpuKernel& kernel) {
   const LoopOrder& order = kernel.order;
   const Tensor& result = kernel.fusion.root().tensor;
   const int bytes = result.type().bytes();
   const Expr& run = order.contiguous ? order.map_stretch : order.width;
-  const Expr is_large =
-      order.rows * order.length * bytes >= caches_before_streaming * kernel.target.cache_bytes();
   const Expr is_aligned = run % (kernel.target.info().cache_line_bytes / bytes) == 0;
-  const Choices::Conditions conditions{arith::simplify(is_large), arith::simplify(is_aligned)};
+  const Choices::Conditions conditions{exceeds_all_caches(kernel, bytes),
+                                       arith::simplify(is_aligned)};
   // Each choice at run time doubles the variants to compile, which a temporary does not repay.
   if (!kernel.fusion.root().node->output && !ir::is_true(conditions[0])) return false;
   if (kernel.choices.choose({conditions, {}}) != 0) return false;
@@ -75,7 +79,12 @@ void prefetch_next_tile(const CpuKernel& kernel, const CpuTile& tile, int passes
   const auto position = static_cast<std::size_t>(&busiest - fusion.members.data());
   const std::int64_t length = kernel.order.length.constant().value_or(fewest_ahead);
   const std::int64_t ahead = std::max(tile.rows, fewest_ahead / std::max<std::int64_t>(length, 1));
+  // A second long row would crowd the first out of the core's cache. That costs more than waiting
+  // for the shared cache, but less than waiting for memory.
+  const bool fetches_inputs =
+      tile.run == 0 || kernel.choices.holds(exceeds_all_caches(kernel, kernel.order.type.bytes()));
   for (const Stream& stream : fusion.streams) {
+    if (!fetches_inputs) break;
     const bool is_behind = stream.readers.back() >= position;
     prefetch(kernel, busiest, stream, *across, is_behind ? ahead : 0);
   }

@@ -51,18 +51,12 @@ int64_t longest_kept(const CpuKernel& kernel) {
 }
 
 // Sets the tile's run. Returns the length of row to plan for; none if a row cannot be kept.
-std::optional<int64_t> choose_length(const CpuKernel& kernel, CpuTile& tile) {
+std::optional<int64_t> choose_length(CpuKernel& kernel, CpuTile& tile) {
   const LoopOrder& order = kernel.order;
   const Node& root = *kernel.fusion.root().node;
   const bool alone = kernel.is_alone();
   const auto length = order.length.constant();
   if (!alone && !order.has_across() && (!length || role_of(root) != Along::maps)) return {};
-  if (!length && !alone && order.contiguous &&
-      kernel.choices.holds(order.length <= elements_in_flight / 2)) {
-    // Tails would be much of such a row's code, even where they never run.
-    kernel.choices.choose({{order.length % kernel.lanes == 0, order.length >= kernel.lanes}, {}});
-    return elements_in_flight / 4;
-  }
   // A scan across threads reads its input twice, which pays only where nothing else is parallel.
   const bool lone_scan = alone && root.is_scan() && order.rows.constant() == 1 &&
                          !kernel.target.is_batch_invariant() &&
@@ -72,8 +66,20 @@ std::optional<int64_t> choose_length(const CpuKernel& kernel, CpuTile& tile) {
   const int64_t per_step = order.contiguous ? kernel.lanes : 1;
   const int64_t longest = longest_kept(kernel);
   const int64_t unbroken = std::min(lone_scan ? longest : steps_per_run * per_step, longest);
-  if (in_runs && kernel.choices.holds(order.length <= unbroken)) return length.value_or(unbroken);
-  if (!alone && !kernel.choices.holds(order.length <= longest)) return {};
+  const Expr& n = order.length;
+  const Expr is_short = !length && !alone && order.contiguous ? n <= elements_in_flight / 2 : false;
+  enum Range : std::uint8_t { one_vector, no_tails, short_row, one_run, kept, any };
+  // Tails would be much of a short row's code, even where they never run.
+  const auto range = kernel.choices.choose({{is_short, n <= kernel.native},
+                                            {is_short, n % kernel.lanes == 0, n >= kernel.lanes},
+                                            {is_short},
+                                            {in_runs ? n <= unbroken : false},
+                                            {alone ? false : n <= longest},
+                                            {}});
+  if (range == one_vector) return kernel.lanes = kernel.native;
+  if (range <= short_row) return elements_in_flight / 4;
+  if (range == one_run) return length.value_or(unbroken);
+  if (range == any && !alone) return {};
   if (in_runs) {
     // The runs' results are combined one after another too, so neither count may be great.
     const auto balanced = static_cast<int64_t>(std::sqrt(length.value_or(0) / per_step));
@@ -175,7 +181,7 @@ bool is_float_sum(const Member& member) {
   return false;
 }
 
-std::optional<CpuTile> choose_tile(const CpuKernel& kernel) {
+std::optional<CpuTile> choose_tile(CpuKernel& kernel) {
   CpuTile tile;
   const auto planned = kernel.is_feasible() ? choose_length(kernel, tile) : std::nullopt;
   if (!planned) return std::nullopt;
@@ -188,8 +194,9 @@ std::optional<CpuTile> choose_tile(const CpuKernel& kernel) {
   } else if ((tile.interleaves = should_interleave(kernel))) {
     tile.rows = kernel.knobs.choose("streams", streams, {1, 4});
   } else {
-    const auto usual =
-        static_cast<int>(std::clamp<int64_t>(elements_in_flight / length, 1, most_rows));
+    // A stage must wait for the last one's total, unless it has a second row to go on with.
+    const int64_t fewest = !kernel.is_alone() && length <= elements_in_flight ? 2 : 1;
+    const auto usual = static_cast<int>(std::clamp(elements_in_flight / length, fewest, most_rows));
     tile.rows = kernel.knobs.choose("rows", usual, {1, 2, 4, 8, 16});
   }
   return tile;

@@ -267,7 +267,9 @@ RowLoops LoopOrder::loops_of(Stage stage, const Member& member) const {
     loops.push_back(group.empty() ? Var() : stage.fuse(group));
   }
   const auto inner = loops.end() - 3;
-  return {{loops.begin(), inner}, inner[0], inner[1], inner[2]};
+  RowLoops result{{loops.begin(), inner}, inner[0], inner[1], inner[2]};
+  std::erase_if(result.outer, [](const Var& loop) { return !loop.defined(); });
+  return result;
 }
 
 }  // namespace warpfold::ops

@@ -42,31 +42,35 @@ void* aligned_memory(std::size_t alignment, std::size_t bytes) {
   return data;
 }
 
-// Memory in huge pages, which spare a large array most of its page faults and TLB misses.
-class HugeBlock {
+// Memory for an array so large that the C library would return it to the system when it is freed.
+class LargeBlock {
  public:
+  static constexpr std::size_t least_bytes = 128 << 10;
+
   // The block that was freed last, if it has this size. A loop that allocates each result then does
   // not wait for the system to clear new pages, which takes longer than most kernels.
-  static HugeBlock* take(std::size_t bytes) {
-    std::unique_ptr<HugeBlock> block(spare.exchange(nullptr));
+  static LargeBlock* take(std::size_t bytes) {
+    std::unique_ptr<LargeBlock> block(spare.exchange(nullptr));
     if (block && block->bytes_ == bytes) return block.release();
     block.reset();
-    return new HugeBlock(bytes);
+    return new LargeBlock(bytes);
   }
-  static void give_back(HugeBlock* block) {
+  static void give_back(LargeBlock* block) {
     delete (block->bytes_ <= most_spare_bytes ? spare.exchange(block) : block);
   }
 
   void* data() const { return memory_.get(); }
 
  private:
-  explicit HugeBlock(std::size_t bytes)
-      : bytes_(bytes), memory_(aligned_memory(huge_page_bytes, bytes), std::free) {
-    madvise(data(), bytes, MADV_HUGEPAGE);
+  // Huge pages spare the largest most of their page faults and TLB misses.
+  explicit LargeBlock(std::size_t bytes) : bytes_(bytes), memory_(nullptr, std::free) {
+    const bool huge = bytes >= 2 * huge_page_bytes;
+    memory_.reset(aligned_memory(huge ? huge_page_bytes : max_alignment, bytes));
+    if (huge) madvise(data(), bytes, MADV_HUGEPAGE);
   }
 
   static constexpr std::size_t most_spare_bytes = std::size_t{256} << 20;
-  static inline std::atomic<HugeBlock*> spare = nullptr;
+  static inline std::atomic<LargeBlock*> spare = nullptr;
   std::size_t bytes_;
   std::unique_ptr<void, decltype(&std::free)> memory_;
 };
@@ -77,8 +81,8 @@ class Host final : public Driver, public Context {
   Context& context(int /*index*/) override { return *this; }
 
   std::shared_ptr<void> allocate(std::size_t bytes) override {
-    if (bytes < 2 * huge_page_bytes) return {aligned_memory(max_alignment, bytes), std::free};
-    const std::shared_ptr<HugeBlock> block(HugeBlock::take(bytes), HugeBlock::give_back);
+    if (bytes < LargeBlock::least_bytes) return {aligned_memory(max_alignment, bytes), std::free};
+    const std::shared_ptr<LargeBlock> block(LargeBlock::take(bytes), LargeBlock::give_back);
     return {block, block->data()};
   }
   void* allocate_mapped(std::size_t bytes) override { return ::operator new(bytes); }
