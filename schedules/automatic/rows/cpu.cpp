@@ -22,7 +22,8 @@ struct Nest {
   RowLoops loops;
   Along role = Along::maps;
   bool ordered = false;
-  std::vector<Var> serial;  ///< Along a row, outside `loops.along`.
+  std::vector<Var> serial;     ///< Along a row, outside `loops.along`.
+  bool stores_result = false;  ///< Whether it is a map, and the last stage.
 };
 
 class RowTiler {
@@ -81,6 +82,7 @@ class RowTiler {
     if (nest.loops.major.defined()) nest.serial.push_back(nest.loops.major);
     if (member.node == nullptr) return nest;
     nest.role = role_of(*member.node);
+    nest.stores_result = nest.role == Along::maps && &member == &kernel_.fusion.root();
     nest.ordered = nest.role == Along::reduces && member.node->is_ordered();
     return nest;
   }
@@ -174,8 +176,8 @@ class RowTiler {
     if (row.defined()) loops.insert(loops.begin(), row);
     if (row.defined() && !along.defined() && nest.role == Along::maps && tile_.rows > 1) {
       stage.vectorize(row);
-    } else if (row.defined() && nest.role != Along::maps && !order_.length.constant()) {
-      // A whole tile then needs one test, in place of a guard on each row of each reduction.
+    } else if (row.defined() && !nest.stores_result && !order_.length.constant()) {
+      // A whole tile then needs one test, in place of a guard on each row of each stage.
       stage.unroll(row);
     }
     if (!along.defined()) return loops;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int bytes_ahead = 4096;
 // Elements. A tile of one short row is too near to fetch in time.
-constexpr std::int64_t fewest_ahead = 128;
+constexpr std::int64_t fewest_ahead = 1024;
 constexpr int cost_that_hides_a_fetch = 16;
 // A tile that is fetched whole must leave room in the first cache for the one before it.
 constexpr int most_bytes_fetched = 20 << 10;

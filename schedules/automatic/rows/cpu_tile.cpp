@@ -107,6 +107,14 @@ bool should_transpose(const CpuKernel& kernel) {
   const LoopOrder& order = kernel.order;
   const int native = kernel.native;
   const auto length = order.length.constant();
+  // For a cheap kernel, turning several streams costs more than reducing vectors that are full.
+  const auto is_cheap = [](const Member& member) {
+    return !member.is_whole() || cost_of(*member.node) < most_cost_unrolled;
+  };
+  if (kernel.fusion.streams.size() > 1 && length.value_or(0) % native == 0 &&
+      std::ranges::all_of(kernel.fusion.members, is_cheap)) {
+    return false;
+  }
   return length && *length <= int64_t{most_vectors_transposed} * native && order.has_across() &&
          order.is_one_stretch() && order.type.bits == f32.bits && !kernel.fusion.groups &&
          (kernel.target.is_batch_invariant() ||

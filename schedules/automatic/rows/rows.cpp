@@ -45,14 +45,20 @@ Stage read_from(Schedule schedule, const Node& node, const Tensor& stage, int fi
 
 // For a reduction that has a kernel to itself, and needs an earlier one over the same rows. Returns
 // whether one kernel now does the work of both.
-bool try_one_pass(const Context& context, Stages& stages, const Node& second) {
+bool try_one_pass(const Context& context, Stages& stages, const Fusion& alone) {
+  const Node& second = *alone.root().node;
   const std::vector<Node>& nodes = stages.nodes();
   for (const Expr& read : reads_of(second.definition)) {
     const auto first = std::ranges::find(nodes, tensor::tensor_of(read).definition(), &Node::key);
     if (first == nodes.end() || !stages.needs_kernel(*first)) continue;
     auto form = tensor::one_pass_form(*first->key, first->definition, second.definition);
     if (!form) continue;
-    if (!context.target.is_gpu() && !reduces_long_rows(*form)) continue;
+    // A CPU keeps the state of strided rows in memory, where a large one costs more than a pass.
+    const bool is_slow =
+        !context.target.is_gpu() &&
+        (!reduces_long_rows(*form) ||
+         (form->reduction->values.size() > 2 && !LoopOrder(alone, context.target).contiguous));
+    if (is_slow) continue;
 
     const bool replaces_both = form->body.size() > 1;
     const bool is_shared = first->output || std::ranges::any_of(nodes, [&](const Node& other) {
@@ -92,7 +98,7 @@ void add_row_kernel(const Context& context, Stages& stages, const Node& root) {
   if (context.target.is_gpu() && fusion.combines() && fusion.root().is_whole() && !fusion.groups) {
     alone.along = fusion.along;
   }
-  if (!try_one_pass(context, stages, root)) tile(context, alone);
+  if (!try_one_pass(context, stages, alone)) tile(context, alone);
   stages.place(alone);
 }
 

@@ -61,8 +61,8 @@ std::vector<Slide> slides_of(const Expr& read, const Expr& fixed,
     const bool may_lack_tap = fixed->op != Op::constant && slides.size() + 2 < read->args.size();
     for (const tensor::ReduceAxis& tap : std::views::reverse(reduction.axes)) {
       const auto position = find_position(*index, axis, tap);
-      const bool fits = has_tap ? ir::uses(*index, tap.var)
-                                : may_lack_tap && !ir::uses(reduction.values[0], tap.var);
+      const bool fits =
+          has_tap ? ir::uses(*index, tap.var) : may_lack_tap && !ir::uses(read, tap.var);
       const auto has_it = [&](const Slide& other) { return ir::equal(other.tap, tap.var); };
       if (!position || !fits || std::ranges::any_of(slides, has_it)) continue;
       Slide slide{.taps = tap.extent,
