@@ -250,6 +250,15 @@ def hard_swish(node, x, *, run):
     return x * np.clip(x / 6 + 0.5, 0, 1) if node.inputs[0].dtype == np.float64 else None
 
 
+@defines("Shrink")
+def shrink(node, x, *, run):
+    """ONNX Runtime takes an f64 through f32."""
+    if node.inputs[0].dtype != np.float64:
+        return None
+    bias, limit = node.attributes["bias"], node.attributes["lambd"]
+    return np.where(x < -limit, x + bias, np.where(x > limit, x - bias, 0))
+
+
 @defines("Softsign")
 def softsign(node, x, *, run):
     """ONNX Runtime has no f64, and the evaluator fails on a tensor with no axes."""
