@@ -46,8 +46,9 @@ int64_t longest_kept(const CpuKernel& kernel) {
   if (kernel.order.contiguous) return 2 * elements;
   const auto width =
       kernel.target.is_batch_invariant() ? std::nullopt : kernel.order.width.constant();
-  return elements /
-         std::clamp<int64_t>(width.value_or(fewest_side_by_side), 1, fewest_side_by_side);
+  const auto columns =
+      std::clamp<int64_t>(width.value_or(fewest_side_by_side), 1, fewest_side_by_side);
+  return std::min(elements / columns, longest_strided_mean);
 }
 
 // Sets the tile's run. Returns the length of row to plan for; none if a row cannot be kept.

@@ -43,6 +43,14 @@ Stage read_from(Schedule schedule, const Node& node, const Tensor& stage, int fi
   return schedule[own];
 }
 
+// A CPU keeps the state of strided rows in memory, where a large one costs more than a pass.
+bool cpu_prefers_two_passes(const Context& context, const Fusion& alone, const Definition& form) {
+  if (!reduces_long_rows(form)) return true;
+  const LoopOrder order(alone, context.target);
+  return form.reduction->values.size() > 2 && !order.contiguous &&
+         context.choices.holds(order.length <= longest_strided_mean);
+}
+
 // For a reduction that has a kernel to itself, and needs an earlier one over the same rows. Returns
 // whether one kernel now does the work of both.
 bool try_one_pass(const Context& context, Stages& stages, const Fusion& alone) {
@@ -53,13 +61,7 @@ bool try_one_pass(const Context& context, Stages& stages, const Fusion& alone) {
     if (first == nodes.end() || !stages.needs_kernel(*first)) continue;
     auto form = tensor::one_pass_form(*first->key, first->definition, second.definition);
     if (!form) continue;
-    // A CPU keeps the state of strided rows in memory, where a large one costs more than a pass.
-    const bool is_slow =
-        !context.target.is_gpu() &&
-        (!reduces_long_rows(*form) ||
-         (form->reduction->values.size() > 2 && !LoopOrder(alone, context.target).contiguous));
-    if (is_slow) continue;
-
+    if (!context.target.is_gpu() && cpu_prefers_two_passes(context, alone, *form)) continue;
     const bool replaces_both = form->body.size() > 1;
     const bool is_shared = first->output || std::ranges::any_of(nodes, [&](const Node& other) {
                              return !other.inlined && &other != &second &&

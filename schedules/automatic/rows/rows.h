@@ -35,6 +35,9 @@ struct RowKernel : Context {
 bool tile_for_cpu(const RowKernel& kernel);
 bool tile_for_gpu(const RowKernel& kernel);
 
+/// A CPU sums a longer strided row too roughly for a second pass to take a variance about its mean.
+inline constexpr std::int64_t longest_strided_mean = 1 << 16;
+
 /// Only then may a CPU merge the stage into a one-pass form, whose lanes are costly to combine.
 bool reduces_long_rows(const tensor::Definition& stage);
 

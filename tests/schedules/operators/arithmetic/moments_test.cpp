@@ -87,10 +87,15 @@ TEST_P(LargeMean, InGroups) {
 }
 
 TEST_P(LargeMean, TheVarianceOfManyRows) {
-  const std::int64_t rows = !target.is_gpu() || is_full_run() ? 1'000'000 : 50'000;
-  const Array x = array({rows, 2}, f32, [](auto i) { return i / 2 % 2 == 0 ? 1e6 + 1 : 1e6 - 1; });
-  EXPECT_THAT(compiled(ops::var({rows, 2}, f32, {0}, target))({x})[0].values(),
-              Each(DoubleNear(1, 1e-4)));
+  for (const std::int64_t rows : {65'536, 130'000, 1'000'000}) {
+    if (target.is_gpu() && !is_full_run() && rows > 65'536) break;
+    const Array x = array({rows, 2}, f32, [](auto i) {
+      return (i % 2 == 0 ? 1e6 : 1.7e6) + (i / 2 % 2 == 0 ? 1 : -1);
+    });
+    EXPECT_THAT(compiled(ops::var({rows, 2}, f32, {0}, target))({x})[0].values(),
+                Each(DoubleNear(1, 1e-4)))
+        << rows;
+  }
 }
 
 TEST_P(LargeMean, AConstantRowHasNoVarianceAndNormalisesToZero) {
