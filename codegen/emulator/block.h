@@ -32,6 +32,8 @@ struct Access {
   bool strong = false;
   /// A compare-and-swap. A loop of those starts from a plain read, which is therefore no race.
   bool compares = false;
+  /// For a load by a unit that sees a store only after a fence_proxy() by either one's warp.
+  bool needs_proxy_fence = false;
   /// For a load by a scalar unit: the lanes that it serves, while `lanes` holds one of them.
   LaneSet serves = 0;
   /// How many of its last bytes a compiler may have added, to round a load up in size. They are
@@ -98,6 +100,7 @@ class Block {
 
   /// A fence, or the releasing half of an atomic operation.
   virtual void release(int warp, const Completed& completed) = 0;
+  virtual void fence_proxy(int warp) = 0;
   /// Orders the accesses of these lanes among themselves, as __syncwarp does.
   virtual void synchronize_lanes(int warp, LaneSet lanes) = 0;
   virtual Ticket arrive(const Arrival& arrival) = 0;

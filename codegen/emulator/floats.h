@@ -52,6 +52,24 @@ struct FloatFormat {
 
 using Half = FloatFormat<5, 10>;
 using BFloat = FloatFormat<8, 7>;
+using Tf32 = FloatFormat<8, 10>;
+using E5m2 = FloatFormat<5, 2>;
+
+/// It has no infinity, and uses the top exponent for numbers. So it is computed as the lower half
+/// of a format with one more bit of exponent.
+struct E4m3 {
+  using Wider = FloatFormat<5, 3>;
+  static constexpr std::uint32_t nan = 0x7f;
+
+  static float decode(std::uint32_t bits) {
+    const float magnitude = (bits & nan) == nan ? NAN : Wider::decode(bits & nan) * 256;
+    return (bits & 0x80) != 0 ? -magnitude : magnitude;
+  }
+  static std::uint32_t encode(double x) {
+    if (std::isnan(x)) return nan;
+    return (std::signbit(x) ? 0x80 : 0) | std::min(Wider::encode(std::abs(x) / 256), nan - 1);
+  }
+};
 
 /// `operation(operands...)`, with the host's arithmetic rounding that way.
 template <class Operation, class... T>

@@ -163,6 +163,10 @@ class Machine final : public Block {
     if (thorough()) run_.ordering.release(warp, completed);
   }
 
+  void fence_proxy(int warp) override {
+    if (thorough()) run_.ordering.fence_proxy(warp);
+  }
+
   void synchronize_lanes(int warp, LaneSet lanes) override {
     if (!thorough()) return;
     run_.ordering.synchronize_lanes(warp, lanes, (barriers_.live(warp) & ~lanes) == 0);

@@ -150,6 +150,12 @@ void MemoryChecker::read(const Touch& touch, std::int64_t granule) {
   if (!defined && touch.access.speculation == Speculation::none && !region.may_be_unset) {
     report(Kind::uninitialized, touch, offset, [] { return "before anything has written it"; });
   }
+  if (defined && touch.access.needs_proxy_fence &&
+      !c_.ordering.proxy_fence_since(written, touch.thread)) {
+    report(Kind::missing_wait, touch, offset, [&] {
+      return "but no fence.proxy.async has followed the store in " + c_.block.quote(written.site);
+    });
+  }
   find_race(touch, granule, written, true);
   note_reader(touch, granule);
 }

@@ -1,6 +1,7 @@
 // Which accesses are certain to come before which, in whatever order a chip runs the threads.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -81,11 +82,18 @@ class Ordering {
   void publish();
   void acquire(int warp);
   void synchronize_lanes(int warp, LaneSet lanes, bool whole_warp);
+  void fence_proxy(int warp) { lanes_[warp].proxy_fence = now_; }
+  /// Whether the warp of `earlier`, or that of `thread`, has made such a fence since.
+  bool proxy_fence_since(const Stamp& earlier, int thread) const {
+    return earlier.time < std::max(lanes_[earlier.thread >> lane_bits_].proxy_fence,
+                                   lanes_[thread >> lane_bits_].proxy_fence);
+  }
 
  private:
   struct Lanes {
     Time all = 0;             ///< When they last met all together.
     std::vector<Time> pairs;  ///< Row `a` has what lane `a` knows of each lane. Made on demand.
+    Time proxy_fence = 0;     ///< When they last made one.
   };
 
   bool released_by_its_block(const Stamp& earlier, int thread) const;

@@ -26,7 +26,7 @@ struct Fault {
     unstable_result,  ///< Two seeds disagree, as when a result depends on an absent lane.
     wrong_result,     ///< Too far from the reference.
     runaway,          ///< Past CheckOptions::loop_limit, or at an instruction that traps.
-    missing_wait,     ///< A register is used before the load that fills it was waited for.
+    missing_wait,     ///< A load or a matrix product is relied on before it was waited for.
   };
 
   Kind kind = Kind::wrong_result;

@@ -82,6 +82,7 @@ bool decode_wait(Decoding& d);
 bool decode_scalar(Decoding& d);
 bool decode_memory(Decoding& d);
 bool decode_cross_lane(Decoding& d);
+bool decode_matrix(Decoding& d);
 bool decode_vector(Decoding& d);
 
 /// Reads any DPP modifiers into the instruction's route.

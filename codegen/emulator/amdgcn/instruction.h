@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "codegen/emulator/amdgcn/code_object.h"
+#include "codegen/emulator/matrix_unit.h"
 
 namespace warpfold::codegen::emulator::amdgcn {
 
@@ -113,8 +114,10 @@ struct Transfer {
   std::uint8_t padding = 0;  ///< See padding.h.
   bool sign_extends = false;
   bool strong = false;
-  bool compares = false;  ///< A compare-and-swap.
-  bool paired = false;    ///< Two addresses in LDS, at `offset` and `second_offset`.
+  bool compares = false;             ///< A compare-and-swap.
+  bool paired = false;               ///< Two addresses in LDS, at `offset` and `second_offset`.
+  bool to_lds = false;               ///< It loads into the LDS, at M0, and into no register.
+  std::uint8_t transposed_bits = 0;  ///< Of an element, if it transposes what it loads.
   bool has_index = false;
   bool has_offset = false;
   std::int32_t offset = 0;
@@ -142,6 +145,7 @@ struct Instruction {
   AtomicCompute atomic_compute = nullptr;
   const Instruction* target = nullptr;  ///< Of a branch.
   Route route;
+  MatrixUnit matrix;
 };
 
 }  // namespace warpfold::codegen::emulator::amdgcn

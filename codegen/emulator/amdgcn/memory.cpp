@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "codegen/emulator/amdgcn/bits.h"
+#include "codegen/emulator/amdgcn/matrix.h"
 #include "codegen/emulator/amdgcn/operations.h"
 #include "codegen/emulator/amdgcn/wave.h"
 
@@ -152,6 +153,7 @@ class Request {
 
   /// Tells the wait counters that the access has started.
   void count(Queue queue, std::optional<Space> space, bool fills = true) const {
+    if (instruction_.transfer.to_lds) return send_to_lds();
     if (!wave_.thorough) return;
     const Operand& result = instruction_.results[0];
     if (queue == Queue::loads && !result.present() && wave_.chip.generation >= 10) {
@@ -161,6 +163,31 @@ class Request {
   }
 
  private:
+  /// The LDS may change at any time until the wait. So it gets poison at once, and the data then.
+  void send_to_lds() const {
+    std::array<uint64_t, max_lanes> places;
+    for (int lane = 0; lane < max_lanes; ++lane) {
+      places[lane] =
+          field(wave_.scalars[scalar::m0], 0, 18) + instruction_.transfer.offset + lane * bytes_;
+    }
+    const Access access{.site = instruction_.site,
+                        .warp = wave_.index,
+                        .lanes = wave_.active(),
+                        .space = Space::shared,
+                        .bytes = bytes_};
+    const auto store = [&block = wave_.block, access, places](const auto& words) {
+      Access placed = access;
+      placed.addresses = places.data();
+      if (placed.lanes != 0) block.store(placed, reinterpret_cast<const std::byte*>(words.data()));
+    };
+    if (!wave_.thorough) return store(data_);
+    auto poison = data_;
+    wave_.fill_with_poison(poison.data(), poison.size());
+    store(poison);
+    wave_.counters.start(Queue::loads, instruction_.site, {}, Space::global, time_,
+                         [store, data = data_] { store(data); });
+  }
+
   bool stores() const {
     return instruction_.sources[first_data].present() && instruction_.atomic_compute == nullptr;
   }
@@ -300,6 +327,7 @@ void access_shared(Wave& wave, const Instruction& instruction) {
     second.give(upper);
   }
   first.give(result);
+  if (transfer.transposed_bits != 0) transpose_loaded(wave, instruction, result);
   first.count(Queue::lds, Space::shared);
 }
 

@@ -15,6 +15,8 @@ struct Form {
   bool is_signed = false;
   bool half = false;  ///< It moves half of a register.
   bool upper = false;
+  bool to_lds = false;
+  int transposed_bits = 0;
   int pair_stride = 0;  ///< For two addresses, how many elements one unit of their offsets is.
   Atomic atomic;
 
@@ -50,6 +52,9 @@ std::optional<Form> form_of(std::string_view name) {
     strip_prefix(name, "atomic_");
     return atomic_form(std::string(name));
   }
+  if (strip_suffix(name, "_tr_b16")) form.transposed_bits = 16;
+  if (strip_suffix(name, "_tr_b8")) form.transposed_bits = 8;
+  form.to_lds = strip_prefix(name, "_lds");
   for (const std::string_view word : split(name, '_')) {
     if (word == "2" || word == "2addr") {
       form.pair_stride = 1;
@@ -91,6 +96,14 @@ bool decode_policy(Decoding& d, const Form& form, Instruction& to) {
   return first || hint.find("RETURN") != std::string_view::npos;
 }
 
+void decode_lds_destination(const Decoding& d, const Form& form, Instruction& to) {
+  if (form.action != Form::Action::load || (form.bytes != 4 && form.bytes != 16) ||
+      d.chip.cdna == 0 || to.run == access_scratch) {
+    d.refuse("this access to the LDS");
+  }
+  to.transfer.to_lds = true;
+}
+
 void decode_shared(Decoding& d, const Form& form, Instruction& to) {
   const bool paired = form.pair_stride != 0;
   std::size_t at = 0;
@@ -113,7 +126,11 @@ void decode_shared(Decoding& d, const Form& form, Instruction& to) {
 void decode_addressed(Decoding& d, const Form& form, Instruction& to) {
   const bool returns = decode_policy(d, form, to) && form.action == Form::Action::atomic;
   std::size_t at = 0;
-  if (form.action == Form::Action::load || returns) to.results[0] = data_operand(d, at++, form);
+  if (form.to_lds) {
+    decode_lds_destination(d, form, to);
+  } else if (form.action == Form::Action::load || returns) {
+    to.results[0] = data_operand(d, at++, form);
+  }
   const std::size_t address = at++;
   if (form.action != Form::Action::load) {
     to.sources[first_data] = data_operand(d, at++, form, form.atomic.values);
@@ -131,26 +148,30 @@ void decode_addressed(Decoding& d, const Form& form, Instruction& to) {
 }
 
 void decode_buffer(Decoding& d, const Form& form, Instruction& to) {
-  if (d.flag("lds")) d.refuse("a load into the LDS");
-  d.expect_operands(4);
   const bool returns = decode_policy(d, form, to) && form.action == Form::Action::atomic;
-  const Operand data = data_operand(d, 0, form, form.atomic.values);
-  if (form.action != Form::Action::load) to.sources[first_data] = data;
-  if (form.action == Form::Action::load || returns) {
-    to.results[0] = data;
-    to.results[0].words = static_cast<std::uint8_t>(form.words());
+  std::size_t at = 0;
+  if (d.flag("lds")) {
+    decode_lds_destination(d, form, to);
+  } else {
+    const Operand data = data_operand(d, at++, form, form.atomic.values);
+    if (form.action != Form::Action::load) to.sources[first_data] = data;
+    if (form.action == Form::Action::load || returns) {
+      to.results[0] = data;
+      to.results[0].words = static_cast<std::uint8_t>(form.words());
+    }
   }
+  d.expect_operands(at + 3);
   Transfer& transfer = to.transfer;
   transfer.has_index = d.flag("idxen");
   transfer.has_offset = d.flag("offen");
   transfer.offset = static_cast<std::int32_t>(d.number("offset").value_or(0));
   if (const int words = transfer.has_index + transfer.has_offset; words > 0) {
-    to.sources[vector_address] = d.vector(1, words);
+    to.sources[vector_address] = d.vector(at, words);
   }
-  const Operand buffer = d.any(2);
+  const Operand buffer = d.any(at + 1);
   if (!buffer.is_scalar() || buffer.words != 4) d.reject("names no buffer");
   to.sources[scalar_address] = buffer;
-  to.sources[extra_source] = d.source(3, Type::b32);
+  to.sources[extra_source] = d.source(at + 2, Type::b32);
 }
 
 void decode_scalar_load(Decoding& d, const Form& form, Instruction& to) {
@@ -201,6 +222,7 @@ bool decode_memory(Decoding& d) {
     instruction.loads = true;
     instruction.transfer.bytes = static_cast<std::uint8_t>(form->bytes);
     instruction.transfer.sign_extends = form->is_signed;
+    instruction.transfer.transposed_bits = static_cast<std::uint8_t>(form->transposed_bits);
     instruction.atomic_compute = form->atomic.compute;
     instruction.transfer.compares = name.find("cmp") != std::string_view::npos;
     family.decode(d, *form, instruction);

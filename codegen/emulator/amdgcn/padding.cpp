@@ -33,7 +33,8 @@ bool is_read(const Instruction* from, Operand::Kind kind, int index) {
 int padding_of(const Instruction& load) {
   const Operand& result = load.results[0];
   const int bytes = load.transfer.bytes;
-  if (!result.present() || bytes < 4 || load.transfer.paired || load.atomic_compute != nullptr) {
+  if (!result.present() || bytes < 4 || load.transfer.paired ||
+      load.transfer.transposed_bits != 0 || load.atomic_compute != nullptr) {
     return 0;
   }
   // Three bytes may have become a word. The scalar unit loads nothing smaller.

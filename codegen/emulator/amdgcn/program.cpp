@@ -24,10 +24,11 @@ Instruction last_step(Instruction::Handler run, Site site) {
 }
 
 void decode(Decoding& d) {
-  const bool known = d.name.starts_with("v_")
-                         ? decode_cross_lane(d) || decode_vector(d) || decode_control(d)
-                         : decode_scalar(d) || decode_wait(d) || decode_memory(d) ||
-                               decode_control(d) || decode_cross_lane(d) || decode_vector(d);
+  const bool known =
+      d.name.starts_with("v_")
+          ? decode_matrix(d) || decode_cross_lane(d) || decode_vector(d) || decode_control(d)
+          : decode_scalar(d) || decode_wait(d) || decode_memory(d) || decode_control(d) ||
+                decode_cross_lane(d) || decode_vector(d);
   if (!known) d.refuse(fmt::format("the instruction {}", d.name));
   d.expect_no_more_modifiers();
 }

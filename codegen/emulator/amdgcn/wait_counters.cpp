@@ -81,7 +81,10 @@ WaitCounters::WaitCounters(int vector_registers)
     : pending_(2 * static_cast<std::size_t>(scalar::count + vector_registers)) {}
 
 void WaitCounters::reset() {
-  for (int queue = 0; queue < queues; ++queue) wait(static_cast<Queue>(queue), 0);
+  for (int queue = 0; queue < queues; ++queue) {
+    for (Event& event : events_[queue]) event.finish = nullptr;
+    wait(static_cast<Queue>(queue), 0);
+  }
 }
 
 WaitCounters::Halves WaitCounters::halves_of(const Operand& operand) {
@@ -93,18 +96,19 @@ WaitCounters::Halves WaitCounters::halves_of(const Operand& operand) {
 }
 
 void WaitCounters::start(Queue queue, Site site, const Operand& result, std::optional<Space> space,
-                         Time time) {
+                         Time time, std::function<void()> finish) {
   if (events_[queue].size() == deepest_queue) finish_oldest(queue);
   const Halves fills = halves_of(result);
   for (int i = 0; i < fills.count; ++i) ++pending_[fills.first + i];
   pending_loads_ += fills.count > 0;
-  events_[queue].push_back({fills, site, space, time});
+  events_[queue].push_back({fills, site, space, time, std::move(finish)});
 }
 
 void WaitCounters::finish_oldest(Queue queue) {
   const Halves fills = events_[queue].front().fills;
   for (int i = 0; i < fills.count; ++i) --pending_[fills.first + i];
   pending_loads_ -= fills.count > 0;
+  if (const auto& finish = events_[queue].front().finish) finish();
   events_[queue].pop_front();
 }
 

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -35,8 +36,9 @@ class WaitCounters {
   bool any_register_pending() const { return pending_loads_ > 0; }
 
   /// `result` is the register that it fills, if any. `space` is none if it touches no memory that
-  /// another wave could.
-  void start(Queue queue, Site site, const Operand& result, std::optional<Space> space, Time time);
+  /// another wave could. `finish` is called when it has been waited for.
+  void start(Queue queue, Site site, const Operand& result, std::optional<Space> space, Time time,
+             std::function<void()> finish = {});
   /// Waits until at most `count` accesses are left in the queue.
   void wait(Queue queue, std::size_t count);
 
@@ -60,6 +62,7 @@ class WaitCounters {
     Site site = 0;
     std::optional<Space> space;
     Time time = 0;
+    std::function<void()> finish;
   };
 
   static Halves halves_of(const Operand& operand);

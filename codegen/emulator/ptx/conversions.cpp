@@ -12,25 +12,6 @@ using Kind = Type::Kind;
 using types::f32;
 using types::f64;
 
-using Tf32 = FloatFormat<8, 10>;
-using E5m2 = FloatFormat<5, 2>;
-
-/// It has no infinity, and uses the top exponent for numbers. So it is computed as the lower half
-/// of a format with one more bit of exponent.
-struct E4m3 {
-  using Wider = FloatFormat<5, 3>;
-  static constexpr u32 nan = 0x7f;
-
-  static float decode(u32 bits) {
-    const float magnitude = (bits & nan) == nan ? NAN : Wider::decode(bits & nan) * 256;
-    return (bits & 0x80) != 0 ? -magnitude : magnitude;
-  }
-  static u32 encode(double x) {
-    if (std::isnan(x)) return nan;
-    return (std::signbit(x) ? 0x80 : 0) | std::min(Wider::encode(std::abs(x) / 256), nan - 1);
-  }
-};
-
 double largest_finite(Type element) {
   switch (element.kind) {
     case Kind::e4m3: return 448;

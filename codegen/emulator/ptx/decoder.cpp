@@ -18,7 +18,7 @@ const Opcodes& opcodes() {
     for (const auto add :
          {add_moves, add_integer_arithmetic, add_bit_operations, add_float_arithmetic,
           add_comparisons, add_conversions, add_memory_accesses, add_atomics, add_async_copies,
-          add_cross_lane, add_matrix_moves, add_control}) {
+          add_cross_lane, add_matrix_moves, add_warp_products, add_group_products, add_control}) {
       add(result);
     }
     return result;
@@ -55,6 +55,7 @@ Frame make_frame(Draft& draft, const Function& function, const Frame* caller) {
   for (const Type type : function.registers) {
     frame.registers.push_back(draft.add_register(width_for(type), Role::named));
   }
+  frame.product_sums = find_product_sums(draft.module, function);
   return frame;
 }
 
@@ -86,6 +87,7 @@ void Decoder::run() {
 
   frame_.hoisted_loads.emit_checks(*this);
   if (statement_.guard) decode_guard();
+  check_product_sums(*this);
   found->second(*this);
   for (const auto& [to, from, type] : widenings_) copy(to, widen(*this, from, type));
 

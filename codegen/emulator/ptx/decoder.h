@@ -23,6 +23,7 @@ struct Frame {
   std::unordered_map<u32, u32> arguments;  ///< The caller's variable for each parameter.
   std::vector<u32> branches;               ///< Steps whose targets are still statements.
   HoistedLoads hoisted_loads;
+  std::vector<bool> product_sums;  ///< Whether a wgmma writes each register. Empty if none does.
 };
 
 Frame make_frame(Draft& draft, const Function& function, const Frame* caller);
@@ -173,6 +174,10 @@ enum class Logic : u8 {
 Value logic(Decoder& d, Logic function, Value a, Value b = Draft::always);
 Value special_register(Decoder& d, const Operand& operand);
 
+std::vector<bool> find_product_sums(const Module& module, const Function& function);
+/// Adds a check, for each of those that the statement uses, that its product has been waited for.
+void check_product_sums(Decoder& d);
+
 using Decode = void (*)(Decoder&);
 struct Opcodes {
   std::unordered_map<std::string_view, Decode> any;
@@ -191,6 +196,8 @@ void add_atomics(Opcodes& table);
 void add_async_copies(Opcodes& table);
 void add_cross_lane(Opcodes& table);
 void add_matrix_moves(Opcodes& table);
+void add_warp_products(Opcodes& table);
+void add_group_products(Opcodes& table);
 void add_control(Opcodes& table);
 
 }  // namespace warpfold::codegen::emulator::ptx

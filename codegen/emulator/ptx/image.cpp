@@ -16,6 +16,8 @@ namespace {
 
 /// Dynamic shared memory comes first, and the static arrays follow it far apart.
 constexpr u32 shared_spacing = 1 << 20;
+/// But wgmma keeps only 18 bits of an address. For it they lie close together, the dynamic last.
+constexpr u32 packed_alignment = 1 << 10;
 constexpr u32 least_dynamic_address = 1024;
 
 struct Kernel {
@@ -132,6 +134,7 @@ class PtxImage final : public Image {
   void place_variables(const std::set<u32>& variables, Kernel& kernel, Entry& entry) const {
     std::vector<u32> dynamic;
     s64 static_bytes = 0;
+    u64 packed_end = packed_alignment;
     for (const u32 index : variables) {
       const Variable& variable = module_.variables[index];
       if (variable.space == StateSpace::global || variable.space == StateSpace::constant) {
@@ -145,11 +148,14 @@ class PtxImage final : public Image {
                     "bytes of shared memory");
         check_limit(variable.line, std::ssize(entry.shared) + 1, INT32_MAX / shared_spacing,
                     "shared arrays");
-        const auto address = static_cast<u32>((entry.shared.size() + 1) * shared_spacing);
+        const auto address = static_cast<u32>(
+            packs_shared_ ? packed_end : (entry.shared.size() + 1) * shared_spacing);
+        packed_end = round_up(packed_end + variable.bytes + 1, packed_alignment);
         entry.shared.push_back({std::string(variable.name), address, variable.bytes});
         kernel.shared_addresses[index] = address;
       }
     }
+    if (packs_shared_) entry.dynamic_shared_address = static_cast<u32>(packed_end);
     for (const u32 index : dynamic) kernel.shared_addresses[index] = entry.dynamic_shared_address;
   }
 
@@ -171,6 +177,8 @@ class PtxImage final : public Image {
 
   const std::string text_;
   const Module module_;
+  const bool packs_shared_ =
+      std::ranges::count(module_.statements, "wgmma", &Statement::opcode) > 0;
   std::vector<Entry> entries_;
   std::vector<Kernel> kernels_;
   mutable std::mutex mutex_;  // For Kernel::program.

@@ -177,6 +177,14 @@ void decode_isspacep(Decoder& d) {
 }
 
 void decode_fence(Decoder& d) {
+  if (d.take("proxy")) {
+    d.take_one("async");
+    d.needs(90);
+    if (d.take_state_space() == StateSpace::global) return;
+    d.emit([](Executor& warp, const Instruction&) { warp.block().fence_proxy(warp.index()); }, {},
+           {});
+    return;
+  }
   const bool acquires_only = d.take_any("acquire release acq_rel sc") == 0;
   d.take_one("cta cluster gpu gl sys");
   // A strong read acquires by itself.

@@ -126,3 +126,37 @@ def activation(y, x, n, BLOCK: tl.constexpr):
     v = tl.load(x + at, at < n).to(tl.float32)
     result = tl.erf(v) + libdevice.tanh(v) + tl.sigmoid(v) + tl.sin(v) + tl.log(1 + v * v)
     tl.store(y + at, result, at < n)
+
+
+@triton.jit
+def product(
+    c, a, b, m, n, k, a_row, a_step, b_step, b_column, SIDE: tl.constexpr, DEPTH: tl.constexpr
+):
+    i = tl.program_id(0) * SIDE + tl.arange(0, SIDE)[:, None]
+    j = tl.program_id(1) * SIDE + tl.arange(0, SIDE)[None, :]
+    sums = tl.zeros([SIDE, SIDE], c.dtype.element_ty)
+    for first in range(0, k, DEPTH):
+        at = first + tl.arange(0, DEPTH)
+        left = tl.load(a + i * a_row + at[None, :] * a_step, (i < m) & (at[None, :] < k), 0.0)
+        right = tl.load(b + at[:, None] * b_step + j * b_column, (at[:, None] < k) & (j < n), 0.0)
+        sums = tl.dot(left, right, sums, out_dtype=c.dtype.element_ty)
+    tl.store(c + i * n + j, sums, (i < m) & (j < n))
+
+
+@triton.jit
+def causal_attention(y, q, k, v, scale, WIDTH: tl.constexpr, TILE: tl.constexpr):
+    i = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    d = tl.arange(0, WIDTH)[None, :]
+    queries = tl.load(q + i[:, None] * WIDTH + d)
+    peak, total = tl.full([TILE], -float("inf"), tl.float32), tl.zeros([TILE], tl.float32)
+    sums = tl.zeros([TILE, WIDTH], tl.float32)
+    for first in range(0, (tl.program_id(0) + 1) * TILE, TILE):
+        j = first + tl.arange(0, TILE)
+        scores = tl.dot(queries, tl.trans(tl.load(k + j[:, None] * WIDTH + d))) * scale
+        scores = tl.where(j[None, :] <= i[:, None], scores, -float("inf"))
+        higher = tl.maximum(peak, tl.max(scores, 1))
+        shares, decay = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
+        values = tl.load(v + j[:, None] * WIDTH + d)
+        sums = tl.dot(shares.to(values.dtype), values, sums * decay[:, None])
+        peak, total = higher, total * decay + tl.sum(shares, 1)
+    tl.store(y + i[:, None] * WIDTH + d, sums / total[:, None])
