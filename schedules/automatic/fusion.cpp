@@ -337,8 +337,9 @@ std::optional<Fusion> fuse_with_column_sums(const Node& sums, const Nodes& nodes
     return std::nullopt;
   }
   // The root's kernel moves to the place of the sums, so no other may come between.
-  const Node* root = &sums;
-  while (root != nodes.data() && (--root)->inlined) continue;
+  if (&sums == nodes.data()) return std::nullopt;
+  const Node* root = &sums - 1;
+  while (root != nodes.data() && root->inlined) --root;
   if (!may_join(*root) || !root->output || root->definition.reduction) return std::nullopt;
 
   Fusion start = fusion_of(*root);

@@ -67,7 +67,7 @@ std::vector<ArgumentLayout> layouts_for(const Variant& variant, const Target& ta
 PlanBuilder::PlanBuilder(const Operator& op, const Target& target, Layouts layouts, bool verify)
     : target_(target), verify_(verify), confined_(op.variants().empty() && !target.is_gpu()) {
   if (op.variants().empty()) {
-    const ir::Program parsed = lower(op, target);
+    ir::Program parsed = lower(op, target);
     add_entry(parsed, [parsed] { return parsed; });
   }
   for (const Variant& variant : op.variants()) {
@@ -86,7 +86,7 @@ void PlanBuilder::add_variant(const Variant& variant, Layouts layouts) {
     return scheduling::lower(schedule.graph(), parameters, &target.info(), layout);
   };
   const std::vector<ArgumentLayout> list = layouts_for(variant, target_, layouts);
-  const ir::Program first = lower_for(list.front());
+  ir::Program first = lower_for(list.front());
   add_entry(first, [first] { return first; });
   for (const ArgumentLayout& layout : list | std::views::drop(1)) {
     ir::Program signature =

@@ -84,6 +84,13 @@ TEST(Simplify, AMultipleNeedsNoRoundingUp) {
   EXPECT_EQ(facts.upper_bound(n), 56);
 }
 
+TEST(Facts, ABoundOnAMaximumBoundsItsOperands) {
+  const Var size("size");
+  Facts facts;
+  facts.assume(max(size, 0) <= 64);
+  EXPECT_EQ(facts.upper_bound(size), 64);
+}
+
 TEST(Facts, AMultipleLiesBetweenMultiples) {
   const Var n("n");
   const Var x("x");

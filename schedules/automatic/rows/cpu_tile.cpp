@@ -198,9 +198,11 @@ std::optional<CpuTile> choose_tile(CpuKernel& kernel) {
   if (kernel.fusion.column_sums) return tile;
   if (!kernel.order.contiguous) {
     take_side_by_side(kernel, length, tile);
-  } else if ((tile.transposes = should_transpose(kernel))) {
+  } else if (should_transpose(kernel)) {
+    tile.transposes = true;
     tile.rows = kernel.native;
-  } else if ((tile.interleaves = should_interleave(kernel))) {
+  } else if (should_interleave(kernel)) {
+    tile.interleaves = true;
     tile.rows = kernel.knobs.choose("streams", streams, {1, 4});
   } else {
     // A stage must wait for the last one's total, unless it has a second row to go on with.

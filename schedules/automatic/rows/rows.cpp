@@ -166,7 +166,7 @@ ColumnSums ColumnSums::cut(const RowKernel& kernel, std::int64_t rows, int colum
   Expr& term = formula.reduction->values[0];
   const Expr element = kernel.fusion.root().tensor({member.axes.begin(), member.axes.end()});
   const Expr nothing = ir::real_constant(term->type, -0.0);
-  term = term + ir::make(ir::Op::select, {element == element, nothing, nothing});
+  term = term + ir::make(ir::Op::select, {is_nan(element), nothing, nothing});
   const Tensor sums = stage_of(std::move(formula));
   Stage result = read_from(schedule, *member.node, sums, 0);
 

@@ -31,7 +31,7 @@ void rebase(tensor::Reduction& reduction, tensor::ReduceAxis& axis, const Expr& 
 std::optional<Polynomial> find_position(const Expr& index, const Var& axis,
                                         const tensor::ReduceAxis& tap) {
   if (index->type == index_type) {
-    const Polynomial p = Polynomial::of(index);
+    Polynomial p = Polynomial::of(index);
     const bool has_tap = coefficient(p, tap.var) != 0;
     if (coefficient(p, axis) > 0 && p.terms.size() == (has_tap ? 2 : 1) &&
         (has_tap || tap.extent.constant() == 1)) {

@@ -59,8 +59,8 @@ std::optional<Layer> as_layer(const Node& node) {
   const std::vector<Var>& axes = node.definition.axes;
   const auto row =
       std::ranges::find_if(axes, [&](const Var& v) { return ir::equal(v, slide.axis); });
-  const Layer layer{node, tensor::tensor_of(window->read), slide,
-                    static_cast<std::size_t>(row - axes.begin())};
+  Layer layer{node, tensor::tensor_of(window->read), slide,
+              static_cast<std::size_t>(row - axes.begin())};
   const double input = bytes_of(layer.image, 1);
   const double output = bytes_of(node.results[0], 1);
   double weights = 1;

@@ -89,7 +89,8 @@ Block load_ahead(const Nest& nest, Block stage, const Expr& trips, KernelMemory&
   stage.emplace_back(
       ir::If{iteration + 1 != trips, ir::instantiate(loads, {{iteration, iteration + 1}})});
   for (const ir::Buffer& buffer : memory.buffers_of(nest)) {
-    if (buffer->scope != ir::Scope::shared) continue;
+    // The buffer of an empty stage has one element, which nothing touches.
+    if (buffer->scope != ir::Scope::shared || ir::is_constant(buffer->size, 1)) continue;
     stage.insert(stage.begin(), ir::PipelineStage{buffer, iteration, double_buffer_stages});
   }
   return stage;

@@ -32,8 +32,7 @@ class StoredLibrary : public testing::TestWithParam<Device::Kind> {
   const Device device{GetParam()};
   std::vector<std::shared_ptr<DLManagedTensor>> tensors;
 };
-INSTANTIATE_TEST_SUITE_P(On, StoredLibrary,
-                         testing::Values(Device::Kind::cpu, Device::Kind::rocm));
+INSTANTIATE_TEST_SUITE_P(On, StoredLibrary, testing::Values(Device::Kind::cpu, Device::Kind::rocm));
 
 // y = factor * x / (the sum of its row), in two kernels with a workspace between them.
 TEST_P(StoredLibrary, RunsItsOperator) {

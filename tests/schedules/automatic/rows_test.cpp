@@ -106,6 +106,17 @@ TEST_P(PlainRows, ColumnSumsJoinTheKernelOfTheRows) {
   EXPECT_EQ(reading(70 * 128, {x, y, sums}).kernels, 2);
 }
 
+TEST_P(PlainRows, RowsMayShareAScalarAlongAnOuterAxis) {
+  const Tensor x = placeholder("x", {3, 5, 64}, f32);
+  const Tensor scale = placeholder("scale", {5}, f32);
+  const Var k = reduce_axis("k", 64);
+  const Tensor peak =
+      compute("peak", {3, 5}, [&](Var n, Var c) { return reduce_max(x(n, c, k), k); });
+  const Tensor y = compute(
+      "y", x.shape(), [&](Var n, Var c, Var j) { return (x(n, c, j) - peak(n, c)) * scale(c); });
+  EXPECT_EQ(checked(auto_schedule({x, scale, y}, target), {}, {.assemble = false}).kernels, 1);
+}
+
 TEST_P(PlainRows, GroupsOfChannelsAreRows) {
   const Tensor x = placeholder("x", {3, 12, 20}, f32);
   const Var c = reduce_axis("c", 4);

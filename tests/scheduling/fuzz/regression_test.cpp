@@ -42,6 +42,17 @@ void expect_automatic_is_right(const std::vector<Parameter>& parameters) {
   EXPECT_GT(checked, 0) << "it ran on no target";
 }
 
+TEST(Regression, AnEmptyStageMayBeDoubleBuffered) {
+  const Tensor x = placeholder("x", {0, 32}, f32);
+  const Var k = reduce_axis("k", 32);
+  const Tensor y = compute("y", {0}, [&](const Var& i) { return reduce_sum(x(i, k), k); });
+  Schedule s({y});
+  const Tensor copy = s.cache_read(x, shared);
+  s[y].bind(s[y].axis(0), block_x);
+  s[copy].compute_at(s[y], k).bind(s[copy].axis(0), thread_y).double_buffer();
+  expect_right(On::gpu, {s, {x, y}});
+}
+
 TEST(Regression, AnAxisOfOneElementFusedWithAnotherLeavesTilesSmall) {
   const Tensor x = placeholder("x", {1, Var("n")}, i32);
   const Tensor first = copy_of("first", x);
