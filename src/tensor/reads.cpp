@@ -95,8 +95,13 @@ bool is_empty(const Definition& stage) {
 }
 
 bool reduces_a_box(const Definition& stage) {
+  const auto uses_results = [&](const Expr& value) {
+    return std::ranges::any_of(stage.reduction->results,
+                               [&](const Var& result) { return ir::uses(value, result); });
+  };
   return stage.is_reduce() && !stage.reduction->axes.empty() &&
-         ir::is_true(stage.reduction->where) && !is_ragged(stage) && !is_empty(stage);
+         ir::is_true(stage.reduction->where) && !is_ragged(stage) && !is_empty(stage) &&
+         std::ranges::any_of(stage.body, uses_results);
 }
 
 bool is_read_of(const Expr& e, const std::shared_ptr<const Definition>& tensor) {

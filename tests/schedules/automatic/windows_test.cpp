@@ -1,4 +1,5 @@
 // Windows in plain definitions, which the automatic schedule finds from their reads.
+#include <warpfold/model.h>
 #include <warpfold/ops/convolution.h>
 
 #include <cmath>
@@ -43,6 +44,21 @@ class Windows : public OnTarget {
   const ops::Window padded{.pads_before = {1, 1}, .pads_after = {1, 1}};
 };
 WARPFOLD_ON_TARGETS(Windows, true);
+
+TEST_P(Windows, AModelMayNeverSelectAConvolutionsResult) {
+  const auto all_fives = [](const std::vector<std::int64_t>& shape) {
+    return array(shape, f32, [](auto) { return 5; });
+  };
+  ModelBuilder model;
+  const Tensor x = model.input("x", {1, 8, 9}, f32);
+  const Tensor other = model.input("other", {1, 16, 7}, f32);
+  const Tensor never = model.constant(Array::from_values({1}, boolean, {0}));
+  const Tensor sums = model.conv(x, model.constant(all_fives({16, 8, 3})));
+  model.output("y", compute("y", other.shape(),
+                            [&](const Index& i) { return select(never(0), sums(i), other(i)); }));
+  const std::vector<Array> inputs{all_fives({1, 8, 9}), all_fives({1, 16, 7})};
+  EXPECT_THAT(compile(model, target, {.emulate = true})(inputs)[0].values(), testing::Each(5));
+}
 
 TEST_P(Windows, StagesBeforeAndAfterAConvolutionCostWhatTheLibrarysOptionsDo) {
   const Tensor x = placeholder("x", {2, 8, 7, 9}, f32);
