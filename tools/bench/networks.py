@@ -44,7 +44,7 @@ TYPES = {
     "tensor(bool)": ("bool", "bool"),
 }
 USUAL_SIDE, USUAL_LENGTH = 224, 128
-SAMPLE_SECONDS = 1e-4
+SAMPLE_SECONDS, SAMPLED_SECONDS = 1e-4, 0.2
 
 
 def standard_files(folder: Path, only: str) -> list[Path]:
@@ -155,8 +155,15 @@ def their_bytes(path: Path, inputs: dict[str, Any], threads: int) -> dict[str, i
     session = session_for(path, threads, arena=False)
     outputs = sum(output.nbytes for output in session.run(None, inputs))
     loaded = peak = allocated()
+
+    def run_often() -> None:
+        """One run of a small network may pass between two samples."""
+        end = time.monotonic() + SAMPLED_SECONDS
+        while time.monotonic() < end:
+            session.run(None, inputs)
+
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(session.run, None, inputs)
+        running = thread.submit(run_often)
         while not running.done():
             peak = max(peak, allocated())
             time.sleep(SAMPLE_SECONDS)

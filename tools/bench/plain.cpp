@@ -44,12 +44,16 @@ Operator plain_einsum(const Request& request) {
   return auto_schedule({a, b, c}, request.target);
 }
 
+// Whether to use the library's cheaper operations, which differ in their last bits or on NaN.
+bool is_as_library(const Request& request) { return request.settings.small("as_library", 0) != 0; }
+
 Operator plain_min_plus(const Request& request) {
   const Tensor a = input(request, "a", 0);
   const Tensor b = input(request, "b", 1);
   const Var k = reduce_axis("k", a.shape().at(1));
+  const Reducer least = is_as_library(request) ? Reducer::min_number(f32) : Reducer::min(f32);
   const Tensor c = compute("c", {a.shape()[0], b.shape().at(1)},
-                           [&](Var i, Var j) { return reduce_min(a(i, k) + b(k, j), k); });
+                           [&](Var i, Var j) { return reduce(least, {a(i, k) + b(k, j)}, k)[0]; });
   return auto_schedule({a, b, c}, request.target);
 }
 
@@ -118,10 +122,17 @@ Operator plain_softmax(const Request& request) {
   const Tensor x = input(request, "x", 0);
   const Shape& shape = x.shape();
   const Var k = reduce_axis("k", shape.at(1));
-  const Tensor peak = compute("peak", {shape[0]}, [&](Var i) { return reduce_max(x(i, k), k); });
-  const Tensor e = compute("e", shape, [&](Var i, Var j) { return exp(x(i, j) - peak(i)); });
-  const Tensor total = compute("total", {shape[0]}, [&](Var i) { return reduce_sum(e(i, k), k); });
-  const Tensor y = compute("y", shape, [&](Var i, Var j) { return e(i, j) / total(i); });
+  const bool fast = is_as_library(request);
+  const Reducer greatest = fast ? Reducer::max_number(f32) : Reducer::max(f32);
+  const Tensor peak =
+      compute("peak", {shape[0]}, [&](Var i) { return reduce(greatest, {x(i, k)}, k)[0]; });
+  const Tensor e =
+      compute("e", shape, [&](Var i, Var j) { return (fast ? fast_exp : exp)(x(i, j) - peak(i)); });
+  const Tensor total = compute("total", {shape[0]}, [&](Var i) {
+    return fast ? fast_reciprocal(reduce_sum(e(i, k), k)) : reduce_sum(e(i, k), k);
+  });
+  const Tensor y = compute(
+      "y", shape, [&](Var i, Var j) { return fast ? e(i, j) * total(i) : e(i, j) / total(i); });
   return auto_schedule({x, y}, request.target);
 }
 

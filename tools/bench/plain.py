@@ -8,7 +8,7 @@ import functools
 import re
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -124,6 +124,12 @@ def layer_norm(rows: int, columns: int) -> Pair:
     )
 
 
+def as_library(pair: Pair) -> Pair:
+    """With the definition written in the library's cheaper operations."""
+    plain = replace(pair.plain, settings={"as_library": 1})
+    return replace(pair, name=f"{pair.name}, the library's operations", plain=plain)
+
+
 PRODUCT_LAYOUTS = ("nn", "nt", "tn", "tt")
 IMAGE_LAYOUTS = ("nchw", "nhwc")
 
@@ -132,11 +138,13 @@ TIMED = [
     matmul(512, 768, 1024, dtype="f16"),
     einsum(512, (12, 64), 1024),
     min_plus(512, 512, 512),
+    as_library(min_plus(512, 512, 512)),
     bias_gelu(128, 768, 3072),
     *(conv("dense", layout, 56, 64, 64) for layout in IMAGE_LAYOUTS),
     *(conv("strided", layout, 56, 64, 128) for layout in IMAGE_LAYOUTS),
     *(conv("depthwise", layout, 56, 144, 144) for layout in IMAGE_LAYOUTS),
     softmax(4096, 1024),
+    as_library(softmax(4096, 1024)),
     layer_norm(4096, 1024),
 ]
 # Smaller, for the emulator, but still several tiles along each axis.

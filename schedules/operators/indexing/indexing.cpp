@@ -22,6 +22,8 @@ constexpr int line_bytes = 64;
 constexpr std::int64_t caches_to_stream = 64;
 // Accumulators that stay in a CPU's first cache.
 constexpr int columns_at_once = 2048;
+// Long rows are each a stream, and a core reads several streams faster than one.
+constexpr int rows_per_visit = 4;
 
 // The indices along an axis of some data, and the elements that they pick.
 struct Picks {
@@ -118,7 +120,10 @@ void segments_on_cpu(Stage stage, const Shape& shape, int axis, const Reducer& r
   if (axis + 1 < std::ssize(shape)) {
     const auto [slab, column] = stage.split(loops.back(), columns_at_once);
     const auto [step, lane] = vectorize_on_cpu(stage, column, shape.back(), type, target);
-    stage.reorder({k, step, lane});
+    const int long_row = prefetch_distance / type.bytes();
+    const bool are_streams = shape.back().constant().value_or(long_row) >= long_row;
+    const auto [visit, row] = stage.split(k, are_streams ? rows_per_visit : 1);
+    stage.reorder({visit, step, row, lane}).unroll(row);
     loops.back() = slab;
   } else if (reducer.symmetry() != Symmetry::ordered) {
     stage.vectorize(stage.split(k, target.vector_bytes() / type.bytes())[1]);
