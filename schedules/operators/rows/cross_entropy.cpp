@@ -77,7 +77,9 @@ Operator cross_entropy_backward(const Shape& shape, DType type, int axis,
     const Expr weight = c.unless_ignored(
         row,
         select(0 <= label && label < rows.length(), widened(dloss(row)), c.labelled_logit(row)), 0);
-    return Tuple{c.unless_ignored(row, cast(i32, label), -1), weight, 1 / c.total(row) * weight};
+    // A bad label must not pass for an ignored one, or its weight would go unread and unchecked.
+    const Expr position = max(cast(i32, label), 0);
+    return Tuple{c.unless_ignored(row, position, -1), weight, 1 / c.total(row) * weight};
   });
   const Tensor dlogits = compute("dlogits", shape, [&](const Index& i) {
     const Index row = rows.row_of(i);

@@ -324,7 +324,7 @@ TEST_P(Norms, AnIgnoredLabelGivesZeroAndAnyOtherOutOfRangeIsAnError) {
   const Array labels = Array::from_values({2}, i64, {-100, 0});
   EXPECT_THAT(result(forward, {logits, labels}), ElementsAre(0, inf));
   EXPECT_THAT(result(backward, {logits, labels, ones}), ElementsAre(0, 0, -1, 1));
-  for (const double label : {-1.0, 2.0, 0x1p32}) {
+  for (const double label : {-1.0, 2.0, 0x1p31, 0x1p32}) {
     const Array bad = Array::from_values({2}, i64, {0, label});
     EXPECT_TRUE(strays(forward, target, {logits, bad}));
     EXPECT_TRUE(strays(backward, target, {logits, bad, ones}));
