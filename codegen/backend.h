@@ -19,8 +19,8 @@ namespace warpfold::codegen {
 /// What the vendor's assembler says of one kernel.
 struct Resources {
   int registers = 0;
-  std::int64_t spill_bytes = 0;  ///< Spills, and local arrays that did not fit registers.
-  std::int64_t shared_bytes = 0;
+  std::int64_t spill_bytes = 0;   ///< Spills, and local arrays that did not fit registers.
+  std::int64_t shared_bytes = 0;  ///< Apart from any that the launch asks for.
 };
 
 /// Programs given to a back end have been through the pipeline with its rules. Every member may be
@@ -73,7 +73,7 @@ class Backend {
   /// For the emulator: the PTX or the code object that ships, or for SPIR-V the bitcode that it is
   /// made from. An instruction's debug line is the number of its statement (see ir::walk). A shared
   /// buffer is named "SYMBOL_sharedN", N being its position in `allocations`, or else lies where
-  /// lay_out_shared puts it. Throws Error if there is no such code.
+  /// lay_out_shared or ir::Function::shared_offsets puts it. Throws Error if there is no such code.
   virtual std::string checked_code(const ir::Program& program,
                                    const ir::TargetInfo& target) const = 0;
   /// Also sets `used` as `resources` would. A back end may get both from one compile.

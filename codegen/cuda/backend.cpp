@@ -11,6 +11,7 @@
 #include "codegen/cuda/nvrtc.h"
 #include "codegen/cuda/source.h"
 #include "codegen/nvidia/fatbin.h"
+#include "codegen/nvidia/rules.h"
 
 namespace warpfold::codegen {
 namespace cuda {
@@ -71,6 +72,7 @@ Expr lower(const Expr& e, const nvidia::Chip& chip) {
   if (e->op == Op::min || e->op == Op::max) return extremum(e, chip);
   if (e->op == Op::fast_exp)
     return call_like(e, "wf_exp2", {e->args[0] * std::numbers::log2e_v<float>});
+  if (e->op == Op::fast_exp2) return call_like(e, "wf_exp2", e->args);
   if (e->op == Op::fast_reciprocal) return call_like(e, "wf_reciprocal", e->args);
   return e;
 }
@@ -88,9 +90,11 @@ class CudaBackend final : public nvidia::ChipBackend {
   }
 
   ir::IntrinsicRules rules(const ir::TargetInfo& target) const override {
-    return {
-        .expression = [chip = chip_named(target.arch)](const Expr& e) { return lower(e, chip); },
-        .barrier = {ir::Call{"__syncthreads"}}};
+    const nvidia::Chip& chip = chip_named(target.arch);
+    ir::IntrinsicRules rules = nvidia::common_rules(chip);
+    rules.expression = [&chip](const Expr& e) { return lower(e, chip); };
+    rules.barrier = {ir::Call{"__syncthreads"}};
+    return rules;
   }
 
   std::string emit(const ir::Program& program, const ir::TargetInfo& target,

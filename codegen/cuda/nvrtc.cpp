@@ -186,7 +186,9 @@ const Nvrtc& nvrtc_of(const nvidia::Toolkit& chosen) {
 
 Compiled run_nvrtc(const nvidia::Toolkit& toolkit, const std::string& source,
                    const std::string& arch, bool assemble, bool lines) {
-  return nvrtc_of(toolkit).compile(source, arch, assemble, lines);
+  Compiled compiled = nvrtc_of(toolkit).compile(source, arch, assemble, lines);
+  nvidia::check_pipelines(compiled.report);
+  return compiled;
 }
 
 std::string describe_nvrtc(const nvidia::Toolkit& toolkit) { return nvrtc_of(toolkit).describe(); }

@@ -11,7 +11,9 @@
 #include <vector>
 
 #include "codegen/cuda/chunks.h"
+#include "codegen/cuda/inline_assembly.h"
 #include "codegen/cuda/spelling.h"
+#include "codegen/nvidia/inline_ptx.h"
 #include "codegen/nvidia/pipelining.h"
 #include "warpfold/error.h"
 
@@ -45,28 +47,48 @@ class KernelWriter {
                                        restricted ? "__restrict__ " : "", buffers_[buffer]));
     }
     for (const Var& word : signature.words) parameters.push_back("\n    " + receive(word));
-    packed_ = packed_locals(function);
-    std::string shared;
-    for (std::size_t i = 0; i < function.allocations.size(); ++i) {
-      const ir::Buffer& buffer = function.allocations[i];
-      if (buffer->scope == ir::Scope::shared) {
-        shared += fmt::format("__shared__ __align__({}) {};\n", buffer->alignment,
-                              array(buffer, fmt::format("{}_shared{}", signature.symbol, i)));
-        // Clang would give a vector that is cast from the array itself only an element's alignment.
-        const std::string symbol = std::exchange(buffers_[buffer], fresh(buffer->name));
-        line(fmt::format("{}* const {} = {};", storage_name(buffer->type), buffers_[buffer],
-                         symbol));
-      } else {
-        line(array(buffer, fresh(buffer->name)) + ";");
-      }
+    for (const ir::Buffer& map : signature.maps) {
+      const std::string name = fresh(map->name);
+      parameters.push_back("\n    const __grid_constant__ wf_map " + name);
+      buffers_[map] = name + ".bytes";
     }
+    packed_ = packed_locals(function);
+    const std::string shared = declare_buffers(function, signature.symbol);
     write(function.body);
-    return fmt::format("{}extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n",
-                       shared.empty() ? "" : shared + "\n", function.threads[0], signature.symbol,
-                       fmt::join(parameters, ","), text_);
+    const std::string cluster =
+        function.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", function.cluster) : "";
+    return fmt::format("{}extern \"C\" __global__ void {}__launch_bounds__({}) {}({}) {{\n{}}}\n",
+                       shared.empty() ? "" : shared + "\n", cluster, function.threads[0],
+                       signature.symbol, fmt::join(parameters, ","), text_);
   }
 
  private:
+  // Returns what goes before the kernel.
+  std::string declare_buffers(const ir::Function& function, const std::string& symbol) {
+    std::string shared;
+    int dynamic_alignment = 0;
+    for (std::size_t i = 0; i < function.allocations.size(); ++i) {
+      const ir::Buffer& buffer = function.allocations[i];
+      if (buffer->scope == ir::Scope::local) line(array(buffer, fresh(buffer->name)) + ";");
+      if (buffer->scope != ir::Scope::shared) continue;
+      std::string start = fmt::format("{}_shared{}", symbol, i);
+      if (function.shared_offsets.empty()) {
+        shared +=
+            fmt::format("__shared__ __align__({}) {};\n", buffer->alignment, array(buffer, start));
+      } else {
+        dynamic_alignment = std::max(dynamic_alignment, buffer->alignment);
+        start = fmt::format("({}*)({}_dynamic + {})", storage_name(buffer->type), symbol,
+                            function.shared_offsets.at(buffer));
+      }
+      // Clang would give a vector that is cast from the array itself only an element's alignment.
+      buffers_[buffer] = fresh(buffer->name);
+      line(fmt::format("{}* const {} = {};", storage_name(buffer->type), buffers_[buffer], start));
+    }
+    if (dynamic_alignment == 0) return shared;
+    return fmt::format("extern __shared__ __align__({}) unsigned char {}_dynamic[];\n",
+                       dynamic_alignment, symbol);
+  }
+
   // Lower case and a final number keep a name apart from keywords, macros and CUDA's own names.
   std::string fresh(std::string_view wish) {
     std::string stem;
@@ -235,9 +257,50 @@ class KernelWriter {
   }
 
   void write_statement(const ir::Call& call) {
+    if (nvidia::is_ptx(call.name)) return void(write_ptx(call.name, call.args, {}, 0));
     Lanes args;
     for (const Expr& arg : call.args) args.push_back(value_of(arg)[0]);
     line(spell_call(call.name, args).text + ";");
+  }
+
+  // Returns the result, which has `lanes` of `type`.
+  Lanes write_ptx(const std::string& name, const std::vector<Expr>& args, DType type, int lanes) {
+    std::vector<Registers> operands;
+    for (const Expr& arg : args) {
+      Registers& own = operands.emplace_back(Registers{register_type(arg->type, arg->lanes)});
+      const Lanes value = value_of(arg);
+      for (int first = 0, count = lanes_in_register(arg->type); first < arg->lanes;
+           first += count) {
+        own.values.push_back(pack(arg->type, {first, count, own.type}, value));
+      }
+    }
+    Registers result{register_type(type, lanes)};
+    const int count = lanes_in_register(type);
+    for (int i = 0; i < lanes / count; ++i) result.values.push_back(fresh("r"));
+    for (const std::string& text : spell_ptx(name, result, operands)) line(text);
+    Lanes value;
+    for (int lane = 0; lane < lanes; ++lane) {
+      const std::string& word = result.values[lane / count];
+      value.push_back(count == 1 ? Scalar{word, Form::atom} : extract(type, word, lane % count));
+    }
+    return value;
+  }
+
+  // A shared one is in 32 bits throughout, with any constant last.
+  Scalar address(const Expr& e) {
+    const Expr& index = e->args[0];
+    const std::string& buffer = buffers_.at(e->buffer);
+    if (e->buffer->scope != ir::Scope::shared) {
+      return {fmt::format("(unsigned long long)({} + {})", buffer, value_of(index)[0].bracketed()),
+              Form::operand};
+    }
+    std::string sum = fmt::format("wf_shared_address({})", buffer);
+    const bool has_constant = index->op == Op::add && index->args[1]->op == Op::constant;
+    for (const Expr& part : has_constant ? index->args : std::vector{index}) {
+      sum += fmt::format(" + (unsigned){} * {}u", value_of(part)[0].bracketed(),
+                         e->buffer->type.bytes());
+    }
+    return {sum};
   }
 
   template <class Abstract>
@@ -271,10 +334,13 @@ class KernelWriter {
       case Op::constant: return {spell_constant(e)};
       case Op::variable: return variables_.at(e);
       case Op::load: return load(e);
+      case Op::address: return {address(e)};
       case Op::broadcast: return Lanes(e->lanes, atom_of(e->args[0]));
       case Op::ramp: return ramp(e);
       default: break;
     }
+    if (e->op == Op::call && nvidia::is_ptx(e->name))
+      return write_ptx(e->name, e->args, e->type, e->lanes);
     if (e->op == Op::cast && e->type.is_float() && e->type.bits == 16 && e->lanes % 2 == 0 &&
         chip_.has_ampere_instructions()) {
       return convert_in_pairs(e->type, value_of(e->args[0]));

@@ -69,7 +69,7 @@ Scalar integer_literal(DType type, std::int64_t value) {
 
 Scalar float_literal(DType type, double value) {
   const std::uint64_t bits = runtime::float_to_bits(type, value);
-  if (is_half(type)) return {fmt::format("(unsigned short){:#x}", bits), Form::atom};
+  if (type.bits < 32) return {fmt::format("({}){:#x}", type_name(type), bits), Form::atom};
   const auto single = static_cast<float>(value);
   if (value != 0 && !(type == f32 ? std::isnormal(single) : std::isnormal(value))) {
     const DType word = unsigned_like(type);
@@ -159,11 +159,28 @@ constexpr std::string_view prefetch_helper =
 
 )";
 
+constexpr std::string_view shared_address_helper =
+    R"(static __device__ __forceinline__ unsigned wf_shared_address(const void* pointer) {
+#ifdef __clang__
+  return (unsigned)(unsigned long long)(const __attribute__((address_space(3))) void*)pointer;
+#else
+  return (unsigned)__cvta_generic_to_shared(pointer);
+#endif
+}
+
+)";
+
+constexpr std::string_view map_type = R"(struct __align__(64) wf_map {
+  unsigned char bytes[128];
+};
+
+)";
+
 }  // namespace
 
 std::string type_name(DType type) {
   if (type.is_bool()) return "bool";
-  if (type.is_float() && !is_half(type)) return type == f32 ? "float" : "double";
+  if (type.is_float() && type.bits >= 32) return type == f32 ? "float" : "double";
   static constexpr std::array signed_names{"signed char", "short", "int", "long long"};
   static constexpr std::array unsigned_names{"unsigned char", "unsigned short", "unsigned",
                                              "unsigned long long"};
@@ -247,6 +264,8 @@ std::string helpers_for(std::string_view source) {
     return source.find(fmt::format("{}(", name)) != std::string_view::npos;
   };
   std::string definitions(calls("wf_prefetch") ? prefetch_helper : "");
+  if (calls("wf_shared_address")) definitions += shared_address_helper;
+  if (source.find(" wf_map ") != std::string_view::npos) definitions += map_type;
   for (const Helper& helper : helpers) {
     if (calls(helper.name)) definitions += define(helper);
   }

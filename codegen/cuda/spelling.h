@@ -25,7 +25,7 @@ struct Scalar {
   std::string bracketed() const { return form == Form::compound ? "(" + text + ")" : text; }
 };
 
-/// f16 and bf16 values are kept as their bits, so that the source needs no header.
+/// Floats of 8 and 16 bits are kept as their bits, so that the source needs no header.
 std::string type_name(DType type);
 /// The type in memory, where any byte but zero is a true bool.
 std::string storage_name(DType type);
@@ -40,7 +40,7 @@ Scalar spell_bitcast(DType to, DType from, const Scalar& value);
 Scalar spell(ir::Op op, DType type, std::span<const Scalar> args);
 bool repeats_operands(ir::Op op);
 
-/// The definitions of the "wf_" functions that `source` calls: all the inline PTX that we write.
+/// The definitions of the "wf_" functions that `source` calls, and of the types that it names.
 std::string helpers_for(std::string_view source);
 
 }  // namespace warpfold::codegen::cuda

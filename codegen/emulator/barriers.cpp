@@ -9,7 +9,11 @@
 namespace warpfold::codegen::emulator {
 
 Barriers::Barriers(const Launch& launch, int warp_size, Block& block, Ordering& ordering)
-    : strict_(launch.strict), warp_size_(warp_size), block_(block), ordering_(ordering) {
+    : strict_(launch.strict),
+      warp_size_(warp_size),
+      block_(block),
+      ordering_(ordering),
+      barriers_(launch.cluster == 1 ? per_block : per_block * (launch.cluster + 1)) {
   for (int left = launch.threads(); left > 0; left -= warp_size) {
     existing_.push_back(~LaneSet{0} >>
                         (std::numeric_limits<LaneSet>::digits - std::min(left, warp_size)));
@@ -21,7 +25,7 @@ void Barriers::begin_block() {
   live_warps_ = static_cast<int>(live_.size());
   arrivals_.assign(live_.size(), 0);
   for (Barrier& barrier : barriers_) barrier.arrivals.clear();
-  if (block_.thorough()) from_exited_.emplace(live_warps_);
+  if (block_.thorough()) from_exited_.emplace(ordering_.warps());
 }
 
 std::int64_t Barriers::most_arrivals() const { return std::ranges::max(arrivals_); }
@@ -32,9 +36,9 @@ Block::Ticket Barriers::arrive(const Arrival& arrival) {
   if (barrier.arrivals.empty()) {
     barrier.arrived.assign(live_.size(), 0);
     barrier.complete = 0;
-    if (block_.thorough()) barrier.handover.emplace(live_.size());
+    if (block_.thorough()) barrier.handover.emplace(ordering_.warps());
   }
-  const Block::Ticket ticket = barrier.openings * count + arrival.barrier;
+  const Block::Ticket ticket = barrier.openings * barriers_.size() + arrival.barrier;
   LaneSet& arrived = barrier.arrived[warp];
   const LaneSet lanes = arrival.whole_warp ? existing_[warp] : arrival.lanes;
   if (!barrier.arrivals.empty() && (lanes & ~arrived) == 0) return ticket;
@@ -50,8 +54,8 @@ Block::Ticket Barriers::arrive(const Arrival& arrival) {
 }
 
 std::optional<Block::Tally> Barriers::pass(int warp, Block::Ticket ticket) {
-  const Barrier& barrier = barriers_[ticket % count];
-  if (barrier.openings == ticket / count) return std::nullopt;
+  const Barrier& barrier = barriers_[ticket % barriers_.size()];
+  if (barrier.openings == ticket / barriers_.size()) return std::nullopt;
   if (barrier.handed) ordering_.take_over(warp, *barrier.handed);
   return barrier.tally;
 }

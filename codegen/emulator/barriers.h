@@ -1,7 +1,6 @@
 // The barriers of one block, and the threads that have left it.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,7 +29,7 @@ class Barriers {
   std::int64_t most_arrivals() const;
 
  private:
-  static constexpr int count = 16;
+  static constexpr int per_block = 16;
 
   struct Barrier {
     std::vector<Arrival> arrivals;
@@ -53,11 +52,11 @@ class Barriers {
   const int warp_size_;
   Block& block_;
   Ordering& ordering_;
+  std::vector<Barrier> barriers_;
   std::vector<LaneSet> existing_;
   std::vector<LaneSet> live_;
   int live_warps_ = 0;
   std::vector<std::int64_t> arrivals_;
-  std::array<Barrier, count> barriers_;
   std::optional<Handover> from_exited_;
 };
 

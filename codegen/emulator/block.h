@@ -1,10 +1,12 @@
 // What the checker gives an instruction set: the memory, barriers and fault log of one block.
 #pragma once
 
+#include <any>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -55,13 +57,15 @@ struct Arrival {
   Site site = 0;
   int warp = 0;
   LaneSet lanes = 0;
-  int barrier = 0;  ///< From 0 to 15.
+  int barrier = 0;  ///< From 0 to 15. In a cluster, 0 is its own, and each block has 16 further on.
   int threads = 0;  ///< How many it expects, or 0 for all that have not exited.
   /// The chip counts waves, so this stands for every lane of the warp, even those switched off.
   bool whole_warp = false;
   LaneSet votes = 0;  ///< For a barrier that also reduces a predicate.
   Completed completed;
 };
+
+struct Handover;
 
 /// Every member may throw to end the launch, and a warp lets that pass.
 class Block {
@@ -101,6 +105,15 @@ class Block {
   /// A fence, or the releasing half of an atomic operation.
   virtual void release(int warp, const Completed& completed) = 0;
   virtual void fence_proxy(int warp) = 0;
+  /// The number of a warp that stands for the unit which copies whole tiles.
+  virtual int copy_unit() const = 0;
+  /// Adds the warp's accesses so far to `handover`, which may be null at first. Unless `only_own`,
+  /// it adds all that the warp is ordered after as well.
+  virtual void hand_over(int warp, std::shared_ptr<Handover>& handover, bool only_own) = 0;
+  /// Orders the warp after those, to which nothing more may be added.
+  virtual void take_over(int warp, const std::shared_ptr<Handover>& handover) = 0;
+  /// Whatever the instruction set keeps for all the warps. It is empty when a block starts.
+  virtual std::any& common_state() = 0;
   /// Orders the accesses of these lanes among themselves, as __syncwarp does.
   virtual void synchronize_lanes(int warp, LaneSet lanes) = 0;
   virtual Ticket arrive(const Arrival& arrival) = 0;

@@ -9,6 +9,7 @@
 #include "codegen/emulator/machine.h"
 #include "codegen/emulator/memory_checker.h"
 #include "codegen/emulator/spirv/bitcode.h"
+#include "codegen/emulator/tensor_map.h"
 #include "codegen/shared_layout.h"
 #include "ir/text.h"
 
@@ -49,8 +50,35 @@ std::string quote_statement(const Source& source, const Location& location) {
                      text.size() > longest ? "..." : "", number, at);
 }
 
+/// Buffers that overlap become one region, with both names.
+std::vector<Region> placed_regions(const ir::Function& function, const Entry& entry) {
+  std::multimap<std::int64_t, ir::Buffer> buffers;
+  for (const ir::Buffer& buffer : function.allocations) {
+    if (buffer->scope == ir::Scope::shared)
+      buffers.emplace(function.shared_offsets.at(buffer), buffer);
+  }
+  std::vector<Region> regions;
+  for (const auto& [offset, buffer] : buffers) {
+    Region region = flat_region(buffer, Role::shared, nullptr, buffer->size->integer);
+    region.address = entry.dynamic_shared_address + offset;
+    if (!regions.empty() && region.address < regions.back().address + regions.back().end) {
+      const Region earlier = std::move(regions.back());
+      regions.pop_back();
+      const int bytes = std::min(earlier.element_bytes, region.element_bytes);
+      const std::int64_t end =
+          std::max<std::int64_t>(earlier.end, region.address - earlier.address + region.end);
+      region = emulator::flat_region(earlier.name + "/" + region.name, Role::shared, nullptr,
+                                     end / bytes, bytes);
+      region.address = earlier.address;
+    }
+    regions.push_back(std::move(region));
+  }
+  return regions;
+}
+
 /// The shared arrays of a kernel's code, under the names and types of its buffers.
 std::vector<Region> shared_regions(const ir::Function& function, const Entry& entry) {
+  if (!function.shared_offsets.empty()) return placed_regions(function, entry);
   std::vector<Region> regions;
   const auto add = [&](const ir::Buffer& buffer, std::uint64_t address, std::int64_t bytes) {
     regions.push_back(flat_region(buffer, Role::shared, nullptr, bytes / buffer->type.bytes()));
@@ -172,24 +200,35 @@ class EmulatedModule : public runtime::Module {
         .kernel = source.name,
         .quote = [&](const Location& location) { return quote_statement(source, location); }};
     std::vector<std::uint64_t> values;
-    for (const ir::Signature::Pointer& pointer : signature.pointers) {
-      Region& region = call.region_of(pointer.buffer);
+    const auto address_of = [&](const ir::Buffer& buffer) {
+      Region& region = call.region_of(buffer);
       if (std::ranges::count(surroundings.buffers, &region) == 0) {
         region.place(surroundings.buffers.size());
         surroundings.buffers.push_back(&region);
       }
-      values.push_back(region.address);
-    }
+      return region.address;
+    };
+    for (const ir::Signature::Pointer& pointer : signature.pointers)
+      values.push_back(address_of(pointer.buffer));
     for (const std::int64_t word : request.arguments.last(signature.words.size())) {
       values.push_back(word);
     }
     // The drivers get the arguments packed like this, whatever the binary says.
     const auto bytes = std::as_bytes(std::span(values));
+    std::vector<std::byte> arguments(bytes.begin(), bytes.end());
+    const runtime::Launch& planned = request.code.launches[request.index];
+    for (std::size_t i = 0; i < planned.maps.size(); ++i) {
+      runtime::TensorMapValues map = planned.maps[i].evaluate(request.slots);
+      map.address = address_of(signature.maps[i]->map->source);
+      arguments.resize(entry->parameters.at(values.size() + i).offset);
+      std::ranges::copy(encode_map(map), std::back_inserter(arguments));
+    }
     execute(*image_,
             {.entry = static_cast<std::size_t>(entry - image_->entries().begin()),
              .grid = {request.blocks, 1, 1},
              .block = {function.threads[0], 1, 1},
-             .arguments = {bytes.begin(), bytes.end()},
+             .shared_bytes = planned.scratch_bytes.evaluate(request.slots),
+             .arguments = std::move(arguments),
              .strict = true},
             std::move(surroundings), call.run);
   }

@@ -40,6 +40,7 @@ struct Entry {
   Extent required_threads{};  ///< Zeros if a block may have any shape.
   std::vector<SharedArray> shared;
   std::uint32_t dynamic_shared_address = 0;  ///< Of the shared memory that a launch asks for.
+  int cluster = 1;                           ///< How many blocks, neighbours along x, run together.
 };
 
 struct Launch {
@@ -52,7 +53,17 @@ struct Launch {
   /// thread takes part in every barrier and exchange, and storing equal values is still a race.
   bool strict = false;
 
-  int threads() const { return static_cast<int>(block[0] * block[1] * block[2]); }
+  /// Set from the Entry. The checker runs a cluster as one large block, whose threads are those of
+  /// each member in turn.
+  int cluster = 1;
+
+  int block_threads() const { return static_cast<int>(block[0] * block[1] * block[2]); }
+  int threads() const { return block_threads() * cluster; }
+  /// What is added to a shared address, for the memory of the block with that rank in its cluster.
+  std::uint32_t shared_window(int rank) const {
+    return cluster == 1 ? 0 : (rank + 1) * window_bytes;
+  }
+  static constexpr std::uint32_t window_bytes = 1 << 27;
 };
 
 /// Global memory that belongs to the binary or to its launch: tables, variables, kernel arguments.

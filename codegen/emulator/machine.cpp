@@ -72,13 +72,14 @@ class Machine final : public Block {
     // and any other block of ours has no need of lockstep.
     const bool global = image_.in_lockstep() && !launch_.strict;
     const bool shared = global || (image_.in_lockstep() && warps_.size() == 1);
-    run_.ordering.begin_launch(static_cast<int>(warps_.size()), warp_size_, {global, shared});
-    const auto [x, y, z] = launch_.grid;
-    const std::int64_t blocks = x * y * z;
+    run_.ordering.begin_launch(copy_unit() + 1, warp_size_, {global, shared});
+    const std::int64_t x = launch_.grid[0] / launch_.cluster;
+    const std::int64_t y = launch_.grid[1];
+    const std::int64_t blocks = x * y * launch_.grid[2];
     for (std::int64_t i = 0; i < blocks; ++i) {
       // Chips start blocks in order, and other people's kernels may wait for an earlier one.
       block_ = reversed_ && launch_.strict ? blocks - 1 - i : i;
-      index_ = {block_ % x, block_ / x % y, block_ / x / y};
+      index_ = {block_ % x * launch_.cluster, block_ / x % y, block_ / x / y};
       run_block();
     }
   }
@@ -166,6 +167,21 @@ class Machine final : public Block {
   void fence_proxy(int warp) override {
     if (thorough()) run_.ordering.fence_proxy(warp);
   }
+
+  int copy_unit() const override { return static_cast<int>(warps_.size()); }
+
+  void hand_over(int warp, std::shared_ptr<Handover>& handover, bool only_own) override {
+    if (!thorough()) return;
+    if (!handover) handover = std::make_shared<Handover>(run_.ordering.warps());
+    if (!only_own) return run_.ordering.hand_over(warp, {}, *handover);
+    for (std::vector<Time>& times : handover->clock->times) times[warp] = now();
+  }
+
+  void take_over(int warp, const std::shared_ptr<Handover>& handover) override {
+    if (handover) run_.ordering.take_over(warp, *handover);
+  }
+
+  std::any& common_state() override { return common_state_; }
 
   void synchronize_lanes(int warp, LaneSet lanes) override {
     if (!thorough()) return;
@@ -259,6 +275,7 @@ class Machine final : public Block {
     if (thorough()) exchanges_.assign(warps_.size() * warp_size_, 0);
     run_.ordering.begin_block(static_cast<std::uint32_t>(block_));
     barriers_.begin_block();
+    common_state_.reset();
     iterations_ = 0;
     for (const auto& warp : warps_) warp->start();
     order_.resize(warps_.size());
@@ -294,6 +311,7 @@ class Machine final : public Block {
 
   std::int64_t block_ = 0;
   Extent index_{};
+  std::any common_state_;
   std::int64_t iterations_ = 0;
   std::uint64_t branches_ = 0;
   std::vector<int> order_;               // Of the warps that have not exited.
@@ -322,13 +340,35 @@ std::vector<Region> shared_regions(const Entry& entry, const Launch& launch) {
   return regions;
 }
 
+/// Each block of a cluster has the arrays in a window of its own.
+std::vector<Region> for_each_block(const std::vector<Region>& arrays, const Entry& entry,
+                                   const Launch& launch) {
+  if (launch.grid[0] % launch.cluster != 0) {
+    throw InputError(fmt::format(
+        "the kernel {} runs in clusters of {} blocks, so its grid cannot have {} along x",
+        entry.name, launch.cluster, launch.grid[0]));
+  }
+  if (launch.block_threads() % entry.warp_size != 0) {
+    throw Error("the emulator does not know a cluster whose blocks end in part of a warp");
+  }
+  std::vector<Region> regions;
+  for (int rank = 0; rank < launch.cluster; ++rank) {
+    for (const Region& array : arrays)
+      regions.emplace_back(array).address += launch.shared_window(rank);
+  }
+  return regions;
+}
+
 }  // namespace
 
-void execute(const Image& image, const Launch& launch, Surroundings surroundings, Run& run) {
+void execute(const Image& image, const Launch& given, Surroundings surroundings, Run& run) {
   if (run.log.stopped()) return;
-  const Entry& entry = image.entries().at(launch.entry);
+  const Entry& entry = image.entries().at(given.entry);
+  Launch launch = given;
+  launch.cluster = entry.cluster;
   if (!surroundings.quote) surroundings.quote = quote_source;
   if (surroundings.shared.empty()) surroundings.shared = shared_regions(entry, launch);
+  if (launch.cluster > 1) surroundings.shared = for_each_block(surroundings.shared, entry, launch);
 
   std::vector<std::vector<std::byte>> storage;
   for (Region& region : surroundings.shared) {

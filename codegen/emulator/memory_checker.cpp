@@ -29,8 +29,11 @@ std::int64_t offset_in(const Region& region, std::uint64_t address) {
 }  // namespace
 
 std::string thread_name(const Launch& launch, int thread, std::int64_t block) {
-  return fmt::format("thread {} of block {}", position_name(launch.block, thread),
-                     position_name(launch.grid, block));
+  const int each = launch.block_threads();
+  const int rank = thread < launch.threads() ? thread / each : 0;
+  const std::string place = position_name(launch.grid, block * launch.cluster + rank);
+  if (thread >= launch.threads()) return "the copy unit of block " + place;
+  return fmt::format("thread {} of block {}", position_name(launch.block, thread % each), place);
 }
 
 MemoryChecker::MemoryChecker(const Context& context, const std::vector<Region*>& regions)

@@ -50,6 +50,7 @@ class Ordering {
   void begin_launch(int warps, int warp_size, std::array<bool, 2> lockstep);
   void begin_block(std::uint32_t block);
 
+  int warps() const { return warps_; }
   Time now() const { return now_; }
   /// Ends the access that has the time now().
   void tick() { ++now_; }

@@ -33,7 +33,7 @@ llvm::Value* lane_of(Builder& b, llvm::Value* value, int lane);
 /// The inverse of lane_of.
 llvm::Value* from_lanes(Builder& b, int lanes, const std::function<llvm::Value*(int)>& lane);
 
-/// Any node but a variable or a load, given the values of its operands.
+/// Any node but a variable, a load or an address, given the values of its operands.
 llvm::Value* emit_operation(Builder& b, const LlvmTarget& target, const ir::Node& node,
                             Values args);
 llvm::Value* emit_call(Builder& b, const LlvmTarget& target, const std::string& name,
@@ -52,6 +52,8 @@ class Memory {
   void allocate_locals(const ir::Function& function);
 
   llvm::Value* load(const ir::Node& load);
+  /// An Op::address, as an integer.
+  llvm::Value* address_of(const ir::Node& node);
   void store(const ir::Store& store);
   /// If two stores in a row write the even and the odd elements of one run, as for the parts of
   /// complex numbers, makes them one and returns true.

@@ -42,6 +42,7 @@ class KernelEmitter {
     llvm::Argument* argument = kernel->arg_begin();
     for (const auto& pointer : signature_.pointers) memory_.place(pointer.buffer, argument++);
     for (const Var& word : signature_.words) bind(word, from_word(argument++, word->type));
+    for (const ir::Buffer& map : signature_.maps) memory_.place(map, argument++);
     if (target_.is_gpu()) {
       emit_gpu_body();
     } else {
@@ -72,12 +73,23 @@ class KernelEmitter {
   llvm::Function* declare() {
     std::vector<llvm::Type*> types(signature_.pointers.size(), b_.getPtrTy(target_.global_space));
     types.resize(types.size() + signature_.words.size(), b_.getInt64Ty());
+    const std::size_t first_map = types.size();
+    types.resize(first_map + signature_.maps.size(), b_.getPtrTy());
     const bool gpu = target_.is_gpu();
     if (!gpu) types.insert(types.end(), {b_.getInt64Ty(), b_.getInt64Ty(), b_.getPtrTy()});
     llvm::Function* const kernel = new_function(types, signature_.symbol + (gpu ? "" : ".blocks"));
     for (llvm::Argument& argument : kernel->args()) {
       if (!argument.getType()->isPointerTy()) continue;
       const unsigned i = argument.getArgNo();
+      if (gpu && i >= first_map) {
+        const ir::Buffer& map = signature_.maps[i - first_map];
+        argument.addAttr(llvm::Attribute::getWithByValType(b_.getContext(), array_type(b_, map)));
+        argument.addAttr(
+            llvm::Attribute::getWithAlignment(b_.getContext(), llvm::Align(map->alignment)));
+        // Without this, taking its address would copy it to the stack.
+        argument.addAttr(llvm::Attribute::get(b_.getContext(), "nvvm.grid_constant"));
+        continue;
+      }
       const auto* pointer = i < signature_.pointers.size() ? &signature_.pointers[i] : nullptr;
       if (pointer != nullptr && pointer->aliased) continue;
       argument.addAttr(llvm::Attribute::NoAlias);
@@ -124,7 +136,19 @@ class KernelEmitter {
     return block;
   }
 
-  void emit_gpu_body() {
+  // In the memory that the launch asks for.
+  void place_dynamic_shared() {
+    auto* const all = new llvm::GlobalVariable(
+        module_, llvm::ArrayType::get(b_.getInt8Ty(), 0), false, llvm::GlobalValue::ExternalLinkage,
+        nullptr, signature_.symbol + "_dynamic", nullptr, llvm::GlobalValue::NotThreadLocal,
+        target_.shared_space);
+    for (const auto& [buffer, offset] : function_.shared_offsets) {
+      all->setAlignment(std::max(all->getAlign().valueOrOne(), llvm::Align(buffer->alignment)));
+      memory_.place(buffer, b_.CreateConstGEP1_64(b_.getInt8Ty(), all, offset));
+    }
+  }
+
+  void place_static_shared() {
     for (std::size_t i = 0; i < function_.allocations.size(); ++i) {
       const ir::Buffer& buffer = function_.allocations[i];
       if (buffer->scope != ir::Scope::shared) continue;
@@ -136,6 +160,10 @@ class KernelEmitter {
       global->setAlignment(llvm::Align(buffer->alignment));
       memory_.place(buffer, global);
     }
+  }
+
+  void emit_gpu_body() {
+    function_.shared_offsets.empty() ? place_static_shared() : place_dynamic_shared();
     const auto& threads = function_.threads;
     Value* const thread = launch_index(target_.thread_index, threads[0] * threads[1] * threads[2]);
     bind(ir::thread_index(0), b_.CreateZExt(thread, b_.getInt64Ty()));
@@ -188,9 +216,14 @@ class KernelEmitter {
     if (const auto found = values_.find(e.node()); found != values_.end()) {
       return found->second.value;
     }
-    Value* const value = e->op == ir::Op::load
-                             ? memory_.load(*e.node())
-                             : emit_operation(b_, target_, *e.node(), evaluate(e->args));
+    Value* value = nullptr;
+    if (e->op == ir::Op::load) {
+      value = memory_.load(*e.node());
+    } else if (e->op == ir::Op::address) {
+      value = memory_.address_of(*e.node());
+    } else {
+      value = emit_operation(b_, target_, *e.node(), evaluate(e->args));
+    }
     values_[e.node()] = {e, value};
     return value;
   }

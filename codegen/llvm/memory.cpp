@@ -488,6 +488,22 @@ Value* Memory::load(const ir::Node& load) {
   return load.type.is_bool() ? b_.CreateIsNotNull(value) : value;
 }
 
+Value* Memory::address_of(const ir::Node& node) {
+  llvm::Type* const type = value_type(b_, node.type);
+  const Expr& index = node.args[0];
+  if (node.buffer->scope != ir::Scope::shared) {
+    return b_.CreatePtrToInt(address(node.buffer, index, false), type);
+  }
+  // In 32 bits throughout, and with any constant last, where it can go into the instruction.
+  Value* sum = b_.CreatePtrToInt(addresses_.at(node.buffer), type);
+  const bool has_constant = index->op == Op::add && index->args[1]->op == Op::constant;
+  for (const Expr& part : has_constant ? index->args : std::vector{index}) {
+    const int shift = std::countr_zero<unsigned>(node.buffer->type.bytes());
+    sum = b_.CreateAdd(sum, b_.CreateShl(b_.CreateTrunc(evaluate_(part), type), shift));
+  }
+  return sum;
+}
+
 void Memory::store(const ir::Store& store) {
   Value* value = evaluate_(store.value);
   const Access access{store.buffer, store.index, evaluate_(unbroadcast(store.predicate)),

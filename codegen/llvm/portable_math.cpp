@@ -40,13 +40,18 @@ class Math {
  public:
   Math(bool has_fma, bool has_ldexp) : has_fma_(has_fma), has_ldexp_(has_ldexp) {}
 
-  // 2^n * p(r), where x / ln 2 = n + r. The exponent field of 2^n runs from 0, which gives zero, to
-  // 255, which gives infinity. Latency limits a loop of these, so p is evaluated in pairs of terms.
-  Expr fast_exp(const Expr& x) const {
+  // 2^n * p(r), where n + r is x, or x / ln 2 if `natural`. The exponent field of 2^n runs from 0,
+  // which gives zero, to 255, which gives infinity. Latency limits a loop of these, so p is
+  // evaluated in pairs of terms.
+  Expr fast_exp(const Expr& x, bool natural) const {
     constexpr float offset = rounder + bias;
-    const Expr bounded = at_most(at_least(x, -88), 89);
-    const Expr biased = multiply_add(bounded, log2e, offset);
-    const Expr r = multiply_add(bounded, log2e, offset - biased);
+    const Expr bounded =
+        natural ? at_most(at_least(x, -88), 89) : at_most(at_least(x, -bias), bias + 1);
+    const auto scaled_plus = [&](const Expr& term) {
+      return natural ? multiply_add(bounded, log2e, term) : bounded + term;
+    };
+    const Expr biased = scaled_plus(offset);
+    const Expr r = scaled_plus(offset - biased);
     const Expr high = multiply_add(r * r, polynomial(r, {0.00967151299F, 0.00132647273F}),
                                    polynomial(r, {0.240222424F, 0.0555073358F}));
     return multiply_add(r * r, high, polynomial(r, {1, 0.693147004F})) *
@@ -136,7 +141,8 @@ Expr portable_math(const Expr& e, bool has_fma, bool has_ldexp) {
   if (e->type != f32) return e;
   // clang-format off
   switch (e->op) {
-    case Op::fast_exp: return math.fast_exp(e->args[0]);
+    case Op::fast_exp: return math.fast_exp(e->args[0], true);
+    case Op::fast_exp2: return math.fast_exp(e->args[0], false);
     case Op::exp: return math.exp(e->args[0]);
     case Op::log: return math.log(e->args[0]);
     case Op::tanh: return math.tanh(e->args[0]);

@@ -6,6 +6,8 @@
 #include <array>
 #include <charconv>
 
+#include "codegen/nvidia/matrix_units.h"
+
 namespace warpfold::codegen::nvidia {
 namespace {
 
@@ -13,23 +15,23 @@ using ir::Op;
 
 // A suffix "a" names one chip with all its instructions, and "f" those that its family keeps.
 constexpr auto table = std::to_array<Chip>({
-    {"sm_75", 75, 80, 40},
-    {"sm_80", 80, 80, 108},
-    {"sm_86", 86, 80, 84},
-    {"sm_87", 87, 80, 16},
-    {"sm_89", 89, 80, 142},
-    {"sm_90", 90, 80, 132},
-    {"sm_90a", 90, 80, 132},
-    {"sm_100", 100, 86, 148},
-    {"sm_100a", 100, 86, 148, true},
-    {"sm_100f", 100, 88, 148, true},
-    {"sm_103", 103, 88, 148},
-    {"sm_103a", 103, 88, 148, true},
-    {"sm_103f", 103, 88, 148, true},
-    {"sm_110", 110, 90, 20},
-    {"sm_120", 120, 87, 170},
-    {"sm_120a", 120, 87, 170},
-    {"sm_121", 121, 88, 48},
+    {"sm_75", 75, 80, 40, 64},
+    {"sm_80", 80, 80, 108, 163},
+    {"sm_86", 86, 80, 84, 99},
+    {"sm_87", 87, 80, 16, 163},
+    {"sm_89", 89, 80, 142, 99},
+    {"sm_90", 90, 80, 132, 227},
+    {"sm_90a", 90, 80, 132, 227},
+    {"sm_100", 100, 86, 148, 227},
+    {"sm_100a", 100, 86, 148, 227, true},
+    {"sm_100f", 100, 88, 148, 227, true},
+    {"sm_103", 103, 88, 148, 227},
+    {"sm_103a", 103, 88, 148, 227, true},
+    {"sm_103f", 103, 88, 148, 227, true},
+    {"sm_110", 110, 90, 20, 227},
+    {"sm_120", 120, 87, 170, 99},
+    {"sm_120a", 120, 87, 170, 99},
+    {"sm_121", 121, 88, 48, 99},
 });
 
 // A cubin has one byte for its compute capability.
@@ -47,13 +49,23 @@ bool runs(const DeviceInfo& device, const Chip& chip) {
   return capability >= chip.capability;
 }
 
+int portable_shared_kib(const Chip& chip) {
+  int least = chip.shared_kib;
+  for (const Chip& other : table) {
+    if (runs({.arch = std::string(other.arch)}, chip)) least = std::min(least, other.shared_kib);
+  }
+  return least;
+}
+
 // The last chip in the table that the device runs. One with a suffix is chosen only `for_speed`,
 // and only if we use an instruction that it adds.
 const Chip& best_chip(const DeviceInfo& device, bool for_speed) {
   const Chip* best = nullptr;
   for (const Chip& chip : table) {
     const bool plain = !chip.is_for_one_chip() && !chip.is_for_one_family();
-    if (runs(device, chip) && (plain || (for_speed && chip.reduces_floats))) best = &chip;
+    if (runs(device, chip) &&
+        (plain || (for_speed && (chip.reduces_floats || chip.has_group_products()))))
+      best = &chip;
   }
   return best != nullptr ? *best : chip_named(device.arch);
 }
@@ -85,11 +97,19 @@ ir::TargetInfo ChipBackend::describe(const std::string& arch, std::optional<int>
                         .gpu = true,
                         .warp_size = warp_size,
                         .max_threads = 1024,
+                        .max_cluster = chip.has_hopper_instructions() ? 8 : 1,
                         .multiprocessors = chip.multiprocessors,
-                        .shared_bytes = 48 << 10,  // More would have to be dynamic.
+                        .shared_bytes = chip.shared_kib << 10,
+                        .portable_shared_bytes = portable_shared_kib(chip) << 10,
+                        .static_shared_bytes = 48 << 10,
+                        .places_shared = true,
                         .vector_registers = 255,
+                        .most_registers = 255,
                         .cache_line_bytes = 128,
-                        .converts_bf16 = chip.has_ampere_instructions()};
+                        .converts_bf16 = chip.has_ampere_instructions(),
+                        .copies_async = chip.has_ampere_instructions(),
+                        .copies_tiles = chip.has_hopper_instructions()};
+  add_matrix_units(chip, target);
   if (chip.has_ampere_instructions()) {
     for (const Op op : {Op::add, Op::min, Op::max, Op::bit_and, Op::bit_or, Op::bit_xor}) {
       for (const DType type : {i32, u32, ir::index32}) target.warp_reductions.push_back({op, type});

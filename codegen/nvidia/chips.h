@@ -17,10 +17,14 @@ struct Chip {
   int capability;  ///< 90 for compute capability 9.0.
   int ptx;         ///< The PTX version that we write for it: 80 is 8.0, from CUDA 12.0.
   int multiprocessors;
+  int shared_kib;               ///< The most for one block.
   bool reduces_floats = false;  ///< Has redux.sync for f32.
 
   /// Ampere brought redux.sync, max.NaN, bf16 and conversions in pairs.
   bool has_ampere_instructions() const { return capability >= 80; }
+  /// Hopper brought clusters and copies of whole tiles.
+  bool has_hopper_instructions() const { return capability >= 90; }
+  bool has_group_products() const { return arch == "sm_90a"; }
   bool is_for_one_chip() const { return arch.ends_with('a'); }
   bool is_for_one_family() const { return arch.ends_with('f'); }
 };

@@ -131,6 +131,15 @@ std::string loaded_library(std::string_view prefix) {
   return query.path;
 }
 
+void check_pipelines(const std::string& report) {
+  const std::size_t note = report.find("(C75");
+  if (note == std::string::npos) return;
+  throw Error(
+      fmt::format("ptxas cannot keep a kernel's matrix products in flight: {}\nUse a smaller tile, "
+                  "or a target without the suffix a",
+                  report.substr(note, report.find('\n', note) - note)));
+}
+
 std::vector<Resources> parse_resources(const std::string& report, const ir::Program& program) {
   const std::string heading = "Compiling entry function '";
   std::vector<Resources> resources;

@@ -35,6 +35,9 @@ const Toolkit& find_toolkit();
 /// The path of the first library in this process whose file name starts with `prefix`, or "".
 std::string loaded_library(std::string_view prefix);
 
+/// Throws Error if a report of `ptxas --verbose` says that it had to mend or to serialise the
+/// asynchronous products of a kernel. It succeeds all the same, with much slower code.
+void check_pipelines(const std::string& report);
 /// Reads the report of `ptxas --verbose`, which NVRTC can give too.
 std::vector<Resources> parse_resources(const std::string& report, const ir::Program& program);
 

@@ -15,8 +15,10 @@
 #include "codegen/nvidia/chips.h"
 #include "codegen/nvidia/fatbin.h"
 #include "codegen/nvidia/pipelining.h"
+#include "codegen/nvidia/rules.h"
 #include "codegen/nvidia/toolkit.h"
 #include "codegen/nvptx/addresses.h"
+#include "codegen/nvptx/inline_assembly.h"
 #include "codegen/nvptx/odd_vectors.h"
 #include "ir/text.h"
 
@@ -65,6 +67,7 @@ Expr lower(const Expr& e) {
     case Op::warp_reduce: return warp_reduce(e);
     case Op::fast_exp:
       return nvvm("ex2.approx.ftz", f32, {e->args[0] * std::numbers::log2e_v<float>}, e->lanes);
+    case Op::fast_exp2: return nvvm("ex2.approx.ftz", f32, e->args, e->lanes);
     case Op::fast_reciprocal: return nvvm("rcp.approx.ftz.f", f32, e->args, e->lanes);
     case Op::exp:
     case Op::log:
@@ -92,6 +95,9 @@ bool has_intrinsic(const nvidia::Chip& chip, std::string_view name) {
 void bound_launch(llvm::Function& kernel, const ir::Function& function) {
   LLVMAddTargetDependentFunctionAttr(reinterpret_cast<LLVMValueRef>(&kernel), "nvvm.maxntid",
                                      std::to_string(function.threads[0]).c_str());
+  if (function.cluster == 1) return;
+  LLVMAddTargetDependentFunctionAttr(reinterpret_cast<LLVMValueRef>(&kernel), "nvvm.cluster_dim",
+                                     fmt::format("{},1,1", function.cluster).c_str());
 }
 
 void keep_loads_early(llvm::Module& module, const ir::Program& program) {
@@ -109,11 +115,22 @@ void keep_loads_early(llvm::Module& module, const ir::Program& program) {
   }
 }
 
+bool multiplies_fp8(const ir::Program& program) {
+  bool found = false;
+  for (const ir::Function& function : program.functions) {
+    ir::visit(function.body, [&](const Expr& e) {
+      found = found || (e->op == Op::call && !e->args.empty() && e->args.back()->type.is_fp8());
+    });
+  }
+  return found;
+}
+
 LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool locations = false) {
   const nvidia::Chip& chip = chip_named(target.arch);
   // LLVM rounds aligned loads up in size. From PTX 8.3 it says which bytes count, as the emulator
   // needs.
-  const int version = locations ? std::max(chip.ptx, 83) : chip.ptx;
+  int version = locations ? std::max(chip.ptx, 83) : chip.ptx;
+  if (multiplies_fp8(program)) version = std::max(version, 84);
   LlvmModule module(
       program,
       {.generator = "NVPTX",
@@ -126,6 +143,7 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
        .shared_space = 3,
        .kernel_convention = LLVMPTXKernelCallConv,
        .decorate = bound_launch,
+       .special_call = inline_assembly,
        .has_intrinsic = [&](std::string_view name) { return has_intrinsic(chip, name); }},
       locations);
   hoist_addresses(module.module());
@@ -152,12 +170,15 @@ Assembled assemble(const nvidia::Toolkit& toolkit, const ir::Program& program,
                                    folder.write("kernel.ptx", ptx),
                                    "-o",
                                    folder.path("cubin")};
-  auto resources = nvidia::parse_resources(folder.run(command), program);
+  std::string report = folder.run(command);
+  auto resources = nvidia::parse_resources(report, program);
   // ptxas may spill a register or two to fit one more block, unless told that one is enough.
   if (std::ranges::any_of(resources, [](const Resources& r) { return r.spill_bytes > 0; })) {
     command.emplace_back("--minnctapersm=1");
-    resources = nvidia::parse_resources(folder.run(command), program);
+    report = folder.run(command);
+    resources = nvidia::parse_resources(report, program);
   }
+  nvidia::check_pipelines(report);
   return {folder.read("cubin"), std::move(resources)};
 }
 
@@ -193,10 +214,11 @@ class NvptxBackend final : public nvidia::ChipBackend {
     return file_stamp(toolkit.libdevice) + file_stamp(toolkit.ptxas);
   }
 
-  ir::IntrinsicRules rules(const ir::TargetInfo& /*target*/) const override {
-    return {
-        .expression = lower,
-        .barrier = {ir::Call{"llvm.nvvm.barrier.cta.sync.aligned.all", {ir::constant(i32, 0)}}}};
+  ir::IntrinsicRules rules(const ir::TargetInfo& target) const override {
+    ir::IntrinsicRules rules = nvidia::common_rules(chip_named(target.arch));
+    rules.expression = lower;
+    rules.barrier = {ir::Call{"llvm.nvvm.barrier.cta.sync.aligned.all", {ir::constant(i32, 0)}}};
+    return rules;
   }
 
   std::string emit(const ir::Program& program, const ir::TargetInfo& target,

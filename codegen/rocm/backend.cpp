@@ -12,6 +12,7 @@
 #include "codegen/external_tool.h"
 #include "codegen/llvm/start.h"
 #include "codegen/rocm/llvm_target.h"
+#include "codegen/rocm/matrix_units.h"
 #include "codegen/rocm/peepholes.h"
 #include "codegen/rocm/rules.h"
 #include "ir/text.h"
@@ -124,9 +125,12 @@ class RocmBackend final : public Backend {
             .max_threads = 1024,
             .multiprocessors = chip.compute_units,
             .shared_bytes = chip.shared_bytes,
+            .places_shared = true,
             .vector_registers = 128,  // More would leave too few waves to hide latency.
+            .most_registers = 256,
             .cache_line_bytes = 128,
-            .warp_reductions = rocm::warp_reductions(warp)};
+            .warp_reductions = rocm::warp_reductions(warp),
+            .matrix_units = rocm::matrix_units(chip, warp)};
   }
 
   bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const override {

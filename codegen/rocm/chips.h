@@ -18,10 +18,14 @@ struct Family {
   int shared_wait;
 };
 
+/// The generation of a chip's matrix instructions: MFMA on CDNA, and WMMA on RDNA.
+enum class MatrixCores : std::uint8_t { none, cdna2, cdna3, cdna4, rdna3, rdna4 };
+
 struct Chip {
   std::string_view arch;
   Family family;
   int compute_units;
+  MatrixCores cores = MatrixCores::none;
   std::int64_t shared_bytes = 64 << 10;
 };
 
@@ -33,13 +37,15 @@ inline constexpr Family gfx12{32, 64, false, true, 0};
 
 // clang-format off
 inline constexpr Chip chips[] = {
-    {"gfx900", gfx9, 64}, {"gfx906", gfx9, 60}, {"gfx908", gfx9, 120}, {"gfx90a", gfx9, 110},
-    {"gfx942", gfx9, 304}, {"gfx950", gfx9, 256, 160 << 10},
+    {"gfx900", gfx9, 64}, {"gfx906", gfx9, 60}, {"gfx908", gfx9, 120},
+    {"gfx90a", gfx9, 110, MatrixCores::cdna2}, {"gfx942", gfx9, 304, MatrixCores::cdna3},
+    {"gfx950", gfx9, 256, MatrixCores::cdna4, 160 << 10},
     {"gfx1010", gfx10, 40}, {"gfx1030", gfx10, 80}, {"gfx1031", gfx10, 40}, {"gfx1032", gfx10, 32},
     {"gfx1035", gfx10, 12},
-    {"gfx1100", gfx11, 96}, {"gfx1101", gfx11, 60}, {"gfx1102", gfx11, 32}, {"gfx1103", gfx11, 12},
-    {"gfx1150", gfx11, 16}, {"gfx1151", gfx11, 40},
-    {"gfx1200", gfx12, 32}, {"gfx1201", gfx12, 64}};
+    {"gfx1100", gfx11, 96, MatrixCores::rdna3}, {"gfx1101", gfx11, 60, MatrixCores::rdna3},
+    {"gfx1102", gfx11, 32, MatrixCores::rdna3}, {"gfx1103", gfx11, 12, MatrixCores::rdna3},
+    {"gfx1150", gfx11, 16, MatrixCores::rdna3}, {"gfx1151", gfx11, 40, MatrixCores::rdna3},
+    {"gfx1200", gfx12, 32, MatrixCores::rdna4}, {"gfx1201", gfx12, 64, MatrixCores::rdna4}};
 // clang-format on
 
 }  // namespace warpfold::codegen::rocm

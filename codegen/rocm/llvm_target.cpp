@@ -12,6 +12,7 @@
 
 #include "codegen/emulator/amdgcn/source_lines.h"
 #include "codegen/external_tool.h"
+#include "codegen/rocm/matrix_units.h"
 #include "codegen/rocm/rules.h"
 #include "codegen/shared_layout.h"
 #include "runtime/grid_rows.h"
@@ -58,10 +59,11 @@ void wait_for_shared(llvm::IRBuilderBase& b, const Family& family) {
   }
 }
 
-llvm::Value* special_call(const Family& family, llvm::IRBuilderBase& b, const std::string& name,
-                          llvm::Type* result, std::span<llvm::Value* const> /*args*/) {
+llvm::Value* special_call(const Family& family, const std::vector<ir::MatrixUnit>& units,
+                          llvm::IRBuilderBase& b, const std::string& name, llvm::Type* result,
+                          std::span<llvm::Value* const> args) {
   if (name == poison_call) return llvm::PoisonValue::get(result);
-  if (name != release_call && name != acquire_call) return nullptr;
+  if (name != release_call && name != acquire_call) return multiply(units, b, name, result, args);
   llvm::LLVMContext& context = b.getContext();
   llvm::FenceInst* const fence = b.CreateFence(
       name == release_call ? llvm::AtomicOrdering::Release : llvm::AtomicOrdering::Acquire,
@@ -95,12 +97,13 @@ LlvmTarget llvm_target(const Chip& chip, int warp_size) {
       .shared_space = llvm::AMDGPUAS::LOCAL_ADDRESS,
       .kernel_convention = llvm::CallingConv::AMDGPU_KERNEL,
       .decorate = decorate,
-      .special_call = std::bind_front(special_call, chip.family),
+      .special_call = std::bind_front(special_call, chip.family, matrix_units(chip, warp_size)),
       .has_intrinsic = [&chip](std::string_view name) { return has_intrinsic(chip.family, name); }};
 }
 
 void place_shared(llvm::Module& module, const ir::Program& program) {
   for (std::size_t i = 0; i < program.functions.size(); ++i) {
+    if (!program.functions[i].shared_offsets.empty()) continue;
     const std::string symbol = ir::signature_of(program, i).symbol;
     std::int64_t end = 0;
     for (const SharedPlace& place : lay_out_shared(program.functions[i])) {

@@ -153,6 +153,7 @@ ir::IntrinsicRules rules(const Family& family, int warp_size) {
       case Op::warp_reduce: return wave.reduce(static_cast<Op>(e->integer), e->args[0]);
       case Op::fast_exp:
         return amdgcn("exp2", f32, {e->args[0] * std::numbers::log2e_v<float>}, e->lanes);
+      case Op::fast_exp2: return amdgcn("exp2", f32, e->args, e->lanes);
       case Op::fast_reciprocal: return amdgcn("rcp", f32, e->args, e->lanes);
       case Op::exp:
       case Op::log: return e->type == f32 ? e : ocml(e);

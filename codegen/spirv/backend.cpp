@@ -11,6 +11,7 @@
 #include "codegen/llvm/start.h"
 #include "codegen/spirv/chips.h"
 #include "codegen/spirv/generator.h"
+#include "codegen/spirv/matrix_units.h"
 #include "codegen/spirv/rules.h"
 #include "ir/text.h"
 
@@ -59,6 +60,7 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
        .kernel_convention = LLVMSPIRKERNELCallConv,
        .call_convention = LLVMSPIRFUNCCallConv,
        .decorate = pin_sizes,
+       .special_call = std::bind_front(multiply, target.matrix_units),
        .has_intrinsic = [](std::string_view) { return false; }},
       locations);
   // A thread computes on scalars. Accesses stay up to 16 bytes wide where SPIR-V has such vectors.

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "codegen/spirv/matrix_units.h"
+
 namespace warpfold::codegen::spirv {
 namespace {
 
@@ -16,6 +18,7 @@ struct Chip {
   int shared_kib;
   int register_kib;  ///< Of one sub-group.
   bool has_f64;
+  int matrix_lanes = 0;  ///< The size of sub-group that its matrix unit takes, if it has one.
 
   bool has_warps_of(int lanes) const { return std::ranges::count(warp_sizes, lanes) != 0; }
 };
@@ -27,8 +30,8 @@ const Chip* find_chip(const std::string& arch) {
   static const std::vector<Chip> chips{{"", {8, 16, 32, 64}, 1024, 32, 64, 8, true},
                                        {any_intel_gpu, {16, 32}, 256, 32, 64, 4, true},
                                        {"tgllp", {8, 16, 32}, 512, 6, 64, 4, false},
-                                       {"dg2", {8, 16, 32}, 1024, 32, 64, 4, false},
-                                       {"pvc", {16, 32}, 1024, 64, 128, 8, true}};
+                                       {"dg2", {8, 16, 32}, 1024, 32, 64, 4, false, 8},
+                                       {"pvc", {16, 32}, 1024, 64, 128, 8, true, 16}};
   const auto found = std::ranges::find(chips, arch, &Chip::arch);
   return found == chips.end() ? nullptr : &*found;
 }
@@ -62,7 +65,10 @@ ir::TargetInfo describe(std::string arch, std::optional<int> warp_size) {
           .shared_bytes = chip->shared_kib << 10,
           // Addresses and messages take about half.
           .vector_registers = (chip->register_kib << 10) / 2 / (lanes * u32.bytes()),
-          .has_f64 = chip->has_f64};
+          .most_registers = (chip->register_kib << 10) / (lanes * u32.bytes()),
+          .has_f64 = chip->has_f64,
+          .matrix_units =
+              lanes == chip->matrix_lanes ? matrix_units(lanes) : std::vector<ir::MatrixUnit>()};
 }
 
 bool is_named_chip(const std::string& arch) {

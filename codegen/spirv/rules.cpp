@@ -56,6 +56,7 @@ Expr lower(const Expr& e) {
     case Op::fast_exp:
       // OpenCL promises nothing of its native functions' accuracy.
       return ir::call("llvm.exp2", f32, {e->args[0] * std::numbers::log2e_v<float>}, e->lanes);
+    case Op::fast_exp2: return ir::call("llvm.exp2", f32, e->args, e->lanes);
     case Op::tanh:
     case Op::erf:
       // OpenCL allows these 5 and 16 ulp.

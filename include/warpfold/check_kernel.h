@@ -33,6 +33,9 @@ struct KernelArgument {
   std::vector<std::byte> bytes;
   /// Makes it a fault to read an element of the array before it is written.
   bool uninitialized = false;
+  /// If not empty, the parameter is an NVIDIA tensor map of the array, for tiles of this shape.
+  std::vector<int> box;
+  int swizzle_bytes = 0;  ///< Of that map: 0, 32, 64 or 128.
 };
 
 struct KernelCheckOptions {

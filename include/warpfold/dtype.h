@@ -10,7 +10,19 @@ namespace warpfold {
 struct DType {
   /// `index` is the type of loop variables and sizes: a signed integer that is taken never to
   /// overflow, so that the compiler may do algebra on it. Integer data wraps instead.
-  enum class Kind : std::uint8_t { boolean, sint, uint, floating, bfloat, index, complex };
+  enum class Kind : std::uint8_t {
+    boolean,
+    sint,
+    uint,
+    floating,
+    bfloat,
+    index,
+    complex,
+    e4m3,
+    e5m2,
+    e4m3_fnuz,
+    e5m2_fnuz,
+  };
 
   Kind kind = Kind::floating;
   std::uint8_t bits = 32;
@@ -18,7 +30,14 @@ struct DType {
   constexpr int bytes() const { return bits / 8; }
   constexpr bool is_bool() const { return kind == Kind::boolean; }
   constexpr bool is_index() const { return kind == Kind::index; }
-  constexpr bool is_float() const { return kind == Kind::floating || kind == Kind::bfloat; }
+  constexpr bool is_float() const {
+    return kind == Kind::floating || kind == Kind::bfloat || is_fp8();
+  }
+  /// A float of 8 bits. Arithmetic on one is done in f32, and gives an f32.
+  constexpr bool is_fp8() const {
+    return kind == Kind::e4m3 || kind == Kind::e5m2 || kind == Kind::e4m3_fnuz ||
+           kind == Kind::e5m2_fnuz;
+  }
   /// A real part and then an imaginary one, as in std::complex. It is not a float.
   constexpr bool is_complex() const { return kind == Kind::complex; }
   constexpr bool is_integer() const { return !is_float() && !is_bool() && !is_complex(); }
@@ -44,6 +63,12 @@ inline constexpr DType u8{DType::Kind::uint, 8};
 inline constexpr DType u16{DType::Kind::uint, 16};
 inline constexpr DType u32{DType::Kind::uint, 32};
 inline constexpr DType u64{DType::Kind::uint, 64};
+/// The Open Compute formats. f8e4m3 has no infinity, so a value that is too large becomes NaN.
+inline constexpr DType f8e4m3{DType::Kind::e4m3, 8};
+inline constexpr DType f8e5m2{DType::Kind::e5m2, 8};
+/// The formats of AMD's gfx942. They have one NaN, and no infinity or -0.
+inline constexpr DType f8e4m3fnuz{DType::Kind::e4m3_fnuz, 8};
+inline constexpr DType f8e5m2fnuz{DType::Kind::e5m2_fnuz, 8};
 inline constexpr DType f16{DType::Kind::floating, 16};
 inline constexpr DType bf16{DType::Kind::bfloat, 16};
 inline constexpr DType f32{DType::Kind::floating, 32};

@@ -112,12 +112,19 @@ Expr round(const Expr& x);
 /// `a * b + c`, rounded once.
 Expr fma(const Expr& a, const Expr& b, const Expr& c);
 Expr sqrt(const Expr& x);
+/// `1 / sqrt(x)`.
+Expr rsqrt(const Expr& x);
 
 /// In f32, `exp`, `log`, `tanh` and `erf` are within 4 ulp.
 Expr exp(const Expr& x);
 Expr log(const Expr& x);
 Expr tanh(const Expr& x);
 Expr erf(const Expr& x);
+/// In f32 these four are within 8 ulp, also near zero. `exp2` of an integer is exact.
+Expr exp2(const Expr& x);
+Expr expm1(const Expr& x);
+Expr log1p(const Expr& x);
+Expr sigmoid(const Expr& x);
 Expr sin(const Expr& x);
 Expr cos(const Expr& x);
 /// Of two integers it is an integer, which wraps. A negative exponent then gives the exact power
@@ -139,7 +146,7 @@ Expr real(const Expr& z);
 Expr imag(const Expr& z);
 Expr conj(const Expr& z);
 
-/// The least and greatest values of a type: infinities for floats.
+/// The least and greatest values of a type: infinities for the floats that have them.
 Expr lowest(DType type);
 Expr highest(DType type);
 

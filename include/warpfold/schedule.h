@@ -15,7 +15,20 @@ struct Graph;
 }
 
 /// The GPU index that a loop is spread over.
-enum GpuIndex : std::uint8_t { thread_x, thread_y, thread_z, block_x, block_y, block_z };
+enum GpuIndex : std::uint8_t {
+  thread_x,
+  thread_y,
+  thread_z,
+  block_x,
+  block_y,
+  block_z,
+  /// These two spread a tile over a warp's lanes as the target's matrix unit holds its sums, and
+  /// unroll what is left to each lane. They take up thread_x and thread_y, so warps are thread_z.
+  matrix_rows,
+  matrix_columns,
+  /// All the threads that the block's other stages give it take turns, in an unrolled loop.
+  all_threads,
+};
 
 /// Where a stage that is computed inside another one keeps its values: in each thread's own
 /// registers or stack, or in memory that a block's threads share.
@@ -50,6 +63,9 @@ class Stage {
   Stage bind(const Var& axis, GpuIndex index);
   Stage vectorize(const Var& axis);
   Stage unroll(const Var& axis);
+  /// Gives the three innermost loops of a sum of products to a warp's matrix unit, or else to its
+  /// multiply-adds. It binds the first two to matrix_rows and matrix_columns.
+  Stage tensorize(const Var& rows, const Var& columns, const Var& depth);
   /// Spreads a loop over CPU threads.
   Stage parallel(const Var& axis);
 
@@ -66,9 +82,11 @@ class Stage {
   /// Where loops run past the end of `axis`, one of the definition's own, they work on its last
   /// element again. The stage's reads then need no guard along it.
   Stage clamp(const Var& axis);
-  /// For a copy that is computed at a serial loop: loads each iteration's values during the one
-  /// before. A shared stage alternates between two buffers, and so needs one barrier an iteration.
-  Stage double_buffer();
+  /// For a copy that is computed at a serial loop: loads each iteration's values during earlier
+  /// ones. A shared stage goes round up to `depth` buffers, and needs one barrier an iteration if
+  /// it has more than one. The copies are asynchronous where the chip can do that.
+  Stage pipeline(int depth);
+  Stage double_buffer() { return pipeline(2); }
 
   /// Asks the cache for `element`, a tensor read over this stage's own axes, beside each element
   /// that the stage computes, or else once in each iteration of `loop`. It may be out of range.
@@ -81,6 +99,9 @@ class Stage {
   Stage split_storage(int dimension, std::int64_t factor);
   Stage reorder_storage(const std::vector<int>& dimensions);
   Stage pad_storage(int dimension, std::int64_t elements);
+  /// For a tile in shared memory, after those three: permutes each row's 16-byte runs, so that
+  /// reads down a column meet no bank conflicts, and no padding is needed.
+  Stage swizzle();
 
  private:
   friend class Schedule;

@@ -21,11 +21,15 @@ enum class Math : std::uint8_t {
   strict,
   /// Also Winograd's convolution, refolded constants and fused multiply-adds anywhere.
   fast,
+  /// Also cutting the f32 factors of a product to 10 bits of fraction, for a matrix unit.
+  tf32,
+  /// Or rounding them to bf16, for a faster one.
+  bf16,
 };
 
-/// What to compile for: `kind[:arch][,warp=N][,invariant][,math=strict|fast]`, such as "cpu",
-/// "cuda:sm_90" or "rocm:gfx1100,warp=64". Without an arch it is the device that is present. The
-/// options may come in any order, and case does not matter.
+/// What to compile for: `kind[:arch][,warp=N][,invariant][,math=strict|fast|tf32|bf16]`, such as
+/// "cpu", "cuda:sm_90" or "rocm:gfx1100,warp=64". Without an arch it is the device that is present.
+/// The options may come in any order, and case does not matter.
 class Target {
  public:
   /// Throws InputError for a string that names nothing, and Error if it needs an absent device.
@@ -45,7 +49,8 @@ class Target {
   int vector_bytes() const;
   /// The registers of a CPU core, or the most that a GPU thread should count on.
   int vector_registers() const;
-  /// What one CPU core can expect to keep in its own cache, or a GPU block's shared memory.
+  /// What one CPU core can expect to keep in its own cache, or the shared memory that a GPU
+  /// block can take without asking the driver for more.
   std::int64_t cache_bytes() const;
   /// The kind of device whose memory this target's kernels use.
   Device::Kind device_kind() const;

@@ -10,7 +10,7 @@ namespace {
 
 Reducer reducer_of(const Request& request) {
   const DType type = request.type;
-  const DType wide = type == f16 || type == bf16 ? f32 : type;
+  const DType wide = type.is_float() && type.bits < 32 ? f32 : type;
   const std::string name = request.settings.text("reduce").value_or("sum");
   if (name == "sum") return Reducer::sum(wide);
   if (name == "prod") return Reducer::prod(wide);

@@ -1,6 +1,7 @@
 #include "arith/facts.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 namespace warpfold::arith {
@@ -233,6 +234,12 @@ Range Facts::atom_range(const Expr& atom, Ranges& done) const {
     const Range b = arg(1);
     r = {atom->op == Op::max ? std::max(a.low, b.low) : std::min(a.low, b.low),
          atom->op == Op::min ? std::min(a.high, b.high) : std::max(a.high, b.high)};
+  } else if (atom->op == Op::bit_xor) {
+    const Range a = arg(0);
+    const Range b = arg(1);
+    if (a.within(0, largest_scale) && b.within(0, largest_scale)) {
+      r = {0, static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>((a.high | b.high) + 1)) - 1};
+    }
   } else if (atom->op == Op::abs) {
     const Range a = arg(0);
     r = {0, std::max(-a.low, a.high)};

@@ -148,6 +148,11 @@ Block expand(Block block, Facts facts,
 Block simplify(Block block, Facts facts) {
   Block out;
   for (ir::Stmt& stmt : block) {
+    if (const auto* product = stmt.as<ir::MatrixProduct>()) {
+      facts.bind(product->row, 0, product->rows);
+      facts.bind(product->column, 0, product->columns);
+      facts.bind(product->step, 0, product->depth);
+    }
     ir::update_exprs(stmt, [&](const Expr& e) { return simplify(e, facts); });
     if (auto* loop = stmt.as<ir::For>()) {
       simplify_loop(std::move(*loop), facts, out);

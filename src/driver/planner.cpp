@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <ranges>
 
 #include "arith/simplify.h"
 #include "arith/statements.h"
@@ -196,13 +197,26 @@ runtime::Code Planner::code() const {
   for (std::size_t i = 0; i < program_.functions.size(); ++i) {
     const ir::Function& function = program_.functions[i];
     const ir::Signature signature = ir::signature_of(program_, i);
-    runtime::Launch& launch = code.launches.emplace_back(
-        runtime::Launch{signature.symbol, formula(function.grid[0]), function.threads[0],
-                        short_formula(ir::scratch_offsets(function).back())});
+    runtime::Launch& launch = code.launches.emplace_back(runtime::Launch{
+        signature.symbol, formula(function.grid[0]), function.threads[0],
+        short_formula(ir::scratch_offsets(function).back() + function.placed_bytes())});
     for (const auto& pointer : signature.pointers)
       launch.pointers.push_back(addresses.at(pointer.buffer));
     for (const Var& word : signature.words)
       launch.words.push_back({{{Formula::Op::slot, slots_.at(word)}}});
+    for (const ir::Buffer& buffer : signature.maps) {
+      const ir::TensorMap& given = *buffer->map;
+      const int bytes = given.source->type.bytes();
+      runtime::TensorMap& map =
+          launch.maps.emplace_back(runtime::TensorMap{.address = addresses.at(given.source),
+                                                      .element_bytes = bytes,
+                                                      .box = {given.box.rbegin(), given.box.rend()},
+                                                      .swizzle_bytes = given.swizzle_bytes});
+      for (const Expr& size : std::views::reverse(given.shape)) map.shape.push_back(formula(size));
+      for (const Expr& stride : std::views::reverse(given.strides)) {
+        map.strides.push_back(short_formula(stride * bytes));
+      }
+    }
   }
   return code;
 }

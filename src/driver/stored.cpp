@@ -7,14 +7,13 @@
 #include "codegen/hash.h"
 #include "driver/jit.h"
 #include "driver/plan_builder.h"
-#include "runtime/manifest.h"
 #include "runtime/wire.h"
 
 namespace warpfold::driver {
 namespace {
 
 // Plans are written as they are in exported libraries.
-std::string first_line() { return fmt::format("warpfold plan {}\n", runtime::manifest_version); }
+constexpr std::string_view plan_title = "warpfold plan ";
 
 // A checksum precedes the version. The oldest pickles have none, and the two titles differ too much
 // for a flipped bit to turn one into the other.
@@ -41,7 +40,8 @@ Kernel kernel_from(runtime::Plan plan) {
 }
 
 std::string store_kernel(const Operator& op, const Target& target) {
-  const std::string plan = first_line() + runtime::to_wire(PlanBuilder(op, target).complete());
+  const std::string plan = fmt::format("{}{}\n{}", plan_title, runtime::wire_version,
+                                       runtime::to_wire(PlanBuilder(op, target).complete()));
   return checksum_line(plan) + plan;
 }
 
@@ -53,12 +53,17 @@ Kernel restore_kernel(std::string_view bytes) {
     }
     bytes = rest;
   }
-  if (!bytes.starts_with(first_line())) {
+  const std::string_view line = bytes.substr(0, bytes.find('\n'));
+  const std::optional<int> version =
+      line.starts_with(plan_title) && line.size() < bytes.size()
+          ? runtime::known_wire_version(line.substr(plan_title.size()))
+          : std::nullopt;
+  if (!version) {
     throw InputError(
         "this stored kernel is damaged, or is in the format of a later Warpfold. Upgrade, or "
         "compile it again");
   }
-  return kernel_from(runtime::from_wire<runtime::Plan>(bytes.substr(first_line().size())));
+  return kernel_from(runtime::from_wire<runtime::Plan>(bytes.substr(line.size() + 1), *version));
 }
 
 }  // namespace warpfold::driver

@@ -17,9 +17,10 @@ namespace warpfold {
 namespace {
 
 constexpr std::string_view usage =
-    "A target is kind[:arch][,warp=N][,invariant][,math=strict|fast], such as rocm:gfx1100,warp=64";
+    "A target is kind[:arch][,warp=N][,invariant][,math=strict|fast|tf32|bf16], such as "
+    "rocm:gfx1100,warp=64";
 // In the order of Math.
-constexpr std::array<std::string_view, 2> math_names{"strict", "fast"};
+constexpr std::array<std::string_view, 4> math_names{"strict", "fast", "tf32", "bf16"};
 
 const codegen::Backend& backend_named(std::string_view kind) {
   std::vector<std::string_view> kinds;
@@ -132,7 +133,8 @@ int Target::vector_bytes() const { return info_->vector_bytes; }
 int Target::multiprocessors() const { return info_->multiprocessors; }
 int Target::vector_registers() const { return info_->vector_registers; }
 std::int64_t Target::cache_bytes() const {
-  return info_->gpu ? info_->shared_bytes : info_->cache_bytes;
+  if (!info_->gpu) return info_->cache_bytes;
+  return info_->static_shared_bytes > 0 ? info_->static_shared_bytes : info_->shared_bytes;
 }
 Device::Kind Target::device_kind() const { return info_->device; }
 

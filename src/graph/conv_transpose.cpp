@@ -103,7 +103,7 @@ Tensor ModelBuilder::conv_transpose(const Tensor& x, const Tensor& weights, cons
     return weights(i);
   });
   // Shares of f16 and bf16 stay in f32, so that their sum is rounded once.
-  const bool narrow = x.type() == f16 || x.type() == bf16;
+  const bool narrow = x.type().is_float() && x.type().bits < 32;
   const Tensor shares = conv(x, pointwise, {}, groups, narrow ? f32 : result);
   return compute("gathered", shape, [&](Index i) {
     std::vector<Var> candidates;

@@ -8,6 +8,7 @@
 
 #include "runtime/half.h"
 #include "runtime/interrupt.h"
+#include "runtime/plan.h"
 #include "warpfold/error.h"
 
 namespace warpfold::ir {
@@ -95,6 +96,15 @@ Buffer make_buffer(BufferNode buffer) {
   return std::make_shared<const BufferNode>(std::move(buffer));
 }
 
+Buffer make_map(std::string name, TensorMap map) {
+  return make_buffer({.name = std::move(name),
+                      .type = u8,
+                      .scope = Scope::map,
+                      .size = runtime::tensor_map_bytes,
+                      .alignment = runtime::tensor_map_alignment,
+                      .map = std::make_shared<const TensorMap>(std::move(map))});
+}
+
 bool is_costly(const Expr& e) {
   return is_math_function(e->op) || (e->op == Op::div && e->type.is_float());
 }
@@ -180,6 +190,12 @@ Expr load(Buffer buffer, Expr index, Expr predicate) {
                .lanes = lanes,
                .args = {std::move(index), std::move(predicate)},
                .buffer = std::move(buffer)});
+}
+
+Expr address(Buffer buffer, Expr index) {
+  const DType type = buffer->scope == Scope::shared ? u32 : u64;
+  return make(
+      {.op = Op::address, .type = type, .args = {std::move(index)}, .buffer = std::move(buffer)});
 }
 
 Expr ramp(Expr base, Expr stride, int lanes) {

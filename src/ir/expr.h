@@ -25,7 +25,23 @@ enum class Scope : std::uint8_t {
   shared,   ///< One for each block, of constant size.
   local,    ///< One for each thread; of constant size once storage is planned.
   scratch,  ///< A CPU thread's large or run-time-sized storage.
+  map,      ///< A TensorMap, in the driver's own form. The kernel is given it as an argument.
 };
+
+/// A permutation of the 16-byte runs in each row of a shared buffer, which keeps a column's runs in
+/// different banks. Indices do not show it until the pass apply_swizzles has run.
+struct Swizzle {
+  int row_bytes = 0;  ///< 32, 64 or 128. 0 for none.
+  /// Whether it also keeps apart the rows that are 8 or 16 from each other. A unit that reads
+  /// shared memory by itself knows only the other form.
+  bool rotates = false;
+
+  /// The bytes after which it repeats.
+  int period() const { return row_bytes * (rotates ? 32 : 8); }
+  friend bool operator==(Swizzle, Swizzle) = default;
+};
+
+struct TensorMap;
 
 /// A flat array. Buffers are told apart by identity, not by name.
 struct BufferNode {
@@ -34,10 +50,22 @@ struct BufferNode {
   Scope scope = Scope::global;
   Expr size;          ///< In elements. Undefined for a parameter, which has a shape.
   int alignment = 1;  ///< Of element 0, in bytes.
+  Swizzle swizzle;
+  std::shared_ptr<const TensorMap> map;  ///< For Scope::map.
 };
 using Buffer = std::shared_ptr<const BufferNode>;
 
 Buffer make_buffer(BufferNode buffer);
+
+/// A tensor in global memory, as the unit that copies whole tiles of it is told about it.
+struct TensorMap {
+  Buffer source;
+  std::vector<Expr> shape;
+  std::vector<Expr> strides;  ///< In elements, for each axis but the last, which is contiguous.
+  std::vector<int> box;       ///< The shape of what one copy moves.
+  int swizzle_bytes = 0;      ///< Swizzle::row_bytes of its destination.
+};
+Buffer make_map(std::string name, TensorMap map);
 
 /// How the type of a user's expression adapts to what it meets. Only the builders in
 /// <warpfold/expr.h> look at it: a node means what its other fields say, and they alone are hashed
@@ -84,6 +112,7 @@ Expr constant(DType type, std::int64_t value);
 Expr real_constant(DType type, double value);
 Var variable(std::string name, DType type, int lanes = 1);
 Expr load(Buffer buffer, Expr index, Expr predicate = true);
+Expr address(Buffer buffer, Expr index);
 Expr ramp(Expr base, Expr stride, int lanes);
 /// `value` itself if it already has that many lanes.
 Expr broadcast(Expr value, int lanes);

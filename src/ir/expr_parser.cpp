@@ -11,13 +11,16 @@
 #include "ir/syntax.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "runtime/types.h"
 
 namespace warpfold::ir::syntax {
 namespace {
 
 std::optional<DType> type_named(std::string_view name) {
-  for (const DType type :
-       {boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, index_type, index32}) {
+  for (const DType type : runtime::data_types) {
+    if (!type.is_complex() && type.name() == name) return type;
+  }
+  for (const DType type : {index_type, index32}) {
     if (type.name() == name) return type;
   }
   return std::nullopt;
@@ -285,6 +288,7 @@ Operand ExprParser::primary() {
   if (token.kind == Token::Kind::number || lexer_.at("inf") || lexer_.at("nan")) return number();
   if (lexer_.accept("$")) return shared();
   if (lexer_.accept("@")) return target_call();
+  if (lexer_.accept("&")) return address();
   if (lexer_.accept("true") || lexer_.accept("false")) return {.expr = token.text == "true"};
   if (token.kind != Token::Kind::name) lexer_.fail_expecting("an expression");
   lexer_.take();
@@ -322,6 +326,15 @@ Operand ExprParser::load(const Token& name) {
                   .integer = place.alignment,
                   .buffer = buffer},
                  place.depth + 1, name.offset);
+}
+
+Operand ExprParser::address() {
+  const Token name = lexer_.expect_name();
+  const Buffer buffer = scopes_.buffer(name);
+  lexer_.expect("[");
+  const Operand index = root();
+  lexer_.expect("]");
+  return checked(*ir::address(buffer, typed(index)).node(), index.depth + 1, name.offset);
 }
 
 std::vector<Operand> ExprParser::arguments() {

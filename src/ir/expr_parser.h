@@ -75,6 +75,7 @@ class ExprParser {
   Operand number();
   Operand shared();
   Operand load(const Token& name);
+  Operand address();
   Operand function(const Token& name);
   Operand target_call();
   std::vector<Operand> arguments();

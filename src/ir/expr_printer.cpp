@@ -162,6 +162,7 @@ class ExprPrinter {
         text += print(e->args[0]);
         if (!equal(e->args[1], true)) text += " if " + print(e->args[1]);
         return text + (e->integer == 0 ? "]" : fmt::format(" align {}]", e->integer));
+      case Op::address: text = "&" + names_(e->buffer) + "["; return text + print(e->args[0]) + "]";
       case Op::read:
       case Op::reduced:
         text = (e->op == Op::read ? spell(e->name) : name) + "(" + arguments(e->args) + ")";

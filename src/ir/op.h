@@ -14,6 +14,7 @@ enum class Op : std::uint8_t {
   constant,  ///< Scalar. `real` holds a float, rounded to its type; `integer` the others, extended.
   variable,  ///< `integer` is its identity.
   load,      ///< buffer[args[0]] where args[1] holds, else zero. See Store for both operands.
+  address,   ///< Of buffer[args[0]], for a call: a u32 in shared memory, and otherwise a u64.
   read,      ///< Definitions only: value `integer` of the tensor `source`, at `args`.
   reduced,   ///< Definitions only: value `integer` of the reduction or scan `source`.
   complex,   ///< Definitions only, as is any value of a complex type: args[0] + i * args[1].
@@ -53,13 +54,17 @@ enum class Op : std::uint8_t {
   fma,
   sqrt,
   exp,
+  exp2,
+  expm1,
   log,
+  log1p,
   tanh,
   erf,
   sin,
   cos,
   pow,
   fast_exp,
+  fast_exp2,  ///< As fast_exp, to the base 2.
   fast_reciprocal,
   // Exchanges of a 32-bit scalar args[0] across a whole warp, every lane of which takes part. A
   // thread's lane is its flat index modulo the warp size. args[1] is an i32: a constant, except in

@@ -9,6 +9,7 @@
 #include "ir/expr.h"
 #include "ir/text.h"
 #include "ir/typing.h"
+#include "runtime/half.h"
 #include "warpfold/error.h"
 
 namespace warpfold {
@@ -172,6 +173,11 @@ Expr math(Op op, const Expr& x) {
   real_type(x);
   return apply(op, ir::promote_to_float(x, x), {x});
 }
+// A function that is a formula of others. That of a half is computed in f32.
+Expr in_one_rounding(const Expr& x, Expr (*formula)(const Expr&)) {
+  if (ir::is_half(real_type(x))) return cast(x->type, formula(cast(f32, x)));
+  return formula(x->type.is_float() ? x : cast(f32, x));
+}
 Expr rounding(Op op, const Expr& x) { return real_type(x).is_float() ? unary(op, x) : x; }
 Expr as_literal(const Expr& constant) { return ir::with_typing(constant, Typing::literal); }
 
@@ -240,7 +246,13 @@ Expr select(const Expr& test, const Expr& if_true, const Expr& if_false) {
     return make_complex(select(test, real(if_true), real(if_false)),
                         select(test, imag(if_true), imag(if_false)));
   }
-  return apply(Op::select, promoted(if_true, if_false), {condition(test), if_true, if_false});
+  Promotion to = promoted(if_true, if_false);
+  // Choosing is no arithmetic, so an fp8 stays one beside another, or beside zero.
+  for (const auto& [one, other] : {std::pair(&if_true, &if_false), {&if_false, &if_true}}) {
+    const DType type = one->type();
+    if (type.is_fp8() && (other->type() == type || ir::is_constant(*other, 0))) to = {type};
+  }
+  return apply(Op::select, to, {condition(test), if_true, if_false});
 }
 
 Expr cast(DType type, const Expr& value) {
@@ -289,6 +301,9 @@ Expr fma(const Expr& a, const Expr& b, const Expr& c) {
   return sum->type.is_float() ? apply(Op::fma, promoted(a * b, c), {a, b, c}) : sum;
 }
 Expr sqrt(const Expr& x) { return math(Op::sqrt, x); }
+Expr rsqrt(const Expr& x) {
+  return in_one_rounding(x, [](const Expr& y) { return 1 / sqrt(y); });
+}
 Expr exp(const Expr& x) {
   if (x.type().is_complex()) return ir::complex_exp(x);
   return math(Op::exp, x);
@@ -296,6 +311,15 @@ Expr exp(const Expr& x) {
 Expr log(const Expr& x) { return math(Op::log, x); }
 Expr tanh(const Expr& x) { return math(Op::tanh, x); }
 Expr erf(const Expr& x) { return math(Op::erf, x); }
+Expr exp2(const Expr& x) { return math(Op::exp2, x); }
+Expr expm1(const Expr& x) { return math(Op::expm1, x); }
+Expr log1p(const Expr& x) { return math(Op::log1p, x); }
+Expr sigmoid(const Expr& x) {
+  return in_one_rounding(x, [](const Expr& y) {
+    const Expr small = exp(select(y < 0, y, -y));
+    return select(y < 0, small, 1) / (1 + small);
+  });
+}
 Expr sin(const Expr& x) { return math(Op::sin, x); }
 Expr cos(const Expr& x) { return math(Op::cos, x); }
 Expr pow(const Expr& x, const Expr& y) {
@@ -323,6 +347,12 @@ Expr limit(DType type, bool high) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   if (type.is_complex()) {
     throw InputError(type.name() + " has no least or greatest value. Compare real, imag or abs");
+  }
+  if (type.is_fp8()) {
+    const runtime::NarrowFormat format = runtime::narrow_format(type);
+    const double most =
+        runtime::float_from_bits(type, format.largest + (format.has_infinity ? 1 : 0));
+    return ir::real_constant(type, high ? most : -most);
   }
   if (type.is_float()) {
     // An f32 or f64 infinity is the same as a literal one, and fits any float beside it.

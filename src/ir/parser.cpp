@@ -10,6 +10,7 @@
 #include "ir/syntax.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "runtime/plan.h"
 
 namespace warpfold::ir {
 namespace {
@@ -113,11 +114,17 @@ class Parser {
     lexer_.fail(offset, fmt::format("this size is past the limit of {}", text_limits::count));
   }
 
+  int swizzle_bytes() { return lexer_.expect_count("the bytes of a row", 32, 128); }
+
   Buffer finish_buffer(const Token& name, BufferNode node) {
     node.name = name.name();
     if (lexer_.accept("align")) {
       node.alignment =
           lexer_.expect_count("an alignment", node.type.bytes(), text_limits::alignment);
+    }
+    if (node.scope == Scope::shared && lexer_.accept("swizzle")) {
+      node.swizzle.row_bytes = swizzle_bytes();
+      node.swizzle.rotates = lexer_.accept("rotating");
     }
     Buffer buffer = make_buffer(std::move(node));
     scopes_.define(name, buffer);
@@ -154,8 +161,26 @@ class Parser {
     return result;
   }
 
+  Buffer tensor_map(const Token& name) {
+    TensorMap map{.source = scopes_.buffer(lexer_.expect_name())};
+    lexer_.expect("[");
+    lexer_.list("]", [&] { map.shape.push_back(exprs_.expression(index_type)); });
+    for (const char* word : {"strides", "("}) lexer_.expect(word);
+    lexer_.list(")", [&] { map.strides.push_back(exprs_.expression(index_type)); });
+    for (const char* word : {"box", "("}) lexer_.expect(word);
+    lexer_.list(")", [&] {
+      map.box.push_back(lexer_.expect_count("a box's side", 1, runtime::longest_box_side));
+    });
+    lexer_.expect("swizzle");
+    map.swizzle_bytes = swizzle_bytes();
+    Buffer buffer = make_map(name.name(), std::move(map));
+    scopes_.define(name, buffer);
+    return buffer;
+  }
+
   Buffer allocation(Scope scope) {
     const Token name = name_and_colon();
+    if (scope == Scope::map) return tensor_map(name);
     BufferNode node{.type = exprs_.type(), .scope = scope};
     if (lexer_.accept("[")) {
       node.size = exprs_.expression(index_type);
@@ -185,14 +210,22 @@ class Parser {
     limit_count(function.grid, offset);
     dimensions("threads", function.threads,
                [&] { return lexer_.expect_count("a number of threads", 1, text_limits::threads); });
-    if (function.threads[0] * function.threads[1] * function.threads[2] > text_limits::threads) {
+    if (lexer_.accept("cluster")) {
+      lexer_.expect("(");
+      function.cluster = lexer_.expect_count("a number of blocks", 1, text_limits::stages);
+      lexer_.expect(")");
+    }
+    const auto [x, y, z] = function.threads;
+    if (std::int64_t{x} * y * z > text_limits::threads) {
       lexer_.fail(offset,
                   fmt::format("the block is past the limit of {} threads", text_limits::threads));
     }
     const auto allocate = [&](Scope scope, std::size_t at) {
       count_declaration();
       item_offsets_.push_back(at);
-      function.allocations.push_back(allocation(scope));
+      const Buffer& buffer = function.allocations.emplace_back(allocation(scope));
+      if (scope != Scope::shared || !lexer_.accept("at")) return;
+      function.shared_offsets[buffer] = lexer_.expect_count("an offset", 0, 1 << 30);
     };
     syntax::KernelBody body =
         syntax::parse_kernel_body(lexer_, scopes_, exprs_, statements_, allocate);

@@ -43,10 +43,15 @@ class Printer {
     std::span<const int> threads = function.threads;
     while (grid.size() > 1 && equal(grid.back(), 1)) grid = grid.first(grid.size() - 1);
     while (threads.size() > 1 && threads.back() == 1) threads = threads.first(threads.size() - 1);
-    out_ += fmt::format("kernel {} grid({}) threads({}) {{\n", spell(function.name), texts(grid),
+    out_ += fmt::format("kernel {} grid({}) threads({})", spell(function.name), texts(grid),
                         fmt::join(threads, ", "));
+    out_ += function.cluster > 1 ? fmt::format(" cluster({}) {{\n", function.cluster) : " {\n";
     const std::size_t scope = names_.open_scope();
-    for (const Buffer& buffer : function.allocations) declare("  " + scope_word(buffer), buffer);
+    for (const Buffer& buffer : function.allocations) {
+      const auto placed = function.shared_offsets.find(buffer);
+      declare("  " + scope_word(buffer), buffer,
+              placed == function.shared_offsets.end() ? "" : fmt::format(" at {}", placed->second));
+    }
     block(function.body, 1);
     names_.close_scope(scope);
     out_ += "}\n";
@@ -83,11 +88,28 @@ class Printer {
     out_ += '\n';
   }
 
-  void declare(const std::string& word, const Buffer& buffer) {
-    out_ += word + " " + names_(buffer) + ": " + buffer->type.name();
+  void declare(const std::string& word, const Buffer& buffer, const std::string& ending = "") {
+    out_ += word + " " + names_(buffer) + ": ";
+    if (buffer->map) return write(*buffer->map);
+    out_ += buffer->type.name();
     if (buffer->size.defined()) out_ += "[" + text(buffer->size) + "]";
     alignment(buffer);
-    out_ += '\n';
+    if (const auto [row_bytes, rotates] = buffer->swizzle; row_bytes != 0) {
+      out_ += fmt::format(" swizzle {}{}", row_bytes, rotates ? " rotating" : "");
+    }
+    out_ += ending + '\n';
+  }
+
+  void write(const TensorMap& map) {
+    out_ += names_(map.source);
+    out_ += "[" + texts(map.shape) + "]";
+    out_ += " strides(" + texts(map.strides) + ")";
+    out_ += fmt::format(" box({}) swizzle {}\n", fmt::join(map.box, ", "), map.swizzle_bytes);
+  }
+
+  void element(const Buffer& buffer, const Expr& index) {
+    out_ += names_(buffer) + "[";
+    out_ += text(index) + "]";
   }
 
   void block(const Block& body, std::size_t depth) {
@@ -105,7 +127,8 @@ class Printer {
         block(*inner, depth + 1);
         out_ += indent + "}";
       }
-      if (stmt.as<For>() != nullptr) names_.close_scope(head_scope);
+      if (stmt.as<For>() != nullptr || stmt.as<MatrixProduct>() != nullptr)
+        names_.close_scope(head_scope);
       out_ += '\n';
     }
     names_.close_scope(scope);
@@ -122,7 +145,8 @@ class Printer {
     if (!equal(store.predicate, true)) out_ += " if " + text(store.predicate);
     if (store.alignment != 0) out_ += fmt::format(" align {}", store.alignment);
     if (store.streaming) out_ += " streaming";
-    out_ += store.ahead ? " ahead] = " : "] = ";
+    if (store.ahead) out_ += " ahead";
+    out_ += store.async ? " async] = " : "] = ";
     out_ += text(store.value.defined() ? without_broadcast(store.value) : store.value,
                  store.buffer->type);
   }
@@ -159,6 +183,41 @@ class Printer {
     names_.close_scope(scope);
   }
 
+  void write(const MatrixProduct& product) {
+    const LaneLayout& lanes = product.lanes;
+    out_ += "multiply " + names_(product.sums);
+    out_ += " over(" + text(product.row) + fmt::format(": {}, ", product.rows);
+    out_ += text(product.column) + fmt::format(": {}, ", product.columns);
+    out_ += text(product.step) + fmt::format(": {})", product.depth);
+    out_ +=
+        fmt::format(" lanes({}, {}) each({}, {}){}{}{} += (", lanes.row_lanes, lanes.column_lanes,
+                    lanes.rows_each, lanes.run, lanes.rows_first ? " rows_first" : "",
+                    product.left_in_lanes ? " left_in_lanes" : "", product.async ? " async" : "");
+    out_ += text(product.left, product.sums->type) + ") * (";
+    out_ += text(product.right, product.sums->type) + ")";
+  }
+
+  void write(const Commit& /*commit*/) { out_ += "commit"; }
+
+  void write(const Wait& wait) {
+    out_ += fmt::format("wait {} {}", syntax::awaited.at(static_cast<std::size_t>(wait.what)),
+                        wait.pending);
+  }
+
+  void write(const TileCopy& copy) {
+    out_ += "copy " + names_(copy.map);
+    out_ += "[" + texts(copy.origin) + fmt::format("] boxes {} to ", copy.boxes);
+    element(copy.buffer, copy.index);
+    out_ += " signal ";
+    element(copy.signals, copy.slot);
+  }
+
+  void write(const TileWait& wait) {
+    out_ += "wait signal ";
+    element(wait.signals, wait.slot);
+    out_ += " round " + text(wait.round);
+  }
+
   void write(const Barrier& /*barrier*/) { out_ += "barrier"; }
 
   void write(const PipelineStage& stage) {
@@ -167,8 +226,8 @@ class Printer {
   }
 
   void write(const Prefetch& prefetch) {
-    out_ += "prefetch " + names_(prefetch.buffer) + "[";
-    out_ += text(prefetch.index) + "]";
+    out_ += "prefetch ";
+    element(prefetch.buffer, prefetch.index);
   }
 
   void write(const Call& call) { out_ += "@" + spell(call.name) + "(" + texts(call.args) + ")"; }

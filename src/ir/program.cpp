@@ -21,6 +21,13 @@ void each_expr(S& stmt, const Visitor& visitor) {
     visitor(branch->condition);
   } else if (auto* collective = stmt.template as<Collective>()) {
     for (auto& e : collective->values) visitor(e);
+  } else if (auto* product = stmt.template as<MatrixProduct>()) {
+    for (auto* e : {&product->left, &product->right}) visitor(*e);
+  } else if (auto* copy = stmt.template as<TileCopy>()) {
+    for (auto* e : {&copy->index, &copy->slot}) visitor(*e);
+    for (auto& e : copy->origin) visitor(e);
+  } else if (auto* wait = stmt.template as<TileWait>()) {
+    for (auto* e : {&wait->slot, &wait->round}) visitor(*e);
   } else if (auto* stage = stmt.template as<PipelineStage>()) {
     visitor(stage->iteration);
   } else if (auto* prefetch = stmt.template as<Prefetch>()) {
@@ -107,6 +114,17 @@ bool Combiner::is_same_function(const Combiner& other) const {
                             ExprEqual());
 }
 
+const Var& LaneLayout::row_lane() const { return thread_index(rows_first ? 0 : 1); }
+const Var& LaneLayout::column_lane() const { return thread_index(rows_first ? 1 : 0); }
+
+std::int64_t Function::placed_bytes() const {
+  std::int64_t end = 0;
+  for (const auto& [buffer, offset] : shared_offsets) {
+    end = std::max(end, offset + as_integer(buffer->size).value_or(0) * buffer->type.bytes());
+  }
+  return end;
+}
+
 const Var& thread_index(int dimension) { return launch_index(5 - dimension); }
 const Var& block_index(int dimension) { return launch_index(2 - dimension); }
 
@@ -121,6 +139,16 @@ void for_each_expr(const Stmt& stmt, const std::function<void(const Expr&)>& vis
 
 void update_exprs(Stmt& stmt, const std::function<Expr(const Expr&)>& update) {
   each_expr(stmt, [&](Expr& e) { e = update(e); });
+}
+
+std::vector<Buffer> buffers_of(const Stmt& stmt) {
+  if (const auto* store = stmt.as<Store>()) return {store->buffer};
+  if (const auto* copy = stmt.as<TileCopy>()) return {copy->buffer, copy->map, copy->signals};
+  if (const auto* wait = stmt.as<TileWait>()) return {wait->signals};
+  if (const auto* product = stmt.as<MatrixProduct>()) return {product->sums};
+  if (const auto* stage = stmt.as<PipelineStage>()) return {stage->buffer};
+  if (const auto* prefetch = stmt.as<Prefetch>()) return {prefetch->buffer};
+  return {};
 }
 
 std::vector<Block*> bodies(Stmt& stmt) { return blocks_in<Block>(stmt); }
@@ -175,7 +203,7 @@ Signature signature_of(const Program& program, std::size_t function) {
   std::map<Buffer, bool> written;
   ExprSet variables;
   const auto note = [&](const Expr& e) {
-    if (e->op == Op::load) written.emplace(e->buffer, false);
+    if (e->buffer) written.emplace(e->buffer, false);
     if (e->op == Op::variable) variables.insert(e);
   };
   visit(kernel.body, note);
@@ -200,6 +228,8 @@ Signature signature_of(const Program& program, std::size_t function) {
   for (const Var& scalar : scalars_of(program)) {
     if (variables.contains(scalar)) signature.words.push_back(scalar);
   }
+  std::ranges::copy_if(kernel.allocations, std::back_inserter(signature.maps),
+                       [](const Buffer& buffer) { return buffer->scope == Scope::map; });
   return signature;
 }
 

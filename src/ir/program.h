@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -52,6 +53,41 @@ struct Store {
   /// Whether it is the copy that fills a later stage of a software pipeline. A back end should
   /// issue its loads here, and not sink them to where their values are used.
   bool ahead = false;
+  /// Whether this copy from global to shared memory may land as late as the Wait for its group.
+  bool async = false;
+};
+
+/// Ends a group of the thread's async stores. A group may be empty.
+struct Commit {};
+
+/// Waits until at most `pending` of the latest groups of async stores, or of the latest async
+/// matrix products, are still in flight. Other threads need a barrier after it.
+struct Wait {
+  enum class For : std::uint8_t { copies, products };
+
+  For what = For::copies;
+  int pending = 0;
+};
+
+/// Starts to copy a tile of a tensor, once for the whole block, with zeros where it lies outside
+/// the tensor. The tile is `boxes` of the map's boxes, side by side along the last axis, and they
+/// land one after another from `buffer[index]`. `signals[slot]` then completes one more round.
+struct TileCopy {
+  Buffer buffer;
+  Expr index;
+  Buffer map;
+  std::vector<Expr> origin;
+  int boxes = 1;
+  Buffer signals;  ///< Shared u64s, which nothing but this and TileWait uses.
+  Expr slot;
+};
+
+/// Waits until `signals[slot]` has completed round `round`, counting from 0, which must be its
+/// latest or its next. The thread may then read that tile.
+struct TileWait {
+  Buffer signals;
+  Expr slot;
+  Expr round;
 };
 
 enum class LoopKind : std::uint8_t { serial, unrolled, vectorized };
@@ -82,6 +118,43 @@ struct Collective {
   std::vector<Var> prefixes;  ///< Over the threads before this one.
 };
 
+/// How a warp's lanes share out a tile of sums. A lane has every `row_lanes`th row, and runs of
+/// `run` columns that lie `column_lanes` runs apart. It keeps them by blocks, in row-major order,
+/// and a block is `rows_each` of its rows by one run.
+struct LaneLayout {
+  int row_lanes = 1;
+  int column_lanes = 1;
+  int rows_each = 1;
+  int run = 1;
+  bool rows_first = false;  ///< Whether thread_x picks the rows and thread_y the columns.
+
+  int block_rows() const { return row_lanes * rows_each; }
+  int block_columns() const { return column_lanes * run; }
+  const Var& row_lane() const;
+  const Var& column_lane() const;
+  friend bool operator==(const LaneLayout&, const LaneLayout&) = default;
+};
+
+/// Each warp adds the product of two matrices to a tile of sums that its lanes hold. Every thread
+/// of the block must reach it. The factors have the type of the sums, and are formulas over this
+/// statement's own variables that give the same values in every lane of a warp.
+struct MatrixProduct {
+  Buffer sums;  ///< Local. It holds just the lane's part of the tile.
+  Var row;
+  Var column;
+  Var step;
+  int rows = 0;  ///< Whole blocks of `lanes`, as are the columns.
+  int columns = 0;
+  int depth = 0;
+  Expr left;   ///< Over `row` and `step`.
+  Expr right;  ///< Over `step` and `column`.
+  LaneLayout lanes;
+  /// Whether `left` is right only in the lane that would hold that element of a tile of sums.
+  bool left_in_lanes = false;
+  /// Whether it may go on reading its factors, and leave the sums unset, until a Wait.
+  bool async = false;
+};
+
 /// Waits for the whole block and orders its accesses to shared memory.
 struct Barrier {};
 
@@ -106,8 +179,8 @@ struct Call {
   std::vector<Expr> args;
 };
 
-struct Stmt
-    : std::variant<Let, Store, For, If, Collective, Barrier, PipelineStage, Prefetch, Call> {
+struct Stmt : std::variant<Let, Store, Commit, Wait, TileCopy, TileWait, For, If, Collective,
+                           MatrixProduct, Barrier, PipelineStage, Prefetch, Call> {
   using variant::variant;
 
   template <class T>
@@ -132,8 +205,17 @@ struct Function {
   std::string name;
   std::array<Expr, 3> grid{1, 1, 1};  ///< Over the program's scalars and sizes.
   std::array<int, 3> threads{1, 1, 1};
-  std::vector<Buffer> allocations;  ///< Its shared, local and scratch buffers.
+  std::vector<Buffer> allocations;  ///< Its shared, local and scratch buffers, and its maps.
   Block body;
+  /// Where each shared buffer starts in the block's memory, in bytes. Buffers may overlap. If this
+  /// is empty, the back end places them.
+  std::map<Buffer, std::int64_t> shared_offsets;
+  /// This many neighbouring blocks act as one: a barrier waits for them all, and each has a copy of
+  /// the shared buffers, which every store keeps alike.
+  int cluster = 1;
+
+  /// The end of the last buffer in `shared_offsets`.
+  std::int64_t placed_bytes() const;
 };
 
 struct ProgramParameter {
@@ -171,6 +253,8 @@ struct Program {
 /// The expressions that a statement holds itself, not those of the statements inside it.
 void for_each_expr(const Stmt& stmt, const std::function<void(const Expr&)>& visitor);
 void update_exprs(Stmt& stmt, const std::function<Expr(const Expr&)>& update);
+/// The buffers that it names itself, outside those expressions.
+std::vector<Buffer> buffers_of(const Stmt& stmt);
 /// The blocks directly inside a statement.
 std::vector<Block*> bodies(Stmt& stmt);
 std::vector<const Block*> bodies(const Stmt& stmt);
@@ -204,6 +288,7 @@ struct Signature {
   std::vector<Pointer> pointers;
   /// Each is passed as 64 bits, whose low bits hold the value.
   std::vector<Var> words;
+  std::vector<Buffer> maps;  ///< These come last.
 };
 Signature signature_of(const Program& program, std::size_t function);
 

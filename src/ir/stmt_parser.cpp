@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <tuple>
 #include <utility>
 
 #include "ir/syntax.h"
@@ -59,12 +60,13 @@ class StmtParser {
     if (const auto kind = accept_one<LoopKind>(lexer_, loop_kinds)) return loop(*kind);
     if (lexer_.accept("barrier")) return Barrier{};
     if (lexer_.accept("stage")) return pipeline_stage();
+    if (lexer_.accept("multiply")) return matrix_product();
+    if (lexer_.accept("commit")) return Commit{};
+    if (lexer_.accept("wait")) return wait();
+    if (lexer_.accept("copy")) return tile_copy();
     if (lexer_.accept("prefetch")) {
-      Prefetch prefetch{.buffer = scopes_.buffer(lexer_.expect_name())};
-      lexer_.expect("[");
-      prefetch.index = exprs_.expression();
-      lexer_.expect("]");
-      return prefetch;
+      const auto [buffer, index] = element();
+      return Prefetch{buffer, index};
     }
     if (lexer_.accept("@")) return Call{.name = lexer_.expect_name().name(), .args = tuple()};
     if (lexer_.peek_second().text != "[") lexer_.fail_expecting("a statement or '}'");
@@ -90,6 +92,7 @@ class StmtParser {
     const Access place = exprs_.access();
     const bool streaming = lexer_.accept("streaming");
     const bool ahead = lexer_.accept("ahead");
+    const bool async = lexer_.accept("async");
     lexer_.expect("]");
     lexer_.expect("=");
     const Expr value = exprs_.expression(buffer->type);
@@ -99,7 +102,78 @@ class StmtParser {
             .predicate = place.predicate,
             .alignment = place.alignment,
             .streaming = streaming,
-            .ahead = ahead};
+            .ahead = ahead,
+            .async = async};
+  }
+
+  std::pair<Buffer, Expr> element() {
+    const Buffer buffer = scopes_.buffer(lexer_.expect_name());
+    lexer_.expect("[");
+    const Expr index = exprs_.expression();
+    lexer_.expect("]");
+    return {buffer, index};
+  }
+
+  Stmt wait() {
+    if (const auto what = accept_one<Wait::For>(lexer_, awaited)) {
+      return Wait{*what, lexer_.expect_count("a number of groups", 0, text_limits::stages)};
+    }
+    if (!lexer_.accept("signal")) lexer_.fail_expecting("copies, products or signal");
+    const auto [signals, slot] = element();
+    lexer_.expect("round");
+    return TileWait{signals, slot, exprs_.expression()};
+  }
+
+  TileCopy tile_copy() {
+    TileCopy copy{.map = scopes_.buffer(lexer_.expect_name())};
+    lexer_.expect("[");
+    lexer_.list("]", [&] { copy.origin.push_back(exprs_.expression()); });
+    lexer_.expect("boxes");
+    copy.boxes = lexer_.expect_count("a number of boxes", 1, text_limits::lanes);
+    lexer_.expect("to");
+    std::tie(copy.buffer, copy.index) = element();
+    lexer_.expect("signal");
+    std::tie(copy.signals, copy.slot) = element();
+    return copy;
+  }
+
+  // `word(first, second)`.
+  void two_counts(std::string_view word, int& first, int& second) {
+    lexer_.expect(word);
+    for (int* count : {&first, &second}) {
+      lexer_.expect(count == &first ? "(" : ",");
+      *count = lexer_.expect_count("a number of lanes or elements", 1, text_limits::lanes);
+    }
+    lexer_.expect(")");
+  }
+
+  MatrixProduct matrix_product() {
+    MatrixProduct product{.sums = scopes_.buffer(lexer_.expect_name())};
+    const std::size_t scope = scopes_.open();
+    lexer_.expect("over");
+    for (const auto& [var, extent] : {std::pair(&product.row, &product.rows),
+                                      {&product.column, &product.columns},
+                                      {&product.step, &product.depth}}) {
+      lexer_.expect(var == &product.row ? "(" : ",");
+      *var = scopes_.define_variable(lexer_.expect_name(), index_type);
+      lexer_.expect(":");
+      *extent = lexer_.expect_count("a size", 1, text_limits::lanes);
+    }
+    lexer_.expect(")");
+    two_counts("lanes", product.lanes.row_lanes, product.lanes.column_lanes);
+    two_counts("each", product.lanes.rows_each, product.lanes.run);
+    product.lanes.rows_first = lexer_.accept("rows_first");
+    product.left_in_lanes = lexer_.accept("left_in_lanes");
+    product.async = lexer_.accept("async");
+    for (const char* symbol : {"+", "="}) lexer_.expect(symbol);
+    for (Expr* factor : {&product.left, &product.right}) {
+      if (factor == &product.right) lexer_.expect("*");
+      lexer_.expect("(");
+      *factor = exprs_.expression(product.sums->type);
+      lexer_.expect(")");
+    }
+    scopes_.close(scope);
+    return product;
   }
 
   PipelineStage pipeline_stage() {

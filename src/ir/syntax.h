@@ -48,7 +48,9 @@ using Words = std::array<std::string_view, 3>;
 inline constexpr Words roles{"input", "output", "scalar"};
 inline constexpr Words loop_kinds{"for", "unrolled", "vectorized"};
 inline constexpr Words symmetries{"ordered", "commutative", "bitwise"};
-inline constexpr std::array<std::string_view, 4> scopes{"temporary", "shared", "local", "scratch"};
+inline constexpr std::array<std::string_view, 5> scopes{"temporary", "shared", "local", "scratch",
+                                                        "map"};
+inline constexpr std::array<std::string_view, 2> awaited{"copies", "products"};
 
 /// Words that mean something wherever a value may stand. Other keywords may serve as names.
 inline constexpr auto reserved =

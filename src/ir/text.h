@@ -31,7 +31,7 @@ inline constexpr int statements = 50'000;
 /// Parameters, assumptions, buffers and kernels together.
 inline constexpr int declarations = 4096;
 inline constexpr int lanes = 1024;
-inline constexpr int threads = 1024;
+inline constexpr int threads = 8192;
 inline constexpr int rank = 64;
 inline constexpr int stages = 64;
 inline constexpr int alignment = 4096;

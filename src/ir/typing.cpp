@@ -118,7 +118,8 @@ Bounds bounds_of(const Expr& literal) {
 
 bool holds(DType type, double value) {
   const double rounded = real_constant(type, value)->real;
-  return std::isinf(rounded) == std::isinf(value) && (rounded == 0) == (value == 0);
+  return std::isinf(rounded) == std::isinf(value) && std::isnan(rounded) == std::isnan(value) &&
+         (rounded == 0) == (value == 0);
 }
 
 // The narrowest float from `type` on that a literal fits.
@@ -144,6 +145,7 @@ Promotion promote_open(const Expr& open, const Expr& other) {
 // Beside a float whose type is its own.
 Promotion promote_float(const Expr& firm, const Expr& other) {
   const DType type = firm->type;
+  if (type.is_fp8()) return promote_float(cast_node(f32, firm), other);
   const bool held = typing_of(firm) == Typing::held || typing_of(other) == Typing::held;
   const Promotion in_f32{type, is_half(type) ? Typing::held : Typing::fixed};
   if (is_literal(other) && (other->type.is_float() || only_chooses(other))) {
@@ -257,7 +259,7 @@ Expr converted(const Expr& e, DType type) {
   if (typing_of(e) == Typing::held && type != e->type) return cast_node(type, e->args[0]);
   if (!is_open(e) || e->op == Op::constant) return cast_node(type, with_typing(e, Typing::fixed));
   if (!type.is_float()) return cast_node(type, recomputed(e, e->type));
-  const bool narrow = !is_half(type) || (is_literal(e) && only_chooses(e));
+  const bool narrow = type.bits > 16 || (is_literal(e) && only_chooses(e));
   return cast_node(type, recomputed(e, widened_for(e, narrow ? type : f32)));
 }
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "ir/text.h"
+#include "ir/tile_rules.h"
 #include "warpfold/error.h"
 
 namespace warpfold::ir {
@@ -142,9 +143,9 @@ class Verifier {
       if (node->op == Op::variable && !variables.contains(node)) {
         report(to_text(node) + " is not defined here");
       }
-      if (node->op == Op::load || is_pinned(node->op)) {
+      if (node->buffer || is_pinned(node->op)) {
         if (!in_kernel) report(fmt::format("{} cannot be used here", op_name(node->op)));
-        if (node->op == Op::load) use(node->buffer);
+        if (node->buffer) use(node->buffer, node->op == Op::address);
       }
     });
   }
@@ -172,8 +173,9 @@ class Verifier {
     report(alignment_problem(buffer->alignment));
   }
 
-  void use(const Buffer& buffer) const {
+  void use(const Buffer& buffer, bool may_be_map = false) const {
     require(buffer != nullptr, "a buffer is missing");
+    require(may_be_map || buffer->scope != Scope::map, "a map has no elements");
     if (!buffers_.contains(buffer)) report(buffer->name + " is not declared here");
   }
 
@@ -183,6 +185,11 @@ class Verifier {
     require(buffer->size.defined(), "the buffer needs a size");
     host_value("a size", buffer->size);
     require(as_integer(buffer->size).value_or(0) >= 0, "a size cannot be negative");
+    report(layout_problem(*buffer));
+    if (!buffer->map) return;
+    use(buffer->map->source);
+    for (const Expr& size : buffer->map->shape) host_value("a size", size);
+    for (const Expr& stride : buffer->map->strides) host_value("a stride", stride);
   }
 
   void check(const ProgramParameter& parameter) {
@@ -221,6 +228,8 @@ class Verifier {
     for (const Buffer& buffer : function.allocations) declare(buffer, false);
 
     place_ = place;
+    function_ = &function;
+    report(placement_problem(function));
     const ExprSet scalars = defined_ = in_scope_;
     for (int d = 0; d < 3; ++d) {
       for (const Var& var : {thread_index(d), block_index(d)}) define(var, index_type, 1);
@@ -242,17 +251,16 @@ class Verifier {
       stmt_ = nullptr;  // It cannot be quoted until its parts are known to be there.
       require_parts(stmt);
       stmt_ = &stmt;
-      for_each_expr(stmt, [&](const Expr& e) { check_expr(e, in_scope_, true); });
+      if (stmt.as<MatrixProduct>() == nullptr) {
+        for_each_expr(stmt, [&](const Expr& e) { check_expr(e, in_scope_, true); });
+      }
       std::visit([this](const auto& alternative) { this->check(alternative); }, stmt);
     }
     close_scope(scope);
   }
 
   void require_parts(const Stmt& stmt) const {
-    if (const auto* store = stmt.as<Store>()) require(!!store->buffer, "a store has no buffer");
-    if (const auto* hint = stmt.as<Prefetch>()) require(!!hint->buffer, "a prefetch has no buffer");
-    if (const auto* stage = stmt.as<PipelineStage>())
-      require(!!stage->buffer, "a stage has no buffer");
+    for (const Buffer& buffer : buffers_of(stmt)) require(!!buffer, "a statement has no buffer");
     if (const auto* loop = stmt.as<For>()) require(loop->var.defined(), "a loop has no variable");
     if (const auto* collective = stmt.as<Collective>()) {
       require(!!collective->combiner, "a collective has no combiner");
@@ -267,6 +275,40 @@ class Verifier {
       report(store.buffer->name + " is an input: it cannot be written");
     report(access_problem(store.index, store.predicate, store.alignment));
     report(mismatch("the stored value", store.value, store.buffer->type, store.index->lanes));
+    require(!store.async || store.buffer->scope == Scope::shared,
+            "an async store goes to shared memory");
+  }
+
+  void check_signal(const Buffer& signals, const Expr& slot) const {
+    use(signals);
+    require(signals->scope == Scope::shared && signals->type == u64, "signals are shared u64s");
+    report(mismatch("a signal's slot", slot, index_type, 1));
+  }
+
+  void check(const TileCopy& copy) const {
+    use(copy.buffer);
+    use(copy.map, true);
+    check_signal(copy.signals, copy.slot);
+    report(mismatch("an index", copy.index, index_type, 1));
+    for (const Expr& e : copy.origin) report(mismatch("a tile's origin", e, index_type, 1));
+    report(tile_copy_problem(copy));
+  }
+
+  void check(const TileWait& wait) const {
+    check_signal(wait.signals, wait.slot);
+    report(mismatch("a round", wait.round, index_type, 1));
+  }
+
+  void check(const MatrixProduct& product) const {
+    use(product.sums);
+    for (const auto& [factor, outer] :
+         {std::pair(product.left, product.row), {product.right, product.column}}) {
+      ExprSet visible = in_scope_;
+      visible.insert({outer, product.step});
+      check_expr(factor, visible, true);
+      report(mismatch("a factor", factor, product.sums->type, 1));
+    }
+    report(product_problem(product, *function_));
   }
 
   void check(const For& loop) {
@@ -323,9 +365,12 @@ class Verifier {
     report(access_problem(prefetch.index, true, 0));
   }
   static void check(const Barrier& /*barrier*/) {}
+  static void check(const Commit& /*commit*/) {}
+  static void check(const Wait& /*wait*/) {}
   static void check(const Call& /*call*/) {}
 
   const Program& program_;
+  const Function* function_ = nullptr;
   std::size_t items_ = 0;
   std::string place_;
   const Stmt* stmt_ = nullptr;
@@ -354,6 +399,11 @@ std::string node_problem(const Node& n) {
         return "a load has the type of its buffer and the lanes of its index";
       }
       return access_problem(n.args[0], n.args[1], n.integer);
+    case Op::address:
+      if (!n.buffer || n.buffer->scope == Scope::local || n.buffer->scope == Scope::scratch) {
+        return "only global memory, shared memory and maps have addresses";
+      }
+      return mismatch("an address's index", n.args[0], index_type, 1);
     case Op::warp_reduce: return warp_reduce_problem(n);
     default: break;
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "arith/simplify.h"
@@ -64,12 +65,18 @@ ir::Function flatten_launch(ir::Function function, const Context& context) {
   const auto [x, y, z] = function.threads;
   const int threads = x * y * z;
   const int warp = context.target.warp_size;
-  const int launched = shuffles(function.body) ? (threads + warp - 1) / warp * warp : threads;
-  const Expr thread = ir::thread_index(0);
+  const int most = context.target.max_threads;
+  const bool splits = threads > most && threads <= most * context.target.max_cluster;
+  const int cluster =
+      splits ? static_cast<int>(std::bit_ceil<unsigned>((threads + most - 1) / most)) : 1;
+  const int unit = cluster * (splits || shuffles(function.body) ? warp : 1);
+  const int launched = (threads + unit - 1) / unit * unit;
+  const Expr rank = splits ? ir::block_index(0) % cluster : Expr(0);
+  const Expr thread = rank * (launched / cluster) + ir::thread_index(0);
 
   Block body;
   ir::ExprMap<Expr> values;
-  unflatten(ir::block_index(0), function.grid, ir::block_index, values, body);
+  unflatten(ir::block_index(0) / cluster, function.grid, ir::block_index, values, body);
   unflatten(launched == threads ? thread : thread % threads, {x, y, z}, ir::thread_index, values,
             body);
   ir::append(body, ir::substitute(std::move(function.body), values));
@@ -79,8 +86,9 @@ ir::Function flatten_launch(ir::Function function, const Context& context) {
 
   const Expr blocks =
       max(function.grid[0], 0) * max(function.grid[1], 0) * max(function.grid[2], 0);
-  function.grid = {arith::simplify(blocks, arith::facts_of(context.program)), 1, 1};
-  function.threads = {launched, 1, 1};
+  function.grid = {arith::simplify(blocks * cluster, arith::facts_of(context.program)), 1, 1};
+  function.threads = {launched / cluster, 1, 1};
+  function.cluster *= cluster;
   return function;
 }
 

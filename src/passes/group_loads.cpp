@@ -6,8 +6,9 @@ namespace warpfold::passes {
 ir::Function group_loads(ir::Function function, const Context& /*context*/) {
   function.body = ir::expand(std::move(function.body), [](ir::Stmt stmt, ir::Block& out) {
     const auto* store = stmt.as<ir::Store>();
-    const Expr predicate =
-        store != nullptr && store->value->op == ir::Op::load ? store->value->args[1] : true;
+    const Expr predicate = store != nullptr && !store->async && store->value->op == ir::Op::load
+                               ? store->value->args[1]
+                               : true;
     if (ir::is_true(predicate) || predicate->lanes > 1 || arith::is_volatile(predicate)) {
       out.push_back(std::move(stmt));
       return;

@@ -2,13 +2,14 @@
 #include <cmath>
 
 #include "passes/passes.h"
+#include "passes/software_floats.h"
 
 namespace warpfold::passes {
 namespace {
 
 using ir::Op;
 
-bool is_half(DType type) { return type == f16 || type == bf16; }
+bool is_narrow(DType type) { return type.is_float() && type.bits < 32; }
 
 Expr like(const Expr& model, std::int64_t value) {
   return ir::broadcast(ir::constant(model->type, value), model->lanes);
@@ -90,7 +91,7 @@ class Legalizer {
     }
     const Expr& a = e->args[0];
     if (e->op == Op::cast) return convert(e->type, a);
-    if (is_half(a->type)) {
+    if (is_narrow(a->type)) {
       std::vector<Expr> args;
       for (const Expr& arg : e->args) args.push_back(convert(f32, arg));
       return convert(e->type, (*this)(ir::make(e->op, std::move(args))));
@@ -107,7 +108,11 @@ class Legalizer {
         return ir::with_args(e, {a, count ? like(a, *count & mask) : e->args[1] & like(a, mask)});
       }
       case Op::bit_and: return as_range_test(e);
+      case Op::exp2: return software_exp2(a);
+      case Op::expm1: return software_expm1(a);
+      case Op::log1p: return software_log1p(a);
       case Op::fast_exp: return e->type == f64 ? exp(a) : e;
+      case Op::fast_exp2: return e->type == f64 ? software_exp2(a) : e;
       case Op::fast_reciprocal: return e->type == f64 ? like(a, 1) / a : e;
       default: return e;
     }
@@ -117,19 +122,22 @@ class Legalizer {
   Expr convert(DType type, const Expr& x) const {
     const DType from = x->type;
     if (type == from) return x;
-    if (is_half(from)) return convert(type, widen(x));
+    if (from == f8e5m2 && type == f16) return bitcast(f16, cast(u16, bitcast(u8, x)) << 8);
+    if (is_narrow(from)) return convert(type, widen(x));
     if (type.is_bool()) return x != like(x, 0);
     if (from.is_float() && type.is_integer()) return saturating_cast(type, x);
-    if (!is_half(type)) return cast(type, x);
+    if (!is_narrow(type)) return cast(type, x);
     const bool exact = from == f32 || from.bits <= 16 || !target_.has_f64;
     return narrow(type, exact ? cast(f32, x) : to_f32_odd(cast(f64, x)));
   }
 
   Expr widen(const Expr& x) const {
+    if (x->type.is_fp8()) return widen_fp8(x);
     return x->type == f16 ? cast(f32, x) : bitcast(f32, cast(u32, bitcast(u16, x)) << 16);
   }
 
   Expr narrow(DType type, const Expr& x) const {
+    if (type.is_fp8()) return narrow_to_fp8(type, x);
     if (type == f16 || target_.converts_bf16) return cast(type, x);
     constexpr int quiet = 0x40;
     const Expr bits = bitcast(u32, x);

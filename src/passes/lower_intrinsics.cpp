@@ -1,17 +1,76 @@
+#include <algorithm>
+#include <set>
+
 #include "passes/passes.h"
 
 namespace warpfold::passes {
+namespace {
+
+using ir::Block;
+
+bool is_asynchronous(const ir::Stmt& stmt) {
+  return stmt.as<ir::Commit>() != nullptr || stmt.as<ir::Wait>() != nullptr ||
+         stmt.as<ir::TileCopy>() != nullptr || stmt.as<ir::TileWait>() != nullptr;
+}
+
+bool stores_shared(const ir::Stmt& stmt) {
+  const auto* store = stmt.as<ir::Store>();
+  return store != nullptr && store->buffer->scope == ir::Scope::shared;
+}
+
+// One thread makes the signals ready before any other uses them.
+Block reset_signals(const Block& body, const ir::IntrinsicRules& rules) {
+  std::set<ir::Buffer> seen;
+  Block resets;
+  ir::walk(body, [&](const ir::Stmt& stmt) {
+    const auto* copy = stmt.as<ir::TileCopy>();
+    if (copy != nullptr && seen.insert(copy->signals).second) {
+      ir::append(resets, rules.reset_signals(copy->signals));
+    }
+  });
+  if (resets.empty()) return {};
+  return {ir::If{ir::thread_index(0) == 0, std::move(resets)}, ir::Barrier{}};
+}
+
+// A block's shared memory exists only from its start to its exit, and other blocks store to it.
+void keep_cluster_together(Block& body) {
+  const auto stores = [](const ir::Stmt& outer) {
+    bool found = false;
+    ir::walk({outer}, [&](const ir::Stmt& stmt) { found = found || stores_shared(stmt); });
+    return found;
+  };
+  const auto is_barrier = [](const ir::Stmt& stmt) { return stmt.as<ir::Barrier>() != nullptr; };
+  const auto last = std::find_if(body.rbegin(), body.rend(), stores);
+  if (last == body.rend()) return;
+  if (std::none_of(body.rbegin(), last, is_barrier)) body.emplace_back(ir::Barrier{});
+  body.emplace(std::ranges::find_if(body, stores), ir::Barrier{});
+}
+
+}  // namespace
 
 ir::Function lower_intrinsics(ir::Function function, const Context& context) {
   const ir::IntrinsicRules& rules = context.rules;
-  if (rules.expression) function.body = ir::rewrite(std::move(function.body), rules.expression);
-  function.body = ir::expand(std::move(function.body), [&](ir::Stmt stmt, ir::Block& out) {
+  const bool clustered = function.cluster > 1;
+  if (clustered) keep_cluster_together(function.body);
+  Block body = reset_signals(function.body, rules);
+  ir::append(body, std::move(function.body));
+  function.body = ir::expand(std::move(body), [&](ir::Stmt stmt, Block& out) {
+    auto* const store = stmt.as<ir::Store>();
     if (stmt.as<ir::Barrier>() != nullptr) {
-      ir::append(out, ir::instantiate(rules.barrier, {}));
-    } else {
+      ir::append(out, ir::instantiate(clustered ? rules.cluster_barrier : rules.barrier, {}));
+    } else if (clustered && stores_shared(stmt)) {
+      for (int rank = 0; rank < function.cluster; ++rank) {
+        ir::append(out, rules.store_in_block(*store, rank));
+      }
+    } else if (rules.asynchronous &&
+               (is_asynchronous(stmt) || (store != nullptr && store->async))) {
+      ir::append(out, rules.asynchronous(stmt));
+    } else if (!is_asynchronous(stmt)) {
+      if (store != nullptr) store->async = false;
       out.push_back(std::move(stmt));
     }
   });
+  if (rules.expression) function.body = ir::rewrite(std::move(function.body), rules.expression);
   return function;
 }
 

@@ -32,7 +32,8 @@ class Narrower {
 
  private:
   static bool is_arithmetic(const Expr& e) {
-    return e->type == index_type && e->lanes == 1 && ir::is_arithmetic(e->op);
+    return e->type == index_type && e->lanes == 1 &&
+           (ir::is_arithmetic(e->op) || e->op == Op::bit_xor);
   }
 
   bool all_fit(const std::vector<Expr>& args) {

@@ -25,7 +25,8 @@ struct Guard {
 bool has_collective(const Block& block) {
   bool found = false;
   ir::walk(block, [&](const ir::Stmt& stmt) {
-    found = found || stmt.as<ir::Collective>() != nullptr || stmt.as<ir::Barrier>() != nullptr;
+    found = found || stmt.as<ir::Collective>() != nullptr || stmt.as<ir::Barrier>() != nullptr ||
+            stmt.as<ir::MatrixProduct>() != nullptr;
   });
   return found;
 }
@@ -36,6 +37,10 @@ std::vector<Guard> guards_of(const Block& body, const ir::Function& function, co
   for (int d = 0; d < 3; ++d) varying[ir::thread_index(d)] = {0, function.threads[d] - 1};
   ir::walk(body, [&](const ir::Stmt& stmt) {
     if (const auto* let = stmt.as<ir::Let>()) varying[let->var] = std::nullopt;
+    if (const auto* product = stmt.as<ir::MatrixProduct>()) {
+      for (const Var& var : {product->row, product->column, product->step})
+        varying[var] = std::nullopt;
+    }
     if (const auto* loop = stmt.as<ir::For>()) {
       varying[loop->var] = {loop->begin, loop->end - 1};
       if (loop->kind == ir::LoopKind::serial) varying[loop->var] = std::nullopt;

@@ -18,8 +18,12 @@ ir::Function contract_multiply_adds(ir::Function function, const Context& contex
 
 /// Puts a barrier between a write to shared memory and a later read of it, and between a read and a
 /// later write, unless a PipelineStage keeps them apart. Removes those statements. Throws if only
-/// some of a block's threads would reach it.
+/// some of a block's threads would reach it. The barrier after a Wait must be there already.
 ir::Function place_barriers(ir::Function function, const Context& context);
+
+/// Replaces each MatrixProduct by loads of fragments and the instructions of a matrix unit, or by
+/// multiply-adds where the target has no unit for it.
+ir::Function lower_matrix_products(ir::Function function, const Context& context);
 
 /// Replaces each allreduce by shuffles within a warp and, for groups that span warps, one exchange
 /// through shared memory with one barrier.
@@ -48,8 +52,16 @@ ir::Function confine_accesses(ir::Function function, const Context& context);
 /// are in flight together.
 ir::Function group_loads(ir::Function function, const Context& context);
 
-/// Makes the grid and the block one-dimensional. A block that shuffles is padded to whole warps
-/// with threads that mirror real ones but store nothing, so every shuffle has all its lanes.
+/// Puts each shared buffer's swizzle into its indices.
+ir::Function apply_swizzles(ir::Function function, const Context& context);
+
+/// Gives the shared buffers their offsets, if the launch must ask for the memory or if buffers with
+/// different live ranges can share much of it.
+ir::Function plan_shared_memory(ir::Function function, const Context& context);
+
+/// Makes the grid and the block one-dimensional, and a block that is too large a cluster. A block
+/// that shuffles is padded to whole warps with threads that mirror real ones but store nothing, so
+/// every shuffle has all its lanes.
 ir::Function flatten_launch(ir::Function function, const Context& context);
 
 /// Divides indices that cannot be negative as unsigned numbers and, on a GPU, computes in 32 bits

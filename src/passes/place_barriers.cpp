@@ -22,7 +22,8 @@ struct Accesses {
     });
     const auto* store = stmt.as<ir::Store>();
     if (store != nullptr && store->buffer->scope == ir::Scope::shared)
-      written.insert(store->buffer);
+      (store->async ? filled : written).insert(store->buffer);
+    if (const auto* copy = stmt.as<ir::TileCopy>()) filled.insert(copy->buffer);
     for (const Block* body : ir::bodies(stmt)) {
       for (const ir::Stmt& inner : *body) add(inner);
     }
@@ -31,17 +32,19 @@ struct Accesses {
   void add(const Accesses& other) {
     read.insert(other.read.begin(), other.read.end());
     written.insert(other.written.begin(), other.written.end());
+    filled.insert(other.filled.begin(), other.filled.end());
   }
 
   bool conflicts_with(const Accesses& later) const {
     const auto meet = [](const auto& a, const auto& b) {
       return std::ranges::any_of(a, [&](const ir::Buffer& buffer) { return b.contains(buffer); });
     };
-    return meet(written, later.read) || meet(read, later.written);
+    return meet(written, later.read) || meet(read, later.written) || meet(read, later.filled);
   }
 
   std::set<ir::Buffer> read;
   std::set<ir::Buffer> written;
+  std::set<ir::Buffer> filled;  // By async copies, whose readers have a wait of their own.
 };
 
 // The shared buffers of which each iteration uses another part than the one before.

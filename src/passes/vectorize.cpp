@@ -120,7 +120,7 @@ class Vectorizer {
   }
 
   Expr widen_anew(const Expr& e, const Expr& mask) {
-    if (e->lanes > 1 || ir::is_pinned(e->op)) {
+    if (e->lanes > 1 || ir::is_pinned(e->op) || e->op == Op::address) {
       refuse(loop_, "it holds a vector, a shuffle or a call");
     }
     if (const auto name = names_.find(e); name != names_.end()) return name->second;
@@ -149,6 +149,7 @@ class Vectorizer {
     ir::Store result{store.buffer, widen(store.index, mask), widen(store.value, mask),
                      masked(widen(store.predicate, mask), mask)};
     result.ahead = store.ahead;
+    result.async = store.async;
     if (std::max({result.index->lanes, result.value->lanes, result.predicate->lanes}) == 1) {
       return result;
     }

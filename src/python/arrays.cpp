@@ -178,10 +178,26 @@ nb::object lend(const Result& self, std::optional<std::int64_t> stream,
                                                 : capsule_of(to_dlpack(array, handover));
 }
 
-// NumPy cannot pass ml_dtypes.bfloat16 through DLPack, so such arrays cross as 16-bit integers.
+// NumPy cannot pass the types of ml_dtypes through DLPack, so such arrays cross as integers.
+constexpr std::pair<DType, const char*> ml_dtypes[] = {{bf16, "bfloat16"},
+                                                       {f8e4m3, "float8_e4m3fn"},
+                                                       {f8e5m2, "float8_e5m2"},
+                                                       {f8e4m3fnuz, "float8_e4m3fnuz"},
+                                                       {f8e5m2fnuz, "float8_e5m2fnuz"}};
 
-bool has_numpy_bf16(nb::handle array) {
-  return nb::object(array.attr("dtype").attr("name")).equal(nb::str("bfloat16"));
+// Null for a type that NumPy has itself.
+const char* ml_dtypes_name(DType type) {
+  const auto* const found =
+      std::ranges::find(ml_dtypes, type, [](auto entry) { return entry.first; });
+  return found == std::end(ml_dtypes) ? nullptr : found->second;
+}
+
+std::optional<DType> ml_dtypes_type(nb::handle array) {
+  const nb::object given = array.attr("dtype").attr("name");
+  for (const auto& [type, name] : ml_dtypes) {
+    if (given.equal(nb::str(name))) return type;
+  }
+  return std::nullopt;
 }
 
 Array retyped(const Array& array, DType type) {
@@ -192,9 +208,10 @@ Array retyped(const Array& array, DType type) {
 }
 
 nb::object to_numpy(const Array& array) {
-  if (array.type() != bf16) return numpy_from_dlpack(nb::cast(Result{array, {}}));
-  const nb::object type = nb::module_::import_("ml_dtypes").attr("bfloat16");
-  return to_numpy(retyped(array, u16)).attr("view")(type);
+  const char* const name = ml_dtypes_name(array.type());
+  if (name == nullptr) return numpy_from_dlpack(nb::cast(Result{array, {}}));
+  const nb::object type = nb::module_::import_("ml_dtypes").attr(name);
+  return to_numpy(retyped(array, {DType::Kind::uint, array.type().bits})).attr("view")(type);
 }
 
 // NumPy's __array__ protocol.
@@ -256,9 +273,10 @@ Array Exchange::borrow(nb::handle object) {
     capsule =
         request_capsule(object, dlpack_stream_code(device, device == device_ ? stream_ : Stream()));
   } catch (const nb::python_error&) {
-    if (!is_numpy(object) || !has_numpy_bf16(object)) throw;
-    numpy_bf16_ = true;
-    return retyped(borrow(object.attr("view")("uint16")), bf16);
+    const std::optional<DType> type = is_numpy(object) ? ml_dtypes_type(object) : std::nullopt;
+    if (!type) throw;
+    has_ml_dtypes_ = true;
+    return retyped(borrow(object.attr("view")(type->bits == 8 ? "uint8" : "uint16")), *type);
   }
   Array array = consume(capsule);
   if (api != nullptr) refuse_lazy_view(object, array.type());
@@ -377,8 +395,8 @@ nb::object Exchange::give(const Array& array) const {
   nb::object own = nb::cast(Result{array, stream_});
   if (!first_.is_valid() || nb::isinstance<Result>(first_)) return own;
   if (is_numpy(first_)) {
-    if (array.type() != bf16) return numpy_from_dlpack(own);
-    return numpy_bf16_ ? to_numpy(array) : own;
+    if (ml_dtypes_name(array.type()) == nullptr) return numpy_from_dlpack(own);
+    return has_ml_dtypes_ ? to_numpy(array) : own;
   }
   // Such as cupy.from_dlpack.
   const nb::object package = nb::str(first_.type().attr("__module__")).attr("partition")(".")[0];

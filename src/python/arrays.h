@@ -58,8 +58,8 @@ class Exchange {
   Device device_;
   Stream stream_;
   void* library_stream_ = nullptr;  ///< The current one, where there is an `api_`.
-  bool forked_ = false;      ///< Whether the work goes to another stream, which waits for it.
-  bool numpy_bf16_ = false;  ///< Whether an input was a NumPy array of ml_dtypes.bfloat16.
+  bool forked_ = false;         ///< Whether the work goes to another stream, which waits for it.
+  bool has_ml_dtypes_ = false;  ///< Whether an input was a NumPy array of a type from ml_dtypes.
   std::vector<Array> borrowed_;
   std::vector<Array> allocated_;  ///< Held until that stream is joined again.
   std::vector<Array> foreign_;    ///< GPU tensors that came through `__dlpack__`.

@@ -119,23 +119,17 @@ void bind_operators(nb::class_<Expr>& expr) {
 }
 
 void bind_functions(nb::module_& m) {
-  const Named<Unary> unary[] = {{"is_nan", is_nan},
-                                {"abs", abs},
-                                {"floor", floor},
-                                {"ceil", ceil},
-                                {"round", round},
-                                {"sqrt", sqrt},
-                                {"exp", exp},
-                                {"log", log},
-                                {"tanh", tanh},
-                                {"erf", erf},
-                                {"sin", sin},
-                                {"cos", cos},
-                                {"real", real},
-                                {"imag", imag},
-                                {"conj", conj},
-                                {"fast_exp", fast_exp},
-                                {"fast_reciprocal", fast_reciprocal}};
+  const Named<Unary> unary[] = {{"is_nan", is_nan},     {"abs", abs},
+                                {"floor", floor},       {"ceil", ceil},
+                                {"round", round},       {"sqrt", sqrt},
+                                {"rsqrt", rsqrt},       {"exp", exp},
+                                {"exp2", exp2},         {"expm1", expm1},
+                                {"log1p", log1p},       {"sigmoid", sigmoid},
+                                {"log", log},           {"tanh", tanh},
+                                {"erf", erf},           {"sin", sin},
+                                {"cos", cos},           {"real", real},
+                                {"imag", imag},         {"conj", conj},
+                                {"fast_exp", fast_exp}, {"fast_reciprocal", fast_reciprocal}};
   for (const auto [name, function] : unary) m.def(name, function, "x"_a);
   const Named<Binary> binary[] = {{"max", max},
                                   {"min", min},

@@ -29,7 +29,8 @@ void bind_types(nb::module_& m) {
           [](DType type) { return nb::make_tuple(nb::type<DType>(), nb::make_tuple(type.name())); },
           nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"))
       .def("__repr__", &DType::name);
-  for (const DType type : {i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, c64, c128}) {
+  for (const DType type : {i8, i16, i32, i64, u8, u16, u32, u64, f8e4m3, f8e5m2, f8e4m3fnuz,
+                           f8e5m2fnuz, f16, bf16, f32, f64, c64, c128}) {
     m.attr(type.name().c_str()) = type;
   }
   m.attr("boolean") = boolean;

@@ -32,6 +32,9 @@ void bind_stage(nb::module_& m) {
       .value("block_x", block_x)
       .value("block_y", block_y)
       .value("block_z", block_z)
+      .value("matrix_rows", matrix_rows)
+      .value("matrix_columns", matrix_columns)
+      .value("all_threads", all_threads)
       .export_values();
   nb::enum_<Memory>(m, "Memory").value("local", local).value("shared", shared).export_values();
   nb::class_<Stage>(m, "Stage", "The loops and storage of one tensor in a Schedule.")
@@ -53,12 +56,14 @@ void bind_stage(nb::module_& m) {
       .def("bind", &Stage::bind, "axis"_a, "index"_a)
       .def("vectorize", &Stage::vectorize, "axis"_a)
       .def("unroll", &Stage::unroll, "axis"_a)
+      .def("tensorize", &Stage::tensorize, "rows"_a, "columns"_a, "depth"_a)
       .def("parallel", &Stage::parallel, "axis"_a)
       .def("compute_at", &Stage::compute_at, "host"_a, "axis"_a)
       .def("compute_inline", &Stage::compute_inline)
       .def("compute_with", &Stage::compute_with, "earlier"_a)
       .def("tile_like", &Stage::tile_like, "model"_a)
       .def("clamp", &Stage::clamp, "axis"_a)
+      .def("pipeline", &Stage::pipeline, "depth"_a)
       .def("double_buffer", &Stage::double_buffer)
       .def(
           "prefetch",
@@ -70,7 +75,8 @@ void bind_stage(nb::module_& m) {
       .def("store_in", &Stage::store_in, "memory"_a)
       .def("split_storage", &Stage::split_storage, "dimension"_a, "factor"_a)
       .def("reorder_storage", &Stage::reorder_storage, "dimensions"_a)
-      .def("pad_storage", &Stage::pad_storage, "dimension"_a, "elements"_a);
+      .def("pad_storage", &Stage::pad_storage, "dimension"_a, "elements"_a)
+      .def("swizzle", &Stage::swizzle);
 }
 
 void bind_schedule(nb::module_& m) {

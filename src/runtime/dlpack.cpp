@@ -17,6 +17,9 @@ namespace {
 constexpr DLPackVersion own_version{1, 0};
 constexpr std::uint64_t read_only_flag = 1;
 constexpr std::uint8_t bool_code = 6;  // kDLBool, which is newer than DLPack 0.6.
+// kDLFloat8_e4m3fn and its like, from DLPack 1.1.
+constexpr std::pair<DType, std::uint8_t> fp8_codes[] = {
+    {f8e4m3, 10}, {f8e4m3fnuz, 11}, {f8e5m2, 12}, {f8e5m2fnuz, 13}};
 
 constexpr std::int64_t no_stream = -1;
 constexpr std::int64_t cuda_legacy_stream = 1;
@@ -25,6 +28,9 @@ constexpr std::int64_t cuda_per_thread_stream = 2;
 std::uint8_t code_of(DType type) {
   if (type.is_bool()) return bool_code;
   if (type.is_complex()) return kDLComplex;
+  for (const auto& [format, code] : fp8_codes) {
+    if (type == format) return code;
+  }
   if (type.is_float()) return type == bf16 ? kDLBfloat : kDLFloat;
   return type.is_signed() ? kDLInt : kDLUInt;
 }
@@ -35,7 +41,7 @@ DType type_from(DLDataType given) {
   }
   throw InputError(fmt::format(
       "a DLPack tensor has type code {} with {} bits and {} lanes. Convert it to bool, an integer "
-      "type, f16, bf16, f32, f64, c64 or c128",
+      "type, an fp8 type, f16, bf16, f32, f64, c64 or c128",
       given.code, given.bits, given.lanes));
 }
 

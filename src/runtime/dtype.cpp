@@ -14,6 +14,10 @@ std::string DType::name() const {
     case Kind::floating: return "f" + width;
     case Kind::bfloat: return "bf" + width;
     case Kind::complex: return "c" + width;
+    case Kind::e4m3: return "f8e4m3";
+    case Kind::e5m2: return "f8e5m2";
+    case Kind::e4m3_fnuz: return "f8e4m3fnuz";
+    case Kind::e5m2_fnuz: return "f8e5m2fnuz";
     case Kind::index: break;
   }
   return *this == index_type ? "index" : "index" + width;

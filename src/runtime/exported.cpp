@@ -50,14 +50,16 @@ class Opened {
     const std::string_view line = text.substr(0, text.find('\n'));
     if (!line.starts_with(manifest_title))
       throw InputError("this library is damaged. Export it again");
-    if (const std::string_view version = line.substr(manifest_title.size());
-        version != manifest_version) {
+    const std::string_view version = line.substr(manifest_title.size());
+    const std::optional<int> known = known_wire_version(version);
+    if (!known) {
       throw InputError(
-          fmt::format("this library has format version {}, but its runtime reads only version {}. "
-                      "Link it with a newer Warpfold runtime",
-                      version, manifest_version));
+          fmt::format("this library has format version {}, but its runtime reads only versions 1 "
+                      "to {}. Link it with a newer Warpfold runtime",
+                      version, wire_version));
     }
-    manifest_ = from_wire<Manifest>(text.substr(line.size() + 1));
+    version_ = *known;
+    manifest_ = from_wire<Manifest>(text.substr(line.size() + 1), version_);
   }
 
   int entries() const { return static_cast<int>(manifest_.entries.size()); }
@@ -111,7 +113,8 @@ class Opened {
   }
 
   Instance make(int entry, Device device) const {
-    auto build = from_wire<Build>(blob(choose(manifest_.entries.at(entry), device).build));
+    auto build =
+        from_wire<Build>(blob(choose(manifest_.entries.at(entry), device).build), version_);
     const CpuFunction* next = library_.functions + build.first_function;
     std::vector<Kernel> kernels;
     for (Plan& plan : build.kernels) kernels.push_back(kernel_from(std::move(plan), next));
@@ -128,6 +131,7 @@ class Opened {
   }
 
   const WarpfoldLibrary& library_;
+  int version_ = wire_version;
   Manifest manifest_;
   ForkSafeMutex mutex_;
   GrowingList<Instance> instances_;

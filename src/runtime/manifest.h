@@ -15,9 +15,8 @@
 
 namespace warpfold::runtime {
 
-/// The first blob is this, the version, a newline and the Manifest.
+/// The first blob is this, wire_version, a newline and the Manifest.
 inline constexpr std::string_view manifest_title = "warpfold library ";
-inline constexpr std::string_view manifest_version = "1";
 
 /// One export's code for one target.
 struct Build {

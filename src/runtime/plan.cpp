@@ -51,4 +51,17 @@ std::int64_t Formula::evaluate(const std::int64_t* slots) const {
   return top;
 }
 
+TensorMapValues TensorMap::evaluate(const std::int64_t* slots) const {
+  TensorMapValues values{.address = static_cast<std::uint64_t>(address.evaluate(slots)),
+                         .rank = static_cast<int>(shape.size()),
+                         .element_bytes = element_bytes,
+                         .swizzle_bytes = swizzle_bytes};
+  for (std::size_t d = 0; d < shape.size(); ++d) {
+    values.shape.at(d) = shape[d].evaluate(slots);
+    values.box.at(d) = box.at(d);
+    if (d > 0) values.strides.at(d - 1) = strides.at(d - 1).evaluate(slots);
+  }
+  return values;
+}
+
 }  // namespace warpfold::runtime

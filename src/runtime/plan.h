@@ -1,6 +1,7 @@
 // What `compile` hands to the runtime: plain data that says how to check a call and launch it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -64,17 +65,48 @@ struct PlanParameter {
   int overwritten = -1;
 };
 
+inline constexpr int tensor_map_bytes = 128;
+inline constexpr int tensor_map_alignment = 64;
+inline constexpr int most_map_axes = 5;
+inline constexpr int longest_box_side = 256;
+
+/// A tensor of which a kernel copies whole tiles. Its axes are listed from the contiguous one up.
+struct TensorMapValues {
+  std::uint64_t address = 0;
+  std::array<std::uint64_t, most_map_axes> shape{};
+  std::array<std::uint64_t, most_map_axes - 1> strides{};  ///< In bytes, from the second axis on.
+  std::array<std::uint32_t, most_map_axes> box{};          ///< The shape of a tile.
+  int rank = 0;
+  int element_bytes = 0;
+  int swizzle_bytes = 0;  ///< Or 0 for none.
+};
+
+/// The same, for any call.
+struct TensorMap {
+  Formula address;
+  int element_bytes = 1;
+  std::vector<Formula> shape;
+  std::vector<Formula> strides;
+  std::vector<int> box;
+  int swizzle_bytes = 0;
+
+  TensorMapValues evaluate(const std::int64_t* slots) const;
+};
+
 /// One kernel launch over a flat grid of flat blocks. Nothing is launched for zero blocks.
 ///
-/// A GPU kernel's arguments are `pointers` and then `words`, 8 bytes each. A CPU kernel is a
-/// CpuFunction, which reads the same values from an array.
+/// A GPU kernel's arguments are `pointers` and then `words`, 8 bytes each, and then `maps` as its
+/// driver encodes them. A CPU kernel is a CpuFunction, which reads the same values from an array.
 struct Launch {
   std::string symbol;
   Formula blocks;
   int threads = 1;
-  Formula scratch_bytes;  ///< CPU only: memory private to a thread, aligned to 64 bytes.
+  /// On a CPU, memory private to a thread, aligned to 64 bytes. On a GPU, a block's dynamic shared
+  /// memory, which is a constant.
+  Formula scratch_bytes;
   std::vector<Formula> pointers;
   std::vector<Formula> words;
+  std::vector<TensorMap> maps;
 };
 
 /// Runs blocks `begin` to `end - 1`.

@@ -79,6 +79,9 @@ struct Reader {
       with_fields(value, [&](auto&... fields) { ((*this)(fields), ...); });
     }
   }
+  void operator()(std::vector<TensorMap>& maps) {
+    if (version > 1) operator()<TensorMap>(maps);
+  }
   void operator()(std::string& text) { text = take(word()); }
   template <class T>
   void operator()(std::vector<T>& list) {
@@ -100,9 +103,17 @@ struct Reader {
   }
 
   std::string_view bytes;
+  int version;
 };
 
 }  // namespace
+
+std::optional<int> known_wire_version(std::string_view text) {
+  for (int version = 1; version <= wire_version; ++version) {
+    if (text == std::to_string(version)) return version;
+  }
+  return std::nullopt;
+}
 
 template <class T>
 std::string to_wire(const T& value) {
@@ -112,9 +123,9 @@ std::string to_wire(const T& value) {
 }
 
 template <class T>
-T from_wire(std::string_view bytes) {
+T from_wire(std::string_view bytes, int version) {
   T value;
-  Reader reader{bytes};
+  Reader reader{bytes, version};
   reader(value);
   if (!reader.bytes.empty()) throw InputError("a stored plan has bytes after its end");
   return value;
@@ -124,9 +135,9 @@ template std::string to_wire(const Plan&);
 template std::string to_wire(const NetworkPlan&);
 template std::string to_wire(const Build&);
 template std::string to_wire(const Manifest&);
-template Build from_wire(std::string_view);
-template Manifest from_wire(std::string_view);
-template Plan from_wire(std::string_view);
-template NetworkPlan from_wire(std::string_view);
+template Build from_wire(std::string_view, int);
+template Manifest from_wire(std::string_view, int);
+template Plan from_wire(std::string_view, int);
+template NetworkPlan from_wire(std::string_view, int);
 
 }  // namespace warpfold::runtime

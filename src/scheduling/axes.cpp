@@ -13,9 +13,10 @@ auto find_axis(std::vector<Var>& axes, const Var& axis) {
   return std::ranges::find_if(axes, [&](const Var& other) { return ir::equal(other, axis); });
 }
 
-bool reaches_threads(const Node& node, const Var& axis) {
+bool reaches_hardware(const Node& node, const Var& axis) {
   return std::ranges::any_of(loops_from(node, {axis}), [&](const Var& loop) {
-    return node.loops[*node.position_of(loop)].on_threads();
+    const Loop& own = node.loops[*node.position_of(loop)];
+    return own.on_threads() || own.in_matrix_unit;
   });
 }
 
@@ -42,6 +43,23 @@ std::vector<Var> loops_from(const Node& node, std::vector<Var> roots) {
     if (inner != roots.end() && outer != roots.end()) roots.erase(outer);
   }
   return roots;
+}
+
+void split_loop(Node& node, std::size_t position, std::int64_t factor, const Var& outer,
+                const Var& inner) {
+  const Loop whole = node.loops[position];
+  node.relations.push_back({whole.var, outer, inner, factor});
+  node.loops[position] = {outer, whole.combines};
+  node.loops.insert(node.loops.begin() + position + 1, {inner, whole.combines});
+}
+
+void move_guests(Graph& graph, Node& host, const Var& from, const Var& to) {
+  for (Node& guest : graph.stages) {
+    if (guest.host == host.key && ir::equal(guest.host_axis, from)) guest.host_axis = to;
+  }
+  for (Prefetch& prefetch : host.prefetches) {
+    if (prefetch.loop.defined() && ir::equal(prefetch.loop, from)) prefetch.loop = to;
+  }
 }
 
 void check_order(const Node& node) {
@@ -101,9 +119,10 @@ AxisMap extents_of(const Node& node, AxisMap extents) {
     const auto& [given, other] =
         r.counts_parts ? std::tie(r.outer, r.inner) : std::tie(r.inner, r.outer);
     extents[other] = arith::simplify(ceil_div(whole, r.factor));
-    // A factor longer than the axis shrinks to fit, unless it sets a number of threads.
+    // A factor longer than the axis shrinks to fit, unless it sets a number of threads or the
+    // depth of a matrix product.
     const std::int64_t length = ir::as_integer(whole).value_or(r.factor);
-    extents[given] = reaches_threads(node, given) ? r.factor : std::min(length, r.factor);
+    extents[given] = reaches_hardware(node, given) ? r.factor : std::min(length, r.factor);
   }
   return extents;
 }

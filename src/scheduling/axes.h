@@ -12,6 +12,12 @@ using AxisMap = ir::ExprMap<Expr>;
 /// The loops that come from `roots`, in the order that visits the elements row by row.
 std::vector<Var> loops_from(const Node& node, std::vector<Var> roots);
 
+/// Replaces the loop at `position` by two plain ones, with these variables.
+void split_loop(Node& node, std::size_t position, std::int64_t factor, const Var& outer,
+                const Var& inner);
+/// Moves the stages and prefetches at one of `host`'s loops to another.
+void move_guests(Graph& graph, Node& host, const Var& from, const Var& to);
+
 /// Throws unless an ordered reduction's or a scan's loops visit its elements in order.
 void check_order(const Node& node);
 

@@ -52,6 +52,11 @@ void Node::move_vector_last() {
   if (vector != loops.end()) std::rotate(vector, vector + 1, loops.end());
 }
 
+const Loop* Node::matrix_depth() const {
+  const auto found = std::ranges::find_if(loops, &Loop::in_matrix_unit);
+  return found == loops.end() ? nullptr : &*found;
+}
+
 const Node* Graph::find(const Key& key) const {
   const auto found = std::ranges::find(stages, key, &Node::key);
   return found == stages.end() ? nullptr : &*found;

@@ -32,21 +32,22 @@ struct Loop {
   ir::LoopKind kind = ir::LoopKind::serial;
   std::optional<GpuIndex> index;
   bool parallel = false;
+  bool in_matrix_unit = false;  ///< Whether it is the depth of a tensorized stage.
 
-  bool on_threads() const { return index && *index <= thread_z; }
-  bool on_blocks() const { return parallel || (index && *index >= block_x); }
+  bool on_threads() const { return index && !on_blocks(); }
+  bool on_blocks() const { return parallel || (index && *index >= block_x && *index <= block_z); }
   /// Whether threads or blocks run it, so that no loop is left in the kernel.
   bool is_spread() const { return parallel || index; }
   bool is_vectorized() const { return kind == ir::LoopKind::vectorized; }
-  bool is_plain() const { return !is_spread() && kind == ir::LoopKind::serial; }
+  bool is_plain() const { return !is_spread() && kind == ir::LoopKind::serial && !in_matrix_unit; }
 };
 
 struct StorageStep {
-  enum class Kind : std::uint8_t { split, reorder, pad };
+  enum class Kind : std::uint8_t { split, reorder, pad, swizzle };
 
   Kind kind = Kind::split;
   std::vector<int> dimensions;
-  std::int64_t amount = 0;
+  std::int64_t amount = 0;  ///< For a swizzle, the bytes of an element.
 };
 
 /// The element to ask the cache for.
@@ -67,6 +68,11 @@ struct Node {
   /// Whether its operands must be combined in order.
   bool is_ordered() const;
   void move_vector_last();
+  /// The depth of a tensorized stage, or null.
+  const Loop* matrix_depth() const;
+  bool is_swizzled() const {
+    return !storage.empty() && storage.back().kind == StorageStep::Kind::swizzle;
+  }
 
   Key key;
   /// Starts as `*key`. Primitives rewrite it, and a read that may be out of range is
@@ -83,7 +89,12 @@ struct Node {
   Memory memory = local;
   std::vector<StorageStep> storage;
   std::vector<Var> clamped;  ///< Axes of the definition.
-  bool double_buffered = false;
+  int pipeline_depth = 0;    ///< 0 if it is not loaded ahead.
+  /// Set as it is lowered: the loops that were bound to matrix_rows and matrix_columns, which have
+  /// since been split among the lanes.
+  Var tile_rows;
+  Var tile_columns;
+  bool pads_with_zeros = false;  ///< Whether it holds 0 past its tensor's end.
   std::vector<Prefetch> prefetches;
   bool streaming = false;
 };

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "runtime/half.h"
 #include "tensor/tape.h"
 
 namespace warpfold::tensor {
@@ -17,11 +18,15 @@ constexpr double unbounded = std::numeric_limits<double>::infinity();
 // covers the math functions and the other orders in which a reduction may be taken. A half is
 // computed in f32 and rounded once.
 double unit(DType type) {
-  return type == f64 ? 0x1p-49 : type == f32 ? 0x1p-20 : type == f16 ? 0x1p-10 : 0x1p-7;
+  if (type.bits < 32) return std::ldexp(1.0, -runtime::narrow_format(type).fraction_bits);
+  return type == f64 ? 0x1p-49 : 0x1p-20;
 }
 
 // Some chips flush subnormal results to zero.
-double underflow(DType type) { return type == f64 ? 0x1p-1022 : type == f16 ? 0x1p-24 : 0x1p-126; }
+double underflow(DType type) {
+  if (type == f16 || type.is_fp8()) return runtime::float_from_bits(type, 1);
+  return type == f64 ? 0x1p-1022 : 0x1p-126;
+}
 
 // For a function that is constant between its jumps.
 double across_jumps(double (*function)(double), const Value& a) {
@@ -62,13 +67,17 @@ double of_arithmetic(Op op, const Value& a, const Value& b, const Value& c, doub
     case Op::fast_reciprocal: return of_quotient(0, a, size);
     case Op::sqrt: return std::fmin(std::sqrt(a.error), a.error / size);
     case Op::exp:
+    case Op::exp2:
+    case Op::fast_exp2:
     case Op::fast_exp: {
       if (std::isinf(a.real)) return 0;
       // Scaling the argument to base 2 rounds it.
       const double shift = a.error + u * std::abs(a.real);
       return shift < 1 ? size * shift * (1 + shift) : std::exp(a.real + shift);
     }
+    case Op::expm1: return std::exp(a.real) * std::expm1(a.error);
     case Op::log: return of_quotient(a.error, a, 0);
+    case Op::log1p: return of_quotient(a.error, {.real = 1 + a.real, .error = a.error}, 0);
     case Op::pow: {
       if (a.real == 0 && a.error == 0) return 0;
       const double logarithm = std::abs(std::log(std::abs(a.real)));

@@ -114,7 +114,11 @@ double on_reals(Op op, double a, double b, double c) {
     case Op::sqrt: return std::sqrt(a);
     case Op::exp:
     case Op::fast_exp: return std::exp(a);
+    case Op::exp2:
+    case Op::fast_exp2: return std::exp2(a);
+    case Op::expm1: return std::expm1(a);
     case Op::log: return std::log(a);
+    case Op::log1p: return std::log1p(a);
     case Op::tanh: return std::tanh(a);
     case Op::erf: return std::erf(a);
     case Op::sin: return std::sin(a);

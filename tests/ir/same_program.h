@@ -55,7 +55,12 @@ class SameProgram {
     const auto [pair, is_new] = buffers_.emplace(b, a);
     if (!is_new) return pair->second == a;
     return a->name == b->name && a->type == b->type && a->scope == b->scope &&
-           a->alignment == b->alignment && same(a->size, b->size);
+           a->alignment == b->alignment && same(a->size, b->size) && a->swizzle == b->swizzle &&
+           (!a->map || same(*a->map, *b->map));
+  }
+  bool same(const TensorMap& a, const TensorMap& b) {
+    return same(a.source, b.source) && same(a.shape, b.shape) && same(a.strides, b.strides) &&
+           a.box == b.box && a.swizzle_bytes == b.swizzle_bytes;
   }
 
   bool same(const ProgramParameter& a, const ProgramParameter& b) {
@@ -66,7 +71,11 @@ class SameProgram {
   bool same(const Function& a, const Function& b) {
     return a.name == b.name && a.threads == b.threads && same(a.grid[0], b.grid[0]) &&
            same(a.grid[1], b.grid[1]) && same(a.grid[2], b.grid[2]) &&
-           same(a.allocations, b.allocations) && same(a.body, b.body);
+           same(a.allocations, b.allocations) && same(a.body, b.body) && a.cluster == b.cluster &&
+           a.shared_offsets.size() == b.shared_offsets.size() &&
+           std::ranges::all_of(b.shared_offsets, [&](const auto& placed) {
+             return a.shared_offsets.at(buffers_.at(placed.first)) == placed.second;
+           });
   }
   bool same(const Stmt& a, const Stmt& b) {
     return a.index() == b.index() &&
@@ -76,7 +85,25 @@ class SameProgram {
   bool same(const Store& a, const Store& b) {
     return same(a.buffer, b.buffer) && same(a.index, b.index) && same(a.value, b.value) &&
            same(a.predicate, b.predicate) && a.alignment == b.alignment &&
-           a.streaming == b.streaming && a.ahead == b.ahead;
+           a.streaming == b.streaming && a.ahead == b.ahead && a.async == b.async;
+  }
+  static bool same(const Commit& /*a*/, const Commit& /*b*/) { return true; }
+  static bool same(const Wait& a, const Wait& b) {
+    return a.what == b.what && a.pending == b.pending;
+  }
+  bool same(const TileCopy& a, const TileCopy& b) {
+    return same(a.buffer, b.buffer) && same(a.index, b.index) && same(a.map, b.map) &&
+           same(a.origin, b.origin) && a.boxes == b.boxes && same(a.signals, b.signals) &&
+           same(a.slot, b.slot);
+  }
+  bool same(const TileWait& a, const TileWait& b) {
+    return same(a.signals, b.signals) && same(a.slot, b.slot) && same(a.round, b.round);
+  }
+  bool same(const MatrixProduct& a, const MatrixProduct& b) {
+    return same(a.sums, b.sums) && bind(a.row, b.row) && bind(a.column, b.column) &&
+           bind(a.step, b.step) && a.rows == b.rows && a.columns == b.columns &&
+           a.depth == b.depth && same(a.left, b.left) && same(a.right, b.right) &&
+           a.lanes == b.lanes && a.left_in_lanes == b.left_in_lanes && a.async == b.async;
   }
   bool same(const For& a, const For& b) {
     return a.kind == b.kind && same(a.begin, b.begin) && same(a.end, b.end) && bind(a.var, b.var) &&

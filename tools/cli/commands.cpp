@@ -155,7 +155,7 @@ void describe_kernels(const Operator& op, const Target& target, int variant) {
     if (i < used.size()) {
       object["registers"] = used[i].registers;
       object["spill_bytes"] = used[i].spill_bytes;
-      object["shared_bytes"] = used[i].shared_bytes;
+      object["shared_bytes"] = used[i].shared_bytes + function.placed_bytes();
     }
     print_json(object);
   }

@@ -125,7 +125,8 @@ void decode_copy(Decoder& d) {
 }
 
 void decode_cp(Decoder& d) {
-  if (!d.take("async") || d.take_any("bulk mbarrier") >= 0) d.not_emulated("");
+  if (!d.take("async") || d.take_any("mbarrier prefetch") >= 0) d.not_emulated("");
+  if (d.take("bulk")) return decode_bulk_copy(d);
   d.needs(80);
   const bool waits_for_all = d.take("wait_all");
   if (waits_for_all || d.take("commit_group")) {

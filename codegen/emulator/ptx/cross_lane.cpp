@@ -202,6 +202,7 @@ void perform_warp_barrier(Executor& warp, const Instruction& /*instruction*/, Ma
 }
 
 void decode_barrier(Decoder& d) {
+  if (d.take("cluster")) return decode_cluster_barrier(d);
   if (d.take("warp")) return meet(d, {perform_warp_barrier}, {}, {d.source(0, b32)});
   d.take("cta");
   d.take("aligned");

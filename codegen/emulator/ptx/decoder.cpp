@@ -18,7 +18,8 @@ const Opcodes& opcodes() {
     for (const auto add :
          {add_moves, add_integer_arithmetic, add_bit_operations, add_float_arithmetic,
           add_comparisons, add_conversions, add_memory_accesses, add_atomics, add_async_copies,
-          add_cross_lane, add_matrix_moves, add_warp_products, add_group_products, add_control}) {
+          add_signals, add_clusters, add_cross_lane, add_matrix_moves, add_warp_products,
+          add_group_products, add_control}) {
       add(result);
     }
     return result;
@@ -177,7 +178,7 @@ bool Decoder::has_type() const {
 
 StateSpace Decoder::take_state_space() {
   using enum StateSpace;
-  // Every cluster is one block, so its shared memory is that block's.
+  // An address itself says which block of a cluster has the shared memory.
   static constexpr StateSpace spaces[] = {generic, global, constant, local, shared,
                                           shared,  shared, param,    param, param};
   return spaces[1 + take_any("global const local shared shared::cta shared::cluster param "

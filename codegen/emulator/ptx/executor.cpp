@@ -22,7 +22,7 @@ Executor::Executor(const Program& program, const Launch& launch, int index, Bloc
     existing_ |= lane_bit[lane];
     coordinates_[0][lane] = thread(lane) % launch.block[0];
     coordinates_[1][lane] = thread(lane) / launch.block[0] % launch.block[1];
-    coordinates_[2][lane] = thread(lane) / launch.block[0] / launch.block[1];
+    coordinates_[2][lane] = thread(lane) / launch.block[0] / launch.block[1] % launch.block[2];
   }
   for (const auto& [slot, width, value] : program.constants) {
     const u64 pattern = width == Width::wide ? value : value << 32 | static_cast<u32>(value);
@@ -43,7 +43,8 @@ void Executor::start() {
   resting_.clear();
   meetings_.clear();
   barriers_.clear();
-  polled_ = false;
+  cluster_ticket_.reset();
+  has_met_cluster_ = polled_ = gives_way_ = false;
   ticks_ = 0;
 }
 
@@ -116,7 +117,8 @@ void Executor::deactivate(Mask lanes) {
 
 void Executor::branch(const Instruction& from, u32 target, Mask lanes) {
   const Instruction* to = &program_.code[target];
-  if (to <= &from && block_.iterate(from.site, index_, lanes)) {
+  if (to <= &from &&
+      (block_.iterate(from.site, index_, lanes) || std::exchange(gives_way_, false))) {
     paused_ = true;
     stop_ = program_.code.data();
     // The lanes that have left this loop may hold the lock that it waits for.

@@ -52,7 +52,7 @@ struct Collective {
 };
 
 /// The detail of a barrier. Its sources are its number, its count of threads, and a predicate.
-enum class BarrierKind : u8 { sync, arrive, count, all, any };
+enum class BarrierKind : u8 { sync, arrive, count, all, any, cluster_arrive, cluster_wait };
 
 class Executor final : public Warp {
  public:
@@ -66,6 +66,10 @@ class Executor final : public Warp {
   Block& block() const { return block_; }
   /// Of this warp in its block.
   int index() const { return index_; }
+  /// Of its block in the cluster.
+  int rank() const { return thread(0) / launch_.block_threads(); }
+  /// Whether it has passed a barrier of the cluster, and so knows that the other blocks exist.
+  bool has_met_cluster() const { return has_met_cluster_; }
   int thread(int lane) const { return index_ * warp_size + lane; }
   /// Of each lane's thread along an axis of the block.
   const Row<u32>& coordinates(int axis) const { return coordinates_[axis]; }
@@ -119,6 +123,8 @@ class Executor final : public Warp {
   u64 tick() { return ticks_ += 1000; }
   /// Notes a read that could be waiting for another thread's write.
   void note_polling() { polled_ = true; }
+  /// Lets the other warps run when this one next branches backward.
+  void give_way() { polled_ = gives_way_ = true; }
 
   /// Sends these of lanes() to another instruction.
   void branch(const Instruction& from, u32 target, Mask lanes);
@@ -180,7 +186,10 @@ class Executor final : public Warp {
   std::vector<Group> resting_;         // They may be spinning, so all others go first.
   std::vector<Meeting> meetings_;
   std::vector<BarrierWait> barriers_;
+  std::optional<Block::Ticket> cluster_ticket_;  // Of an arrival that has not been waited for.
+  bool has_met_cluster_ = false;
   bool polled_ = false;
+  bool gives_way_ = false;
   bool paused_ = false;
   u64 ticks_ = 0;
 };

@@ -111,8 +111,9 @@ Tile load_factor(Executor& warp, ProductInFlight& product, const Fragment& facto
     for_each_lane(read.lanes, [&](int lane) {
       const int line = (done + lane) % lines;
       const int run = (done + lane) / lines;
-      read.addresses[lane] = transposed ? descriptor.address(line, first / per_run + run, true)
-                                        : descriptor.address(first + line, run, false);
+      read.addresses[lane] = warp.launch().shared_window(warp.rank()) +
+                             (transposed ? descriptor.address(line, first / per_run + run, true)
+                                         : descriptor.address(first + line, run, false));
     });
     Access access = read.access(warp, instruction.site);
     access.needs_proxy_fence = true;

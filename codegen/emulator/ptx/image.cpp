@@ -106,7 +106,8 @@ class PtxImage final : public Image {
                                                .warp_size = warp_size,
                                                .max_threads = function.max_threads,
                                                .required_threads = function.required_threads,
-                                               .dynamic_shared_address = least_dynamic_address});
+                                               .dynamic_shared_address = least_dynamic_address,
+                                               .cluster = function.cluster});
     u64 end = 0;
     for (const Operand& parameter : function.parameters) {
       const Variable& variable = module_.variables[parameter.index];

@@ -177,6 +177,10 @@ void decode_isspacep(Decoder& d) {
 }
 
 void decode_fence(Decoder& d) {
+  if (d.take("mbarrier_init")) {
+    for (const char* name : {"release", "cluster"}) d.take_one(name);
+    return d.needs(90);
+  }
   if (d.take("proxy")) {
     d.take_one("async");
     d.needs(90);

@@ -91,8 +91,10 @@ class FunctionParser {
       function_.max_threads = static_cast<int>(std::min<s64>(product, function_.max_threads));
     } else if (name == ".reqntid") {
       function_.required_threads = sizes;
-    } else if (std::ranges::count(hints, name) == 0 &&
-               (name != ".reqnctapercluster" || product != 1)) {
+    } else if (name == ".reqnctapercluster" && product == sizes[0] && product >= 1 &&
+               product <= 8) {
+      function_.cluster = static_cast<int>(product);
+    } else if (std::ranges::count(hints, name) == 0) {
       function_.unknown_directive = name;
     }
   }

@@ -130,6 +130,10 @@ Places::Places(const Executor& warp, const Addressing& addressing, Slot base, Ma
     });
   }
   global = lanes & ~shared & ~local;
+  for_each_lane(warp.launch().cluster > 1 ? shared : 0, [&](int lane) {
+    if (addresses[lane] < Launch::window_bytes)
+      addresses[lane] += warp.launch().shared_window(warp.rank());
+  });
 }
 
 Access Places::access(const Executor& warp, Site site, const Addressing& addressing,

@@ -6,16 +6,16 @@
 namespace warpfold::codegen::emulator::ptx {
 namespace {
 
-/// The same for every lane. Each cluster is one block.
+/// The same for every lane.
 struct Uniform {
   u64 (*value)(Executor&, int axis);
   int axis = 0;
 };
 
-u64 block_index(Executor& warp, int axis) { return warp.block().index()[axis]; }
+u64 cluster_size(Executor& warp, int axis) { return axis <= 0 ? warp.launch().cluster : 1; }
+u64 rank(Executor& warp, int axis) { return axis <= 0 ? warp.rank() : 0; }
+u64 block_index(Executor& warp, int axis) { return warp.block().index()[axis] + rank(warp, axis); }
 u64 grid_size(Executor& warp, int axis) { return warp.launch().grid[axis]; }
-u64 zero(Executor& /*warp*/, int /*axis*/) { return 0; }
-u64 one(Executor& /*warp*/, int /*axis*/) { return 1; }
 u64 clock(Executor& warp, int /*axis*/) { return warp.tick(); }
 
 using Uniforms = std::unordered_map<std::string_view, decltype(Uniform::value)>;
@@ -25,19 +25,24 @@ const Uniforms& with_axes() {
       {"%ntid", [](Executor& warp, int axis) -> u64 { return warp.launch().block[axis]; }},
       {"%ctaid", block_index},
       {"%nctaid", grid_size},
-      {"%clusterid", block_index},
-      {"%nclusterid", grid_size},
-      {"%cluster_ctaid", zero},
-      {"%cluster_nctaid", one}};
+      {"%clusterid",
+       [](Executor& warp, int axis) { return block_index(warp, axis) / cluster_size(warp, axis); }},
+      {"%nclusterid",
+       [](Executor& warp, int axis) { return grid_size(warp, axis) / cluster_size(warp, axis); }},
+      {"%cluster_ctaid", rank},
+      {"%cluster_nctaid", cluster_size}};
   return table;
 }
 
 const Uniforms& without_axes() {
   static const Uniforms table = {
-      {"%warpid", [](Executor& warp, int) -> u64 { return warp.index(); }},
+      {"%warpid",
+       [](Executor& warp, int) -> u64 {
+         return warp.thread(0) % warp.launch().block_threads() / warp_size;
+       }},
       {"%dynamic_smem_size", [](Executor& warp, int) -> u64 { return warp.launch().shared_bytes; }},
-      {"%cluster_ctarank", zero},
-      {"%cluster_nctarank", one},
+      {"%cluster_ctarank", rank},
+      {"%cluster_nctarank", cluster_size},
       {"%clock", clock},
       {"%clock64", clock},
       {"%globaltimer", clock},

@@ -165,6 +165,7 @@ struct Function {
   std::vector<u32> callees;
   int max_threads = 1024;
   Extent required_threads{};
+  int cluster = 1;
   std::string_view unknown_directive;  ///< One that is not emulated, if it has any.
 };
 

@@ -122,25 +122,41 @@ void Executor::arrive_at_barriers() {
     if (wait.ticket) continue;
     const Instruction& at = *wait.at;
     const int lane = first_of(wait.lanes);
+    if (const BarrierKind kind = at.detail<BarrierKind>(); kind >= BarrierKind::cluster_arrive) {
+      if ((kind == BarrierKind::cluster_wait) != cluster_ticket_.has_value()) {
+        block_.abandon(Fault::Kind::divergent_barrier, at.site, thread(lane),
+                       "does not arrive at the cluster's barrier and wait for it by turns");
+      }
+      if (kind == BarrierKind::cluster_wait) {
+        wait.ticket = std::exchange(cluster_ticket_, std::nullopt);
+      } else {
+        wait.ticket = cluster_ticket_ =
+            block_.arrive({.site = at.site, .warp = index_, .lanes = wait.lanes});
+      }
+      continue;
+    }
     const u32 number = read<u32>(at.source(0))[lane];
     const u32 threads = read<u32>(at.source(1))[lane];
     if (number > 15 || threads % warp_size != 0 ||
-        threads > round_up(launch_.threads(), warp_size)) {
+        threads > round_up(launch_.block_threads(), warp_size)) {
       block_.abandon(Fault::Kind::divergent_barrier, at.site, thread(lane),
                      fmt::format("names barrier {} with {} threads, but barriers go from 0 to 15 "
                                  "and count whole warps of the block",
                                  number, threads));
     }
-    wait.ticket = block_.arrive({.site = at.site,
-                                 .warp = index_,
-                                 .lanes = wait.lanes,
-                                 .barrier = static_cast<int>(number),
-                                 .threads = static_cast<int>(threads),
-                                 .whole_warp = threads != 0 && wait.lanes == live_,
-                                 .votes = predicate(at.source(2)) & wait.lanes});
+    const bool alone = launch_.cluster == 1;
+    wait.ticket = block_.arrive(
+        {.site = at.site,
+         .warp = index_,
+         .lanes = wait.lanes,
+         .barrier = static_cast<int>(number) + (alone ? 0 : 16 * (rank() + 1)),
+         .threads = alone || threads != 0 ? static_cast<int>(threads) : launch_.block_threads(),
+         .whole_warp = threads != 0 && wait.lanes == live_,
+         .votes = predicate(at.source(2)) & wait.lanes});
   }
   std::erase_if(barriers_, [&](const BarrierWait& wait) {
-    if (wait.at->detail<BarrierKind>() != BarrierKind::arrive) return false;
+    const BarrierKind kind = wait.at->detail<BarrierKind>();
+    if (kind != BarrierKind::arrive && kind != BarrierKind::cluster_arrive) return false;
     make_ready(wait.at + 1, wait.lanes);
     return true;
   });
@@ -157,6 +173,8 @@ void Executor::pass_barriers() {
       const BarrierKind kind = wait.at->detail<BarrierKind>();
       if (kind == BarrierKind::count) {
         fill<u32>(wait.at->result(), tally->votes);
+      } else if (kind == BarrierKind::cluster_wait) {
+        has_met_cluster_ = true;
       } else if (kind != BarrierKind::sync) {
         const int needed = kind == BarrierKind::all ? tally->threads : 1;
         write_predicate(wait.at->result(), tally->votes >= needed ? all_lanes : 0);

@@ -30,6 +30,7 @@ struct Thread {
   Fibers::Context* fiber = nullptr;
   Site site = 0;  ///< Where it waits.
   Operands operands{};
+  MatrixOperands* matrices = nullptr;  ///< On its own stack.
   std::uint32_t result = 0;
 };
 using State = Thread::State;
@@ -123,6 +124,13 @@ class FiberWarp final : public Warp, Lane {
     self.state = code_.sites[position].intrinsic->exchange ? State::exchanging : State::at_barrier;
     yield();
     return self.result;
+  }
+
+  void multiply(Site position, MatrixOperands* matrices) {
+    thread_->site = position;
+    thread_->matrices = matrices;
+    thread_->state = State::exchanging;
+    yield();
   }
 
   void iterate(Site position) {
@@ -222,6 +230,18 @@ class FiberWarp final : public Warp, Lane {
             absent.state == State::done ? "has finished" : "waits in " + block_.quote(absent.site));
       });
     }
+    if (const auto& product = code_.sites[leader->site].intrinsic->product) {
+      MatrixOperands absent;
+      absent.fill(static_cast<std::uint32_t>(block_.poison()));
+      std::vector<MatrixOperands*> lanes(warp_size, &absent);
+      for (Thread& thread : threads_) {
+        if (!active(thread.lane)) continue;
+        lanes[thread.lane] = thread.matrices;
+        thread.state = State::ready;
+      }
+      product(lanes);
+      return true;
+    }
     for (Thread& thread : threads_) {
       if (!active(thread.lane)) continue;
       index = thread.lane;
@@ -315,6 +335,10 @@ void* hooks::access(std::uint32_t site, std::uint64_t pointer) noexcept {
 std::uint32_t hooks::wait(std::uint32_t site, std::uint32_t a, std::uint32_t b, std::uint32_t c,
                           std::uint32_t d, std::uint32_t e, std::uint32_t f) noexcept {
   return running_warp->wait(site, {a, b, c, d, e, f});
+}
+
+void hooks::multiply(std::uint32_t site, MatrixOperands* operands) noexcept {
+  running_warp->multiply(site, operands);
 }
 
 void hooks::iterate(std::uint32_t site) noexcept { running_warp->iterate(site); }

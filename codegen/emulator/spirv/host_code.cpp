@@ -212,6 +212,24 @@ class Translator {
     return at.getCalledOperand()->getName().str();
   }
 
+  void redirect_product(llvm::CallInst& at, const Hooked& site) {
+    constexpr unsigned words_each = 8;
+    llvm::Type* word = b_.getInt32Ty();
+    llvm::BasicBlock& entry = at.getFunction()->getEntryBlock();
+    llvm::AllocaInst*& words = product_operands_[at.getFunction()];
+    if (!words)
+      words = llvm::IRBuilder<>(&entry, entry.begin())
+                  .CreateAlloca(llvm::ArrayType::get(word, MatrixOperands().size()));
+    Value* number = add_site(at, site);
+    Value* last = nullptr;
+    for (unsigned i = 0; i < at.arg_size(); ++i) {
+      last = b_.CreateConstGEP1_32(word, words, i * words_each);
+      b_.CreateAlignedStore(at.getArgOperand(i), last, words->getAlign());
+    }
+    call(hooks::multiply, b_.getVoidTy(), {number, words});
+    replace(at, b_.CreateAlignedLoad(at.getType(), last, words->getAlign()));
+  }
+
   void redirect_wait(Instruction& instruction) {
     using Kind = Intrinsic::Kind;
     auto* at = dyn_cast<llvm::CallInst>(&instruction);
@@ -219,6 +237,7 @@ class Translator {
     if (!site.intrinsic) return;
     const Kind kind = site.intrinsic->kind;
     if (kind == Kind::function) return;
+    if (kind == Kind::product) return redirect_product(*at, site);
 
     if (kind == Kind::barrier) {
       const auto* flags = dyn_cast<llvm::ConstantInt>(at->getArgOperand(0));
@@ -363,6 +382,7 @@ class Translator {
   llvm::IRBuilder<> b_;
   std::vector<llvm::Function*> kernels_;
   std::vector<llvm::GlobalVariable*> shared_;
+  std::map<const llvm::Function*, llvm::AllocaInst*> product_operands_;
 };
 
 std::unique_ptr<llvm::TargetMachine> make_host_machine() {

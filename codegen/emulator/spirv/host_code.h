@@ -51,6 +51,7 @@ void* access(std::uint32_t site, std::uint64_t pointer) noexcept;
 /// A barrier or an exchange.
 std::uint32_t wait(std::uint32_t site, std::uint32_t a, std::uint32_t b, std::uint32_t c,
                    std::uint32_t d, std::uint32_t e, std::uint32_t f) noexcept;
+void multiply(std::uint32_t site, MatrixOperands* operands) noexcept;
 void iterate(std::uint32_t site) noexcept;
 /// Never comes back.
 void trap(std::uint32_t site) noexcept;

@@ -5,7 +5,9 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -32,10 +34,15 @@ class Lane {
   ~Lane() = default;
 };
 
+/// The three vectors of a matrix instruction, each from a multiple of 8 words. The result replaces
+/// the last.
+using MatrixOperands = std::array<std::uint32_t, 24>;
+
 struct Intrinsic {
   enum class Kind : std::uint8_t {
     function,  ///< Concerns one thread alone.
     exchange,  ///< Among a warp, on 32-bit operands.
+    product,   ///< Of matrices that a whole warp holds.
     barrier,   ///< Orders what its operand says.
   };
 
@@ -43,6 +50,7 @@ struct Intrinsic {
   /// Has the C signature of the call that it stands in for.
   void (*function)() = nullptr;
   std::uint32_t (*exchange)(Lane&) = nullptr;
+  std::function<void(std::span<MatrixOperands* const> lanes)> product;
 };
 
 template <class Function>

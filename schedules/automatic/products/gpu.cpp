@@ -21,7 +21,6 @@ constexpr std::int64_t sector_bytes = 32;
 // A skinny product's block.
 constexpr std::int64_t block_threads = 256;
 constexpr std::int64_t loads_in_flight = 4;
-constexpr std::int64_t least_shared_depth = 256;  // For a block that sums only part of it.
 
 // Each thread holds `row_groups` by `column_groups` squares of `vector` elements a side.
 struct GpuProductTile {
@@ -66,7 +65,7 @@ GpuProductTile choose_tile(const ProductNest& nest, const Target& target) {
   while (tile.column_groups > 1 && nest.right.count.most <= tile.columns() / 2)
     tile.column_groups /= 2;
   // Each single load holds an address of its own.
-  if (!nest.left.in_vectors || !nest.right.in_vectors)
+  if (!nest.left.in_vectors() || !nest.right.in_vectors())
     tile.column_groups = std::min(tile.column_groups, 2);
   if (nest.left.count.most <= tile.rows() / 2) tile.row_groups = 1;
   while (tile.row_groups * tile.column_groups > (roomy ? 2 : 1) &&
@@ -92,14 +91,7 @@ GpuProductTile choose_tile(const ProductNest& nest, const Target& target) {
 // If `blocks` leave the device idle, shares the depth among more (split-K), in multiples of `unit`.
 // Returns the loop over one block's part.
 Var share_depth(ProductNest& nest, std::int64_t blocks, std::int64_t unit, const Target& target) {
-  const Count& depth = nest.depth_count;
-  const std::int64_t parts =
-      std::min(enough_blocks(target) / blocks, depth.most / least_shared_depth);
-  if (parts < 2 || nest.in_one_order) return nest.depth;
-  const std::int64_t each = depth.is_exact ? divide_up(depth.most, parts) : 4 * least_shared_depth;
-  const auto [part, rest] = nest.result.split(nest.depth, round_up(each, unit));
-  nest.result.bind(part, block_z);
-  return rest;
+  return nest.share_depth(enough_blocks(target) / blocks, unit);
 }
 
 // The block's threads copy a tile together, in the order of its source, and store it depth first.
@@ -111,7 +103,7 @@ void load_together(Stage stage, const Side& side, const GpuProductTile& tile) {
 
   const Var outer = stage.axis(side.outer_axis);
   const Var k = stage.axis(side.depth_axis);
-  const std::int64_t width = side.in_vectors ? tile.vector : 1;
+  const std::int64_t width = side.in_vectors() ? tile.vector : 1;
   std::vector<Var> loops;
   if (side.along_depth) {
     // The stores transpose. Padding moves each step of the depth to other banks.
@@ -183,7 +175,7 @@ void through_shared_memory(ProductNest& nest, const Target& target) {
 // A warp sums each result, with its lanes along the depth.
 void dot_products(ProductNest& nest, const Side& narrow, const Side& wide, const Target& target) {
   Stage c = nest.result;
-  const std::int64_t vector = wide.in_vectors ? vector_of(wide, target) : 1;
+  const std::int64_t vector = wide.in_vectors() ? vector_of(wide, target) : 1;
   const std::int64_t warp = target.warp_size();
   const std::int64_t warps = block_threads / warp;
   const std::int64_t blocks = nest.batch_count * divide_up(wide.count.most, warps);
@@ -200,7 +192,7 @@ void dot_products(ProductNest& nest, const Side& narrow, const Side& wide, const
 // Lanes lie along the wide side, and the block's warps each sum a run of the depth.
 void stream_rows(ProductNest& nest, const Side& narrow, const Side& wide, const Target& target) {
   Stage c = nest.result;
-  const std::int64_t vector = wide.in_vectors ? vector_of(wide, target) : 1;
+  const std::int64_t vector = wide.in_vectors() ? vector_of(wide, target) : 1;
   const std::int64_t warp = target.warp_size();
   const std::int64_t warps = block_threads / warp;
   // This tile waits on memory alone, which takes several blocks on each multiprocessor to hide.
@@ -217,6 +209,7 @@ void stream_rows(ProductNest& nest, const Side& narrow, const Side& wide, const 
 }  // namespace
 
 void tile_on_gpu(ProductNest& nest, const Target& target) {
+  if (nest.product.unit != nullptr) return tile_for_matrix_unit(nest, target);
   const auto [narrow, wide] = nest.narrow_and_wide();
   if (!narrow.is_skinny() || nest.in_one_order || nest.product.ordered) {
     through_shared_memory(nest, target);

@@ -95,15 +95,20 @@ void pack(Factor& factor, const AxisList& depth, int width,
   if (width > 0) {
     shape.insert(shape.end(), {ceil_div(count, width), size_of(depth), width});
     index.insert(index.end(), {position / width, flattened(depth), position % width});
+  } else if (width == depth_last) {
+    shape.insert(shape.end(), {count, size_of(depth)});
+    index.insert(index.end(), {position, flattened(depth)});
   } else {
     shape.insert(shape.end(), {size_of(depth), count});
     index.insert(index.end(), {flattened(depth), position});
   }
   const Tensor stage = compute("packed", shape, [&](const Index& i) {
-    const Expr j = width > 0 ? i.end()[-3] * width + i.back() : i.back();
+    const auto [step, last] =
+        width == depth_last ? std::pair(i.back(), i.end()[-2]) : std::pair(i.end()[-2], i.back());
+    const Expr j = width > 0 ? i.end()[-3] * width + last : last;
     ir::ExprMap<Expr> values;
     unflatten(factor.axes, j, values);
-    unflatten(depth, i.end()[-2], values);
+    unflatten(depth, step, values);
     Index at;
     for (auto other = i.begin(); const Expr& e : read->args) {
       at.push_back(uses_any(e, axes) ? ir::substitute(e, values) : *other++);
@@ -113,7 +118,7 @@ void pack(Factor& factor, const AxisList& depth, int width,
   factor.read = store(stage)(index);
   factor.value = ir::rewrite(factor.value,
                              [&](const Expr& e) { return ir::equal(e, read) ? factor.read : e; });
-  factor.along_depth = width == 1;
+  factor.along_depth = width == 1 || width == depth_last;
 }
 
 }  // namespace warpfold::ops

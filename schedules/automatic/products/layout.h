@@ -31,8 +31,12 @@ struct ContiguousRun {
 /// copy of the tensor in another order is no larger.
 bool can_pack(const Factor& factor, const AxisList& depth);
 
-/// Makes the factor read such a copy: [other dimensions..., panel, depth, width], or for a width of
-/// 0, [other dimensions..., depth, axes]. `store` takes the copy's stage, and gives what to read.
+/// In place of a panel's width: [other dimensions..., depth, axes], or [..., axes, depth].
+inline constexpr int depth_first = 0;
+inline constexpr int depth_last = -1;
+
+/// Makes the factor read such a copy: [other dimensions..., panel, depth, width]. `store` takes the
+/// copy's stage, and gives what to read.
 void pack(Factor& factor, const AxisList& depth, int width,
           const std::function<Tensor(const Tensor& stage)>& store);
 

@@ -7,6 +7,8 @@
 namespace warpfold::ops {
 namespace {
 
+constexpr std::int64_t least_part = 256;  // Of the depth, for a block that sums only that.
+
 Count count_of(const Shape& sizes, std::int64_t bound) {
   Count count;
   for (const Expr& size : sizes) {
@@ -74,6 +76,21 @@ Var ProductNest::fuse_batch(const std::vector<Var>& loops) {
   std::vector<Var> all = batch;
   all.insert(all.end(), loops.begin(), loops.end());
   return result.fuse(all);
+}
+
+std::int64_t ProductNest::parts_of_depth(std::int64_t most) const {
+  return in_one_order ? 1
+                      : std::max<std::int64_t>(std::min(most, depth_count.most / least_part), 1);
+}
+
+Var ProductNest::share_depth(std::int64_t most_parts, std::int64_t unit) {
+  const std::int64_t parts = parts_of_depth(most_parts);
+  if (parts == 1) return depth;
+  const std::int64_t each =
+      depth_count.is_exact ? divide_up(depth_count.most, parts) : 4 * least_part;
+  const auto [part, rest] = result.split(depth, round_up(each, unit));
+  result.bind(part, block_z);
+  return rest;
 }
 
 void ProductNest::clamp(const Side& side) {

@@ -42,6 +42,10 @@ struct ProductNest {
   void reorder(const std::vector<Var>& loops);
   /// Joins the batch and these loops, which follow it.
   Var fuse_batch(const std::vector<Var>& loops);
+  /// Into how many parts, up to `most`, the depth is worth cutting for split-K.
+  std::int64_t parts_of_depth(std::int64_t most) const;
+  /// Gives each of those parts, a multiple of `unit`, to other blocks. Returns the loop over one.
+  Var share_depth(std::int64_t most_parts, std::int64_t unit);
   /// Has the last tile repeat the side's last row in place of those that it lacks, if it may.
   void clamp(const Side& side);
   /// For a product in which one side is skinny: that side, and then the other.
@@ -63,5 +67,6 @@ struct ProductNest {
 
 void tile_on_cpu(ProductNest& nest, const Target& target);
 void tile_on_gpu(ProductNest& nest, const Target& target);
+void tile_for_matrix_unit(ProductNest& nest, const Target& target);
 
 }  // namespace warpfold::ops

@@ -2,8 +2,10 @@
 #include "schedules/automatic/products/products.h"
 
 #include <algorithm>
+#include <array>
 
 #include "arith/simplify.h"
+#include "ir/target_info.h"
 #include "schedules/automatic/products/layout.h"
 #include "schedules/automatic/products/nest.h"
 #include "schedules/tiling/loops.h"
@@ -26,6 +28,9 @@ constexpr int cpu_steps = 4;   // Of the depth, in an unrolled loop.
 constexpr std::int64_t few_gpu_rows = 256;
 // Below this depth, a product with little to reuse is faster with a thread or a lane per result.
 constexpr std::int64_t least_deep = 32;
+// A shallower product would give a matrix unit more zeros than terms.
+constexpr std::int64_t least_for_unit = 8;
+constexpr std::int64_t largest_tiled_size = 1 << 30;
 // A long, skinny product with up to this depth is faster as an elementwise kernel.
 constexpr std::int64_t few_cpu_terms = 8;
 // This many results leave most of a GPU's smallest tile idle.
@@ -149,9 +154,11 @@ class ProductWriter {
   void write() {
     if (!choose_axes(matched_.left) || !choose_axes(matched_.right)) return define_as_empty();
     product_.source_bytes = source_bytes();
+    unit_ = find_unit();
     for (Factor* factor : {&matched_.left, &matched_.right}) choose_packing(*factor);
     count_registers();
     choose_sizes();
+    if (product_.unit != nullptr) narrow_factors();
     redefine();
     for (const Tensor& copy : copies_) {
       spread_on_gpu(context_.schedule[copy], copy.shape(), 1, context_.target);
@@ -198,6 +205,40 @@ class ProductWriter {
     return std::min(bytes(matched_.left), bytes(matched_.right));
   }
 
+  // The best of the target's matrix units for these factors. The number of rows plays no part in a
+  // batch-invariant choice.
+  const ir::MatrixUnit* find_unit() const {
+    const ir::TargetInfo& target = context_.target.info();
+    const bool is_wide = !is_skinny(matched_) || context_.target.is_batch_invariant();
+    if (!is_sum_of_products() || product_.ordered || !is_wide ||
+        count_of(matched_.depth) < least_for_unit)
+      return nullptr;
+    const auto found = std::ranges::find_if(target.matrix_units, [&](const ir::MatrixUnit& unit) {
+      return ir::factors_for(unit, matched_.left.value, matched_.right.value, target.math)
+          .has_value();
+    });
+    return found == target.matrix_units.end() ? nullptr : &*found;
+  }
+
+  bool is_sum_of_products() const {
+    const tensor::Reduction& reduction = *matched_.definition.reduction;
+    const Expr& term = reduction.values[0];
+    const std::array<Expr, 2> symbols{matched_.left.symbol, matched_.right.symbol};
+    return reduction.values.size() == 1 && reduction.combiner->single_op(0) == ir::Op::add &&
+           term->op == ir::Op::mul && std::ranges::is_permutation(term->args, symbols, ir::equal);
+  }
+
+  // The operands are kept in the unit's types, and widened again in the term.
+  void narrow_factors() {
+    Factor& left = matched_.left;
+    Factor& right = matched_.right;
+    std::tie(left.value, right.value) =
+        *ir::factors_for(*unit_, left.value, right.value, context_.target.math());
+    for (Factor* factor : {&left, &right}) factor->symbol = Var("factor", factor->value->type);
+    matched_.definition.reduction->values = {cast(unit_->sum, left.symbol) *
+                                             cast(unit_->sum, right.symbol)};
+  }
+
   // A constant is packed ahead of the calls. A GPU also packs, in each call, a factor that has the
   // axes of the depth in another order than the other factor, as a convolution's weights may.
   void choose_packing(Factor& factor) {
@@ -209,8 +250,11 @@ class ProductWriter {
     const auto is_strided = [&](const AxisList& axes) {
       return ContiguousRun(factor.read, axes).length.constant() == 1;
     };
+    const int gpu_order = unit_ != nullptr ? depth_last : depth_first;
     if (is_held && gpu_) {
-      if (is_right(factor) || count_of(factor.axes) > most_skinny) pack(factor, depth, 0, hold);
+      const bool suits_unit = unit_ != nullptr && ContiguousRun(factor.read, depth).spans_axes;
+      if ((is_right(factor) || count_of(factor.axes) > most_skinny) && !suits_unit)
+        pack(factor, depth, gpu_order, hold);
     } else if (is_held && is_right(factor)) {
       pack(factor, depth, panel_width(size_of(factor.axes), factor.value->type, context_.target),
            hold);
@@ -219,7 +263,8 @@ class ProductWriter {
       pack(factor, depth, 1, hold);
     } else if (gpu_ && depth.size() > 1 && !is_skinny(matched_) && is_strided(depth) &&
                is_strided(factor.axes)) {
-      pack(factor, depth, 0, [&](const Tensor& stage) { return copies_.emplace_back(stage); });
+      pack(factor, depth, gpu_order,
+           [&](const Tensor& stage) { return copies_.emplace_back(stage); });
     }
   }
 
@@ -245,19 +290,44 @@ class ProductWriter {
     return {product_.result({axes.begin(), axes.end()}), matched_.right.axes};
   }
 
+  // The elements in the widest access that a GPU's tiles make to a tensor of this type.
+  int vector_for(DType type) const {
+    return unit_ != nullptr ? std::max(context_.target.vector_bytes() / type.bytes(), gpu_vector)
+                            : gpu_vector;
+  }
+  int vector_for(const Factor& factor) const {
+    return vector_for((factor.read.defined() ? factor.read : factor.value)->type);
+  }
+
   // What run-time sizes must meet for a GPU to move whole vectors wherever the layouts allow.
   Choices::Conditions whole_vectors() const {
     Choices::Conditions all;
-    ir::ExprSet seen;
-    for (const ContiguousRun& run : {run_of(matched_.left), run_of(matched_.right), stored_run()}) {
+    const auto add = [&](const Expr& condition) {
+      const auto is_same = [&](const Expr& other) { return ir::equal(other, condition); };
+      if (!arith::proves(condition, {}) && std::ranges::none_of(all, is_same))
+        all.push_back(condition);
+    };
+    for (const auto& [run, vector] : {std::pair(run_of(matched_.left), vector_for(matched_.left)),
+                                      {run_of(matched_.right), vector_for(matched_.right)},
+                                      {stored_run(), vector_for(product_.result.type())}}) {
       const Shape sizes{run.length, run.last_size};
       arith::Facts facts;
       for (const Expr& size : sizes) {
-        if (!size.constant()) facts.assume(size % gpu_vector == 0);
+        if (!size.constant()) facts.assume(size % vector == 0);
       }
-      if (!run.is_in_vectors(gpu_vector, facts) || run.is_in_vectors(gpu_vector, {})) continue;
+      if (!run.is_in_vectors(vector, facts) || run.is_in_vectors(vector, {})) continue;
       for (const Expr& size : sizes) {
-        if (!size.constant() && seen.insert(size).second) all.push_back(size % gpu_vector == 0);
+        if (!size.constant()) add(size % vector == 0);
+      }
+    }
+    // The unit that copies whole tiles takes no empty tensor, and counts in 32 bits.
+    for (const Factor* factor : {&matched_.left, &matched_.right}) {
+      if (unit_ == nullptr || !context_.target.info().copies_tiles || !factor->read.defined())
+        continue;
+      for (const Expr& size : tensor::tensor_of(factor->read).shape()) {
+        if (size.constant()) continue;
+        add(size > 0);
+        add(size <= largest_tiled_size);
       }
     }
     return all;
@@ -317,10 +387,13 @@ class ProductWriter {
     for (const Expr& condition : options[taken]) facts.assume(condition);
     for (const auto& [factor, operand] :
          {std::pair(&matched_.left, &product_.left), {&matched_.right, &product_.right}}) {
-      operand->in_vectors = run_of(*factor).is_in_vectors(gpu_vector, facts);
+      int& vector = operand->vector = vector_for(*factor);
+      while (vector > 1 && !run_of(*factor).is_in_vectors(vector, facts)) vector /= 2;
       if (ir::equal(size_of(factor->axes), rows)) operand->most = classes[taken].rows;
     }
     product_.stores_vectors = stored_run().is_in_vectors(gpu_vector, facts);
+    const bool few_rows = classes[taken].rows > 0 && classes[taken].rows <= most_skinny;
+    if (!few_rows || context_.target.is_batch_invariant()) product_.unit = unit_;
     product_.most_depth = classes[taken].depth;
     product_.depth_factor = classes[taken].depth_factor;
   }
@@ -366,6 +439,10 @@ class ProductWriter {
     operand.is_plain =
         value->op == ir::Op::read &&
         (matched_.depth.size() == 1 || ContiguousRun(value, matched_.depth).spans_axes);
+    const bool is_padded =
+        value->op == ir::Op::select &&
+        (value->args[2]->op == ir::Op::constant || scheduling::is_out_of_range(value->args[2]));
+    operand.is_copy = (is_padded ? value->args[1] : value)->op == ir::Op::read;
     operand.is_costly = ir::contains(value, ir::is_costly);
     return operand.stage(index);
   }
@@ -388,7 +465,8 @@ class ProductWriter {
   MatchedProduct matched_;
   const bool gpu_;
   Product product_;
-  std::vector<Tensor> copies_;  // Factors that each call packs.
+  const ir::MatrixUnit* unit_ = nullptr;  // For every variant but those with very few rows.
+  std::vector<Tensor> copies_;            // Factors that each call packs.
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "ir/matrix_unit.h"
 #include "warpfold/schedule.h"
 #include "warpfold/target.h"
 
@@ -15,14 +16,19 @@ struct ProductOperand {
   Tensor stage;
   /// Whether neighbours in memory lie along the depth, and not along the rows or columns.
   bool along_depth = false;
-  /// Whether a GPU may load that way in vectors: runs are contiguous, aligned and whole.
-  bool in_vectors = false;
+  /// A GPU may load that way in vectors of this many elements: runs are contiguous, aligned and
+  /// whole.
+  int vector = 1;
+  /// Whether each element is one that is in memory, or else zero.
+  bool is_copy = false;
   /// Whether it is a bare read, which a CPU may repeat in its inner loop.
   bool is_plain = false;
   /// Whether it takes a math function, which a skinny product must not repeat for each term.
   bool is_costly = false;
   /// A bound that the schedule assumes on a run-time number of rows or columns; 0 for none.
   std::int64_t most = 0;
+
+  bool in_vectors() const { return vector >= 4; }
 };
 
 struct Product {
@@ -46,7 +52,9 @@ struct Product {
   int source_bytes = 4;    ///< Of an operand's element in memory, before its stage converts it.
   int accumulators = 1;    ///< The reducer's values.
   int temporaries = 0;     ///< The registers that one step needs, beyond its operands.
-  bool fused = true;       ///< Whether one instruction forms a term and adds it.
+  /// If not null, the operands have its types, and a GPU multiplies them with it.
+  const ir::MatrixUnit* unit = nullptr;
+  bool fused = true;  ///< Whether one instruction forms a term and adds it.
 };
 
 /// With up to this many rows or columns, a product is bound by reading its other operand once.
@@ -60,8 +68,8 @@ inline constexpr std::int64_t most_block_depth = 1024;
 int panel_width(const Expr& columns, DType type, const Target& target);
 
 /// Schedules the three stages as one kernel, for any sizes. A CPU gets register tiles over a packed
-/// block of `right`; a GPU gets register tiles over double-buffered tiles in shared memory. A
-/// skinny product streams its large operand instead.
+/// block of `right`; a GPU gets register tiles or its matrix unit, over pipelined tiles in shared
+/// memory. A skinny product streams its large operand instead.
 void tile_product(Schedule& schedule, const Product& product, const Target& target);
 
 }  // namespace warpfold::ops

@@ -62,7 +62,7 @@ std::vector<std::optional<std::int64_t>> fixed_sizes(const ops::ViewLoops& nest)
 // f16 and bf16 accumulate in f32.
 DType accumulator_type(const Expr& value, DType output) {
   const DType type = select(true, value, Var("output", output)).type();
-  return type == f16 || type == bf16 ? f32 : type;
+  return type.is_float() && type.bits < 32 ? f32 : type;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "codegen/emulator/tensor_map.h"
 #include "driver/check/judge_launch.h"
 #include "driver/check/kernel_files.h"
 #include "ir/target_info.h"
@@ -95,6 +96,27 @@ class Buffers {
   std::vector<std::size_t> owners_;  // By argument.
 };
 
+std::vector<std::byte> map_of(const KernelArgument& argument, std::uint64_t address) {
+  const Array& array = *argument.array;
+  const std::size_t rank = array.shape().size();
+  if (argument.box.size() != rank || rank > runtime::most_map_axes || array.strides().back() != 1) {
+    throw InputError(
+        "a tensor map needs an array of up to 5 axes whose last is contiguous, and a side of its "
+        "box for each");
+  }
+  runtime::TensorMapValues map{.address = address,
+                               .rank = static_cast<int>(rank),
+                               .element_bytes = array.type().bytes(),
+                               .swizzle_bytes = argument.swizzle_bytes};
+  for (std::size_t d = 0; d < rank; ++d) {
+    map.shape[d] = array.shape()[rank - 1 - d];
+    map.box[d] = argument.box[rank - 1 - d];
+    if (d > 0) map.strides[d - 1] = array.strides()[rank - 1 - d] * map.element_bytes;
+  }
+  const EncodedMap bytes = encode_map(map);
+  return {bytes.begin(), bytes.end()};
+}
+
 std::vector<std::byte> pack(const Entry& entry, const std::vector<KernelArgument>& arguments,
                             const Buffers& buffers) {
   const std::string name = driver::readable_name(entry.name);
@@ -109,8 +131,12 @@ std::vector<std::byte> pack(const Entry& entry, const std::vector<KernelArgument
     const KernelArgument& argument = arguments[i];
     const Entry::Parameter& parameter = entry.parameters[i];
     const std::uint64_t address = argument.array ? buffers.address_of(i, *argument.array) : 0;
-    const std::span<const std::byte> bytes =
-        argument.array ? std::as_bytes(std::span(&address, 1)) : std::span(argument.bytes);
+    const auto pointer = std::as_bytes(std::span(&address, 1));
+    std::vector<std::byte> bytes = argument.bytes;
+    if (argument.array) {
+      bytes = argument.box.empty() ? std::vector(pointer.begin(), pointer.end())
+                                   : map_of(argument, address);
+    }
     if (bytes.size() != parameter.bytes) {
       throw InputError(fmt::format(
           "parameter {} of {} has {} bytes, but got {}. Pass a value of its own type", i, name,

@@ -164,8 +164,8 @@ std::string LibraryWriter::link() const {
 }
 
 void LibraryWriter::write() {
-  folder_.write("manifest", fmt::format("{}{}\n{}", runtime::manifest_title,
-                                        runtime::manifest_version, runtime::to_wire(manifest_)));
+  folder_.write("manifest", fmt::format("{}{}\n{}", runtime::manifest_title, runtime::wire_version,
+                                        runtime::to_wire(manifest_)));
   install({{link(), path_},
            {folder_.write("header", library_header(outline_)),
             fs::path(path_).replace_extension(".h")}});

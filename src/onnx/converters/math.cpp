@@ -23,18 +23,6 @@ constexpr double large = 1e9;
 
 }  // namespace
 
-Expr log1p(const Expr& x) {
-  // The quotient undoes the rounding of the sum.
-  const Expr sum = x + 1;
-  return select(sum == 1 || x == highest(x.type()), x, log(sum) * (x / (sum - 1)));
-}
-
-Expr expm1(const Expr& x) {
-  const Expr t = tanh(x * 0.5);
-  return select(abs(x) < 1, 2 * t / (1 - t), exp(x) - 1);
-}
-
-Expr sigmoid(const Expr& x) { return 1 / (1 + exp(-x)); }
 Expr softplus(const Expr& x) { return max(x, 0) + log1p(exp(-abs(x))); }
 
 Expr atan(const Expr& x) {

@@ -6,9 +6,6 @@
 
 namespace warpfold::graph::onnx {
 
-Expr log1p(const Expr& x);
-Expr expm1(const Expr& x);
-Expr sigmoid(const Expr& x);
 Expr softplus(const Expr& x);
 Expr atan(const Expr& x);
 Expr asin(const Expr& x);

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <bit>
 #include <cstdlib>
 #include <mutex>
 
@@ -68,6 +69,8 @@ struct Api {
   PFN_cuModuleUnload_v2000 unload_module = library["cuModuleUnload"];
   PFN_cuModuleGetFunction_v2000 get_function = library["cuModuleGetFunction"];
   PFN_cuFuncGetAttribute_v2020 function_attribute = library["cuFuncGetAttribute"];
+  PFN_cuFuncSetAttribute_v9000 set_function_attribute = library["cuFuncSetAttribute"];
+  PFN_cuTensorMapEncodeTiled_v12000 encode_map = library["cuTensorMapEncodeTiled"];
   PFN_cuLaunchKernel_v4000 launch = library["cuLaunchKernel"];
 
   std::string name(CUresult result) const {
@@ -225,22 +228,49 @@ class CudaContext final : public Context {
         context.call("query a kernel", api.function_attribute, &limit,
                      CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function);
         check_threads(launch, limit, context.device_.device);
+        if (const std::int64_t bytes = launch.scratch_bytes.evaluate(nullptr); bytes > 0) {
+          context.call(fmt::format("give a block {} bytes of shared memory", bytes),
+                       api.set_function_attribute, function,
+                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, static_cast<int>(bytes));
+        }
         functions_.push_back(function);
       }
     }
 
     void launch(const LaunchCall& call) override {
       check_blocks(call, context_.max_blocks_, context_.device_.device);
-      StackArray<void*> arguments(call.arguments.size());
+      const Launch& launch = call.code.launches[call.index];
+      StackArray<void*> arguments(call.arguments.size() + launch.maps.size());
       for (std::size_t i = 0; i < call.arguments.size(); ++i) {
         arguments.data()[i] = const_cast<std::int64_t*>(&call.arguments[i]);
       }
+      std::vector<CUtensorMap> maps(launch.maps.size());
+      for (std::size_t i = 0; i < maps.size(); ++i) {
+        encode(launch.maps[i].evaluate(call.slots), maps[i]);
+        arguments.data()[call.arguments.size() + i] = &maps[i];
+      }
       context_.call("launch a kernel", context_.api_.launch, functions_[call.index], call.blocks, 1,
-                    1, call.code.launches[call.index].threads, 1, 1, 0,
+                    1, launch.threads, 1, 1, launch.scratch_bytes.evaluate(call.slots),
                     static_cast<CUstream>(call.options.stream.handle()), arguments.data(), nullptr);
     }
 
    private:
+    // A copy only moves bits, so any type of the right width serves.
+    void encode(const TensorMapValues& tensor, CUtensorMap& map) const {
+      constexpr std::array types{CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                 CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
+      constexpr std::array swizzles{CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_SWIZZLE_32B,
+                                    CU_TENSOR_MAP_SWIZZLE_64B, CU_TENSOR_MAP_SWIZZLE_128B};
+      constexpr std::array<cuuint32_t, most_map_axes> every_element{1, 1, 1, 1, 1};
+      context_.call("describe a tensor", context_.api_.encode_map, &map,
+                    types.at(std::countr_zero<unsigned>(tensor.element_bytes)), tensor.rank,
+                    reinterpret_cast<void*>(tensor.address), tensor.shape.data(),
+                    tensor.strides.data(), tensor.box.data(), every_element.data(),
+                    CU_TENSOR_MAP_INTERLEAVE_NONE,
+                    swizzles.at(std::bit_width<unsigned>(tensor.swizzle_bytes / 32)),
+                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    }
+
     CudaContext& context_;
     std::shared_ptr<void> module_;
     std::vector<CUfunction> functions_;

@@ -208,7 +208,8 @@ class HipContext final : public Context {
     }
 
     void launch(const LaunchCall& call) override {
-      const int threads = call.code.launches[call.index].threads;
+      const Launch& launch = call.code.launches[call.index];
+      const int threads = launch.threads;
       const std::int64_t most = std::numeric_limits<std::int32_t>::max();
       const std::int64_t most_flat = std::min(most_blocks_without_rows(threads), most);
       check_blocks(call, reads_rows_ ? most : most_flat, context_.device_.device);
@@ -220,8 +221,8 @@ class HipContext final : public Context {
                                  const_cast<std::int64_t*>(call.arguments.data()),
                                  HIP_LAUNCH_PARAM_BUFFER_SIZE, &bytes, HIP_LAUNCH_PARAM_END};
       context_.call("launch a kernel", context_.api_.launch, functions_[call.index], columns, rows,
-                    1, threads, 1, 1, 0, static_cast<hipStream_t>(call.options.stream.handle()),
-                    nullptr, extra.data());
+                    1, threads, 1, 1, launch.scratch_bytes.evaluate(call.slots),
+                    static_cast<hipStream_t>(call.options.stream.handle()), nullptr, extra.data());
     }
 
    private:

@@ -7,6 +7,7 @@ namespace warpfold::scheduling {
 ir::Block emit_stage(const Nest& nest, KernelContext& context) {
   const tensor::Definition& definition = nest.node.definition;
   if (!definition.reduction) return StageEmitter(nest, context).emit();
+  if (nest.node.matrix_depth() != nullptr) return emit_matrix_product(nest, context);
   if (definition.is_fold()) return emit_fold(nest, context);
   return nest.node.is_scan() ? emit_scan(nest, context) : emit_reduce(nest, context);
 }
@@ -18,6 +19,7 @@ ir::Function emit_kernel(const KernelNests& kernel, Globals& globals,
       std::ranges::any_of(root.node.loops, [](const Loop& l) { return l.index.has_value(); });
   KernelContext context{kernel,
                         {kernel, globals, target},
+                        target,
                         target != nullptr ? target->gpu : binds,
                         target != nullptr && target->has_fma};
   for (int d = 0; d < 3; ++d) {

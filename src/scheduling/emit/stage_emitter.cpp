@@ -4,15 +4,32 @@
 
 #include "arith/simplify.h"
 #include "scheduling/emit/tails.h"
-#include "scheduling/lower/double_buffer.h"
 #include "scheduling/lower/merge_loops.h"
+#include "scheduling/lower/pipeline.h"
 #include "scheduling/lower/placement.h"
+#include "scheduling/reads.h"
 #include "scheduling/rewrites/fold.h"
 
 namespace warpfold::scheduling {
 
 using arith::both;
 using ir::Block;
+
+namespace {
+
+// Whether a value is zero once its loads from global memory are, as they are where a guard fails.
+bool is_zero_if_unread(const Expr& e, const KernelNests& kernel) {
+  const auto is_zero = [&](const Expr& part) { return is_zero_if_unread(part, kernel); };
+  switch (e->op) {
+    case ir::Op::read: return kernel.find_inside(tensor::tensor_of(e).definition()) == nullptr;
+    case ir::Op::constant: return e->integer == 0 && e->real == 0;
+    case ir::Op::cast: return is_zero(e->args[0]);
+    case ir::Op::select: return is_zero(e->args[1]) && is_zero(e->args[2]);
+    default: return is_out_of_range(e);
+  }
+}
+
+}  // namespace
 
 StageEmitter::StageEmitter(const Nest& nest, KernelContext& context)
     : nest_(nest),
@@ -122,7 +139,8 @@ Block StageEmitter::loop(std::size_t position, ir::LoopKind kind, Block body) co
   if (is_divergent(trips)) {
     ir::walk(body, [&](const ir::Stmt& stmt) {
       const auto* store = stmt.as<ir::Store>();
-      if (stmt.as<ir::Collective>() != nullptr ||
+      if (stmt.as<ir::Collective>() != nullptr || stmt.as<ir::MatrixProduct>() != nullptr ||
+          stmt.as<ir::Barrier>() != nullptr ||
           (store != nullptr && store->buffer->scope == ir::Scope::shared)) {
         refuse("lower", node_, node_.loops[position].var,
                "its extent differs between threads, but threads work together inside it",
@@ -135,16 +153,14 @@ Block StageEmitter::loop(std::size_t position, ir::LoopKind kind, Block body) co
 
 Block StageEmitter::hosting(std::size_t begin, std::size_t end, Block body) {
   for (std::size_t i = end; i-- > begin;) {
-    Block before;
+    Pipeline pipeline(context_.kernel, nest_, i, trips_[i], context_.memory, context_.target);
     Block inner;
     for (const Nest& guest : std::views::reverse(context_.kernel.nests)) {
       if (guest.host != &nest_ || guest.position != i) continue;
       Block stage = emit_stage(guest, context_);
-      if (guest.node.double_buffered) {
-        stage = load_ahead(guest, std::move(stage), trips_[i], context_.memory,
-                           context_.kernel.facts, before);
-      }
-      if (guest.node.partner) {
+      if (guest.node.pipeline_depth > 0) {
+        pipeline.add(guest, std::move(stage));
+      } else if (guest.node.partner) {
         inner = merge_loops(std::move(inner), std::move(stage), context_.kernel.facts);
       } else {
         ir::append(inner, std::move(stage));
@@ -153,8 +169,10 @@ Block StageEmitter::hosting(std::size_t begin, std::size_t end, Block body) {
     ir::append(inner, prefetches(i));
     ir::append(inner, std::move(body));
     const Loop& own = node_.loops[i];
-    body = std::move(before);
+    inner = pipeline.iteration(std::move(inner));
+    body = pipeline.before_loop();
     ir::append(body, own.is_spread() ? std::move(inner) : loop(i, own.kind, std::move(inner)));
+    ir::append(body, pipeline.after_loop());
   }
   return body;
 }
@@ -206,6 +224,10 @@ Block StageEmitter::finish(const Tuple& results, Block out) {
   }
   Block stores;
   Tuple values = lower(ir::substitute_all(node_.definition.body, names), finishing(), stores);
+  for (std::size_t i = 0; i < values.size() && node_.pads_with_zeros; ++i) {
+    if (is_zero_if_unread(node_.definition.body[i], context_.kernel)) continue;
+    values[i] = ir::make(ir::Op::select, {live_, values[i], ir::constant(values[i]->type, 0)});
+  }
   // One of the outputs may overwrite what the next is computed from.
   if (nest_.host == nullptr) values = named(std::move(values), stores);
   context_.memory.store(nest_, values, live_, stores);

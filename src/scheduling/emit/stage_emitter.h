@@ -14,6 +14,7 @@ using Positions = std::vector<std::size_t>;
 struct KernelContext {
   const KernelNests& kernel;
   KernelMemory memory;
+  const ir::TargetInfo* target;  ///< Null for printing.
   bool gpu;
   bool has_fma;
   ir::ExprSet divergent;  ///< The variables that may differ between a block's threads.
@@ -22,6 +23,7 @@ struct KernelContext {
 /// Calls the emitter for the stage's kind, which is one of those below unless it is elementwise.
 ir::Block emit_stage(const Nest& nest, KernelContext& context);
 ir::Block emit_reduce(const Nest& nest, KernelContext& context);
+ir::Block emit_matrix_product(const Nest& nest, KernelContext& context);
 ir::Block emit_scan(const Nest& nest, KernelContext& context);
 ir::Block emit_fold(const Nest& nest, KernelContext& context);
 
@@ -53,6 +55,8 @@ class StageEmitter {
   /// Wraps it in a fresh copy of some loops. If `in_order`, combining loops are not vectorized.
   ir::Block over(const Positions& positions, ir::Block body, bool in_order = false) const;
 
+  /// Whether the reduction loops are inside the reduction's range.
+  Expr in_range() const;
   /// The part of `live_` that does not depend on the loops from `position` on.
   Expr live_outside(std::size_t position) const;
   /// The guard on reads that are needed only for an element's final value.
@@ -84,7 +88,6 @@ class StageEmitter {
   /// Whether a later stage shares these loops, by compute_with.
   bool has_follower() const;
   Expr trips_to_run(std::size_t position) const;
-  Expr in_range() const;
   Expr stores_result() const;
   ir::ExprMap<Expr> loop_starts(std::size_t begin) const;
   ir::Block prefetches(std::optional<std::size_t> position = {}) const;

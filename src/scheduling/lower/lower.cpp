@@ -10,10 +10,12 @@
 #include "scheduling/axis_classes.h"
 #include "scheduling/emit/emit.h"
 #include "scheduling/lower/overwrite.h"
+#include "scheduling/lower/pipeline.h"
 #include "scheduling/lower/placement.h"
 #include "scheduling/reads.h"
 #include "scheduling/rewrites/complex.h"
 #include "scheduling/rewrites/fold.h"
+#include "scheduling/rewrites/lanes.h"
 #include "scheduling/rewrites/partial_results.h"
 #include "scheduling/rewrites/scatter.h"
 #include "warpfold/error.h"
@@ -186,7 +188,10 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
   tie_outputs(graph);
   check_placement(graph, target);
   split_across_blocks(graph);
+  spread_over_lanes(graph, lane_layout(target));
+  check_folds(graph);
   sort_updates(graph, target);
+  limit_pipelines(graph, target);
   check_placement(graph, target);
   program.assumptions = graph.assumptions;
 

@@ -104,31 +104,38 @@ std::vector<ir::Buffer> KernelMemory::allocate(const Nest& nest, const std::stri
            reason, "Move the loops inside it outwards, " + remedy);
   };
   const auto elements = ir::as_integer(size);
+  const bool shared = scope == ir::Scope::shared;
+  const bool takes_turns = shared && target_ != nullptr && target_->places_shared;
+  std::int64_t& used = used_bytes_[{scope, takes_turns ? nest.host : nullptr}];
   if (target_ == nullptr || !target_->gpu) {
-    const bool small =
-        elements && *elements <= most_stack_elements &&
-        (used_bytes_[scope] += *elements * std::ssize(types) * f64.bytes()) <= most_stack_bytes;
+    const bool small = elements && *elements <= most_stack_elements &&
+                       (used += *elements * std::ssize(types) * f64.bytes()) <= most_stack_bytes;
     if (scope == ir::Scope::local && !small) scope = ir::Scope::scratch;
   } else {
     if (!elements) {
       refuse_size("its storage, " + size.to_string() + " elements, has no constant bound",
                   "or bound the size with Schedule::assume");
     }
-    const bool shared = scope == ir::Scope::shared;
     const std::int64_t limit = shared ? target_->shared_bytes : most_local_bytes;
-    for (const DType type : types) used_bytes_[scope] += *elements * type.bytes();
-    if (used_bytes_[scope] > limit) {
+    for (const DType type : types) used += *elements * type.bytes();
+    if (used > limit) {
       refuse_size(fmt::format("a {} would need {} bytes, and the limit is {}",
-                              shared ? "block" : "thread", used_bytes_[scope], limit),
+                              shared ? "block" : "thread", used, limit),
                   "or use smaller tiles");
     }
   }
   std::vector<ir::Buffer> buffers;
   for (const DType type : types) {
     const std::string component = types.size() > 1 ? fmt::format("_{}", buffers.size()) : "";
-    buffers.push_back(ir::make_buffer({nest.node.name() + suffix + component, type, scope, size,
-                                       target_ != nullptr ? target_->vector_bytes : 1}));
-    allocations_.push_back(buffers.back());
+    ir::BufferNode buffer{nest.node.name() + suffix + component, type, scope, size,
+                          target_ != nullptr ? target_->vector_bytes : 1};
+    if (shared && nest.node.is_swizzled()) {
+      buffer.swizzle = {static_cast<int>(place.back().capacity->integer) * type.bytes(),
+                        target_ != nullptr && target_->rotates_swizzles()};
+      // A unit that reads the buffer applies the swizzle to addresses, and not to indices.
+      if (!buffer.swizzle.rotates) buffer.alignment = buffer.swizzle.period();
+    }
+    buffers.push_back(add(ir::make_buffer(std::move(buffer))));
   }
   return buffers;
 }
@@ -144,7 +151,7 @@ Expr KernelMemory::load(const Nest& reader, const Expr& read, const Expr& guard)
     return ir::load(entry.buffer, globals_.index(tensor, read->args),
                     guard_for_all_lanes(reader, read, guard, kernel_.facts));
   }
-  const Place place = place_of(*source, read->args, reader.node, guard, kernel_.facts);
+  const Place place = place_of(*source, read->args, reader, guard, kernel_.facts);
   const bool always_filled = is_filled(*source, read->args, place, kernel_.facts);
   return ir::load(stages_.at(tensor.definition())[tensor.component()], flat_index(place),
                   always_filled ? true : guard);

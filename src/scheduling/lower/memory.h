@@ -42,6 +42,9 @@ class KernelMemory {
   const std::vector<ir::Buffer>& buffers_of(const Nest& nest) const {
     return stages_.at(nest.node.key);
   }
+  /// Adds a buffer that needs no checks.
+  ir::Buffer add(ir::Buffer buffer) { return allocations_.emplace_back(std::move(buffer)); }
+  const Globals& globals() const { return globals_; }
   std::vector<ir::Buffer> allocations() && { return std::move(allocations_); }
 
   /// Expressions of `reader`'s definition, with their reads as loads under `guard`. Checks for
@@ -64,7 +67,8 @@ class KernelMemory {
   const ir::TargetInfo* target_;
   std::vector<ir::Buffer> allocations_;
   std::map<Key, std::vector<ir::Buffer>> stages_;
-  std::map<ir::Scope, std::int64_t> used_bytes_;
+  // By scope. Shared stages are also counted by their host, since those of two may take turns.
+  std::map<std::pair<ir::Scope, const Nest*>, std::int64_t> used_bytes_;
 };
 
 }  // namespace warpfold::scheduling

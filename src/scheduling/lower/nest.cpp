@@ -8,6 +8,7 @@
 #include "arith/simplify.h"
 #include "scheduling/lower/placement.h"
 #include "scheduling/rewrites/fold.h"
+#include "scheduling/rewrites/lanes.h"
 
 namespace warpfold::scheduling {
 namespace {
@@ -15,6 +16,8 @@ namespace {
 // Bounds on code size, and so on compile time.
 constexpr std::int64_t most_unrolled = 1024;
 constexpr std::int64_t most_lanes = 256;
+constexpr std::int64_t longest_tile_side = 512;
+constexpr std::int64_t most_unrolled_turns = 64;
 // For printing a schedule with no target at hand.
 constexpr std::int64_t most_threads_anywhere = 1 << 20;
 
@@ -45,6 +48,7 @@ class Inference {
       bound_reduction(nest);
       add_loops(nest, combined_axes(node));
     }
+    if (node.matrix_depth() != nullptr) add_tile(nest);
     bound_fused_parts(nest);
     check_code_size(nest);
     kernel_.nests.push_back(std::move(nest));
@@ -57,7 +61,7 @@ class Inference {
 
  private:
   std::int64_t thread_limit() const {
-    return target_ != nullptr ? target_->max_threads : most_threads_anywhere;
+    return target_ != nullptr ? target_->max_threads * target_->max_cluster : most_threads_anywhere;
   }
 
   void bound_reduction(Nest& nest) {
@@ -118,6 +122,33 @@ class Inference {
     nest.offsets = values_of(node, std::move(nest.offsets), nest.extents);
   }
 
+  void add_tile(Nest& nest) {
+    const Node& node = nest.node;
+    const ir::LaneLayout lanes = lane_layout(target_);
+    // Every unit's depth divides 16 elements, or 32 of one byte.
+    int unit = 16;
+    for (const Expr& factor : node.definition.reduction->values[0]->args) {
+      if (ir::unwidened(factor)->type.bytes() == 1) unit = 32;
+    }
+    const std::size_t depth = node.matrix_depth() - node.loops.data();
+    const auto blocks = [&](int loop) {
+      return nest.trip_counts[node.loops.size() - loop]->integer;
+    };
+    const std::array sizes{blocks(4) * lanes.block_rows(), blocks(3) * lanes.block_columns(),
+                           (nest.trip_counts[depth]->integer + unit - 1) / unit * unit};
+    const std::array axes{node.tile_rows, node.tile_columns, node.loops[depth].var};
+    for (int d = 0; d < 3; ++d) {
+      if (sizes[d] > longest_tile_side) {
+        refuse("tensorize", node, axes[d],
+               fmt::format("its extent is {}, and the limit is {}", sizes[d], longest_tile_side),
+               "Split it, and use the inner loop");
+      }
+      nest.tile[d] = Var(axes[d].name());
+      nest.tile_sizes[d] = static_cast<int>(sizes[d]);
+      kernel_.facts.bind(nest.tile[d], 0, sizes[d]);
+    }
+  }
+
   // Records that the outer part of a fused block index is in range. Interval analysis cannot show
   // that when the divisor is a run-time size.
   void bound_fused_parts(const Nest& nest) {
@@ -135,7 +166,8 @@ class Inference {
 
   std::int64_t constant_trips(const Nest& nest, const Loop& loop, const Expr& trips) const {
     if (const auto bound = kernel_.facts_in(nest).upper_bound(trips)) return *bound;
-    refuse(loop.on_threads() ? "bind" : (loop.is_vectorized() ? "vectorize" : "unroll"), nest.node,
+    const char* const marked = loop.is_vectorized() ? "vectorize" : "unroll";
+    refuse(loop.on_threads() ? "bind" : (loop.in_matrix_unit ? "tensorize" : marked), nest.node,
            loop.var, "its extent, " + trips.to_string() + ", has no constant bound",
            "Split it and use the inner loop, or bound the size with Schedule::assume");
   }
@@ -188,6 +220,15 @@ class Inference {
   KernelNests kernel_;
 };
 
+KernelNests infer(const Graph& graph, const Key& root, const arith::Facts& facts,
+                  const ir::ExprSet& scalars, const ir::TargetInfo* target) {
+  Inference inference(graph, facts, scalars, target);
+  for (const Node& node : std::views::reverse(graph.stages)) {
+    if (node.key == root || node.host) inference.add(node);
+  }
+  return std::move(inference).finish();
+}
+
 }  // namespace
 
 bool Nest::is_backwards(const Expr& axis) const {
@@ -223,11 +264,40 @@ const Nest* KernelNests::find_inside(const Key& key) const {
 
 KernelNests infer_nests(const Graph& graph, const Node& root, const arith::Facts& facts,
                         const ir::ExprSet& scalars, const ir::TargetInfo* target) {
-  Inference inference(graph, facts, scalars, target);
-  for (const Node& node : std::views::reverse(graph.stages)) {
-    if (&node == &root || node.host) inference.add(node);
+  std::vector<std::pair<Key, Var>> shared_out;
+  for (const Node& node : graph.stages) {
+    const auto loop = std::ranges::find(node.loops, all_threads, &Loop::index);
+    if (loop != node.loops.end() && &root_of(graph, node) == &root) {
+      shared_out.emplace_back(node.key, loop->var);
+    }
   }
-  return std::move(inference).finish();
+  if (shared_out.empty()) return infer(graph, root.key, facts, scalars, target);
+
+  // The block's size is what the other loops make it, so a first round leaves these serial.
+  Graph own = graph;
+  const auto position_in = [](const Node& node, const Var& loop) {
+    return *node.position_of(loop);
+  };
+  for (const auto& [key, loop] : shared_out) {
+    Node& node = own.at({key, 0});
+    node.loops[position_in(node, loop)].index.reset();
+  }
+  const KernelNests first = infer(own, root.key, facts, scalars, target);
+  const std::int64_t threads = std::int64_t{first.threads[0]} * first.threads[1] * first.threads[2];
+  for (const auto& [key, loop] : shared_out) {
+    Node& node = own.at({key, 0});
+    if (threads == 1) {
+      refuse("bind", node, loop, "no other loop gives the block any threads",
+             "Split the loop, and bind the inner one to thread_x");
+    }
+    const Nest& nest =
+        *std::ranges::find(first.nests, key, [](const Nest& n) { return n.node.key; });
+    const auto trips = first.facts.upper_bound(nest.extents.at(loop));
+    spread_over_block(own, node, position_in(node, loop), first.threads,
+                      trips && *trips <= most_unrolled_turns * threads);
+    check_order(node);
+  }
+  return infer(own, root.key, facts, scalars, target);
 }
 
 }  // namespace warpfold::scheduling

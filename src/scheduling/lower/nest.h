@@ -37,6 +37,12 @@ struct Nest {
   std::vector<ir::Let> loaded_bounds;
   /// Along each thread index, the threads that do any of the stage's work.
   std::array<std::int64_t, 3> reach{1, 1, 1};
+  /// For a tensorized stage: the row, the column and the step of the depth in a warp's tile. Their
+  /// ranges, which are whole blocks of the matrix unit, are among the kernel's facts.
+  std::array<Var, 3> tile;
+  std::array<int, 3> tile_sizes{};
+  /// For a view of that tile: the thread indices of the lane that holds the element being read.
+  AxisMap holders;
 };
 
 struct KernelNests {

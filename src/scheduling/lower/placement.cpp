@@ -9,7 +9,7 @@
 
 #include "arith/simplify.h"
 #include "scheduling/axes.h"
-#include "scheduling/lower/double_buffer.h"
+#include "scheduling/lower/pipeline.h"
 #include "scheduling/reads.h"
 
 namespace warpfold::scheduling {
@@ -132,6 +132,10 @@ void check_loops(const Node& node, const ir::TargetInfo* target) {
     if (loop.parallel && (target != nullptr ? target->gpu : binds)) {
       refuse("parallelise", node, loop.var, "a GPU kernel has no CPU threads",
              "Bind the loop to block_x");
+    }
+    if (loop.index == all_threads && node.definition.is_scatter()) {
+      refuse("bind", node, loop.var, "a scatter has no other stages to give the block its threads",
+             "Split the loop, and bind the inner one to thread_x");
     }
     if (loop.on_blocks() && node.host) {
       refuse("spread", node, loop.var,
@@ -259,7 +263,11 @@ void check_placement(const Graph& graph, const ir::TargetInfo* target) {
              "Leave it as a kernel of its own");
     }
     if (node.partner) check_partner(graph, node);
-    if (node.double_buffered) check_double_buffer(graph, node);
+    if (node.pipeline_depth > 0) check_pipeline(graph, node);
+    if (node.is_swizzled() && !(node.host && node.memory == shared)) {
+      refuse("swizzle", node, {}, "it is not in shared memory",
+             "Compute it at a loop, and store it in shared memory");
+    }
   }
 }
 

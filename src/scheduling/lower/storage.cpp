@@ -13,11 +13,28 @@ bool in_registers(const Nest& nest, const Loop& loop) {
   return nest.is_local() && loop.on_threads();
 }
 
+// Cuts the rows into panels, as wide as a swizzle can be without more padding.
+void cut_into_panels(Place& place, std::int64_t element_bytes) {
+  constexpr std::int64_t narrowest = 32;
+  constexpr std::int64_t widest = 128;
+  constexpr std::int64_t rows_in_pattern = 8;
+  const Dimension row = place.back();
+  const std::int64_t length = ir::as_integer(row.capacity).value_or(widest) * element_bytes;
+  const std::int64_t padded =
+      (std::max<std::int64_t>(length, 1) + narrowest - 1) / narrowest * narrowest;
+  const std::int64_t width = std::min(padded & -padded, widest) / element_bytes;
+  place.back() = {row.coordinate % width, width, width};
+  Expr& rows = place[place.size() - 2].capacity;
+  rows = ceil_div(max(rows, 1), rows_in_pattern) * rows_in_pattern;
+  place.insert(place.end() - 2, {row.coordinate / width, ceil_div(row.extent, width),
+                                 ceil_div(max(row.capacity, 1), width)});
+}
+
 Place place_at(const Nest& nest, const AxisMap& offsets, const arith::Facts& facts) {
   const Node& node = nest.node;
   Place place;
-  if (node.double_buffered && nest.is_shared()) {
-    const Expr stages = double_buffer_stages;
+  if (node.pipeline_depth > 1 && nest.is_shared()) {
+    const Expr stages = node.pipeline_depth;
     place.push_back({nest.host->offsets.at(node.host_axis) % stages, stages, stages});
   }
   if (!follows_loops(nest)) {
@@ -63,6 +80,10 @@ Place reshaped(Place place, const std::vector<StorageStep>& steps) {
       for (std::size_t i = 0; i < place.size(); ++i) place[i] = before[dimensions[i]];
       continue;
     }
+    if (kind == StorageStep::Kind::swizzle) {
+      cut_into_panels(place, amount);
+      continue;
+    }
     const Dimension d = place[dimensions[0]];
     if (kind == StorageStep::Kind::pad) {
       place[dimensions[0]].capacity = d.capacity + amount;
@@ -96,7 +117,7 @@ Place own_place(const Nest& nest, const arith::Facts& facts) {
   return place_at(nest, nest.offsets, facts);
 }
 
-Place place_of(const Nest& nest, const std::vector<Expr>& indices, const Node& reader,
+Place place_of(const Nest& nest, const std::vector<Expr>& indices, const Nest& reader,
                const Expr& guard, const arith::Facts& facts) {
   const Node& node = nest.node;
   AxisMap offsets;
@@ -112,10 +133,11 @@ Place place_of(const Nest& nest, const std::vector<Expr>& indices, const Node& r
     here.assume(guard);
     // An element is read, so no axis is empty, and a fused loop's divisions cancel.
     for (const Var& axis : node.definition.axes) here.assume(nest.extents.at(axis) > 0);
-    if (arith::proves(offsets.at(loop.var) == nest.offsets.at(loop.var), here)) continue;
+    const Expr holder = ir::substitute(nest.offsets.at(loop.var), reader.holders);
+    if (arith::proves(offsets.at(loop.var) == holder, here)) continue;
     if (arith::proves(!guard, facts)) continue;  // The read never happens.
     refuse("bind", node, loop.var,
-           "the stage is local to each thread, but " + reader.name() +
+           "the stage is local to each thread, but " + reader.node.name() +
                " reads elements that another thread computes",
            "Tile both stages alike, or store " + node.name() + " in shared memory");
   }

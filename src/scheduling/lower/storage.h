@@ -7,8 +7,6 @@
 
 namespace warpfold::scheduling {
 
-inline constexpr int double_buffer_stages = 2;
-
 struct Dimension {
   Expr coordinate;
   Expr extent;    ///< The coordinates that hold values.
@@ -23,7 +21,8 @@ Expr flat_size(const Place& place);
 /// With room for the extent's constant bound, if it has a modest one.
 Dimension dimension(const Expr& coordinate, const Expr& extent, const arith::Facts& facts);
 
-/// `place` after a stage's storage splits, reorderings and padding.
+/// `place` after a stage's storage splits, reorderings and padding. A swizzle makes the last two
+/// dimensions [panel, row, run], where a run is one row of the ir::Swizzle.
 Place reshaped(Place place, const std::vector<StorageStep>& steps);
 
 /// Whether a stage inside a kernel has a slot for each iteration of its loops, less those that a
@@ -41,7 +40,7 @@ Place own_place(const Nest& nest, const arith::Facts& facts);
 
 /// The place of the element at `indices`. Throws if that could be in another thread's registers
 /// where `guard` holds.
-Place place_of(const Nest& nest, const std::vector<Expr>& indices, const Node& reader,
+Place place_of(const Nest& nest, const std::vector<Expr>& indices, const Nest& reader,
                const Expr& guard, const arith::Facts& facts);
 
 }  // namespace warpfold::scheduling

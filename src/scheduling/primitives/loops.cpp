@@ -4,8 +4,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "scheduling/axes.h"
 #include "scheduling/reads.h"
+#include "scheduling/rewrites/lanes.h"
 #include "scheduling/rewrites/scatter.h"
+#include "warpfold/error.h"
 
 namespace warpfold {
 namespace {
@@ -18,6 +21,7 @@ using scheduling::refuse;
 using scheduling::StorageStep;
 
 constexpr std::int64_t largest_factor = std::int64_t{1} << 30;
+constexpr int deepest_pipeline = 16;
 
 // The position of a loop that has not yet been bound, vectorized or unrolled.
 std::size_t plain_loop(const Node& node, const Var& axis, const std::string& action) {
@@ -29,14 +33,13 @@ std::size_t plain_loop(const Node& node, const Var& axis, const std::string& act
   return position;
 }
 
-// Stages and prefetches at a loop follow it through splits and fuses.
-void move_guests(Graph& graph, Node& host, const Var& from, const Var& to) {
-  for (Node& guest : graph.stages) {
-    if (guest.host == host.key && ir::equal(guest.host_axis, from)) guest.host_axis = to;
-  }
-  for (scheduling::Prefetch& prefetch : host.prefetches) {
-    if (prefetch.loop.defined() && ir::equal(prefetch.loop, from)) prefetch.loop = to;
-  }
+// Whether two loops of one stage would both take some thread index.
+bool compete(GpuIndex a, GpuIndex b) {
+  const auto takes = [](GpuIndex wide, GpuIndex other) {
+    if (wide == all_threads) return other <= thread_z || other >= matrix_rows;
+    return (wide == matrix_rows || wide == matrix_columns) && other <= thread_y;
+  };
+  return a == b || takes(a, b) || takes(b, a);
 }
 
 Var pick(const Node& node, const std::vector<Var>& axes, int position, const std::string& kind) {
@@ -50,6 +53,9 @@ Var pick(const Node& node, const std::vector<Var>& axes, int position, const std
 }
 
 void add_storage_step(Node& node, const std::string& action, StorageStep step) {
+  if (node.is_swizzled()) {
+    refuse(action, node, {}, "it is already swizzled", "Call swizzle once, and last");
+  }
   const auto rank = static_cast<int>(
       node.definition.axes.size() +
       std::ranges::count(node.storage, StorageStep::Kind::split, &StorageStep::kind));
@@ -108,10 +114,7 @@ void Stage::split_into(const Var& axis, const std::vector<std::int64_t>& factors
   for (std::size_t i = 0; i < factors.size(); size /= factors[i++]) {
     result[i] = Var(fmt::format("{}_{}", axis.name(), i));
     const Var inner(fmt::format("{}_{}", axis.name(), i + 1));
-    node.relations.push_back({rest, result[i], inner, size});
-    const bool combines = node.loops[position].combines;
-    node.loops[position].var = result[i];
-    node.loops.insert(node.loops.begin() + ++position, {inner, combines});
+    scheduling::split_loop(node, position++, size, result[i], inner);
     rest = inner;
   }
   result[factors.size()] = rest;
@@ -171,7 +174,7 @@ Stage Stage::bind(const Var& axis, GpuIndex index) {
   Node& node = graph_->at(tensor_);
   const std::size_t position = plain_loop(node, axis, "bind");
   for (const Loop& other : node.loops) {
-    if (other.index == index) {
+    if (other.index && compete(*other.index, index)) {
       refuse("bind", node, axis, other.var.name() + " is already bound to that index",
              "Fuse the two loops, or use another index");
     }
@@ -200,6 +203,26 @@ Stage Stage::vectorize(const Var& axis) {
 Stage Stage::unroll(const Var& axis) {
   Node& node = graph_->at(tensor_);
   node.loops[plain_loop(node, axis, "unroll")].kind = ir::LoopKind::unrolled;
+  return *this;
+}
+
+Stage Stage::tensorize(const Var& rows, const Var& columns, const Var& depth) {
+  Node& node = graph_->at(tensor_);
+  scheduling::check_sum_of_products(node, depth);
+  for (const Var* axis : {&rows, &columns, &depth}) {
+    if (node.loops[plain_loop(node, *axis, "tensorize")].combines == (axis == &depth)) continue;
+    refuse("tensorize", node, *axis,
+           axis == &depth ? "it is not a reduction loop" : "it is a reduction loop",
+           "Give the rows, the columns, and then the loop that is summed over");
+  }
+  const Node before = node;
+  try {
+    bind(rows, matrix_rows).bind(columns, matrix_columns);
+  } catch (const ScheduleError&) {
+    node = before;
+    throw;
+  }
+  node.loops[*node.position_of(depth)].in_matrix_unit = true;
   return *this;
 }
 
@@ -263,8 +286,13 @@ Stage Stage::clamp(const Var& axis) {
   return *this;
 }
 
-Stage Stage::double_buffer() {
-  graph_->at(tensor_).double_buffered = true;
+Stage Stage::pipeline(int depth) {
+  Node& node = graph_->at(tensor_);
+  if (depth < 1 || depth > deepest_pipeline) {
+    refuse("pipeline", node, {}, fmt::format("the depth {} is out of range", depth),
+           fmt::format("Use 1 to {} buffers", deepest_pipeline));
+  }
+  node.pipeline_depth = depth;
   return *this;
 }
 
@@ -304,6 +332,17 @@ Stage Stage::reorder_storage(const std::vector<int>& dimensions) {
 Stage Stage::pad_storage(int dimension, std::int64_t elements) {
   add_storage_step(graph_->at(tensor_), "pad the storage of",
                    {StorageStep::Kind::pad, {dimension}, elements});
+  return *this;
+}
+
+Stage Stage::swizzle() {
+  Node& node = graph_->at(tensor_);
+  const std::vector<DType>& types = node.key->types;
+  if (node.definition.axes.size() < 2 || types.size() > 1 || types[0].is_complex()) {
+    refuse("swizzle", node, {}, "it is not a matrix of single real values",
+           "Use pad_storage to avoid bank conflicts");
+  }
+  add_storage_step(node, "swizzle", {StorageStep::Kind::swizzle, {0}, types[0].bytes()});
   return *this;
 }
 

@@ -59,7 +59,7 @@ void check_inner_stages(const Graph& graph, const Node& fold, const ir::ExprSet&
     const auto stays = [&](const Tensor& tensor, const Expr& handle, const Var& loop) {
       const Node* node = graph.find(tensor.definition());
       if (node != nullptr && is_read_of(handle, tensor.definition()) && node->host == fold.key &&
-          ir::equal(node->host_axis, loop) && !node->double_buffered) {
+          ir::equal(node->host_axis, loop) && node->pipeline_depth == 0) {
         return;
       }
       refuse("carry " + tensor.name() + " along", fold, step_of(fold),

@@ -68,7 +68,8 @@ void split_stage(Graph& graph, std::size_t position, std::size_t block_loop) {
   }
   // Where neighbouring lanes or threads have neighbouring rows, so do the partial results.
   if (std::ranges::any_of(node.loops, [](const Loop& loop) {
-        return !loop.combines && (loop.is_vectorized() || loop.index == thread_x);
+        return !loop.combines &&
+               (loop.is_vectorized() || loop.index == thread_x || loop.index >= matrix_columns);
       })) {
     std::vector<int> dimensions(partial.definition.axes.size());
     std::iota(dimensions.begin() + 1, dimensions.end(), 0);

@@ -1,10 +1,15 @@
 // The entry points of a CUDA 12.0 driver. The header gives each its versioned name and its type.
 #include <cuda.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <map>
 
+#include "codegen/emulator/tensor_map.h"
 #include "tests/runtime/standin/gpu/gpu.h"
+#include "warpfold/error.h"
 
 // Newer toolkits ask for a second version, which that driver lacks.
 #undef cuEventElapsedTime
@@ -223,6 +228,46 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction f
   return call([&] {
     require(which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
     *value = max_threads(nvidia, function);
+  });
+}
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
+  return call([&] {
+    require(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+    allow_shared(nvidia, function, value);
+  });
+}
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank,
+                                void* address, const cuuint64_t* shape, const cuuint64_t* strides,
+                                const cuuint32_t* box, const cuuint32_t* steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion /*promotion*/,
+                                CUtensorMapFloatOOBfill fill) {
+  return call([&] {
+    const std::map<CUtensorMapDataType, int> sizes{{CU_TENSOR_MAP_DATA_TYPE_UINT8, 1},
+                                                   {CU_TENSOR_MAP_DATA_TYPE_UINT16, 2},
+                                                   {CU_TENSOR_MAP_DATA_TYPE_UINT32, 4},
+                                                   {CU_TENSOR_MAP_DATA_TYPE_UINT64, 8}};
+    const std::map<CUtensorMapSwizzle, int> rows{{CU_TENSOR_MAP_SWIZZLE_NONE, 0},
+                                                 {CU_TENSOR_MAP_SWIZZLE_32B, 32},
+                                                 {CU_TENSOR_MAP_SWIZZLE_64B, 64},
+                                                 {CU_TENSOR_MAP_SWIZZLE_128B, 128}};
+    require(reinterpret_cast<std::uintptr_t>(map) % 64 == 0 && rank >= 1 && rank <= 5);
+    require(sizes.contains(type) && rows.contains(swizzle) &&
+            std::all_of(steps, steps + rank, [](auto n) { return n == 1; }));
+    require(interleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
+            fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    warpfold::runtime::TensorMapValues tensor{.address = reinterpret_cast<std::uintptr_t>(address),
+                                              .rank = static_cast<int>(rank),
+                                              .element_bytes = sizes.at(type),
+                                              .swizzle_bytes = rows.at(swizzle)};
+    std::copy_n(shape, rank, tensor.shape.begin());
+    std::copy_n(strides, rank - 1, tensor.strides.begin());
+    std::copy_n(box, rank, tensor.box.begin());
+    try {
+      std::memcpy(map, warpfold::codegen::emulator::encode_map(tensor).data(), sizeof *map);
+    } catch (const warpfold::InputError&) {
+      require(false);
+    }
   });
 }
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

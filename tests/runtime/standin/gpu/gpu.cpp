@@ -48,6 +48,7 @@ struct Function {
   int context;
   void* module;
   Entry entry;
+  int most_shared = 48 << 10;  ///< Of dynamic shared memory, on NVIDIA.
 };
 
 /// Objects stay where they are for good, so a handle is never mistaken for a later one.
@@ -162,7 +163,16 @@ std::vector<std::int64_t> read_arguments(const Entry& kernel, const LaunchReques
   return words;
 }
 
-void check_limits(Vendor vendor, const Entry& kernel, const LaunchRequest& request) {
+int shared_bytes(Vendor vendor, const Function& function) {
+  const std::map<std::string, int> kib{{"sm_80", 163}, {"sm_86", 99},   {"sm_89", 99},
+                                       {"sm_90", 227}, {"sm_100", 227}, {"sm_120", 99},
+                                       {"gfx950", 160}};
+  const auto found = kib.find(chip(vendor, device_of(function.context)).arch);
+  return (found == kib.end() ? 64 : found->second) << 10;
+}
+
+void check_limits(Vendor vendor, const Function& function, const LaunchRequest& request) {
+  const Entry& kernel = function.entry;
   const bool nvidia = vendor == Vendor::nvidia;
   std::int64_t threads = 1;
   for (int axis = 0; axis < 3; ++axis) {
@@ -175,8 +185,7 @@ void check_limits(Vendor vendor, const Entry& kernel, const LaunchRequest& reque
   }
   require(threads <= kernel.max_threads);
   require(kernel.required_threads[0] == 0 || kernel.required_threads == request.block);
-  // CUDA gives more only after a call that the stand-in lacks.
-  require(request.shared_bytes <= (nvidia ? 48 : 64) << 10);
+  require(request.shared_bytes <= (nvidia ? function.most_shared : shared_bytes(vendor, function)));
 }
 
 void run_kernel(Vendor vendor, const Function& function, const Launch& launch) {
@@ -354,6 +363,12 @@ void* get_function(Vendor vendor, void* module, const char* symbol) {
   return state.functions.add({current(vendor), module, *entry});
 }
 
+void allow_shared(Vendor vendor, void* handle, int bytes) {
+  Function& function = state.functions.at(handle, current(vendor));
+  require(bytes <= shared_bytes(vendor, function));
+  function.most_shared = bytes;
+}
+
 int max_threads(Vendor vendor, void* function) {
   return state.functions.at(function, current(vendor)).entry.max_threads;
 }
@@ -362,7 +377,7 @@ void launch(Vendor vendor, const LaunchRequest& request) {
   const Function& function = state.functions.at(request.function, current(vendor));
   require(state.modules.contains(function.module), Status::invalid_handle);
   const Entry& entry = function.entry;
-  check_limits(vendor, entry, request);
+  check_limits(vendor, function, request);
   const Launch queued{.symbol = entry.name,
                       .grid = request.grid,
                       .block = request.block,

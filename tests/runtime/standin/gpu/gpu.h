@@ -50,6 +50,7 @@ float elapsed(Vendor vendor, void* start, void* end);
 void* load_module(Vendor vendor, const void* image);
 void unload_module(Vendor vendor, void* module);
 void* get_function(Vendor vendor, void* module, const char* symbol);
+void allow_shared(Vendor vendor, void* handle, int bytes);
 int max_threads(Vendor vendor, void* function);
 
 /// What end_capture returns. A graph runs only on the stream that it was captured from.
