@@ -60,6 +60,7 @@ Signal& signal_at(Executor& warp, Site site, int lane, u64 address) {
 void complete_if_due(Block& block, Signal& signal) {
   if (signal.pending > 0 || signal.bytes != 0) return;
   for (const auto& land : std::exchange(signal.copies, {})) land();
+  block.fence_proxy(block.copy_unit());  // What it writes needs no fence.
   block.hand_over(block.copy_unit(), signal.current, true);
   signal.completed = std::exchange(signal.current, nullptr);
   signal.pending = signal.expected;
