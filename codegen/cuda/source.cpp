@@ -286,7 +286,6 @@ class KernelWriter {
     return value;
   }
 
-  // A shared one is in 32 bits throughout, with any constant last.
   Scalar address(const Expr& e) {
     const Expr& index = e->args[0];
     const std::string& buffer = buffers_.at(e->buffer);
@@ -294,13 +293,8 @@ class KernelWriter {
       return {fmt::format("(unsigned long long)({} + {})", buffer, value_of(index)[0].bracketed()),
               Form::operand};
     }
-    std::string sum = fmt::format("wf_shared_address({})", buffer);
-    const bool has_constant = index->op == Op::add && index->args[1]->op == Op::constant;
-    for (const Expr& part : has_constant ? index->args : std::vector{index}) {
-      sum += fmt::format(" + (unsigned){} * {}u", value_of(part)[0].bracketed(),
-                         e->buffer->type.bytes());
-    }
-    return {sum};
+    return {fmt::format("wf_shared_address({} + {})", buffer, value_of(index)[0].bracketed()),
+            Form::operand};
   }
 
   template <class Abstract>

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 #include "codegen/nvidia/inline_ptx.h"
@@ -46,14 +47,15 @@ Block copy(ir::Store store) {
            operands)});
 }
 
-Block copy(const ir::TileCopy& tile, const Chip& chip) {
+std::int64_t box_elements(const ir::TileCopy& tile) {
+  const std::vector<int>& box = tile.map->map->box;
+  return std::accumulate(box.begin(), box.end(), std::int64_t{1}, std::multiplies());
+}
+
+Block copy(const ir::TileCopy& tile, const Expr& signal, const Chip& chip) {
   const ir::TensorMap& map = *tile.map->map;
-  std::int64_t box = 1;
-  for (const int side : map.box) box *= side;
-  const Expr signal = ir::address(tile.signals, tile.slot);
-  Block out{ptx(fmt::format("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {};",
-                            tile.boxes * box * tile.buffer->type.bytes()),
-                {signal})};
+  const std::int64_t box = box_elements(tile);
+  Block out;
   for (int i = 0; i < tile.boxes; ++i) {
     std::vector operands{ir::address(tile.buffer, tile.index + i * box), ir::address(tile.map, 0),
                          signal};
@@ -70,12 +72,26 @@ Block copy(const ir::TileCopy& tile, const Chip& chip) {
                                      fmt::join(coordinates, ", ")),
                          operands));
   }
-  return {ir::If{ir::thread_index(0) == 0, std::move(out)}};
+  return out;
+}
+
+Block copy_tiles(const Chip& chip, const std::vector<ir::TileCopy>& tiles) {
+  const Expr signal = ir::address(tiles[0].signals, tiles[0].slot);
+  std::int64_t bytes = 0;
+  for (const ir::TileCopy& tile : tiles)
+    bytes += tile.boxes * box_elements(tile) * tile.buffer->type.bytes();
+  Block copies{
+      ptx(fmt::format("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {};", bytes), {signal})};
+  for (const ir::TileCopy& tile : tiles) ir::append(copies, copy(tile, signal, chip));
+  // Unless `elect` chooses the thread, ptxas wraps each copy in a loop over the active ones.
+  const Var elected("elected", u32);
+  return {ir::Let{elected, ptx("{ .reg .pred one; elect.sync _|one, -1; selp.u32 $r, 1, 0, one; }",
+                               u32, {})},
+          ir::If{elected != 0, std::move(copies)}};
 }
 
 Block asynchronous(const Chip& chip, const ir::Stmt& stmt) {
   if (const auto* store = stmt.as<ir::Store>()) return copy(*store);
-  if (const auto* tile = stmt.as<ir::TileCopy>()) return copy(*tile, chip);
   if (const auto* wait = stmt.as<ir::TileWait>()) {
     return {
         ptx("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; "
@@ -121,6 +137,7 @@ Block store_in_block(const ir::Store& store, int rank) {
 ir::IntrinsicRules common_rules(const Chip& chip) {
   if (!chip.has_ampere_instructions()) return {};
   return {.asynchronous = std::bind_front(asynchronous, chip),
+          .copy_tiles = std::bind_front(copy_tiles, chip),
           .reset_signals = reset_signals,
           .group = group_rules(),
           .cluster_barrier = {ptx("barrier.cluster.arrive.aligned;"),

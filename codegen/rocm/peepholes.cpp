@@ -4,6 +4,7 @@
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/IntrinsicsAMDGPU.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/PatternMatch.h>
@@ -126,6 +127,21 @@ void pin(llvm::CallInst& call) {
   call.replaceUsesWithIf(pinned, [&](const llvm::Use& use) { return use.getUser() != pinned; });
 }
 
+// It sinks a WMMA in the same way. Only the last of a chain needs a pin, and none whose sums go
+// round a loop.
+bool is_last_wmma(const llvm::CallInst& call) {
+  const auto is_wmma = [](const llvm::Value* value) {
+    const auto* intrinsic = llvm::dyn_cast<llvm::IntrinsicInst>(value);
+    return intrinsic != nullptr &&
+           intrinsic->getCalledFunction()->getName().starts_with("llvm.amdgcn.wmma");
+  };
+  return is_wmma(&call) && llvm::none_of(call.users(), [&](const llvm::User* user) {
+           const auto* const next = llvm::cast<llvm::Instruction>(user);
+           return next->getParent() == call.getParent() &&
+                  (is_wmma(next) || llvm::isa<llvm::PHINode>(next));
+         });
+}
+
 }  // namespace
 
 void run_peepholes(llvm::Module& module) {
@@ -133,7 +149,8 @@ void run_peepholes(llvm::Module& module) {
     for (llvm::Instruction& old : llvm::make_early_inc_range(llvm::instructions(function))) {
       if (auto* store = llvm::dyn_cast<llvm::StoreInst>(&old)) store_without_bitcast(*store);
       auto* const call = llvm::dyn_cast<llvm::CallInst>(&old);
-      if (call != nullptr && call->getIntrinsicID() == llvm::Intrinsic::amdgcn_permlane64)
+      if (call != nullptr &&
+          (call->getIntrinsicID() == llvm::Intrinsic::amdgcn_permlane64 || is_last_wmma(*call)))
         pin(*call);
       if (old.getOpcode() == llvm::Instruction::Mul) hide_24_bit_factors(old);
       if (auto* address = llvm::dyn_cast<llvm::GetElementPtrInst>(&old))

@@ -14,6 +14,7 @@ bool holds_exactly(DType wide, DType narrow) {
 }
 
 bool is_zero(const Expr& e) {
+  if (e->op == Op::cast) return is_zero(e->args[0]);
   return e->op == Op::constant && e->integer == 0 && e->real == 0 && !std::signbit(e->real);
 }
 

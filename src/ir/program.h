@@ -72,6 +72,7 @@ struct Wait {
 /// Starts to copy a tile of a tensor, once for the whole block, with zeros where it lies outside
 /// the tensor. The tile is `boxes` of the map's boxes, side by side along the last axis, and they
 /// land one after another from `buffer[index]`. `signals[slot]` then completes one more round.
+/// Copies that stand next to each other and name the same signal complete it together.
 struct TileCopy {
   Buffer buffer;
   Expr index;

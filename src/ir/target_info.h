@@ -98,9 +98,10 @@ struct IntrinsicRules {
   std::function<Expr(const Expr&)> expression;
   /// Stands in for each Barrier.
   Block barrier;
-  /// Stands in for an async Store, a Commit, a Wait, a TileCopy or a TileWait. Without it, stores
+  /// Stands in for an async Store, a Commit, a Wait or a TileWait. Without it, stores
   /// are done at once, and there is nothing to wait for.
   std::function<Block(const Stmt&)> asynchronous;
+  std::function<Block(const std::vector<TileCopy>& of_one_round)> copy_tiles;
   /// Makes the signals of tile copies ready for their first round. One thread runs it.
   std::function<Block(const Buffer& signals)> reset_signals;
   GroupRules group;

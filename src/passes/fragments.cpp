@@ -52,6 +52,20 @@ Expr run_of(std::int64_t first, int count) {
   return count == 1 ? Expr(first) : ir::ramp(first, 1, count);
 }
 
+Expr same_in_warp(const Expr& value) {
+  return ir::make(Op::shuffle_index, {cast(u32, value), ir::constant(i32, 0)});
+}
+
+bool lanes_hold(const ir::LaneLayout& lanes, const ir::FragmentLayout& left) {
+  return left.lane_bits == lane_bits_of(lanes);
+}
+
+bool lanes_can_give(const ir::LaneLayout& lanes, const ir::FragmentLayout& left) {
+  std::vector<Offset> rows = lane_bits_of(lanes);
+  for (Offset& bit : rows) bit.depth = 0;
+  return lanes_hold(lanes, left) || left.lane_bits == rows;
+}
+
 ir::Buffer FragmentWriter::local(const std::string& suffix, DType type, std::int64_t size) {
   return function_.allocations.emplace_back(ir::make_buffer(
       {product.sums->name + suffix, type, ir::Scope::local, size, target.vector_bytes}));
@@ -81,14 +95,6 @@ Expr FragmentWriter::element(const Factor& factor, const Expr& outer, const Expr
       ir::Let{name, bitcast(type, type.bits < 64 ? fetched(whole)
                                                  : fetched(whole) | fetched(whole >> 32) << 32)});
   return name;
-}
-
-bool FragmentWriter::can_load(const Factor& factor, const ir::FragmentLayout& layout) const {
-  if (!factor.in_lanes) return true;
-  std::vector<Offset> own = lane_bits_of(product.lanes);
-  if (layout.lane_bits == own) return true;
-  for (Offset& bit : own) bit.depth = 0;
-  return layout.lane_bits == own;
 }
 
 FragmentWriter::Position FragmentWriter::lane_position(const std::vector<Offset>& lane_bits,

@@ -21,6 +21,14 @@ struct Factor {
 /// `count` neighbouring elements of a local buffer, as the index of one vector.
 Expr run_of(std::int64_t first, int count);
 
+/// As a u32, a value that all the lanes have, in a form that shows this to the code generator.
+Expr same_in_warp(const Expr& value);
+
+/// Whether each lane of a tile of sums holds just the elements of a left factor that it needs.
+bool lanes_hold(const ir::LaneLayout& lanes, const ir::FragmentLayout& left);
+/// Whether it does, or can get them from the lanes that have the same rows.
+bool lanes_can_give(const ir::LaneLayout& lanes, const ir::FragmentLayout& left);
+
 /// Writes the statements of one product.
 class FragmentWriter {
  public:
@@ -33,8 +41,6 @@ class FragmentWriter {
   /// The factor at one place. If it is in the lanes, `outer` is one of the lane's own rows, and
   /// `step` is one of its own columns or else a constant.
   Expr element(const Factor& factor, const Expr& outer, const Expr& step);
-  /// Whether `load` can give the lanes that layout.
-  bool can_load(const Factor& factor, const ir::FragmentLayout& layout) const;
   /// A new buffer with the lane's fragment of each block in turn, from `step` on.
   ir::Buffer load(const Factor& factor, const ir::FragmentLayout& layout, int step);
 

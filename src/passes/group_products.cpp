@@ -14,9 +14,9 @@ constexpr int column_unit = 16;
 
 // The part of a factor that one instruction takes, if it lies as the unit expects: in the rows of a
 // swizzle, from the start of its pattern. Each warp's part follows the last by `per_warp` rows.
-std::optional<ir::GroupFactor> describe(const FragmentWriter& writer, const Factor& factor,
-                                        int first_outer, int extent, int per_warp, int first_step,
-                                        int depth) {
+std::optional<ir::GroupFactor> describe(const FragmentWriter& writer, const Var& own_group,
+                                        const Factor& factor, int first_outer, int extent,
+                                        int per_warp, int first_step, int depth) {
   const Expr& load = factor.value;
   if (load->op != ir::Op::load || load->buffer->swizzle.row_bytes == 0 ||
       load->buffer->swizzle.rotates || load->buffer->alignment < load->buffer->swizzle.period() ||
@@ -31,7 +31,8 @@ std::optional<ir::GroupFactor> describe(const FragmentWriter& writer, const Fact
   const Var outer("outer");
   const Var step("step");
   arith::Facts facts = writer.facts;
-  facts.bind(group, 0, (facts.range(ir::thread_index(2)).high + 1) / warps);
+  const std::int64_t groups = (facts.range(ir::thread_index(2)).high + 1) / warps;
+  facts.bind(group, 0, groups);
   facts.bind(warp, 0, warps);
   facts.bind(outer, 0, extent);
   facts.bind(step, 0, depth);
@@ -50,8 +51,9 @@ std::optional<ir::GroupFactor> describe(const FragmentWriter& writer, const Fact
   const std::int64_t in_row = arith::floor_mod(start.constant, period);
   if (facts.divisor(start - in_row) % period != 0) return std::nullopt;
 
-  ir::GroupFactor result{.buffer = load->buffer,
-                         .first = ir::substitute(first, {{group, ir::thread_index(2) / warps}})};
+  ir::GroupFactor result{
+      .buffer = load->buffer,
+      .first = ir::substitute(first, {{group, cast(index_type, own_group) % groups}})};
   const Expr line = warp * per_warp + outer;
   if (in_row + depth <= width && in_row % depth == 0 &&
       arith::proves(index - first == line * width + step, facts)) {
@@ -75,14 +77,14 @@ ir::Stmt pin(const ir::GroupRules& rules, const ir::Buffer& registers) {
   return ir::Store{registers, all, rules.pinned(ir::load(registers, all))};
 }
 
-bool multiply_in_group(FragmentWriter& writer, const ir::GroupRules& rules,
+bool multiply_in_group(FragmentWriter& writer, const ir::GroupRules& rules, const Var& own_group,
                        const ir::MatrixUnit& unit, const Factor& left, const Factor& right,
                        const ir::Buffer& sums, bool may_stay) {
   const int depth = writer.product.depth;
   if (right.extent > most_columns || right.extent % column_unit != 0) return false;
   std::vector<ir::GroupFactor> rights;
   for (int step = 0; step < depth; step += unit.depth) {
-    const auto described = describe(writer, right, 0, right.extent, 0, step, unit.depth);
+    const auto described = describe(writer, own_group, right, 0, right.extent, 0, step, unit.depth);
     if (!described) return false;
     rights.push_back(*described);
   }
@@ -95,8 +97,8 @@ bool multiply_in_group(FragmentWriter& writer, const ir::GroupRules& rules,
   for (int step = 0; step < depth; step += unit.depth) {
     ir::Buffer fragments;
     for (int block = 0; block < blocks; ++block) {
-      auto rows =
-          describe(writer, left, block * left.block, left.block, left.block, step, unit.depth);
+      auto rows = describe(writer, own_group, left, block * left.block, left.block, left.block,
+                           step, unit.depth);
       if (!rows) {
         if (!fragments)
           pins.push_back(pin(rules, fragments = writer.load(left, unit.left_layout, step)));

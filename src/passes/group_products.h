@@ -7,7 +7,7 @@ namespace warpfold::passes {
 
 /// Adds the product to `sums`, unless the unit cannot read the right factor where it lies. Returns
 /// whether it did. If `may_stay` and the unit reads both factors, it does not wait for the result.
-bool multiply_in_group(FragmentWriter& writer, const ir::GroupRules& rules,
+bool multiply_in_group(FragmentWriter& writer, const ir::GroupRules& rules, const Var& own_group,
                        const ir::MatrixUnit& unit, const Factor& left, const Factor& right,
                        const ir::Buffer& sums, bool may_stay);
 

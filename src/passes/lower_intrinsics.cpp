@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <bit>
 #include <set>
 
+#include "passes/fragments.h"
 #include "passes/passes.h"
 
 namespace warpfold::passes {
@@ -10,7 +12,7 @@ using ir::Block;
 
 bool is_asynchronous(const ir::Stmt& stmt) {
   return stmt.as<ir::Commit>() != nullptr || stmt.as<ir::Wait>() != nullptr ||
-         stmt.as<ir::TileCopy>() != nullptr || stmt.as<ir::TileWait>() != nullptr;
+         stmt.as<ir::TileWait>() != nullptr;
 }
 
 bool stores_shared(const ir::Stmt& stmt) {
@@ -30,6 +32,48 @@ Block reset_signals(const Block& body, const ir::IntrinsicRules& rules) {
   });
   if (resets.empty()) return {};
   return {ir::If{ir::thread_index(0) == 0, std::move(resets)}, ir::Barrier{}};
+}
+
+// The block's first warp starts them.
+void lower_tile_copies(Block& block, const Var& warp, const ir::IntrinsicRules& rules) {
+  Block out;
+  std::vector<ir::TileCopy> round;
+  const auto finish_round = [&] {
+    if (!round.empty())
+      out.emplace_back(ir::If{warp == 0, rules.copy_tiles(std::exchange(round, {}))});
+  };
+  for (ir::Stmt& stmt : block) {
+    const auto* copy = stmt.as<ir::TileCopy>();
+    if (copy == nullptr || round.empty() || copy->signals != round[0].signals ||
+        !ir::equal(copy->slot, round[0].slot)) {
+      finish_round();
+    }
+    if (auto* loop = stmt.as<ir::For>()) lower_tile_copies(loop->body, warp, rules);
+    if (auto* branch = stmt.as<ir::If>()) {
+      lower_tile_copies(branch->then_body, warp, rules);
+      lower_tile_copies(branch->else_body, warp, rules);
+    }
+    if (copy != nullptr) {
+      round.push_back(*copy);
+    } else {
+      out.push_back(std::move(stmt));
+    }
+  }
+  finish_round();
+  block = std::move(out);
+}
+
+Expr add_bytes(const Expr& address, const Expr& elements, int bytes) {
+  const bool widens = elements->op == ir::Op::cast && elements->args[0]->type.is_index();
+  if (widens) return add_bytes(address, elements->args[0], bytes);
+  if (elements->op != ir::Op::add) return address + cast(u32, elements) * bytes;
+  return add_bytes(add_bytes(address, elements->args[0], bytes), elements->args[1], bytes);
+}
+
+// Each term is scaled on its own, so that a loop has only to add the one that it changes.
+Expr in_bytes(const Expr& e) {
+  if (e->op != ir::Op::address || e->buffer->scope != ir::Scope::shared) return e;
+  return add_bytes(ir::address(e->buffer, 0), e->args[0], e->buffer->type.bytes());
 }
 
 // A block's shared memory exists only from its start to its exit, and other blocks store to it.
@@ -53,7 +97,13 @@ ir::Function lower_intrinsics(ir::Function function, const Context& context) {
   const bool clustered = function.cluster > 1;
   if (clustered) keep_cluster_together(function.body);
   Block body = reset_signals(function.body, rules);
+  const Var warp("warp", u32);
+  if (!body.empty())
+    body.emplace_back(ir::Let{
+        warp,
+        same_in_warp(ir::thread_index(0) >> std::countr_zero<unsigned>(context.target.warp_size))});
   ir::append(body, std::move(function.body));
+  lower_tile_copies(body, warp, rules);
   function.body = ir::expand(std::move(body), [&](ir::Stmt stmt, Block& out) {
     auto* const store = stmt.as<ir::Store>();
     if (stmt.as<ir::Barrier>() != nullptr) {
@@ -70,6 +120,7 @@ ir::Function lower_intrinsics(ir::Function function, const Context& context) {
       out.push_back(std::move(stmt));
     }
   });
+  if (rules.asynchronous) function.body = ir::rewrite(std::move(function.body), in_bytes);
   if (rules.expression) function.body = ir::rewrite(std::move(function.body), rules.expression);
   return function;
 }

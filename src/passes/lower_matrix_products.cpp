@@ -117,6 +117,14 @@ class Lowering {
     for (const ir::Buffer& sums : std::exchange(in_flight_, {})) out.push_back(pin(group_, sums));
   }
 
+  // A group's instructions take their addresses from registers that a whole warp shares.
+  Block name_group(Block body) const {
+    if (read_by_unit_.empty()) return body;
+    const Expr group = same_in_warp(ir::thread_index(2) / target_.group_warps);
+    body.insert(body.begin(), ir::Let{own_group_, group});
+    return body;
+  }
+
   // The unit sees a thread's stores only after a fence, which goes before each barrier that could
   // be the one between them.
   Block publish_stores(Block body) const {
@@ -139,7 +147,8 @@ class Lowering {
   bool try_unit(FragmentWriter& writer, const ir::MatrixUnit& unit, Factor left, Factor right) {
     const ir::MatrixProduct& product = writer.product;
     const auto factors = ir::factors_for(unit, left.value, right.value, target_.math);
-    if (!factors || product.depth % unit.depth != 0 || !writer.can_load(left, unit.left_layout))
+    if (!factors || product.depth % unit.depth != 0 ||
+        (left.in_lanes && !lanes_can_give(product.lanes, unit.left_layout)))
       return false;
     std::tie(left.value, right.value) = *factors;
 
@@ -155,7 +164,8 @@ class Lowering {
     const bool has_groups = !unit.group_instruction.empty() && z % target_.group_warps == 0 &&
                             x * y * z <= target_.max_threads;
     const bool may_stay = product.async && !unit.has_short_sums;
-    if (has_groups && multiply_in_group(writer, group_, unit, left, right, sums, may_stay)) {
+    if (has_groups &&
+        multiply_in_group(writer, group_, own_group_, unit, left, right, sums, may_stay)) {
       for (const Factor* factor : {&left, &right}) {
         if (factor->value->buffer) read_by_unit_.insert(factor->value->buffer);
       }
@@ -176,6 +186,7 @@ class Lowering {
   ir::Function& function_;
   const ir::TargetInfo& target_;
   const ir::GroupRules& group_;
+  const Var own_group_{"group", u32};
   std::vector<ir::Buffer> in_flight_;  // Sums.
   std::set<ir::Buffer> read_by_unit_;
 };
@@ -199,7 +210,8 @@ ir::Function lower_matrix_products(ir::Function function, const Context& context
     }
   };
   const arith::Facts facts = arith::facts_of(context.program, function);
-  function.body = lowering.publish_stores(arith::expand(std::move(function.body), facts, rule));
+  function.body = lowering.name_group(
+      lowering.publish_stores(arith::expand(std::move(function.body), facts, rule)));
   return function;
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <map>
 
 #include "arith/statements.h"
 #include "passes/passes.h"
@@ -29,6 +30,9 @@ class Narrower {
     return kept_[e] =
                is_arithmetic(e) ? rebuild(e, std::move(args)) : ir::with_args(e, std::move(args));
   }
+
+  // Whether the loop's counter can have 32 bits.
+  bool fits(const ir::For& loop) { return all_fit({loop.begin, loop.end}); }
 
  private:
   static bool is_arithmetic(const Expr& e) {
@@ -77,6 +81,49 @@ class Narrower {
   ir::ExprMap<Expr> narrowed_;
 };
 
+// `counter + offset`, as a Narrower writes the dividend of a division that cannot be negative.
+std::optional<std::int64_t> offset_from(const Var& counter, const Expr& dividend) {
+  if (dividend->op != Op::cast) return std::nullopt;
+  const Expr& sum = dividend->args[0];
+  const Expr narrow = cast(ir::index32, counter);
+  if (ir::equal(sum, narrow)) return 0;
+  return sum->op == Op::add && ir::equal(sum->args[0], narrow) ? ir::as_integer(sum->args[1])
+                                                               : std::nullopt;
+}
+
+// A counter's remainder and quotient by a constant, such as the depth of a pipeline, are counted
+// along with it. Returns the statements that start them.
+ir::Block count_in_rounds(ir::For& loop, std::vector<ir::Buffer>& allocations) {
+  std::map<std::int64_t, ir::Buffer> counts;  // By the divisor: the remainder, and the quotient.
+  loop.body = ir::rewrite(std::move(loop.body), [&](const Expr& e) {
+    if ((e->op != Op::mod && e->op != Op::div) || e->type != u32 || e->lanes > 1) return e;
+    const auto offset = offset_from(loop.var, e->args[0]);
+    const std::int64_t divisor = ir::as_integer(e->args[1]).value_or(0);
+    if (!offset || divisor < 2 || (e->op == Op::div && *offset != 0)) return e;
+    ir::Buffer& count = counts[divisor];
+    if (!count) count = ir::make_buffer({loop.var->name + "_count", u32, ir::Scope::local, 2});
+    if (*offset == 0) return ir::load(count, e->op == Op::div ? 1 : 0);
+    const Expr ahead = ir::load(count, 0) + arith::floor_mod(*offset, divisor);
+    return min(ahead, ahead - divisor);
+  });
+  ir::Block start;
+  for (const auto& [divisor, count] : counts) {
+    allocations.push_back(count);
+    for (const int i : {0, 1}) start.emplace_back(ir::Store{count, i, ir::constant(u32, 0)});
+    const Expr next = ir::load(count, 0) + 1;
+    loop.body.emplace_back(ir::Store{count, 1, ir::load(count, 1) + cast(u32, next == divisor)});
+    loop.body.emplace_back(ir::Store{count, 0, select(next == divisor, 0, next)});
+  }
+  return start;
+}
+
+void narrow_counter(ir::For& loop) {
+  const Var counter(loop.var->name, ir::index32);
+  loop.body = ir::substitute(std::move(loop.body), {{loop.var, cast(index_type, counter)}});
+  loop = {counter, cast(ir::index32, loop.begin), cast(ir::index32, loop.end), loop.kind,
+          std::move(loop.body)};
+}
+
 }  // namespace
 
 ir::Function narrow_indices(ir::Function function, const Context& context) {
@@ -88,7 +135,12 @@ ir::Function narrow_indices(ir::Function function, const Context& context) {
       arith::expand(std::move(function.body), known,
                     [&](ir::Stmt stmt, const arith::Facts& facts, ir::Block& out) {
                       Narrower narrower(facts, gpu);
+                      auto* const loop = stmt.as<ir::For>();
+                      const bool is_short = loop != nullptr && narrower.fits(*loop);
                       ir::update_exprs(stmt, [&](const Expr& e) { return narrower.keep(e); });
+                      if (is_short && ir::is_constant(loop->begin, 0))
+                        ir::append(out, count_in_rounds(*loop, function.allocations));
+                      if (is_short) narrow_counter(*loop);
                       out.push_back(std::move(stmt));
                     });
   return function;

@@ -50,8 +50,7 @@ void bind_foreign(nb::module_& m) {
       "code"_a, "target"_a.none(), "grid"_a, "block"_a, "arguments"_a, "shared_bytes"_a, "name"_a,
       "seed"_a,
       "Each argument is a name, with a tensor, the bytes of a value, or for a tensor map a tuple "
-      "of a "
-      "tensor, a box and a swizzle.");
+      "of a tensor, a box and a swizzle.");
   m.def(
       "_empty_launch",
       [] { return CheckReport{.ran_on = CheckReport::RanOn::emulator, .ok = true}; },

@@ -65,6 +65,12 @@ def run_code(report: Report, options: argparse.Namespace) -> None:
     gpu_code.run(report, chosen(options, CODE_CASES), options.target)
 
 
+def run_loops(report: Report, options: argparse.Namespace) -> None:
+    from . import matrix_loops
+
+    matrix_loops.run(report, lambda case: bool(chosen(options, [case])), options.target)
+
+
 def run_compile(report: Report, options: argparse.Namespace) -> None:
     from . import latency
 
@@ -167,6 +173,7 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "scaling": run_scaling,
     "tropical": run_tropical,
     "code": run_code,
+    "loops": run_loops,
     "compile": run_compile,
     "call": run_call,
     "interface": run_interface,
@@ -185,7 +192,7 @@ def main() -> int:
     add("--only", default="", metavar="REGEX", help="the cases to run, such as '64,1000|axis'")
     add("--family", action="append", help="a module in families/; may repeat")
     add("--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="on the CPU")
-    add("--target", action="append", help="for plain, code and gpu; may repeat")
+    add("--target", action="append", help="for plain, code, loops and gpu; may repeat")
     add("--rounds", type=int, default=9, help="turns that each candidate gets")
     add("--seconds", type=float, default=60, help="for tuning each case")
     add("--onnx", type=Path, nargs="+", metavar="FILE", help="for networks, in place of its own")

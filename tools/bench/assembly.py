@@ -16,6 +16,7 @@ class Code:
     registers: int
     shared_bytes: int
     spill_bytes: int
+    lines: list[str]  # Instructions, and labels, which end in a colon.
 
 
 def count(pattern: str, instructions: list[str]) -> int:
@@ -30,7 +31,6 @@ def number_after(key: str, text: str) -> int:
 
 
 def jumps_back(lines: list[str]) -> bool:
-    """`lines` holds labels, which end in a colon, and instructions."""
     seen = set()
     for line in lines:
         if line.endswith(":"):
@@ -73,6 +73,7 @@ def read_sass(listing: str, usage: str) -> Code:
         # The figure includes the system's share, if the kernel has shared memory at all.
         shared_bytes=max(0, number_after("SHARED:", usage) - SM_90_RESERVED_SHARED),
         spill_bytes=number_after("STACK:", usage) + number_after("LOCAL:", usage),
+        lines=lines,
     )
 
 
@@ -104,6 +105,7 @@ def read_amd(listing: str) -> Code:
         registers=number_after(".vgpr_count:", listing),
         shared_bytes=number_after(".group_segment_fixed_size:", listing),
         spill_bytes=number_after(".private_segment_fixed_size:", listing),
+        lines=lines,
     )
 
 

@@ -13,7 +13,7 @@ from .assembly import CHIPS, Code, read_amd, read_sass
 from .cases import TYPE_BYTES, Case
 from .native import program
 from .report import Report, Row
-from .triton_kernels import LAUNCHES, TARGETS, compile_for
+from .triton_kernels import LAUNCHES, TARGETS, Launch
 
 DEFAULT_TARGETS = ["cuda:sm_90", "nvptx:sm_90", "rocm:gfx942"]
 # Triton's wheel carries NVIDIA's disassembler, which some toolkits leave out.
@@ -36,7 +36,9 @@ def read_code(arch: str, content: bytes) -> Code:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         Path(cubin.name).write_bytes(content)
         listing, usage = (
-            subprocess.check_output([NVIDIA_TOOLS / tool, flag, cubin.name], text=True)
+            subprocess.check_output(
+                [NVIDIA_TOOLS / tool, flag, cubin.name], text=True, stderr=subprocess.DEVNULL
+            )
             for tool, flag in (("nvdisasm", "-c"), ("cuobjdump", "-res-usage"))
         )
     return read_sass(listing, usage)
@@ -50,7 +52,8 @@ def figures(case: Case, arch: str, code: Code, blocks: int, threads: int) -> Row
     resident = chip.resident_blocks(threads, code.registers, code.shared_bytes)
     # Lanes that are masked off load nothing, so a block cannot ask for more than its share.
     share = sum(map(math.prod, case.shapes)) * TYPE_BYTES[case.dtype] / blocks
-    return dataclasses.asdict(code) | {
+    counts = {key: value for key, value in vars(code).items() if key != "lines"}
+    return counts | {
         "blocks": blocks,
         "threads": threads,
         "resident_blocks": resident,
@@ -60,25 +63,33 @@ def figures(case: Case, arch: str, code: Code, blocks: int, threads: int) -> Row
     }
 
 
-def our_figures(case: Case, target: str, arch: str) -> Row:
+def our_code(case: Case, target: str) -> tuple[bytes, Row]:
+    """What `read_code` reads, and the launch."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "code")
-        form = "asm" if TARGETS[arch].backend == "hip" else "binary"
+        form = "asm" if target.startswith("rocm") else "binary"
         options = [f"--target={target}", f"--emit={form}", "--json", "-o", str(file)]
         kernels = program("compile", *case.arguments(), *options).splitlines()
         if len(kernels) != 1:
             raise RuntimeError(f"{case} takes {len(kernels)} kernels on {target}, not one")
-        launch = json.loads(kernels[0])
-        code = read_code(arch, file.read_bytes())
-    return figures(case, arch, code, launch["blocks"], launch["threads"])
+        return file.read_bytes(), json.loads(kernels[0])
+
+
+def our_figures(case: Case, target: str, arch: str) -> Row:
+    content, launch = our_code(case, target)
+    return figures(case, arch, read_code(arch, content), launch["blocks"], launch["threads"])
+
+
+def triton_code(launch: Launch, dtype: str, arch: str) -> Code:
+    compiled = launch.compile(dtype, arch)
+    is_amd = TARGETS[arch].backend == "hip"
+    code = read_code(arch, compiled.asm["amdgcn"].encode() if is_amd else compiled.asm["cubin"])
+    return dataclasses.replace(code, shared_bytes=code.shared_bytes + compiled.metadata.shared)
 
 
 def triton_figures(case: Case, arch: str) -> Row:
-    compiled = compile_for(case, arch)
-    is_amd = TARGETS[arch].backend == "hip"
-    code = read_code(arch, compiled.asm["amdgcn"].encode() if is_amd else compiled.asm["cubin"])
-    code = dataclasses.replace(code, shared_bytes=code.shared_bytes + compiled.metadata.shared)
     launch = LAUNCHES[case.operator](case)
+    code = triton_code(launch, case.dtype, arch)
     return figures(case, arch, code, launch.blocks, launch.warps * CHIPS[arch].warp_size)
 
 
@@ -111,14 +122,18 @@ def compare(report: Report, cases: list[Case], target: str) -> None:
     report.bar(f"figures worse than Triton's (*) on {target}", behind, 0, at_most=True)
 
 
+def can_compile(report: Report, target: str) -> bool:
+    backends = {s["kind"]: s for s in map(json.loads, program("targets", "--json").splitlines())}
+    backend = backends[target.partition(":")[0]]
+    if not backend["can_compile"]:
+        report.leave_out(f"{target}: {backend['toolchain']}")
+    return bool(backend["can_compile"])
+
+
 def run(report: Report, cases: list[Case], targets: list[str] | None) -> None:
     report.describe("versions", {"Triton": triton.__version__})
-    backends = {s["kind"]: s for s in map(json.loads, program("targets", "--json").splitlines())}
     for target in targets or DEFAULT_TARGETS:
-        kind, _, arch = target.partition(":")
-        if kind not in backends or arch not in CHIPS:
+        if target not in DEFAULT_TARGETS:
             raise RuntimeError(f"code compares {', '.join(DEFAULT_TARGETS)}, not {target}")
-        if backends[kind]["can_compile"]:
+        if can_compile(report, target):
             compare(report, cases, target)
-        else:
-            report.leave_out(f"{target}: {backends[kind]['toolchain']}")

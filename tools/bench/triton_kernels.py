@@ -2,18 +2,23 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from .cases import Case
 
-TARGETS = {"sm_90": GPUTarget("cuda", 90, 32), "gfx942": GPUTarget("hip", "gfx942", 64)}
-POINTERS = {"f16": "*fp16", "bf16": "*bf16", "f32": "*fp32"}
+TARGETS = {
+    "sm_80": GPUTarget("cuda", 80, 32),
+    "sm_90": GPUTarget("cuda", 90, 32),
+    "gfx942": GPUTarget("hip", "gfx942", 64),
+}
+TYPES = {"f16": "fp16", "bf16": "bf16", "f32": "fp32"}
 
 # Short rows are stacked into tiles of this many elements, as torch.compile stacks them.
 LEAST_TILE = 1024
@@ -59,12 +64,35 @@ class Launch:
     blocks: int
     warps: int
     constants: dict[str, int]
+    stages: int | None = None
+    # The tensors that are passed as descriptors, with the tile of each.
+    boxes: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     def options(self) -> dict[str, int]:
-        return {"num_warps": self.warps, "enable_fp_fusion": True}
+        stages = {"num_stages": self.stages} if self.stages else {}
+        return {"num_warps": self.warps, "enable_fp_fusion": True} | stages
 
     def __call__(self, *tensors: object) -> None:
-        self.kernel[(self.blocks,)](*tensors, **self.constants, **self.options())
+        arguments = [
+            TensorDescriptor.from_tensor(tensor, list(self.boxes[name]))
+            if name in self.boxes
+            else tensor
+            for name, tensor in zip(self.kernel.arg_names, tensors, strict=False)
+        ]
+        self.kernel[(self.blocks,)](*arguments, **self.constants, **self.options())
+
+    def compile(self, dtype: str, arch: str) -> Any:
+        """Without a GPU, and with the hints that a launch on aligned tensors under 2 GiB gives."""
+        signature = dict.fromkeys(self.kernel.arg_names, f"*{TYPES[dtype]}")
+        signature |= dict.fromkeys(self.constants, "constexpr")
+        for name, box in self.boxes.items():
+            signature[name] = f"tensordesc<{TYPES[dtype]}{list(box)}>"
+        hints: list[list[object]] = [["tt.divisibility", 16]]
+        if TARGETS[arch].backend == "hip":
+            hints.append(["tt.pointer_range", 32])
+        attributes = {(i,): hints for i, kind in enumerate(signature.values()) if kind[0] == "*"}
+        source = ASTSource(self.kernel, signature, self.constants, attributes)
+        return triton.compile(source, target=TARGETS[arch], options=self.options())
 
 
 def launch_softmax(case: Case) -> Launch:
@@ -83,22 +111,7 @@ def launch_softmax(case: Case) -> Launch:
 LAUNCHES: dict[str, Callable[[Case], Launch]] = {"softmax": launch_softmax}
 
 
-def compile_for(case: Case, arch: str) -> Any:
-    """Compiles without a GPU, with the hints that a launch on aligned tensors under 2 GiB gives."""
-    launch = LAUNCHES[case.operator](case)
-    names = launch.kernel.arg_names
-    signature = {
-        name: "constexpr" if name in launch.constants else POINTERS[case.dtype] for name in names
-    }
-    hints: list[list[object]] = [["tt.divisibility", 16]]
-    if TARGETS[arch].backend == "hip":
-        hints.append(["tt.pointer_range", 32])
-    attributes = {(i,): hints for i, name in enumerate(names) if name not in launch.constants}
-    source = ASTSource(launch.kernel, signature, launch.constants, attributes)
-    return triton.compile(source, target=TARGETS[arch], options=launch.options())
-
-
 def compile_seconds(case: Case, arch: str) -> float:
     start = time.perf_counter()
-    compile_for(case, arch)
+    LAUNCHES[case.operator](case).compile(case.dtype, arch)
     return time.perf_counter() - start

@@ -129,7 +129,8 @@ void print_report(const CheckReport& report, const Options& options) {
 std::function<CheckReport(const Target&)> checker_of(const Options& options) {
   if (is_onnx(options)) {
     return [&, workload = OnnxWorkload(options, true, options.seed)](const Target& target) {
-      return workload.check(target, {.seed = options.seed, .emulate = options.emulate});
+      return workload.check(
+          target, {.seed = options.seed, .emulate = options.emulate, .compare = options.compare});
     };
   }
   return [&, workload = Workload(options)](const Target& target) {
@@ -137,7 +138,10 @@ std::function<CheckReport(const Target&)> checker_of(const Options& options) {
     const std::vector<Argument> inputs =
         workload.inputs().empty() ? std::vector<Argument>() : instance.arguments(workload.inputs());
     return check(instance.op, target, inputs,
-                 {.sizes = instance.values, .seed = options.seed, .emulate = options.emulate});
+                 {.sizes = instance.values,
+                  .seed = options.seed,
+                  .emulate = options.emulate,
+                  .compare = options.compare});
   };
 }
 

@@ -22,6 +22,7 @@ struct Options : WorkloadOptions {
   double seconds = 60;
   std::uint64_t seed = 0;
   bool emulate = false;
+  bool compare = true;
   bool json = false;
   bool print_after_all = false;
   ImagenetOptions imagenet;

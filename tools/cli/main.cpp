@@ -34,6 +34,7 @@ class CommandLine {
                                    check_command);
     check.get_option("--target")->expected(1, -1);
     check.add_flag("--emulate", options_.emulate, "Use the emulator even if there is a device");
+    check.add_flag("!--no-compare", options_.compare, "Look only for faults, which is far quicker");
     check.add_option("--seed", options_.seed, "For the inputs and the order of warps");
     add_json(check);
     add_launch(check);

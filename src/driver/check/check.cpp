@@ -40,6 +40,31 @@ CheckOptions faults_only(CheckOptions options) {
   return options;
 }
 
+// What matrix units add to the rounding that a definition shows.
+struct UnitRounding {
+  UnitRounding(const ir::Program& program, Math math) {
+    const auto allow = [&](double share, bool of_factors) {
+      tolerance = std::max(tolerance, share);
+      rounds_factors = rounds_factors || of_factors;
+    };
+    for (const ir::Function& function : program.functions) {
+      ir::walk(function.body, [&](const ir::Stmt& stmt) {
+        const auto* product = stmt.as<ir::MatrixProduct>();
+        if (product == nullptr || !product->sums->type.is_float()) return;
+        // A unit may cut off the last bits of every sum.
+        allow(0x1p-10, false);
+        if (math >= Math::tf32) allow(math == Math::bf16 ? 0x1p-5 : 0x1p-7, true);
+        // A stream rounds its weights.
+        if (product->left_in_lanes)
+          allow(ir::unwidened(product->left)->type == bf16 ? 0x1p-7 : 0x1p-10, true);
+      });
+    }
+  }
+
+  double tolerance = 0;
+  bool rounds_factors = false;  ///< If so, the reference's own bounds do not hold.
+};
+
 class Check {
  public:
   Check(const Operator& op, const Target& target, const CheckOptions& options,
@@ -261,9 +286,12 @@ class Check {
       return add(Fault{Fault::Kind::out_of_range, error.what()});
     }
     double& error = report_.error.emplace(0);
+    const UnitRounding unit(lower(op_, target_), target_.math());
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
-      add(compare_with_reference(defined[outputs_[i]].tensor, report_.outputs[i],
-                                 {wanted[i], bounds[i]}, options_, error));
+      const Reference reference{
+          wanted[i], unit.rounds_factors ? std::nullopt : std::optional(bounds[i]), unit.tolerance};
+      add(compare_with_reference(defined[outputs_[i]].tensor, report_.outputs[i], reference,
+                                 options_, error));
     }
   }
 

@@ -109,7 +109,7 @@ std::optional<Fault> compare_with_reference(const Tensor& output, const Array& w
   for (const double value : wanted) {
     if (std::abs(value) > scale && std::isfinite(rounded(value))) scale = std::abs(value);
   }
-  const double usual = default_tolerance(output);
+  const double usual = std::max(default_tolerance(output), reference.least_tolerance);
   const double underflow = type == f16 ? 0x1p-24 : type == f64 ? 1e-307 : 1e-37;
   const double relative = options.relative_tolerance.value_or(usual);
   // A running bound can grow without limit in a long recurrence, so the largest element caps it.

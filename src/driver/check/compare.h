@@ -17,6 +17,7 @@ struct Reference {
   /// As f64, how far rounding may move each element. Without them every element is allowed a share
   /// of the largest one.
   std::optional<Array> bounds;
+  double least_tolerance = 0;  ///< For rounding that the definition's types do not show.
 };
 
 /// Raises `error` to this output's.

@@ -13,6 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import Autotuner, Heuristics, JITFunction, driver
 from triton.runtime.jit import TensorWrapper
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from . import _core
 from ._checking import memory, sizes
@@ -112,21 +113,41 @@ def _tensors(value: Any) -> Iterator[Any]:
     if isinstance(value, tuple):
         for item in value:
             yield from _tensors(item)
-    elif isinstance(value, TensorWrapper):
-        yield memory(value.base)
+    elif isinstance(value, TensorWrapper | TensorDescriptor):
+        yield from _tensors(value.base)
     elif hasattr(value, "__dlpack__"):
         yield memory(value)
 
 
-def _parameters(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
+def _descriptor(name: str, value: Any, tensor_map: Any) -> Iterator[tuple[str, Any]]:
+    """A chip that cannot copy tiles gets the descriptor's fields in place of a map."""
+    sizes = [(f"{name}.shape", struct.pack("<i", size)) for size in value.shape]
+    strides = [(f"{name}.strides", struct.pack("<q", stride)) for stride in value.strides]
+    if tensor_map is None:
+        yield name, memory(value.base)
+        yield from [(f"{name}.shape", struct.pack("<q", size)) for size in value.shape] + strides
+        yield f"{name}.padding", struct.pack("?", value.padding == "nan")
+        yield f"{name}.rounding", struct.pack("?", value.round_f32_to_tf32)
+    elif value.padding == "nan" or value.round_f32_to_tf32 or tensor_map.get("fp4_padded"):
+        raise InputError(f"the checker copies tiles unchanged and pads with zeros, unlike {name}")
+    else:
+        view = memory(value.base.as_strided(tuple(value.shape), tuple(value.strides)))
+        swizzle_bytes = (0, 32, 64, 128)[tensor_map["swizzle"]]
+        yield name, (view, tensor_map["block_size"], swizzle_bytes)
+    yield from sizes + strides
+
+
+def _parameters(name: str, kind: Any, value: Any, maps: Iterator[Any]) -> Iterator[tuple[str, Any]]:
     """What the machine code gets for one argument, whose type in Triton's signature is `kind`."""
     if isinstance(kind, tuple):
         for i, (item_kind, item) in enumerate(zip(kind, value, strict=True)):
-            yield from _parameters(f"{name}.{i}", item_kind, item)
+            yield from _parameters(f"{name}.{i}", item_kind, item, maps)
     elif kind == "constexpr":
         return
     elif kind.startswith("*"):
         yield name, bytes(8) if value is None else next(_tensors(value), value)
+    elif kind.startswith("tensordesc"):
+        yield from _descriptor(name, value, next(maps, None))
     elif kind in _FORMATS:
         yield name, struct.pack("<" + _FORMATS[kind], value)
     elif kind in _FLOATS:
@@ -240,10 +261,11 @@ class Checker:
         blocks = sizes("grid", grid(arguments) if callable(grid) else grid)
         if 0 in blocks:
             return _core._empty_launch()
+        maps = iter(getattr(metadata, "tensordesc_meta", None) or [])
         parameters = [
             parameter
             for name, kind in compiled.src.signature.items()
-            for parameter in _parameters(name, kind, arguments[name])
+            for parameter in _parameters(name, kind, arguments[name], maps)
         ]
         # Every kernel ends with two hidden pointers, each to some bytes for each block.
         for name in ("global_scratch", "profile_scratch"):

@@ -96,8 +96,8 @@ std::optional<Block> as_async_stores(Block code, const arith::Facts& facts) {
   return make_async(code, nullptr, facts) ? std::optional(std::move(code)) : std::nullopt;
 }
 
-std::optional<ir::TileCopy> as_tile_copy(const Nest& stage, const Expr& counter,
-                                         KernelMemory& memory, const arith::Facts& kernel_facts) {
+std::optional<ir::TileCopy> as_tile_copy(const Nest& stage, KernelMemory& memory,
+                                         const arith::Facts& kernel_facts) {
   const Node& node = stage.node;
   const tensor::Definition& definition = node.definition;
   if (!node.is_swizzled() || !node.clamped.empty()) return std::nullopt;
@@ -162,9 +162,6 @@ std::optional<ir::TileCopy> as_tile_copy(const Nest& stage, const Expr& counter,
   }
   map->swizzle_bytes = buffer->swizzle.row_bytes;
   copy.map = memory.add(ir::make_map(node.name() + "_map", std::move(*map)));
-  copy.signals = memory.add(
-      ir::make_buffer({node.name() + "_signals", u64, ir::Scope::shared, node.pipeline_depth}));
-  copy.slot = counter % node.pipeline_depth;
   return copy;
 }
 

@@ -15,8 +15,8 @@ ir::Block load_into_registers(const Nest& stage, ir::Block& code, KernelMemory& 
 std::optional<ir::Block> as_async_stores(ir::Block code, const arith::Facts& facts);
 
 /// One statement for the whole stage, if that is a swizzled box of a tensor that a map can
-/// describe. Its slot is `counter` modulo the depth of the pipeline.
-std::optional<ir::TileCopy> as_tile_copy(const Nest& stage, const Expr& counter,
-                                         KernelMemory& memory, const arith::Facts& facts);
+/// describe. It has no signal yet.
+std::optional<ir::TileCopy> as_tile_copy(const Nest& stage, KernelMemory& memory,
+                                         const arith::Facts& facts);
 
 }  // namespace warpfold::scheduling

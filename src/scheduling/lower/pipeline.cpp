@@ -9,9 +9,8 @@ namespace {
 
 using ir::Block;
 
-// In a cluster, a store to shared memory has to reach every block.
-bool is_one_block(const KernelNests& kernel, const ir::TargetInfo& target) {
-  return kernel.threads[0] * kernel.threads[1] * kernel.threads[2] <= target.max_threads;
+std::int64_t threads_of(const KernelNests& kernel) {
+  return std::int64_t{kernel.threads[0]} * kernel.threads[1] * kernel.threads[2];
 }
 
 // Whether a block runs the loop at most once. The rounds of a signal are counted from the start.
@@ -87,13 +86,21 @@ Pipeline::Pipeline(const KernelNests& kernel, const Nest& host, std::size_t posi
 
 void Pipeline::add(const Nest& stage, Block code) {
   const int depth = stage.node.pipeline_depth;
+  // In a cluster, a store to shared memory has to reach every block, which a copy does not.
   if (target_ != nullptr && target_->copies_async && stage.is_shared() && depth > 1 &&
-      is_one_block(kernel_, *target_)) {
-    const bool as_tile = target_->copies_tiles && runs_once(&host_, position_);
-    const auto tile =
-        as_tile ? as_tile_copy(stage, counter_, memory_, kernel_.facts) : std::nullopt;
+      threads_of(kernel_) <= target_->max_threads) {
+    const bool as_tile = target_->copies_tiles && runs_once(&host_, position_) &&
+                         threads_of(kernel_) >= target_->warp_size;
+    auto tile = as_tile ? as_tile_copy(stage, memory_, kernel_.facts) : std::nullopt;
     const auto stores = tile ? std::nullopt : as_async_stores(code, kernel_.facts);
-    if (tile) tiles_.push_back(*tile);
+    if (tile) {
+      const bool joins = !tiles_.empty() && ir::is_constant(tiles_.back().signals->size, depth);
+      tile->signals = joins ? tiles_.back().signals
+                            : memory_.add(ir::make_buffer(
+                                  {stage.node.name() + "_signals", u64, ir::Scope::shared, depth}));
+      tile->slot = counter_ % depth;
+      tiles_.push_back(*tile);
+    }
     if (stores) ir::append(async_stores_, *stores);
     if (tile || stores) {
       distance_ = std::min(distance_.value_or(depth), depth - 1);
@@ -144,7 +151,9 @@ Block Pipeline::iteration(Block rest) const {
   if (!async_stores_.empty()) out.emplace_back(ir::Wait{ir::Wait::For::copies, *distance_ - 1});
   if (!async_stores_.empty() || (distance_ && !overlaps_)) out.emplace_back(ir::Barrier{});
   if (!overlaps_) ir::append(out, refill);
+  ir::Buffer awaited;
   for (const ir::TileCopy& tile : tiles_) {
+    if (std::exchange(awaited, tile.signals) == tile.signals) continue;
     out.emplace_back(ir::TileWait{tile.signals, tile.slot, counter_ / tile.signals->size});
   }
   ir::append(out, std::move(rest));

@@ -224,9 +224,9 @@ TEST_F(Exported, AFailureIsExplainedAndLeavesTheOldFiles) {
   EXPECT_EQ(folder.read("demo.so"), "old");
 }
 
-// If this fails, stored libraries would be misread. Raise manifest_version, and keep a reader for
+// If this fails, stored libraries would be misread. Raise wire_version, and keep a reader for
 // the old one.
-TEST(ExportFormat, Version1IsFixed) {
+TEST(ExportFormat, IsFixed) {
   using namespace runtime;
   const Formula f{{{Formula::Op::slot, first_parameter_slot}, {Formula::Op::select, error_slot}}};
   const Code code{{{"k", f, 2, f, {f}, {f}}}, {{"t", f, f}}, f, true, "binary"};
@@ -241,7 +241,7 @@ TEST(ExportFormat, Version1IsFixed) {
   network.buffers = {{"b", NetworkPlan::Home::arena, bf16, {f}, "[m]", 7}};
   network.phases = {{{{f, "m"}}, {{"s", "conv", 8, {view}, {f}}}, {{"n", view, 9, f}}}};
   const Manifest manifest{{{"e", {{"cuda:sm_90", Device::Kind::cuda, {"sm_90"}, 10}}}}};
-  EXPECT_EQ(manifest_version, "1");
+  EXPECT_EQ(wire_version, 2);
   EXPECT_EQ(codegen::strong_hash({to_wire(Build{{plan}, network, 11, 12}), to_wire(manifest)})
                 .substr(0, 16),
             "8ff3b8e47c02333f");

@@ -118,7 +118,7 @@ def test_shares_a_process(order):
     script = f"""
 import {order}
 from bench import cases, triton_kernels
-assert triton_kernels.compile_for(cases.softmax(8, 1024), "gfx942").asm["hsaco"]
+assert triton_kernels.launch_softmax(cases.softmax(8, 1024)).compile("f32", "gfx942").asm["hsaco"]
 op = warpfold.operator("softmax", [[8, 1024]], target="rocm:gfx942")
 assert warpfold.emit(op, "rocm:gfx942", warpfold.Format.binary).startswith(b"\\x7fELF")
 assert warpfold.ops.sum(torch.ones(64, 1000))[0] == 1000

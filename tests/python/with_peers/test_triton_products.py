@@ -7,6 +7,7 @@ import torch
 import triton
 import triton_kernels as kernels
 from test_triton import TARGETS, random, run
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import warpfold as wf
 from warpfold.triton import check
@@ -110,3 +111,16 @@ def test_a_broken_pipeline_is_reported(monkeypatch, pattern, replacement, kinds,
     a, b = whole_numbers(64, 256, torch.half), whole_numbers(256, 64, torch.half)
     _, report = multiply("cuda:sm_90", a, b, torch.float)
     assert any(f.kind in kinds and words in f.message for f in report.faults), report
+
+
+@pytest.mark.parametrize(
+    ("target", "depth"),
+    [*(("cuda:sm_90", depth) for depth in (16, 32, 64)), ("cuda:sm_80", 32), ("rocm:gfx942", 32)],
+)
+def test_a_ragged_product_of_descriptors(target, depth):
+    a, b = whole_numbers(80, 296, torch.half), whole_numbers(296, 72, torch.half)
+    c = torch.empty(80, 72)
+    tiles = zip((c, a, b), ([64, 64], [64, depth], [depth, 64]), strict=True)
+    descriptors = [TensorDescriptor.from_tensor(*each) for each in tiles]
+    run(kernels.product_of_descriptors, target, (2, 2), *descriptors, 296, 64, depth)
+    assert torch.equal(c, a.float() @ b.float())

@@ -160,3 +160,12 @@ def causal_attention(y, q, k, v, scale, WIDTH: tl.constexpr, TILE: tl.constexpr)
         sums = tl.dot(shares.to(values.dtype), values, sums * decay[:, None])
         peak, total = higher, total * decay + tl.sum(shares, 1)
     tl.store(y + i[:, None] * WIDTH + d, sums / total[:, None])
+
+
+@triton.jit
+def product_of_descriptors(c, a, b, k, SIDE: tl.constexpr, DEPTH: tl.constexpr):
+    top, left = tl.program_id(0) * SIDE, tl.program_id(1) * SIDE
+    total = tl.zeros((SIDE, SIDE), tl.float32)
+    for start in range(0, k, DEPTH):
+        total = tl.dot(a.load([top, start]), b.load([start, left]), total)
+    c.store([top, left], total)

@@ -1,5 +1,5 @@
 # The generator also serves tests/codegen/opencl.
-add_library(fuzz_generator OBJECT problem.cpp schedules.cpp)
+add_library(fuzz_generator OBJECT problem.cpp schedules.cpp tiles.cpp)
 target_link_libraries(fuzz_generator PRIVATE warpfold_internal)
 target_compile_options(fuzz_generator PRIVATE -O0)
 

@@ -23,7 +23,8 @@
 #include "tensor/reference.h"
 #include "tests/ir/same_program.h"
 #include "tests/scheduling/fuzz/schedules.h"
-#include "tests/support/full_run.h"
+#include "tests/scheduling/fuzz/tiles.h"
+#include "tests/support/matrix_chips.h"
 #include "tests/support/stray_index.h"
 
 namespace warpfold::fuzz {
@@ -34,11 +35,11 @@ std::string setting(const char* name, const char* otherwise) {
   return value != nullptr ? value : otherwise;
 }
 
-std::vector<Target> chosen_targets() {
+std::vector<Target> chosen_targets(const std::vector<Target>& usual) {
   std::istringstream names(setting("WARPFOLD_FUZZ_TARGETS", ""));
   std::vector<Target> targets;
   for (std::string name; names >> name;) targets.emplace_back(name);
-  return targets.empty() ? representative_targets() : targets;
+  return targets.empty() ? usual : targets;
 }
 
 // So that even a crash says how to repeat it.
@@ -57,7 +58,8 @@ void require_good_refusal(const std::string& message) {
   static const std::regex form(R"(cannot (.+?)( axis \S+ of)? stage [sx]\d\w*: .+\.\n[A-Z].+\.)");
   // These apply to a whole stage.
   static const std::regex no_axis(
-      "inline|double-buffer|.* the storage of|prefetch in|copy the tiling .*|share the loops .*");
+      "inline|double-buffer|pipeline|swizzle|"
+      ".* the storage of|prefetch in|copy the tiling .*|share the loops .*");
   std::smatch parts;
   require(std::regex_match(message, parts, form) &&
               (parts[2].matched || std::regex_match(parts[1].str(), no_axis)),
@@ -175,14 +177,15 @@ void try_seed(std::uint64_t seed, const Target& target, Tally& tally) {
   }
 }
 
-void for_each_seed(const std::function<void(std::uint64_t, const Target&)>& attempt) {
+void for_each_seed(const std::function<void(std::uint64_t, const Target&)>& attempt,
+                   const std::vector<Target>& usual = representative_targets()) {
   const std::string seeds =
       setting("WARPFOLD_FUZZ_SEEDS", test::is_full_run() ? "0..2000" : "0..100");
   const std::size_t dots = seeds.find("..");
   const std::uint64_t first = std::stoull(seeds);
   const std::uint64_t end =
       dots == std::string::npos ? first + 1 : std::stoull(seeds.substr(dots + 2));
-  const std::vector<Target> targets = chosen_targets();
+  const std::vector<Target> targets = chosen_targets(usual);
   for (const int signal : {SIGSEGV, SIGABRT, SIGFPE, SIGILL, SIGTERM})
     std::signal(signal, report_crash);
   for (std::uint64_t seed = first; seed < end; ++seed) {
@@ -256,6 +259,30 @@ void try_automatic_schedules(Problem (*make)(Random&)) {
       ADD_FAILURE() << "fault: " << error.what() << replay << problem.description;
     }
   });
+}
+
+TEST(Fuzz, TensorizedProductsMatchTheReferenceOrAreRefused) {
+  const std::vector<std::string> chips = test::matrix_chips();
+  if (chips.empty()) GTEST_SKIP() << "no GPU's back end is built";
+  int tried = 0;
+  int refused = 0;
+  const auto attempt = [&](std::uint64_t seed, const Target& target) {
+    Random random(seed);
+    const auto [problem, schedule] = random_tiled_product(random);
+    ++tried;
+    try {
+      const Operator op(schedule, problem.parameters);
+      require_round_trip(driver::lower(op, target));
+      run(problem, op, target, seed);
+    } catch (const ScheduleError& error) {
+      ++refused;
+      if (std::getenv("WARPFOLD_FUZZ_VERBOSE") != nullptr) fmt::print("{}\n", error.what());
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << "fault: " << error.what() << replay << problem.description;
+    }
+  };
+  for_each_seed(attempt, {chips.begin(), chips.end()});
+  EXPECT_LE(refused, 5 + tried / 5);
 }
 
 TEST(Fuzz, AutomaticSchedulesMatchTheReference) { try_automatic_schedules(random_problem); }

@@ -65,8 +65,11 @@ class StageScheduler {
       call("clamp(" + axis.name() + ")").clamp(axis);
     }
     if (node().host && !node().definition.reduction && random_.percent(30)) {
-      call("double_buffer()").double_buffer();
+      const int depth = 1 + static_cast<int>(steps_.size() % 4);
+      call(fmt::format("pipeline({})", depth)).pipeline(depth);
     }
+    if (node().host && node().memory == shared && steps_.size() % 2 == 0)
+      call("swizzle()").swizzle();
     use_reads();
     if (random_.percent(3)) blunder();
   }
