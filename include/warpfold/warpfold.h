@@ -6,6 +6,7 @@
 #include "warpfold/dlpack.h"
 #include "warpfold/error.h"
 #include "warpfold/export.h"
+#include "warpfold/gradients.h"
 #include "warpfold/knobs.h"
 #include "warpfold/model.h"
 #include "warpfold/onnx.h"

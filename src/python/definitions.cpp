@@ -2,6 +2,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "python/bindings.h"
+#include "warpfold/gradients.h"
 
 namespace warpfold::python {
 namespace {
@@ -47,6 +48,8 @@ void bind_tensor(nb::module_& m) {
   convert_from<Tensor, Var>(parameter);
   m.def("in_place", &in_place, "output"_a, "input"_a,
         "Lists an output that may overwrite an input.");
+  m.def("gradients", &gradients, "outputs"_a, "inputs"_a, "cotangents"_a,
+        "The definition of each input's gradient, given a cotangent for each output.");
 }
 
 void bind_reducer(nb::module_& m) {
