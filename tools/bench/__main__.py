@@ -102,6 +102,12 @@ def run_plain(report: Report, options: argparse.Namespace) -> None:
     plain.run(report, options.only, options.target, options.threads, options.rounds)
 
 
+def run_gradients(report: Report, options: argparse.Namespace) -> None:
+    from . import gradients
+
+    gradients.run(report, options.only, options.threads, options.rounds)
+
+
 def run_python(report: Report, options: argparse.Namespace) -> None:
     from . import from_python
     from .families.softmax import CASES
@@ -163,6 +169,7 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "python": run_python,  # First, because `cpu` changes how the process allocates memory.
     "cpu": run_cpu,
     "plain": run_plain,
+    "gradients": run_gradients,
     "sizes": run_sizes,
     "scaling": run_scaling,
     "tropical": run_tropical,

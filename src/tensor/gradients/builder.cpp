@@ -57,6 +57,16 @@ Terms multiplied(Terms terms, const Term& by) {
   return terms;
 }
 
+// `value / read`, apart from rounding, if `read` is `value` or its stage divides that by something.
+Expr ratio_to(const Expr& value, const Expr& read) {
+  if (ir::equal(without_casts(value), read)) return ir::constant(value->type, 1);
+  const Definition& stage = *tensor_of(read).definition();
+  if (stage.is_input() || stage.reduction) return {};
+  const Expr formula =
+      ir::substitute(without_casts(stage.body[read->integer]), ir::zipped(stage.axes, read->args));
+  return formula->op == Op::div && ir::equal(formula->args[0], value) ? formula->args[1] : Expr();
+}
+
 }  // namespace
 
 bool is_product(const Term& value, const Axes& axes) {
@@ -224,20 +234,16 @@ Term StageBuilder::as_plain_product(Term term, const Axes& all, const Axes& summ
 
 std::optional<Terms> StageBuilder::take_shortcut(const Result& result, const Axes& summed,
                                                  const Term& term) {
-  const auto is_plain_read = [](const Factor& factor) {
-    return factor.power == 1 && without_casts(factor.base)->op == Op::read;
-  };
-  if (!term.guards.empty() || term.factors.size() != 2 ||
-      !std::ranges::all_of(term.factors, is_plain_read)) {
+  if (!term.guards.empty() || term.factors.size() != 2 || term.factors[0].power != 1 ||
+      term.factors[1].power != 1 || term.factors[0].base->op != Op::read) {
     return std::nullopt;
   }
-  const Expr gradient = without_casts(term.factors[0].base);
+  const Expr& gradient = term.factors[0].base;
   const auto known = shortcuts_.find(tensor_of(gradient).definition());
   if (known == shortcuts_.end()) return std::nullopt;
   const Shortcut& shortcut = known->second;
-  if (!ir::equal(without_casts(term.factors[1].base), shortcut.operand(gradient->args))) {
-    return std::nullopt;
-  }
+  const Expr ratio = ratio_to(term.factors[1].base, shortcut.operand(gradient->args));
+  if (!ratio.defined() || uses_any(ratio, summed)) return std::nullopt;
   auto axis = summed.begin();
   for (std::size_t d = 0; d < shortcut.along.size(); ++d) {
     const Expr& index = gradient->args[d];
@@ -249,8 +255,8 @@ std::optional<Terms> StageBuilder::take_shortcut(const Result& result, const Axe
     ++axis;
   }
   if (axis != summed.end()) return std::nullopt;
-  return sum(result, shortcut.others,
-             substituted(shortcut.terms, ir::zipped(shortcut.axes, gradient->args)));
+  const Terms there = substituted(shortcut.terms, ir::zipped(shortcut.axes, gradient->args));
+  return times(sum(result, shortcut.others, there), ratio);
 }
 
 Terms StageBuilder::scatter(const Result& result, const Inversion& inversion) {

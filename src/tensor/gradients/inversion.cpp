@@ -43,7 +43,10 @@ struct LinearIndex {
 class Solver {
  public:
   Solver(const Index& index, const Axes& element, const Axes& domain)
-      : element_(element), unknowns_(domain), facts_(facts_of(concatenated(domain, element))) {
+      : index_(index),
+        element_(element),
+        unknowns_(domain),
+        facts_(facts_of(concatenated(domain, element))) {
     for (std::size_t d = 0; d < index.size(); ++d) equations_.push_back({index[d], element[d].var});
   }
 
@@ -94,10 +97,15 @@ class Solver {
         return is_arithmetic ? arith::simplify(node, facts) : node;
       });
     };
-    for (const Term& term : transformed(substituted(terms, solved_), with_simple_indices)) {
+    const Terms by_element =
+        transformed(terms, [&](const Expr& e) { return at_element(e, inversion.destinations); });
+    for (const Term& term : transformed(substituted(by_element, solved_), with_simple_indices)) {
       Terms kept{{term.coefficient, term.factors, {}}};
-      for (const Expr& test : joined(joined(tests_, term.guards), last_tests)) {
-        kept = guarded(kept, has_read(test) ? test : arith::simplify(test, facts));
+      for (const Expr& test : tests_) kept = guarded(kept, arith::simplify(test, facts));
+      for (const Expr& test : joined(term.guards, last_tests)) {
+        for (const Expr& part : arith::conjuncts(test)) {
+          if (!arith::proves(part, facts)) kept = guarded(kept, part);
+        }
       }
       add_terms(inversion.terms, kept);
     }
@@ -108,6 +116,25 @@ class Solver {
   Axes::iterator find_unknown(const Expr& e) {
     return std::ranges::find_if(unknowns_,
                                 [&](const Axis& axis) { return ir::equal(axis.var, e); });
+  }
+
+  // Where a term reads by one of the indices that were solved, it reads at the element itself.
+  Expr at_element(const Expr& e, const std::vector<Destination>& scattered) const {
+    return ir::rewrite(e, [&](const Expr& node) {
+      if (node->op != Op::read) return node;
+      Index index = node->args;
+      for (std::size_t d = 0; d < std::min(index.size(), index_.size()); ++d) {
+        const auto is_it = [&](const Destination& to) {
+          return ir::equal(to.axis, element_[d].var);
+        };
+        if (!index[d]->args.empty() && ir::equal(index[d], index_[d]) && !has_read(index[d]) &&
+            std::ranges::none_of(scattered, is_it) &&
+            arith::same_shape({tensor_of(node).shape()[d]}, {element_[d].extent})) {
+          index[d] = element_[d].var;
+        }
+      }
+      return ir::with_args(node, index);
+    });
   }
 
   // Whether an index from data is `target`. Twice as many 32-bit comparisons fit a vector.
@@ -230,6 +257,7 @@ class Solver {
     return true;
   }
 
+  Index index_;
   Axes element_;
   Axes unknowns_;
   arith::Facts facts_;  // They hold wherever some point reads some element.

@@ -6,6 +6,7 @@
 
 #include "arith/bounds.h"
 #include "arith/simplify.h"
+#include "ir/typing.h"
 #include "tensor/gradients/adjoints.h"
 #include "tensor/reads.h"
 
@@ -98,6 +99,14 @@ class Points {
   ir::ExprMap<Expr> shifted_;
 };
 
+// The type that all the factors were widened from, or `otherwise`.
+DType type_before_casts(const std::vector<Factor>& factors, DType otherwise) {
+  const auto type_of = [](const Factor& factor) { return without_casts(factor.base)->type; };
+  if (factors.empty()) return otherwise;
+  const DType first = type_of(factors[0]);
+  return std::ranges::count(factors, first, type_of) == std::ssize(factors) ? first : otherwise;
+}
+
 // The gradient through one value of a reduction.
 class ValueRule {
  public:
@@ -178,18 +187,18 @@ class ValueRule {
     if (is_plain()) seed = without_common_divisors(seed);
     const Term parts = times(Term(), value_);
     const bool multiplies = is_product(parts, points_.axes());
-    // Every point uses the seed, so anything but a short product is computed once and stored. That
-    // of a product of halves is a half, so that its gradients can use the matrix units.
+    // Every point uses the seed, so anything but a short product is computed once and stored.
     const auto is_short = [&](const Term& term) {
       const auto is_read = [](const Factor& f) { return without_casts(f.base)->op == Op::read; };
       return term.guards.empty() && std::ranges::all_of(term.factors, is_read) &&
              term.factors.size() <= (multiplies ? 1 : 3);
     };
-    const bool in_halves = multiplies && stage_.types.size() == 1 && stage_.types[0].bits == 16 &&
-                           stage_.types[0].is_float();
+    // The gradients of a product of halves are again such products, which suit matrix units.
+    const DType half = type_before_casts(parts.factors, type_);
+    const bool in_halves = multiplies && ir::is_half(half);
     if (seed.size() > 1 || !is_short(seed[0]) ||
-        (in_halves && without_casts(seed[0].factors.at(0).base)->type != stage_.types[0])) {
-      seed = stored(seed, in_halves ? stage_.types[0] : type_);
+        (in_halves && type_before_casts(seed[0].factors, type_) != half)) {
+      seed = stored(seed, in_halves ? half : type_);
     }
     if (!is_plain() || !multiplies) {
       return distribute([&](const Expr&, const Expr&) { return seed; });

@@ -235,8 +235,10 @@ Terms scaled(Terms terms, double by) {
 
 Terms guarded(const Terms& terms, const Expr& condition) {
   Terms result = terms;
-  for (const Expr& test : arith::conjuncts(arith::simplify(condition))) {
-    const Expr opposite = arith::simplify(!test);
+  for (Expr test : arith::conjuncts(condition)) {
+    if (const Expr simple = arith::simplify(test); simple.constant()) test = simple;
+    if (ir::is_true(test)) continue;
+    const Expr opposite = test->op == Op::bit_not ? test->args[0] : !test;
     const auto has = [](const Term& term, const Expr& guard) {
       return std::ranges::any_of(term.guards, std::bind_front(ir::ExprEqual(), guard));
     };
