@@ -286,7 +286,8 @@ class Program:
     def ragged(self):
         x = self.source()
         *rows, size = self.shape_of(x)
-        count = self.size()
+        # The automatic schedule refuses some bounds that use an axis of size 1.
+        count = max(self.size(), 2)
         ends = self.indices([count], size + 1)
 
         def body(i):

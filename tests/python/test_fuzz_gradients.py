@@ -9,12 +9,15 @@ from random_differentiable import Program
 import warpfold as wf
 
 STEP = 1e-6
+TARGETS = os.environ.get("WARPFOLD_FUZZ_TARGETS", "cpu").split()
 
 
 def seeds():
     usual = "0..1000" if os.environ.get("WARPFOLD_FULL_TESTS") else "0..25"
     first, _, end = os.environ.get("WARPFOLD_FUZZ_SEEDS", usual).partition("..")
-    return range(int(first), int(end or int(first) + 1))
+    chosen = range(int(first), int(end or int(first) + 1))
+    assert chosen, "WARPFOLD_FUZZ_SEEDS holds no seed"
+    return chosen
 
 
 def results_of(kernel, arguments):
@@ -24,17 +27,19 @@ def results_of(kernel, arguments):
 
 @pytest.mark.parametrize("seed", seeds())
 def test_a_random_gradient_matches_finite_differences(seed):
-    program = Program(seed)
-    print(f"WARPFOLD_FUZZ_SEEDS={seed}", *program.lines, sep="\n")
+    program, target = Program(seed), TARGETS[seed // 2 % len(TARGETS)]
+    print(f"WARPFOLD_FUZZ_SEEDS={seed} WARPFOLD_FUZZ_TARGETS={target}", *program.lines, sep="\n")
     outputs, arguments = program.outputs, program.arguments
     cotangents = [wf.placeholder(f"d{y.name}", y.shape, wf.f64) for y in outputs]
     weights = [program.numbers.normal(size=program.shape_of(y)) for y in outputs]
     gradients = wf.gradients(outputs, program.inputs, cotangents)
-    backward = wf.compile([*program.parameters, *cotangents, *gradients])
-    derived = results_of(backward, [*arguments, *weights])
-
     copies = [wf.compute(f"{y.name}_copy", y.shape, lambda *i, y=y: y[list(i)]) for y in outputs]
     forward = wf.compile([*program.parameters, *copies])
+    # Half of the kernels give the forward results too, and so share stages between the two passes.
+    results = [*gradients, *copies] if seed % 2 else gradients
+    parameters = [*program.parameters, *cotangents, *results]
+    backward = wf.compile(parameters, target, emulate=wf.Target(target).is_gpu)
+    derived = results_of(backward, [*arguments, *weights])[: len(gradients)]
 
     def loss_with(elements, at, value):
         old, elements[at] = elements[at], value

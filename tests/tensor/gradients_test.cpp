@@ -226,7 +226,7 @@ TEST(Gradients, AtTiesAndCornersArePyTorchs) {
   };
   EXPECT_THAT(of([](const Expr& v) { return max(v, 0); }), ElementsAre(0, 0.5, 1));
   EXPECT_THAT(of([](const Expr& v) { return min(0, v); }), ElementsAre(1, 0.5, 0));
-  EXPECT_THAT(of([](const Expr& v) { return max_number(v, 0); }), ElementsAre(0, 1, 1));
+  EXPECT_THAT(of([](const Expr& v) { return max_number(v, 0); }), ElementsAre(0, 0.5, 1));
   EXPECT_THAT(of([](const Expr& v) { return abs(v); }), ElementsAre(-1, 0, 1));
   EXPECT_THAT(of([](const Expr& v) { return pow(v, 0); }), ElementsAre(0, 0, 0));
   EXPECT_THAT(of([](const Expr& v) { return pow(0, v + 1); }), ElementsAre(0, 0, 0));

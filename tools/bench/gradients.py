@@ -65,7 +65,8 @@ def rms_norm(x: Any, scale: Any) -> Any:
 
 def layer_norm(x: Any, scale: Any, bias: Any) -> Any:
     total = row_sums("total", x, lambda i, j: x[i, j])
-    centred = wf.compute("centred", x.shape, lambda i, j: x[i, j] - total[i] / x.shape[1])
+    mean = wf.compute("mean", total.shape, lambda i: total[i] / x.shape[1])
+    centred = wf.compute("centred", x.shape, lambda i, j: x[i, j] - mean[i])
     normal = rms_norm(centred, scale)
     return wf.compute("shifted", x.shape, lambda i, j: normal[i, j] + bias[j])
 

@@ -206,6 +206,7 @@ std::set<const Definition*> cancelled_stages(const Stages& stages,
       readers[source].insert(i);
       reads_only_candidates = reads_only_candidates && candidates.contains(source);
     }
+    if (!std::ranges::all_of(stage.types, &DType::is_float)) continue;
     if (stage.is_reduce() ? is_extremum(stage.reduction->combiner->single_op(0))
                           : !stage.reduction && reads_only_candidates) {
       candidates.insert(&stage);

@@ -49,14 +49,8 @@ std::optional<Terms> through(const Expr& e, std::size_t i, const Terms& g, const
     case Op::fast_reciprocal: return scaled(times(g, y, 2), -1);
     case Op::max: return through_extremum(g, x < other, x == other, type);
     case Op::min: return through_extremum(g, x > other, x == other, type);
-    // As in torch.fmax and torch.fmin, the first of equal operands takes all.
-    case Op::max_number:
-    case Op::min_number: {
-      const Expr& a = e->args[0];
-      const Expr& b = e->args[1];
-      const Expr first_wins = (e->op == Op::max_number ? a >= b : a <= b) || is_nan(b);
-      return guarded(g, i == 0 ? first_wins : !first_wins);
-    }
+    case Op::max_number: return through_extremum(g, x < other || is_nan(x), x == other, type);
+    case Op::min_number: return through_extremum(g, x > other || is_nan(x), x == other, type);
     case Op::abs: return times(guarded(g, x != 0), select(x < 0, ir::constant(type, -1), 1));
     case Op::floor:
     case Op::ceil:

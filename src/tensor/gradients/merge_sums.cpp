@@ -21,6 +21,7 @@ constexpr std::size_t most_merged_sums = 4;
 struct Draft {
   Key key;
   Definition definition;
+  bool is_given = false;  // It is then replaced only where that saves a pass.
 };
 
 // The stage's own axes, and then those of its reduction.
@@ -31,11 +32,38 @@ Axes all_axes(const Definition& stage) {
 }
 
 bool is_plain_sum(const Definition& stage) {
-  return reduces_a_box(stage) && stage.reduction->initial.empty() &&
-         stage.reduction->values.size() == 1 &&
+  return reduces_a_box(stage) && stage.reduction->initial.empty() && stage.body.size() == 1 &&
+         stage.reduction->values.size() == 1 && stage.reduction->values[0]->type.is_float() &&
          stage.reduction->combiner->single_op(0) == ir::Op::add &&
          std::ranges::all_of(stage.reduction->axes,
                              [](const ReduceAxis& axis) { return axis.begin.constant() == 0; });
+}
+
+// A product keeps its own stage, to be tiled as one.
+bool can_merge(const Definition& stage) {
+  return is_plain_sum(stage) &&
+         !is_product(times(Term(), stage.reduction->values[0]), all_axes(stage));
+}
+
+// The stages that the gradients add. With them go the given sums and the maps of those alone, such
+// as a row's variance and its gain, which are cheap to compute a second time.
+std::vector<Key> stages_to_rewrite(const std::vector<Tensor>& gradients,
+                                   const std::set<const Definition*>& given) {
+  std::vector<Key> stages;
+  std::set<Key> taken;
+  for (const Key& stage : dependencies(gradients)) {
+    const auto follows = [&](const Expr& read) {
+      const Key source = tensor_of(read).definition();
+      return taken.contains(source) && arith::same_shape(source->shape, stage->shape);
+    };
+    const bool is_map = !stage->is_input() && !stage->reduction;
+    if (!given.contains(stage.get()) || can_merge(*stage) ||
+        (is_map && std::ranges::all_of(reads_of(*stage), follows))) {
+      stages.push_back(stage);
+      taken.insert(stage);
+    }
+  }
+  return stages;
 }
 
 // Moves into an elementwise stage the sum that it reads, if that computes no element twice.
@@ -98,7 +126,7 @@ class Merger {
   void add_reductions(std::vector<Draft> drafts) {
     for (Draft& draft : drafts) redirect(draft.definition);
     for (Draft& draft : drafts) {
-      if (!draft.key) continue;
+      if (!draft.key || draft.is_given) continue;
       std::vector<Key> keys{std::exchange(draft.key, nullptr)};
       if (can_merge(draft.definition)) {
         while (keys.size() < most_merged_sums && take_one(draft.definition, drafts, keys)) {
@@ -110,6 +138,10 @@ class Merger {
   }
 
   void add_map(Draft draft) {
+    const auto is_replaced = [&](const Expr& read) {
+      return replacements_.contains(tensor_of(read).definition());
+    };
+    if (draft.is_given && std::ranges::none_of(reads_of(draft.definition), is_replaced)) return;
     redirect(draft.definition);
     replacements_[draft.key] = stage_of(std::move(draft.definition));
   }
@@ -121,12 +153,6 @@ class Merger {
   }
 
  private:
-  // A product keeps its own stage, to be tiled as one.
-  static bool can_merge(const Definition& stage) {
-    return is_plain_sum(stage) &&
-           !is_product(times(Term(), stage.reduction->values[0]), all_axes(stage));
-  }
-
   static bool take_one(Definition& sums, std::vector<Draft>& drafts, std::vector<Key>& keys) {
     for (Draft& draft : drafts) {
       if (!draft.key || !can_merge(draft.definition)) continue;
@@ -151,8 +177,7 @@ class Merger {
 
 std::vector<Tensor> merge_sums(const std::vector<Tensor>& gradients,
                                const std::set<const Definition*>& given) {
-  std::vector<Key> stages = dependencies(gradients);
-  std::erase_if(stages, [&](const Key& stage) { return given.contains(stage.get()); });
+  const std::vector<Key> stages = stages_to_rewrite(gradients, given);
   std::map<Key, int> reads;
   for (const Key& stage : stages) {
     for (const Expr& read : reads_of(*stage)) ++reads[tensor_of(read).definition()];
@@ -162,13 +187,13 @@ std::vector<Tensor> merge_sums(const std::vector<Tensor>& gradients,
     return !given.contains(source.get()) && reads[source] == 1 && is_plain_sum(*source);
   };
 
-  // A stage's level is the most reductions on a path from it to a gradient, not counting its own.
-  // So the reductions of one level do not depend on each other.
+  // A stage's level is the most reductions and gradients on a path from it, not counting itself. So
+  // the reductions of one level do not depend on each other.
   std::map<Key, int> level_of;
   for (const Tensor& gradient : gradients) level_of[gradient.definition()] = 0;
   std::map<int, std::vector<Draft>, std::greater<>> levels;
   for (const Key& key : std::views::reverse(stages)) {
-    if (!level_of.contains(key)) continue;  // It was absorbed.
+    if (!level_of.contains(key)) continue;  // No draft reads it.
     Definition stage = *key;
     const std::vector<Expr> own = reads_of(stage);
     const bool is_gradient = !reads.contains(key);
@@ -178,9 +203,9 @@ std::vector<Tensor> merge_sums(const std::vector<Tensor>& gradients,
     const int level = level_of[key];
     for (const Expr& read : reads_of(stage)) {
       int& below = level_of[tensor_of(read).definition()];
-      below = std::max(below, level + (stage.reduction ? 1 : 0));
+      below = std::max(below, level + (stage.reduction || is_gradient ? 1 : 0));
     }
-    levels[level].push_back({key, std::move(stage)});
+    levels[level].push_back({key, std::move(stage), given.contains(key.get())});
   }
 
   Merger merger;

@@ -122,7 +122,9 @@ def test_causal_soft_capped_attention_with_grouped_queries(dtype):
         hidden = torch.ones(40, 40).triu(1).bool()
         return scores.masked_fill(hidden, -math.inf).softmax(-1) @ v.repeat_interleave(2, 0)
 
-    compare(define, reference, torch.randn(4, 40, 16).to(dtype), *torch.randn(2, 2, 40, 16).to(dtype))
+    compare(
+        define, reference, torch.randn(4, 40, 16).to(dtype), *torch.randn(2, 2, 40, 16).to(dtype)
+    )
 
 
 def window(x, size, stride, dilation, fill):
