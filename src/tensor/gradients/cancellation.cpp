@@ -129,8 +129,8 @@ class Perturbation {
     if (std::ranges::all_of(e->args, stays)) return {};
     const Expr& first = e->args[e->op == Op::select ? 1 : 0];
     const Expr& last = e->args.back();
-    const Change a = of(first);
-    const Change b = of(last);
+    Change a = of(first);
+    Change b = of(last);
     switch (e->op) {
       case Op::cast: return a;
       case Op::neg: return a.kind == Change::adds ? scaled_by(a, -1) : a;

@@ -28,9 +28,10 @@ void multiply(Term& term, const Factor& factor) {
   });
   if (known == term.factors.end()) {
     term.factors.push_back(factor);
-  } else if ((known->power += factor.power) == 0) {
-    term.factors.erase(known);
+    return;
   }
+  known->power += factor.power;
+  if (known->power == 0) term.factors.erase(known);
 }
 
 void multiply_by_parts(Term& term, const Expr& value, int power, int depth) {
