@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 #include <numbers>
+#include <ranges>
 
 #include "codegen/cuda/clang.h"
 #include "codegen/cuda/nvrtc.h"
@@ -67,6 +68,13 @@ Expr lower(const Expr& e, const nvidia::Chip& chip) {
     return call_like(e, shuffles.at(e->op), {nvidia::full_mask(), e->args[0], e->args[1]});
   }
   if (e->op == Op::warp_reduce) return warp_reduce(e);
+  if (e->op == Op::call && e->name.find(".tf32") != std::string::npos) {
+    // ptxas takes such factors only in registers of plain bits.
+    std::vector<Expr> args = e->args;
+    for (Expr& factor : args | std::views::drop(1))
+      factor = factor->type == f32 ? bitcast(u32, factor) : factor;
+    return ir::with_args(e, std::move(args));
+  }
   if (!e->type.is_float()) return e;
   if (functions.contains(e->op)) return math(e, functions.at(e->op));
   if (e->op == Op::min || e->op == Op::max) return extremum(e, chip);

@@ -167,7 +167,10 @@ class KernelEmitter {
     const auto& threads = function_.threads;
     Value* const thread = launch_index(target_.thread_index, threads[0] * threads[1] * threads[2]);
     bind(ir::thread_index(0), b_.CreateZExt(thread, b_.getInt64Ty()));
-    Value* block = launch_index(target_.block_index, 1U << 31);
+    constexpr std::int64_t most_blocks = std::int64_t{1} << 31;
+    const std::int64_t blocks = ir::as_integer(function_.grid[0]).value_or(most_blocks);
+    Value* block =
+        launch_index(target_.block_index, std::clamp<std::int64_t>(blocks, 1, most_blocks));
     if (target_.block_row.defined() && may_have_rows(function_)) block = block_in_rows(block);
     bind(ir::block_index(0), b_.CreateZExt(block, b_.getInt64Ty()));
     emit(function_.body);

@@ -268,18 +268,6 @@ Value* Memory::address(const ir::Buffer& buffer, const Expr& index, bool in_boun
   };
   // Unrolled accesses then share one address, and keep their distances in the instructions.
   if (index->op == Op::add && index->type.is_index() && index->args[1]->op == Op::constant) {
-    // AMD's instructions hold only a short distance, but add 32 bits of offset to a scalar base.
-    constexpr std::int64_t longest_distance = 4095;
-    const Expr& start = index->args[0];
-    const int bytes = buffer->type.bytes();
-    const auto size = buffer->size.defined() ? ir::as_integer(buffer->size) : std::nullopt;
-    if (b_.GetInsertBlock()->getModule()->getTargetTriple().isAMDGCN() &&
-        buffer->scope == ir::Scope::global && start->op == Op::cast && start->lanes == 1 && size &&
-        *size <= std::numeric_limits<std::int32_t>::max() / bytes &&
-        std::abs(index->args[1]->integer) > longest_distance / bytes) {
-      Value* const offset = evaluate_(cast(u32, start) * bytes + cast(u32, index->args[1] * bytes));
-      return b_.CreatePtrAdd(base->second, b_.CreateZExt(offset, b_.getInt64Ty()));
-    }
     return step(step(base->second, index->args[0], false), index->args[1], false);
   }
   return step(base->second, index, in_bounds);

@@ -11,6 +11,7 @@
 #include "schedules/automatic/rows/rows.h"
 #include "schedules/automatic/scatters.h"
 #include "schedules/automatic/stages.h"
+#include "schedules/automatic/sweeps/sweeps.h"
 #include "schedules/automatic/windows/tiling.h"
 #include "scheduling/reads.h"
 #include "warpfold/compile.h"
@@ -54,11 +55,13 @@ void fuse_epilogues(const Context& context) {
 
 void add_kernels(const Context& context) {
   const auto& [schedule, target, choices, parameters, constants, algorithm] = context;
+  const Sweeps sweeps(context);
   absorb_scatters(schedule);
   fuse_epilogues(context);
   Stages stages(schedule);
   constants.keep_if(
       [&](const Tensor& input) { return stages.count_reads(input.definition()) == 1; });
+  sweeps.tile(stages);
   // These are placed first, so that no row kernel takes one as a guest.
   for (const scheduling::Node& node : stages.nodes()) {
     if (stages.needs_kernel(node) &&

@@ -20,10 +20,12 @@ Stages::Stages(Schedule schedule)
     for (int i = 0; i < std::ssize(node.key->types); ++i) results.emplace_back(node.key, i);
   }
   tensor::Inliner inliner(std::move(stages));
+  std::set<scheduling::Key> hosts;
+  for (const Node& node : nodes_) hosts.insert(node.host);
   for (std::size_t i = nodes_.size(); i-- > 0;) {
     Node& node = nodes_[i];
     placed_[i] = node.host != nullptr;  // A fold's inner stages have their place already.
-    const bool is_free = !node.output && !node.host;
+    const bool is_free = !node.output && !node.host && !hosts.contains(node.key);
     if (is_free && !node.inlined && !node.definition.reduction &&
         inliner.judge(i) != tensor::Inlining::repeats_costly_work) {
       node.inlined = inliner.fits(i);

@@ -58,13 +58,27 @@ Operator int4_matvec(const Request& request) {
   return ops::int4_matvec(shapes[1][0], *columns, group, request.type, request.target);
 }
 
-// A shape that is left out is the one before it. A fourth is the mask's.
+// A shape that is left out is the one before it. Those after the third are of the mask, the bias,
+// the lengths and the page table, of which all but the mask have a setting.
 Operator attention(const Request& request) {
   const std::vector<Shape>& shapes = request.shapes;
   const auto shape = [&](std::size_t i) { return shapes[std::min(i, shapes.size() - 1)]; };
-  ops::AttentionOptions options{.causal = request.settings.small("causal", 0) != 0,
-                                .scale = request.settings.real("scale")};
-  if (shapes.size() > 3) options.mask = shapes[3];
+  const auto is_set = [&](const char* key) { return request.settings.small(key, 0) != 0; };
+  ops::AttentionOptions options{.causal = is_set("causal"),
+                                .scale = request.settings.real("scale"),
+                                .window = request.settings.integer("window").value_or(0),
+                                .soft_cap = request.settings.real("soft_cap").value_or(0),
+                                .align_to_last_key = is_set("align_to_last_key"),
+                                .lengths = is_set("lengths")};
+  std::size_t left = shapes.size();
+  const auto take_last = [&](const char* name) {
+    if (left <= 3) throw InputError(std::string("attention needs the shape of its ") + name);
+    return shapes[--left];
+  };
+  if (is_set("paged")) options.page_table = take_last("page table");
+  if (options.lengths) take_last("lengths");
+  if (is_set("bias")) options.bias = take_last("bias");
+  if (left > 3) options.mask = take_last("mask");
   return ops::attention(shape(0), shape(1), shape(2), request.type, options, request.target);
 }
 

@@ -116,7 +116,7 @@ Schedule::Schedule(const std::vector<Tensor>& outputs)
     }
     graph_->at(output).output = true;
   }
-  scheduling::place_inner_stages(*graph_);
+  for (const scheduling::Key& key : tensors) scheduling::place_inner_stages(*graph_, key);
 }
 
 Schedule Schedule::clone() const {

@@ -54,7 +54,7 @@ struct UnitRounding {
         // A unit may cut off the last bits of every sum.
         allow(0x1p-10, false);
         if (math >= Math::tf32) allow(math == Math::bf16 ? 0x1p-5 : 0x1p-7, true);
-        // A stream rounds its weights.
+        // A sweep rounds its weights.
         if (product->left_in_lanes)
           allow(ir::unwidened(product->left)->type == bf16 ? 0x1p-7 : 0x1p-10, true);
       });

@@ -208,10 +208,32 @@ def attention(
     mask: Tensor = None,
     causal: bool = False,
     scale: float | None = None,
+    *,
+    bias: Tensor = None,
+    window: int = 0,
+    soft_cap: float = 0,
+    align_to_last_key: bool = False,
+    lengths: Tensor = None,
+    page_table: Tensor = None,
 ) -> Tensor:
-    """On [batch, heads, length, width]. The mask's bools say what each query sees."""
-    inputs = (q, k, v) if mask is None else (q, k, v, mask)
-    return _call("attention", inputs, causal=causal, scale=scale)
+    """On [batch, heads, length, width]. The mask's bools say what each query sees.
+
+    docs/attention.md describes the other arguments.
+    """
+    counts = [x if x is None else _as_integers(x, _core.i32) for x in (lengths, page_table)]
+    inputs = tuple(x for x in (q, k, v, mask, bias, *counts) if x is not None)
+    return _call(
+        "attention",
+        inputs,
+        causal=causal,
+        scale=scale,
+        window=window,
+        soft_cap=soft_cap,
+        align_to_last_key=align_to_last_key,
+        bias=bias is not None,
+        lengths=lengths is not None,
+        paged=page_table is not None,
+    )
 
 
 def gate_experts(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -30,7 +30,7 @@ Nest view_of_tile(Nest nest, const ir::LaneLayout& lanes) {
   nest.offsets[node.matrix_depth()->var] = step;
   nest.offsets = values_of(node, std::move(nest.offsets), nest.extents);
   nest.holders = {{lanes.row_lane(), row % lanes.row_lanes},
-                  {lanes.column_lane(), step / lanes.run % lanes.column_lanes}};
+                  {lanes.column_lane(), step % lanes.block_columns() / lanes.run}};
   return nest;
 }
 

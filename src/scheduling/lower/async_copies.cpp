@@ -113,7 +113,7 @@ std::optional<ir::TileCopy> as_tile_copy(const Nest& stage, KernelMemory& memory
     if (*extent > 1) facts.bind(steps.back().first, 0, *extent);
   }
   const AxisMap indices = element.elements(element.offsets);
-  Expr read = ir::substitute(definition.body[0], indices);
+  Expr read = arith::simplify(ir::substitute(definition.body[0], indices), facts);
   Expr wanted = take_zero_fill(read);
   if (steps.size() != 2 || read->op != Op::read || is_gather(read)) return std::nullopt;
   std::optional<ir::TensorMap> map = map_of(tensor::tensor_of(read), memory.globals(), facts);

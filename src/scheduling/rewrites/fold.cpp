@@ -86,20 +86,18 @@ void check_inner_stages(const Graph& graph, const Node& fold, const ir::ExprSet&
 
 }  // namespace
 
-void place_inner_stages(Graph& graph) {
-  for (const Node& fold : graph.stages) {
-    if (!fold.definition.has_inner_stages()) continue;
-    const auto place = [&](const tensor::Stages& stages, const Var& loop) {
-      for (const Key& key : stages) {
-        Node& node = graph.at({key, 0});
-        node.host = fold.key;
-        node.host_axis = loop;
-      }
-    };
-    const tensor::InnerStages inner = tensor::inner_stages(*fold.key);
-    place(inner.before, once_of(fold));
-    place(inner.each_step, step_of(fold));
-  }
+void place_inner_stages(Graph& graph, const Key& fold) {
+  if (!fold->has_inner_stages()) return;
+  const auto place = [&](const tensor::Stages& stages, const Var& loop) {
+    for (const Key& key : stages) {
+      Node& node = graph.at({key, 0});
+      node.host = fold;
+      node.host_axis = loop;
+    }
+  };
+  const tensor::InnerStages inner = tensor::inner_stages(*fold);
+  place(inner.before, once_of(*graph.find(fold)));
+  place(inner.each_step, step_of(*graph.find(fold)));
 }
 
 void check_folds(const Graph& graph) {

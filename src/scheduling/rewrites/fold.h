@@ -5,8 +5,8 @@
 
 namespace warpfold::scheduling {
 
-/// Computes each inner stage inside its fold: before the steps, or in each of them.
-void place_inner_stages(Graph& graph);
+/// Computes any inner stages of `fold` inside it: before the steps, or in each of them.
+void place_inner_stages(Graph& graph, const Key& fold);
 
 /// Throws unless each fold takes its steps in turn, with its inner stages where they mean the same.
 void check_folds(const Graph& graph);

@@ -54,7 +54,7 @@ TEST_F(Redefine, RefusesWhatCannotStandInItsPlace) {
   refuses(y, x, "is not a stage of the same shape and types");
   refuses(y, compute("short", {3}, [&](Var i) { return x(i); }), "the same shape");
   refuses(y, compute("real", {4}, [&](Var i) { return cast(f32, x(i)); }), "and types");
-  refuses(y, scaled(z, -1), "which is not computed before it");
+  refuses(y, scaled(z, -1), "depends on it");
   s[y].compute_at(s[z], s[z].axis(0));
   refuses(z, scaled(x, -6), "other stages are computed in its loops");
 }

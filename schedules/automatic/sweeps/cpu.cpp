@@ -1,0 +1,100 @@
+// A sweep on a CPU: both kinds of product are register tiles, with vectors along the rows.
+#include <algorithm>
+
+#include "schedules/automatic/sweeps/tiles.h"
+#include "schedules/tiling/counts.h"
+
+namespace warpfold::ops {
+namespace {
+
+// A tile of sums is this many rows of vectors, or twice as many if a row is one vector.
+constexpr int tile_height = 4;
+
+// Each vector takes a register for each row of sums, and one to be loaded in.
+int most_vectors(const Target& target) {
+  return std::clamp((target.vector_registers() - 1) / (tile_height + 1), 1, 4);
+}
+
+// Makes the vectorized loop the innermost.
+void in_vectors(Stage stage, const Var& axis, std::int64_t width) {
+  const Var lane = stage.split(axis, width)[1];
+  std::vector<Var> order = stage.loops();
+  std::erase_if(order, [&lane](const Var& loop) { return loop.node() == lane.node(); });
+  order.push_back(lane);
+  stage.reorder(order).vectorize(lane);
+}
+
+std::vector<Tensor> key_tiles(const SweepFold& fold) {
+  std::vector<Tensor> tiles = fold.rights;
+  if (fold.values.definition()) tiles.push_back(fold.values);
+  return tiles;
+}
+
+// For decoding, which is bound by memory: a tile has one row, and vectors run along the keys.
+void tile_one_row(const Schedule& s, const SweepFold& fold, int lanes) {
+  for (const Tensor& tile : key_tiles(fold)) s[tile].compute_inline();
+  for (const Tensor& map : fold.maps) in_vectors(s[map], s[map].axis(0), 2 * lanes);
+  for (const Tensor& total : fold.row_totals) in_vectors(s[total], s[total].reduce_axis(), lanes);
+  const Expr keys = fold.rights[0].shape()[0];
+  for (std::size_t p = 0; p < fold.products.size(); ++p) {
+    Stage product = s[fold.products[p]];
+    in_vectors(product, product.reduce_axis(), 2 * lanes);
+    product.prefetch(fold.rights[p](product.axis(0) + keys, product.reduce_axis()));
+  }
+  if (!fold.values.definition()) return;
+  in_vectors(s[fold.sums], s[fold.sums].axis(0), 2 * lanes);
+  Stage sums = s[fold.next_sums];
+  in_vectors(sums, sums.axis(0),
+             std::min<std::int64_t>(*fold.values.shape()[1].constant(), 2 * tile_height * lanes));
+  sums.prefetch(fold.values(sums.reduce_axis() + keys, sums.axis(0)));
+}
+
+}  // namespace
+
+SweepTile cpu_sweep_tile(const tensor::Sweep& sweep, std::int64_t most_rows, const Knobs& knobs,
+                         const Target& target) {
+  const int lanes = target.vector_bytes() / sweep.type.bytes();
+  const int group = most_vectors(target) * lanes;
+  const int keys = knobs.choose("keys", 64, {32, 128, 256});
+  if (most_rows > 0 && most_rows <= most_single_rows) return {1, keys};
+  if (most_rows > 0 && most_rows <= group)
+    return {static_cast<int>(round_up(most_rows, lanes)), keys};
+  const SweepWidths widths(sweep);
+  const bool is_wide = 2 * group * (widths.depth + 2 * widths.values) * sweep.type.bytes() >
+                       target.cache_bytes() / 2;
+  return {knobs.choose("groups", is_wide ? 1 : 2, {1, 2, 3, 4}) * group, keys};
+}
+
+void tile_sweep_on_cpu(const Schedule& s, const Stages& stages, const SweepFold& fold,
+                       const SweepRoot& root, const Target& target) {
+  const int lanes = target.vector_bytes() / fold.products[0].type().bytes();
+  const int vectors = std::min(most_vectors(target), few_parts(fold.tile_rows, lanes));
+  Stage(root.stage).parallel(root.task);
+  if (fold.values.definition()) in_vectors(root.stage, root.column, vectors * lanes);
+  if (fold.tile_rows == 1) return tile_one_row(s, fold, lanes);
+
+  for (const Tensor& tile : key_tiles(fold)) {
+    const bool is_plain = TileLoad(stages, tile).is_bare;
+    is_plain ? void(s[tile].compute_inline()) : in_vectors(s[tile], s[tile].axis(1), lanes);
+  }
+  for (const std::vector<Tensor>& group :
+       {fold.row_maps, fold.row_totals, fold.maps, std::vector{fold.sums, fold.careful_sums}}) {
+    for (const Tensor& tile : group) {
+      if (tile.definition()) in_vectors(s[tile], s[tile].axis(-1), vectors * lanes);
+    }
+  }
+  std::vector<Tensor> products = fold.products;
+  if (fold.values.definition()) products.push_back(fold.next_sums);
+  for (const Tensor& tile : products) {
+    Stage product = s[tile];
+    const auto [rows, row] = product.split(product.axis(0), tile_height * (vectors > 1 ? 1 : 2));
+    const auto [columns, vector, lane] = product.split(product.axis(1), vectors, lanes);
+    const auto [depths, depth] = product.split(product.reduce_axis(), 4);
+    product.reorder({rows, columns, depths, depth, row, vector, lane});
+    product.unroll(depth).unroll(row).unroll(vector).vectorize(lane);
+  }
+  if (fold.probe.definition())
+    in_vectors(s[fold.probe], s[fold.probe].reduce_axis(1), tile_height * lanes);
+}
+
+}  // namespace warpfold::ops

@@ -1,0 +1,407 @@
+#include "schedules/automatic/sweeps/fold.h"
+
+#include <algorithm>
+#include <bit>
+#include <numbers>
+
+#include "arith/simplify.h"
+#include "ir/matrix_unit.h"
+#include "schedules/tiling/counts.h"
+#include "schedules/tiling/multiply_add.h"
+#include "tensor/reads.h"
+
+namespace warpfold::ops {
+namespace {
+
+using ir::Op;
+using tensor::Mask;
+using tensor::ReduceAxis;
+using tensor::Sweep;
+using Values = ir::ExprMap<Expr>;
+
+// A hidden key has the weight -0, which tells it from one whose weight is +0.
+Expr hidden_weight(DType type) { return -cast(type, 0); }
+Expr is_hidden(const Expr& weight) {
+  const DType bits = weight.type() == f64 ? i64 : i32;
+  return bitcast(bits, weight) == lowest(bits);
+}
+
+// Until a row has seen a key, its peak is not subtracted.
+Expr shift_for(const Expr& peak) { return select(peak > lowest(peak.type()), peak, 0); }
+
+Reducer reducer_of(const Sweep::Peak& peak) {
+  const DType type = peak.symbol->type;
+  return peak.combiner->single_op(0) == Op::max ? Reducer::max(type) : Reducer::max_number(type);
+}
+
+Shape shape_of(const std::vector<ReduceAxis>& axes) {
+  Shape shape;
+  for (const ReduceAxis& axis : axes) shape.push_back(axis.extent);
+  return shape;
+}
+
+// Holds for every key that some row sees, and for as few others as the mask's bounds can tell.
+Expr seen_by_some_row(const Sweep& sweep) {
+  const auto& [row, key] = std::tie(sweep.row, sweep.key);
+  const auto whole = tensor::visibility(sweep.mask, key, row.var, 0, row.extent - 1);
+  arith::Facts facts;
+  facts.bind(key.var, 0, key.extent);
+  Mask seen;
+  for (const Expr& bound : {whole.some.begin <= key.var, key.var < whole.some.end}) {
+    if (!arith::proves(bound, facts)) seen.push_back(bound);
+  }
+  const auto uses_row = [&](const Expr& e) { return ir::uses(e, row.var); };
+  std::ranges::remove_copy_if(whole.rest, std::back_inserter(seen), uses_row);
+  return tensor::all_of(seen);
+}
+
+class Writer {
+ public:
+  Writer(SweepFold& fold, const Sweep& sweep, const SweepTile& tile, const Target& target)
+      : out_(fold), s_(sweep), tile_(tile), target_(target), wide_(sweep.wide_sum()) {
+    if (!s_.peak) return;
+    score_ = s_.peak->score;
+    // A positive scale does not change which score is the highest, so it can wait for the exponent.
+    const bool scales = score_->op == Op::mul && score_->args[1]->op == Op::constant;
+    if (tile_.unit_type && scales && score_->args[1]->real > 0) {
+      scale_ = score_->args[1];
+      score_ = Expr(score_->args[0]);
+    }
+  }
+
+  void write() {
+    std::vector<ReduceAxis> outer = s_.batch;
+    outer.insert(outer.end(), s_.parts.begin(), s_.parts.end());
+    Shape shape = shape_of(outer);
+    if (tile_.parts > 1) shape.push_back(tile_.parts);
+    const std::size_t blocks = shape.size();
+    shape.insert(shape.end(), {ceil_div(s_.row.extent, tile_.rows), tile_.rows, s_.column.extent});
+    out_.tiles = compute("tiles", shape, [&](const Index& i) {
+      for (std::size_t d = 0; d < outer.size(); ++d) outer_[outer[d].var] = i[d];
+      top_ = i[blocks] * tile_.rows;
+      return fold_over_keys(tile_.parts > 1 ? i[blocks - 1] : 0, i[blocks + 1], i[blocks + 2]);
+    });
+    if (blocks > s_.batch.size()) merge(part(shape, s_.batch.size(), blocks));
+  }
+
+ private:
+  // Positions past the end are clamped to the last row or key.
+  Expr row_at(const Expr& i) const { return min(top_ + i, s_.row.extent - 1); }
+  Expr key_at(const Expr& j) const { return min(first_ + j, s_.key.extent - 1); }
+  Expr placed(const Expr& e, Values values = {}) const {
+    values.insert(outer_.begin(), outer_.end());
+    return ir::substitute(e, values);
+  }
+  Expr at(const Expr& e, const Expr& j, const Expr& i, Values values = {}) const {
+    values.insert({{s_.key.var, key_at(j)}, {s_.row.var, row_at(i)}});
+    for (std::size_t p = 0; p < out_.products.size(); ++p)
+      values.emplace(s_.products[p].symbol, out_.products[p](j, i));
+    return placed(e, values);
+  }
+  Expr is_shown(const Expr& j, const Expr& i) const {
+    Mask mask{first_ + j < s_.key.extent};
+    for (const Expr& condition : s_.mask) {
+      const bool reads = ir::contains(condition, [&](const Expr& e) {
+        return e->op == Op::read && (ir::uses(e, s_.key.var) || ir::uses(e, s_.row.var));
+      });
+      mask.push_back(reads ? at(condition, j, i)
+                           : placed(condition, {{s_.key.var, first_ + j}, {s_.row.var, top_ + i}}));
+    }
+    return tensor::all_of(mask);
+  }
+
+  std::int64_t width_of(const ReduceAxis& axis) const {
+    return tile_.unit_type ? padded_for_unit(*axis.extent.constant()) : *axis.extent.constant();
+  }
+  // A GPU keeps a tile in its narrowest type, and a CPU as it is multiplied.
+  Expr kept(const Expr& e) const {
+    return target_.is_gpu()
+               ? cast(tile_.unit_type.value_or(ir::unwidened(e)->type), ir::unwidened(e))
+               : cast(s_.type, e);
+  }
+  static Expr zero_unless(const Expr& condition, const Expr& e) {
+    return ir::is_true(condition) ? e : select(condition, e, ir::constant(e->type, 0));
+  }
+  Expr is_inside(const ReduceAxis& axis, const Var& index) const {
+    return width_of(axis) > *axis.extent.constant() ? index < axis.extent : true;
+  }
+
+  // A tile of a factor that goes with the keys.
+  Tensor key_tile(const char* name, const Expr& factor, const ReduceAxis& axis, bool is_value) {
+    // A gather may have no valid index for a key that nothing sees. And a matrix unit skips no
+    // term.
+    const bool zeros_hidden = is_value && tile_.unit_type;
+    const Expr wanted =
+        zeros_hidden || ir::contains(factor, tensor::is_gather) ? seen_by_some_row(s_) : true;
+    const auto reads_by_row = [&](const Expr& e) {
+      return e->op == Op::read && ir::uses(e, s_.row.var);
+    };
+    if (zeros_hidden && ir::contains(tensor::all_of(s_.mask), reads_by_row)) {
+      out_.seen = compute("seen", {tile_.keys}, [&](Var j) {
+        const Var i = reduce_axis("i", min(s_.row.extent - top_, tile_.rows));
+        return reduce_max(cast(u8, is_shown(j, i)), i);
+      });
+    }
+    return compute(name, {tile_.keys, width_of(axis)}, [&](Var j, Var d) {
+      const Expr key = tile_.unit_type ? first_ + j : key_at(j);
+      const Values values{{s_.key.var, key}, {axis.var, d}};
+      Expr exists = tile_.unit_type ? key < s_.key.extent : true;
+      if (is_value && out_.seen.definition()) exists = exists && out_.seen(j) != 0;
+      return zero_unless(arith::both(exists, is_inside(axis, d)),
+                         zero_unless(placed(wanted, values), placed(kept(factor), values)));
+    });
+  }
+
+  Tuple fold_over_keys(const Expr& part, const Expr& row, const Expr& column) {
+    for (const Sweep::Product& product : s_.products) {
+      out_.lefts.push_back(
+          compute("rows", {width_of(product.depth), tile_.rows}, [&](Var d, Var i) {
+            const Values values{{s_.row.var, row_at(i)}, {product.depth.var, d}};
+            return zero_unless(is_inside(product.depth, d), placed(kept(product.left), values));
+          }));
+    }
+    std::vector<Tensor> state;
+    Tuple results;
+    const auto add_row_state = [&](const char* name, const Expr& start) {
+      out_.row_maps.push_back(compute(name, {tile_.rows}, [&](Var) { return start; }));
+      return state.emplace_back(out_.row_maps.back())(row);
+    };
+    if (s_.peak) {
+      const Expr peak = add_row_state("peak", lowest(s_.type));
+      results.push_back(scale_.defined() ? peak * scale_ : peak);
+      out_.symbols.push_back(s_.peak->symbol);
+    }
+    for (const Sweep::Sum& sum : s_.sums) {
+      if (&sum == wide_) {
+        out_.sums = compute("sums", {width_of(s_.column), tile_.rows},
+                            [&](Var, Var) { return ir::constant(s_.type, 0); });
+        results.push_back(state.emplace_back(out_.sums)(column, row));
+      } else {
+        results.push_back(add_row_state("total", ir::constant(s_.type, 0)));
+      }
+      out_.symbols.push_back(sum.symbol);
+    }
+
+    const auto seen = tensor::visibility(s_.mask, s_.key, s_.row.var, top_, row_at(tile_.rows - 1));
+    Expr begin = placed(seen.some.begin) / tile_.keys;
+    Expr end = ceil_div(placed(seen.some.end), tile_.keys);
+    if (tile_.parts > 1) {
+      const Expr each = ceil_div(max(end - begin, 0), tile_.parts);
+      begin = begin + part * each;
+      end = min(end, begin + each);
+    }
+    const auto step = [&](const Var& t) {
+      first_ = (begin + t) * tile_.keys;
+      is_whole_ = placed(seen.all.begin) <= first_ && first_ + tile_.keys <= placed(seen.all.end);
+      return next_state(state);
+    };
+    return fold(state, arith::simplify(max(end - begin, 0)), step, results);
+  }
+
+  // A formula of the products where the mask holds, and `hidden` elsewhere. The last product's
+  // stage computes it, unless other formulas need that product too.
+  Tensor multiply(const char* name, const Expr& formula, const Expr& hidden, bool is_last_use) {
+    const auto reads_tile = [&](const Expr& e) {
+      return e->op == Op::read && (ir::uses(e, s_.key.var) || ir::uses(e, s_.row.var));
+    };
+    // The mask then costs nothing in the tiles that it does not cut.
+    const bool masks_apart = tile_.unit_type && !ir::contains(formula, reads_tile);
+    const auto finish = [&](const Var& j, const Var& i, Values values) {
+      const Expr value = at(formula, j, i, std::move(values));
+      return masks_apart ? value : select(is_shown(j, i), value, hidden);
+    };
+    const Shape shape{tile_.keys, tile_.rows};
+    for (std::size_t p = 0; p < s_.products.size(); ++p) {
+      const Sweep::Product& product = s_.products[p];
+      const bool finishes = is_last_use && p + 1 == s_.products.size();
+      const Tensor keys =
+          out_.rights.emplace_back(key_tile("keys", product.right, product.depth, false));
+      out_.products.push_back(compute(finishes ? name : "product", shape, [&](Var j, Var i) {
+        const Var d = reduce_axis("d", keys.shape()[1]);
+        const Expr sum =
+            reduce_sum(cast(s_.type, keys(j, d)) * cast(s_.type, out_.lefts[p](d, i)), d);
+        return finishes ? finish(j, i, {{product.symbol, sum}}) : sum;
+      }));
+    }
+    const Tensor whole = is_last_use
+                             ? out_.products.back()
+                             : out_.maps.emplace_back(compute(
+                                   name, shape, [&](Var j, Var i) { return finish(j, i, {}); }));
+    if (!masks_apart) return whole;
+    return out_.masked = compute("masked", shape, [&](Var j, Var i) {
+             const auto hide = [&](const Var&, const Tuple& value) {
+               return Tuple{select(is_shown(j, i), value[0], hidden)};
+             };
+             return fold({whole(j, i)}, select(is_whole_, 0, 1), hide)[0];
+           });
+  }
+
+  Expr weigh(const Expr& score, const Expr& peak) const {
+    const Expr gap = score - shift_for(peak);
+    if (!tile_.unit_type) return ir::make(s_.peak->exponential, {gap});
+    // The weight is about to lose far more bits than this form does.
+    return ir::make(Op::fast_exp2,
+                    {gap * (std::numbers::log2e * (scale_.defined() ? scale_->real : 1))});
+  }
+
+  std::vector<Tensor> next_state(const std::vector<Tensor>& state) {
+    // Only a sum that is taken term by term looks at the sign.
+    const bool marks = wide_ != nullptr && !tile_.unit_type && !s_.mask.empty();
+    const Expr nothing = marks ? hidden_weight(s_.type) : ir::constant(s_.type, 0);
+    const Shape shape{tile_.keys, tile_.rows};
+    const Var j = reduce_axis("j", tile_.keys);
+    std::vector<Tensor> next;
+    Tensor shares;
+    Tensor decay;
+    if (s_.peak) {
+      const auto has_weight = [](const Sweep::Sum& sum) { return sum.weight.defined(); };
+      const Tensor scores =
+          multiply("scores", score_, lowest(s_.type), std::ranges::none_of(s_.sums, has_weight));
+      const Tensor peak = next.emplace_back(compute("next_peak", {tile_.rows}, [&](Var i) {
+        return reduce(reducer_of(*s_.peak), {scores(j, i)}, j, {state[0](i)})[0];
+      }));
+      out_.row_totals.push_back(peak);
+      if (s_.sums.empty()) return next;
+      shares = out_.maps.emplace_back(compute("shares", shape, [&](Var n, Var i) {
+        const Expr share = weigh(scores(n, i), peak(i));
+        return marks ? select(scores(n, i) == lowest(s_.type), nothing, share) : share;
+      }));
+      decay = out_.row_maps.emplace_back(
+          compute("decay", {tile_.rows}, [&](Var i) { return weigh(state[0](i), peak(i)); }));
+    }
+    for (const Sweep::Sum& sum : s_.sums) {
+      const Expr factor = sum.weight.defined() ? sum.weight : cast(s_.type, 1);
+      const Expr weight = marks ? factor + 0 : factor;
+      Tensor weights = shares;
+      if (!s_.peak) {
+        weights = multiply("weights", weight, nothing, true);
+      } else if (sum.weight.defined() || !sum.rescales) {
+        weights = out_.maps.emplace_back(compute("weights", shape, [&](Var n, Var i) {
+          const Expr own = at(weight, n, i);
+          return select(is_shown(n, i), sum.rescales ? own * shares(n, i) : own, nothing);
+        }));
+      }
+      const Tensor& before = state[next.size()];
+      const Tensor rescale = sum.rescales ? decay : Tensor();
+      if (&sum == wide_) {
+        next.push_back(add_values(weights, rescale, marks));
+        continue;
+      }
+      next.push_back(compute("next_total", {tile_.rows}, [&](Var i) {
+        return added(before(i), rescale, i, reduce_sum(weights(j, i), j));
+      }));
+      out_.row_totals.push_back(next.back());
+    }
+    return next;
+  }
+
+  Expr added(const Expr& before, const Tensor& decay, const Var& i, const Expr& more) const {
+    return decay.definition() ? multiply_add(before, decay(i), more, target_) : before + more;
+  }
+
+  Tensor add_values(const Tensor& weights, const Tensor& decay, bool skips) {
+    const Tensor& v = out_.values = key_tile("values", wide_->value, s_.column, true);
+    const Tensor& sums = out_.sums;
+    out_.weights = weights;
+    if (tile_.unit_type) {
+      return out_.next_sums = compute("next_sums", sums.shape(), [&](Var c, Var i) {
+               const Var n = reduce_axis("j", tile_.keys);
+               const Expr term =
+                   cast(s_.type, cast(*tile_.unit_type, weights(n, i))) * cast(s_.type, v(n, c));
+               const Expr before = decay.definition() ? sums(c, i) * decay(i) : sums(c, i);
+               return reduce(Reducer::sum(s_.type), {term}, n, {before})[0];
+             });
+    }
+    const Expr count = min(s_.key.extent - first_, tile_.keys);
+    const auto weighted = [&](const Var& c, const Var& i, const Expr& keys, bool one_by_one) {
+      const Var n = reduce_axis("j", keys);
+      const Expr value = cast(s_.type, v(n, c));
+      return reduce_sum(
+          (one_by_one ? select(is_hidden(weights(n, i)), 0, value) : value) * weights(n, i), n);
+    };
+    if (!skips || tile_.rows == 1) {
+      return out_.next_sums = compute("next_sums", sums.shape(), [&](Var c, Var i) {
+               return added(sums(c, i), decay, i, weighted(c, i, count, skips));
+             });
+    }
+    // A weight of zero hides a value only if that is finite. Skipping terms one by one is slower,
+    // and so is done only in a tile that has an infinity or a NaN, where the probe is NaN.
+    const Var key = reduce_axis("j", v.shape()[0]);
+    const Var column = reduce_axis("c", v.shape()[1]);
+    out_.probe = compute("probe", {1}, [&](Var) {
+      return reduce_sum(cast(s_.type, v(key, column)) * 0, {key, column});
+    });
+    const auto keys_if = [&](const Expr& test) { return min(select(test, count, 0), count); };
+    out_.careful_sums = compute("careful_sums", sums.shape(), [&](Var c, Var i) {
+      return weighted(c, i, keys_if(out_.probe(0) != 0), true);
+    });
+    return out_.next_sums = compute("next_sums", sums.shape(), [&](Var c, Var i) {
+             const Expr more =
+                 out_.careful_sums(c, i) + weighted(c, i, keys_if(out_.probe(0) == 0), false);
+             return added(sums(c, i), decay, i, more);
+           });
+  }
+
+  // The same rescaling joins the parts.
+  void merge(const Shape& parts) {
+    Tuple identity(out_.symbols.size(), ir::constant(s_.type, 0));
+    if (s_.peak) identity[0] = lowest(s_.type);
+    const auto combine = [&](const Tuple& a, const Tuple& b) {
+      Tuple both;
+      if (s_.peak) both.push_back(ir::make(*s_.peak->combiner->single_op(0), {a[0], b[0]}));
+      for (const Sweep::Sum& sum : s_.sums) {
+        const auto share = [&](const Tuple& side) {
+          const Expr& own = side[both.size()];
+          if (!sum.rescales) return own;
+          return own * ir::make(s_.peak->exponential, {side[0] - shift_for(both[0])});
+        };
+        both.push_back(share(a) + share(b));
+      }
+      return both;
+    };
+    const Shape shape = joined(shape_of(s_.batch), {s_.row.extent, s_.column.extent});
+    out_.merged = compute("merged", shape, [&](const Index& i) {
+      const std::size_t row = s_.batch.size();
+      std::vector<Var> axes;
+      for (const Expr& count : parts) axes.push_back(reduce_axis("part", count));
+      const Index place = joined(joined(part(i, 0, row), {axes.begin(), axes.end()}),
+                                 {i[row] / tile_.rows, i[row] % tile_.rows, i[row + 1]});
+      Tuple values;
+      for (const Tensor& tile : out_.tiles) values.push_back(tile(place));
+      return reduce(Reducer(identity, combine, Symmetry::commutative), values, axes);
+    });
+  }
+
+  SweepFold& out_;
+  const Sweep& s_;
+  const SweepTile tile_;
+  const Target& target_;
+  const Sweep::Sum* const wide_;
+  Expr score_;
+  Expr scale_;  // That the scores lack, if any.
+  Values outer_;
+  Expr top_;       // The tile's first row.
+  Expr first_;     // Its first key.
+  Expr is_whole_;  // Whether the mask shows all of it.
+};
+
+}  // namespace
+
+std::int64_t padded_for_unit(std::int64_t width) { return round_up(width, width <= 16 ? 16 : 32); }
+
+SweepFold::SweepFold(const Sweep& sweep, const SweepTile& tile, const Target& target)
+    : tile_rows(tile.rows) {
+  Writer(*this, sweep, tile, target).write();
+}
+
+ir::ExprMap<Expr> SweepFold::results_at(const Index& place) const {
+  const Expr& row = place[place.size() - 2];
+  const Index in_tiles =
+      joined(part(place, 0, place.size() - 2), {row / tile_rows, row % tile_rows, place.back()});
+  Values results;
+  for (std::size_t i = 0; i < symbols.size(); ++i)
+    results[symbols[i]] = merged.empty() ? tiles[i](in_tiles) : merged[i](place);
+  return results;
+}
+
+}  // namespace warpfold::ops

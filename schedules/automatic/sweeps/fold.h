@@ -1,0 +1,59 @@
+// A sweep as a fold: each tile of rows takes the tiles of keys in turn.
+//
+// Every tile has the rows along its last axis. A CPU's vector then holds several rows, so nothing
+// is reduced across its lanes, and keys and values are read as they lie.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tensor/sweeps/sweeps.h"
+#include "warpfold/target.h"
+
+namespace warpfold::ops {
+
+struct SweepTile {
+  int rows = 1;
+  int keys = 1;
+  int parts = 1;  ///< The blocks that share out the keys of one tile of rows.
+  /// If a matrix unit does the products: the half type that it takes.
+  std::optional<DType> unit_type;
+};
+
+/// The width to which a matrix unit's tiles are padded with zeros.
+std::int64_t padded_for_unit(std::int64_t width);
+
+/// The stages of the fold, for a schedule to tile.
+struct SweepFold {
+  SweepFold(const tensor::Sweep& sweep, const SweepTile& tile, const Target& target);
+
+  /// What stands for each of the sweep's symbols at a member's place.
+  ir::ExprMap<Expr> results_at(const Index& place) const;
+
+  std::vector<Tensor> lefts;   ///< [depth, row], one for each product.
+  std::vector<Tensor> rights;  ///< [key, depth]
+  Tensor values;               ///< [key, column], if there is a wide sum.
+
+  Tensor seen;  ///< [key]: whether a mask in memory shows it to any row, if `values` needs that.
+
+  std::vector<Tensor> products;    ///< [key, row]
+  Tensor masked;                   ///< [key, row]: a fold of one step where the mask cuts the tile.
+  std::vector<Tensor> maps;        ///< [key, row]
+  Tensor weights;                  ///< The one of those that the wide sum reads.
+  std::vector<Tensor> row_maps;    ///< [row]
+  std::vector<Tensor> row_totals;  ///< [row], reduced over the keys.
+  Tensor sums;                     ///< [column, row]: the wide sum's state.
+  Tensor next_sums;
+  /// Whether a tile of values has an infinity or a NaN, and the sums of such a tile.
+  Tensor probe;
+  Tensor careful_sums;
+
+  /// [batch..., parts..., tile of rows, row, column], with a value for each symbol.
+  std::vector<Tensor> tiles;
+  /// [batch..., row, column]: those combined over the parts, if there are any.
+  std::vector<Tensor> merged;
+  std::vector<Var> symbols;
+  int tile_rows = 1;
+};
+
+}  // namespace warpfold::ops

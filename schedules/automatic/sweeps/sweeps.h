@@ -1,0 +1,30 @@
+// Kernels that never store a large product, such as the scores of attention.
+#pragma once
+
+#include <vector>
+
+#include "schedules/automatic/automatic.h"
+#include "schedules/automatic/sweeps/fold.h"
+
+namespace warpfold::ops {
+
+class Stages;
+
+class Sweeps {
+ public:
+  /// Gives each reader of such a product a fold as its formula. It comes before any other step.
+  explicit Sweeps(const Context& context);
+
+  /// Schedules the folds, once it is known what is inlined into them.
+  void tile(Stages& stages) const;
+
+ private:
+  struct Kernel;
+
+  void add(const tensor::Sweep& sweep);
+
+  const Context& context_;
+  std::vector<std::shared_ptr<const Kernel>> kernels_;
+};
+
+}  // namespace warpfold::ops

@@ -1,0 +1,82 @@
+// Reductions that can take a large product a tile at a time, so that it is never stored.
+//
+// A product has an element for each row and key. Its readers must all reduce over one of those
+// axes, which is then the key. A sum of `exp(score - shift)` times other factors joins the maximum
+// of the same scores: it uses the running maximum as its shift, and is rescaled as that rises.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tensor/index.h"
+#include "tensor/sweeps/masks.h"
+
+namespace warpfold::tensor {
+
+/// The formulas are over the axes of the batch, and those that each comment names.
+struct Sweep {
+  struct Product {
+    Var symbol;  ///< Stands for its value in the formulas below.
+    ReduceAxis depth;
+    Expr left;   ///< Row, depth.
+    Expr right;  ///< Key, depth.
+  };
+
+  struct Peak {
+    Var symbol;
+    Expr score;  ///< Row, key and products, where the mask holds.
+    std::shared_ptr<const ir::Combiner> combiner;
+    ir::Op exponential = ir::Op::exp;
+  };
+
+  /// Over the keys that the mask shows.
+  struct Sum {
+    Var symbol;
+    Expr weight;            ///< Row, key and products. Undefined for 1.
+    bool rescales = false;  ///< Whether each term also has the factor `exp(score - peak)`.
+    Expr value;             ///< Key, column. Only one sum has this factor.
+  };
+
+  /// A stage whose reduction the sweep does.
+  struct Member {
+    std::shared_ptr<const Definition> stage;
+    Index place;  ///< Its own axes for the batch, the row and the column.
+    Expr result;  ///< Of its reduction, over its own axes and the symbols of the peak and the sums.
+  };
+
+  /// The sum that has a value, or null.
+  const Sum* wide_sum() const;
+
+  DType type;  ///< That everything accumulates in.
+  std::vector<ReduceAxis> batch;
+  std::vector<ReduceAxis> parts;  ///< Axes like the batch's, over which the results are summed.
+  ReduceAxis row{Var("row"), 0, 1};
+  ReduceAxis key;
+  ReduceAxis column{Var("column"), 0, 1};
+  std::vector<Product> products;
+  Mask mask;
+  std::optional<Peak> peak;
+  std::vector<Sum> sums;
+  std::vector<Member> members;
+  /// Whether the definition itself rounds the wide sum's weights to a half.
+  bool rounds_weights = false;
+  /// Whether it does not even read a value for a row that the mask hides it from.
+  bool skips_values = false;
+};
+
+/// New formulas, after which nothing reads the products that the sweeps compute.
+struct SweepPlan {
+  std::vector<Sweep> sweeps;
+  /// Stages that gather a few of a product's elements, each with a formula that recomputes those.
+  std::vector<std::pair<Tensor, Tensor>> gatherers;
+};
+
+/// `stages` are those of `outputs`, each after those that it reads. A product is left alone unless
+/// every sweep that would need it `fits`.
+SweepPlan find_sweeps(const std::vector<std::shared_ptr<const Definition>>& stages,
+                      const std::vector<std::shared_ptr<const Definition>>& outputs,
+                      const std::function<bool(const Sweep&)>& fits);
+
+}  // namespace warpfold::tensor
