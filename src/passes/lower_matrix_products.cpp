@@ -126,24 +126,34 @@ class Lowering {
   }
 
   // The unit sees a thread's stores only after a fence, which goes before each barrier that could
-  // be the one between them.
+  // be the one between them. One before a loop with no such stores serves all its barriers.
   Block publish_stores(Block body) const {
-    bool stores = false;
-    ir::walk(body, [&](const ir::Stmt& stmt) {
-      stores = stores || (stmt.as<ir::Store>() != nullptr &&
-                          read_by_unit_.contains(stmt.as<ir::Store>()->buffer));
-    });
-    if (!stores) return body;
-    return ir::expand(std::move(body), [&](ir::Stmt stmt, Block& out) {
+    if (!stores_factors(body)) return body;
+    Block out;
+    for (ir::Stmt& stmt : body) {
       const auto* wait = out.empty() ? nullptr : out.back().as<ir::Wait>();
       const bool only_frees_factors =
           wait != nullptr && wait->what == ir::Wait::For::products && wait->pending > 0;
-      if (stmt.as<ir::Barrier>() != nullptr && !only_frees_factors) ir::append(out, group_.publish);
+      bool needs_fence = false;
+      ir::walk({stmt},
+               [&](const ir::Stmt& inner) { needs_fence |= inner.as<ir::Barrier>() != nullptr; });
+      if (needs_fence && !only_frees_factors) ir::append(out, group_.publish);
+      for (Block* inner : ir::bodies(stmt)) *inner = publish_stores(std::move(*inner));
       out.push_back(std::move(stmt));
-    });
+    }
+    return out;
   }
 
  private:
+  bool stores_factors(const Block& block) const {
+    bool stores = false;
+    ir::walk(block, [&](const ir::Stmt& stmt) {
+      const auto* store = stmt.as<ir::Store>();
+      stores = stores || (store != nullptr && read_by_unit_.contains(store->buffer));
+    });
+    return stores;
+  }
+
   bool try_unit(FragmentWriter& writer, const ir::MatrixUnit& unit, Factor left, Factor right) {
     const ir::MatrixProduct& product = writer.product;
     const auto factors = ir::factors_for(unit, left.value, right.value, target_.math);

@@ -65,23 +65,29 @@ def flow_graph(lines: list[str]) -> "nx.DiGraph[int]":
     return graph
 
 
-def read_loop(lines: list[str]) -> Loop:
-    """Of the loop with the most arithmetic, or if several have as much, the shortest.
+def shortest_trip(lines: list[str], graph: "nx.DiGraph[int]", places: set[int]) -> list[str]:
+    """The shortest way round a loop that does all its arithmetic, loads and barriers."""
+    start = min(i for i in places if not set(graph.predecessors(i)) <= places)
+    ways: nx.DiGraph[int] = nx.DiGraph()
+    for here, there in graph.subgraph(places).edges:
+        is_work = multiply_adds(lines[here]) or re.search(r"LDG|_load|BAR\b|barrier", lines[here])
+        ways.add_edge(here, -1 if there == start else there, weight=-len(lines) if is_work else 1)
+    path = nx.bellman_ford_path(ways, start, -1)
+    return [lines[i] for i in path[:-1] if not lines[i].endswith(":")]
 
-    Every instruction on a path round the loop counts, whether or not a trip takes that path.
-    """
+
+def read_loop(lines: list[str]) -> Loop:
+    """Of the loop with the most arithmetic, or if several have as much, the shortest."""
     graph = flow_graph(lines)
-    loops = [sorted(part) for part in nx.strongly_connected_components(graph) if len(part) > 1]
+    loops = [part for part in nx.strongly_connected_components(graph) if len(part) > 1]
     places = max(loops, key=lambda p: (sum(multiply_adds(lines[i]) for i in p), -len(p)))
-    # The compiler may put the end of a trip before its start.
-    start = min(i for i in places if not set(graph.predecessors(i)) <= set(places))
-    trip = [lines[i] for i in sorted(places, key=lambda i: i < start) if lines[i][-1] != ":"]
+    trip = shortest_trip(lines, graph, places)
     matrix = sum(multiply_adds(instruction) > 0 for instruction in trip)
     if matrix == 0:
         raise RuntimeError("no loop has a matrix instruction")
 
     pending = overlapped = 0
-    for instruction in lines[: places[0]] + trip:
+    for instruction in lines[: min(places)] + trip:
         pending = loads_in_flight(pending, instruction)
     for instruction in trip:
         pending = loads_in_flight(pending, instruction)

@@ -13,6 +13,7 @@ from .gpu_code import can_compile, our_code, read_code, triton_code
 from .main_loop import read_loop
 from .native import program
 from .report import Report, Row
+from .triton_attention import attention_launches
 from .triton_kernels import Launch
 from .triton_products import product_launches
 
@@ -44,6 +45,12 @@ COMPARISONS = [
         4096 * 4096,
         product_launches,
         Case("matmul", ((4096, 128), (128, 4096)), "f16"),
+    ),
+    Comparison(
+        Case("attention", ((4, 16, 4096, 128),), "f16", {"causal": 1}),
+        4 * 16 * 4096 * 128,
+        attention_launches,
+        Case("attention", ((1, 1, 256, 128),), "f16", {"causal": 1}),
     ),
 ]
 

@@ -1,7 +1,7 @@
 """The operators in Triton, as its users write them, with every size known when compiling."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,7 +63,7 @@ class Launch:
     kernel: Any
     blocks: int
     warps: int
-    constants: dict[str, int]
+    constants: Mapping[str, float]
     stages: int | None = None
     # The tensors that are passed as descriptors, with the tile of each.
     boxes: dict[str, tuple[int, ...]] = field(default_factory=dict)

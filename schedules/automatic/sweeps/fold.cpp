@@ -1,7 +1,7 @@
 #include "schedules/automatic/sweeps/fold.h"
 
 #include <algorithm>
-#include <bit>
+#include <cmath>
 #include <numbers>
 
 #include "arith/simplify.h"
@@ -181,6 +181,12 @@ class Writer {
       }
       out_.symbols.push_back(sum.symbol);
     }
+    if (tile_.unit_type && s_.peak && !s_.sums.empty()) {
+      const Expr repair = ir::make(Op::fast_exp2, {-add_row_state("excess", ir::constant(f32, 0))});
+      for (std::size_t i = 0; i < s_.sums.size(); ++i) {
+        if (s_.sums[i].rescales) results[i + 1] = results[i + 1] * repair;
+      }
+    }
 
     const auto seen = tensor::visibility(s_.mask, s_.key, s_.row.var, top_, row_at(tile_.rows - 1));
     Expr begin = placed(seen.some.begin) / tile_.keys;
@@ -236,12 +242,35 @@ class Writer {
            });
   }
 
-  Expr weigh(const Expr& score, const Expr& peak) const {
-    const Expr gap = score - shift_for(peak);
-    if (!tile_.unit_type) return ir::make(s_.peak->exponential, {gap});
-    // The weight is about to lose far more bits than this form does.
-    return ir::make(Op::fast_exp2,
-                    {gap * (std::numbers::log2e * (scale_.defined() ? scale_->real : 1))});
+  // On a matrix unit a weight is about to lose most of its bits, so it is `2^(score * factor -
+  // shift)`, with one multiply-add. All of a row's weights are then `2^excess` too large, as the
+  // shift is the rounded product of the peak and the factor.
+  struct Exponent {
+    Expr of(const Expr& score) const { return fma(score, factor, -shift); }
+
+    Expr factor;
+    Expr shift;
+    Expr excess;
+  };
+
+  Exponent exponent_for(const Expr& peak) const {
+    const double scale = scale_.defined() ? scale_->real : 1;
+    const double factor = scale * std::numbers::log2e;
+    // Past this the excess would overflow a half, so a power of two keeps it at 0. Two scores that
+    // differ at all are then too far apart for the factor to matter more than their own rounding.
+    constexpr double largest_shift = 0x1p28;
+    const Expr top = shift_for(peak);
+    Exponent e{select(abs(top) < largest_shift / factor, ir::real_constant(f32, factor),
+                      ir::real_constant(f32, std::exp2(std::ilogb(scale))))};
+    e.shift = top * e.factor;
+    e.excess = e.of(top);
+    return e;
+  }
+
+  Expr weigh(const Expr& score, const Expr& peak, const Expr& old_excess = {}) const {
+    if (!tile_.unit_type) return ir::make(s_.peak->exponential, {score - shift_for(peak)});
+    const Expr power = exponent_for(peak).of(score);
+    return ir::make(Op::fast_exp2, {old_excess.defined() ? power - old_excess : power});
   }
 
   std::vector<Tensor> next_state(const std::vector<Tensor>& state) {
@@ -266,8 +295,9 @@ class Writer {
         const Expr share = weigh(scores(n, i), peak(i));
         return marks ? select(scores(n, i) == lowest(s_.type), nothing, share) : share;
       }));
-      decay = out_.row_maps.emplace_back(
-          compute("decay", {tile_.rows}, [&](Var i) { return weigh(state[0](i), peak(i)); }));
+      decay = out_.row_maps.emplace_back(compute("decay", {tile_.rows}, [&](Var i) {
+        return weigh(state[0](i), peak(i), tile_.unit_type ? state.back()(i) : Expr());
+      }));
     }
     for (const Sweep::Sum& sum : s_.sums) {
       const Expr factor = sum.weight.defined() ? sum.weight : cast(s_.type, 1);
@@ -291,6 +321,11 @@ class Writer {
         return added(before(i), rescale, i, reduce_sum(weights(j, i), j));
       }));
       out_.row_totals.push_back(next.back());
+    }
+    if (next.size() < state.size()) {
+      next.push_back(compute("next_excess", {tile_.rows},
+                             [&](Var i) { return exponent_for(next[0](i)).excess; }));
+      out_.row_maps.push_back(next.back());
     }
     return next;
   }

@@ -13,7 +13,6 @@ namespace {
 constexpr int most_rows_of_block = 128;
 constexpr int most_keys = 64;
 constexpr int fewest_keys = 16;
-constexpr int deepest_pipeline = 3;
 // For addresses, fragments and what each row keeps.
 constexpr int spare_registers = 56;
 
@@ -43,7 +42,8 @@ struct Budget {
          warp_rows >= lanes.block_rows(); warp_rows /= 2) {
       const int threads = tile.rows / warp_rows * target.warp_size;
       std::int64_t registers =
-          spare_registers + (target.copies_async ? 0 : tile_bytes / 4 / threads) +
+          spare_registers * (holds_rows ? 1 : 2) +
+          (target.copies_async ? 0 : tile_bytes / 4 / threads) +
           warp_rows * (widths.values + products * tile.keys) / target.warp_size;
       const std::int64_t for_rows = warp_rows * widths.depth * bytes / 4 / target.warp_size;
       rows_in_registers = !in_groups && registers + for_rows <= target.most_registers && holds_rows;
@@ -91,9 +91,13 @@ std::optional<SweepTile> matrix_sweep_tile(const tensor::Sweep& sweep, std::int6
   const int fewest_rows = target.info().lanes().block_rows();
   const auto wanted = static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(
       most_rows > 0 ? most_rows : most_rows_of_block, fewest_rows, most_rows_of_block)));
+  // A group's instructions need no registers for fragments, which leaves room for more scores.
+  const int usual_keys =
+      most_keys * (target.info().group_warps > 1 && wanted == most_rows_of_block ? 2 : 1);
   for (int rows = std::max(knobs.choose("rows", wanted, {64, 128}), fewest_rows);
        rows >= fewest_rows; rows /= 2) {
-    for (int keys = knobs.choose("keys", most_keys, {32, 128}); keys >= fewest_keys; keys /= 2) {
+    for (int keys = knobs.choose("keys", usual_keys, {32, 64, 128}); keys >= fewest_keys;
+         keys /= 2) {
       const SweepTile tile{rows, keys, 1, type};
       if (Budget(widths, static_cast<int>(sweep.products.size()), tile, target.info()).fits)
         return tile;
