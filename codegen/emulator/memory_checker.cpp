@@ -218,7 +218,8 @@ void MemoryChecker::find_race(const Touch& touch, std::int64_t granule, const St
 }
 
 void find_unwritten(Region& output, FaultLog& log) {
-  if (output.begin == output.end) return;
+  // An output that overwrites an input may keep some of that input's values.
+  if (output.begin == output.end || output.holds_input) return;
   const int granules = output.element_bytes >> output.granule_bits;
   std::vector<std::int64_t> position(output.axes.size());
   for (std::int64_t element = 0; !log.stopped();) {

@@ -10,6 +10,7 @@
 #include "warpfold/model.h"
 #include "warpfold/onnx.h"
 #include "warpfold/ops.h"
+#include "warpfold/random.h"
 #include "warpfold/runtime.h"
 #include "warpfold/schedule.h"
 #include "warpfold/target.h"

@@ -11,6 +11,7 @@
 #include "schedules/automatic/rows/rows.h"
 #include "schedules/automatic/scatters.h"
 #include "schedules/automatic/stages.h"
+#include "schedules/automatic/updates.h"
 #include "schedules/automatic/windows/tiling.h"
 #include "scheduling/reads.h"
 #include "warpfold/compile.h"
@@ -67,6 +68,7 @@ void add_kernels(const Context& context) {
     }
   }
   while (const scheduling::Node* root = stages.next_root()) {
+    if (try_spread_updates(context, stages, *root)) continue;
     if (try_scatter(schedule, {root->key, 0}, target)) {
       stages.place(*root);
       continue;

@@ -1,6 +1,7 @@
 #include "schedules/automatic/scatters.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "arith/simplify.h"
 #include "schedules/automatic/fusion.h"
@@ -16,6 +17,11 @@ using scheduling::Node;
 
 // One GPU thread takes this many steps in about the time that a sort's launches would take.
 constexpr std::int64_t few_steps = 512;
+// Up to this many destinations, comparing every update with each costs no more than a sort.
+constexpr std::int64_t most_bins = 1024;
+constexpr int bin_threads = 256;
+// The most updates that a block keeps in shared memory to compare.
+constexpr int updates_per_tile = 1024;
 // Private copies of the destination pay if each takes this many updates an element.
 constexpr std::int64_t updates_per_copy = 16;
 constexpr std::int64_t most_cpu_copies = 16;
@@ -77,6 +83,87 @@ std::vector<Var> joined(std::initializer_list<std::vector<Var>> parts) {
   return all;
 }
 
+// Makes a scatter an ordinary reduction, in which each element looks at every update. Returns the
+// stage that it reads them from: each one's destination, or -1, and its values that are not
+// constant.
+Tensor compare_with_each(Schedule& schedule, const Tensor& tensor) {
+  const Node& node = *schedule.graph().find(tensor.definition());
+  tensor::Definition formula = node.definition;
+  tensor::Reduction& reduction = *formula.reduction;
+  tensor::Definition listed{.name = node.name() + "_updates"};
+  scheduling::Box bins;
+  for (std::size_t d = 0; d < formula.axes.size(); ++d) {
+    if (ir::is_among(formula.axes[d], scheduling::scattered_axes(node))) {
+      bins.add(formula.axes[d], 0, formula.shape[d]);
+    } else {
+      listed.axes.push_back(formula.axes[d]);
+      listed.shape.push_back(formula.shape[d]);
+    }
+  }
+  const scheduling::Box updates = scheduling::updates_of(node);
+  const Var update = listed.axes.emplace_back("update");
+  listed.shape.push_back(updates.size());
+  const auto list = [&](const Expr& value, int otherwise) {
+    const Expr entry =
+        ir::make(ir::Op::select, {reduction.where, value, ir::constant(value->type, otherwise)});
+    listed.body.push_back(ir::substitute(entry, updates.point(update)));
+    listed.types.push_back(value->type);
+  };
+  ir::ExprMap<Expr> indices;
+  for (const Destination& to : reduction.destinations()) indices[to.axis] = to.index;
+  list(cast(i32, ir::substitute(bins.number(), indices)), -1);
+  for (const Expr& value : reduction.values) {
+    if (value->op != ir::Op::constant) list(value, 0);
+  }
+
+  const Index place(listed.axes.begin(), listed.axes.end());
+  Tensor stage = tensor::stage_of(std::move(listed));
+  int component = 0;
+  for (Expr& value : reduction.values) {
+    if (value->op != ir::Op::constant) value = Tensor(stage.definition(), ++component)(place);
+  }
+  reduction.where = stage(place) == cast(i32, bins.number());
+  reduction.axes = {{update, 0, updates.size()}};
+  reduction.kind = tensor::Reduce{};
+  schedule.redefine(tensor, tensor::stage_of(std::move(formula)));
+  return stage;
+}
+
+// A block has a thread for each destination, or several, and takes a tile of updates. If there are
+// many tiles, a second kernel combines their results.
+void histogram_on_gpu(Schedule& schedule, const Tensor& tensor, const Scatter& scatter,
+                      const Target& target) {
+  const Tensor listed = compare_with_each(schedule, tensor);
+  const int threads = std::min(bin_threads, target.max_threads());
+  const int bins = std::clamp(static_cast<int>(std::bit_ceil<std::uint64_t>(*scatter.places)),
+                              scatter.ordered ? target.warp_size() : 1, threads);
+  const int lanes = scatter.ordered ? 1 : threads / bins;
+  std::int64_t bytes = 0;
+  for (const DType type : listed.definition()->types) bytes += type.bytes();
+  // Half of shared memory is left for the allreduce.
+  const auto fitting = std::bit_floor<std::uint64_t>(target.cache_bytes() / 2 / bytes);
+  const int tile = std::clamp(static_cast<int>(fitting), lanes, updates_per_tile);
+
+  Stage stage = schedule[tensor];
+  const auto [part, step, lane] = stage.split(stage.reduce_axis(), tile / lanes, lanes);
+  std::vector<Var> blocks = scatter.rows;
+  const bool one_kernel = scatter.count && *scatter.count / lanes <= few_steps;
+  if (!one_kernel) {
+    Stage total = stage;
+    stage = schedule[schedule.rfactor(tensor, part)];
+    spread_on_gpu(total, tensor.shape(), scatter.count ? *scatter.count / tile : tile, target);
+    blocks.push_back(part);
+  }
+  stage.reorder(joined({blocks, scatter.scattered}));
+  const auto [group, bin] = stage.split(stage.fuse(scatter.scattered), bins);
+  blocks.push_back(group);
+  const Var block = stage.fuse(blocks);
+  stage.bind(block, block_x).bind(bin, thread_x);
+  if (lanes > 1) stage.bind(lane, thread_y);
+  Stage copy = schedule[listed].compute_at(stage, one_kernel ? part : block).store_in(shared);
+  copy.bind(copy.axis(-1), all_threads);
+}
+
 void scatter_on_gpu(Schedule& schedule, const Tensor& tensor, const Scatter& scatter,
                     const Target& target) {
   Stage stage = schedule[tensor];
@@ -97,6 +184,9 @@ void scatter_on_gpu(Schedule& schedule, const Tensor& tensor, const Scatter& sca
     partial.reorder(joined({threads, {scatter.ordered ? inner : outer}, scatter.scattered}));
     one_thread_each(partial, threads, target);
     return spread_on_gpu(stage, tensor.shape(), copies, target);
+  }
+  if (scatter.places.value_or(most_bins + 1) <= most_bins && !scatter.has_columns) {
+    return histogram_on_gpu(schedule, tensor, scatter, target);
   }
   spread_on_gpu(stage, tensor.shape(),
                 known ? *scatter.count / std::max<std::int64_t>(*scatter.places, 1) : 1, target);

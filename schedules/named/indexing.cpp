@@ -59,6 +59,18 @@ Operator topk(const Request& request) {
                    request.target);
 }
 
+ops::SortOptions order_of(const Request& request) {
+  return {.axis = axis_of(request), .descending = request.settings.small("descending", 0) != 0};
+}
+
+Operator sort(const Request& request) {
+  return ops::sort(request.shapes[0], request.type, order_of(request), request.target);
+}
+
+Operator argsort(const Request& request) {
+  return ops::argsort(request.shapes[0], request.type, order_of(request), request.target);
+}
+
 Operator gate_experts(const Request& request) {
   return ops::gate_experts(request.shapes[0], request.type,
                            request.settings.integer("k").value_or(1), request.target);
@@ -74,11 +86,13 @@ Operator symmetrize(const Request& request) {
 }
 
 const Family family{
+    {"argsort", argsort},
     {"gate_experts", gate_experts},
     {"gather", gather},
     {"scatter", scatter},
     {"segment_reduce", segment_reduce},
     {"segment_reduce_by_ids", segment_reduce_by_ids},
+    {"sort", sort},
     {"topk", topk},
     {"transpose", transpose},
     {"symmetrize", symmetrize},

@@ -99,6 +99,10 @@ void Planner::append(const Expr& e, Formula& out) const {
     out.steps.push_back({Formula::Op::constant, *value});
   } else if (slots_.contains(e) && !e->type.is_float()) {
     out.steps.push_back({Formula::Op::slot, slots_.at(e)});
+  } else if (e->op == Op::address) {
+    const auto owner =
+        std::ranges::find(program_.parameters, e->buffer, &ir::ProgramParameter::buffer);
+    out.steps.push_back({Formula::Op::slot, first_slots_.at(owner - program_.parameters.begin())});
   } else if (e->op == Op::cast && exact && !e->type.is_bool()) {
     append(e->args[0], out);
   } else if (exact && operations.contains(e->op) && out.steps.size() < most_steps) {

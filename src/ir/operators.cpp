@@ -133,8 +133,20 @@ Expr on_integers(Op op, const Expr& a, const Expr& b) {
 
 Expr on_bits(Op op, const Expr& a, const Expr& b) { return apply(op, whole(op, a, b), {a, b}); }
 
-Expr extremum(Op on_floats, Op on_whole, Op on_bools, const Expr& a, const Expr& b) {
+// Choosing is no arithmetic, so an fp8 stays one beside another, or beside a literal zero.
+Promotion chosen(const Expr& a, const Expr& b) {
+  const auto keeps_type = [](const Expr& one, const Expr& other) {
+    const bool is_zero = ir::is_literal(other) && other->op == Op::constant &&
+                         other->integer == 0 && other->real == 0;
+    return one->type.is_fp8() && (other->type == one->type || is_zero);
+  };
   const Promotion to = promoted(a, b);
+  if (keeps_type(a, b)) return {a->type};
+  return keeps_type(b, a) ? Promotion{b->type} : to;
+}
+
+Expr extremum(Op on_floats, Op on_whole, Op on_bools, const Expr& a, const Expr& b) {
+  const Promotion to = chosen(a, b);
   if (to.type.is_bool()) return apply(on_bools, to, {a, b});
   return apply(to.type.is_float() ? on_floats : on_whole, to, {a, b});
 }
@@ -246,13 +258,7 @@ Expr select(const Expr& test, const Expr& if_true, const Expr& if_false) {
     return make_complex(select(test, real(if_true), real(if_false)),
                         select(test, imag(if_true), imag(if_false)));
   }
-  Promotion to = promoted(if_true, if_false);
-  // Choosing is no arithmetic, so an fp8 stays one beside another, or beside zero.
-  for (const auto& [one, other] : {std::pair(&if_true, &if_false), {&if_false, &if_true}}) {
-    const DType type = one->type();
-    if (type.is_fp8() && (other->type() == type || ir::is_constant(*other, 0))) to = {type};
-  }
-  return apply(Op::select, to, {condition(test), if_true, if_false});
+  return apply(Op::select, chosen(if_true, if_false), {condition(test), if_true, if_false});
 }
 
 Expr cast(DType type, const Expr& value) {

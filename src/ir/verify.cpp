@@ -205,6 +205,7 @@ class Verifier {
     define(buffer, true);
     require(!buffer->size.defined() && !parameter.scalar.defined(),
             "a tensor parameter has a shape, not a size or a variable");
+    parameters_.insert(buffer);
     if (parameter.role == ProgramParameter::Role::input) inputs_.insert(buffer);
     for (const Expr& size : parameter.shape) {
       host_value("a size", size);
@@ -223,7 +224,15 @@ class Verifier {
   void check(const Function& function) {
     const std::string place = "kernel " + function.name;
     begin_item(place);
-    for (const Expr& blocks : function.grid) host_value("the grid", blocks);
+    // The host knows where each parameter starts.
+    const auto known_to_host = [&](const Expr& e) {
+      const bool is_start =
+          e->op == Op::address && parameters_.contains(e->buffer) && is_constant(e->args[0], 0);
+      return is_start ? constant(u64, 0) : e;
+    };
+    for (const Expr& blocks : function.grid) {
+      host_value("the grid", blocks.defined() ? rewrite(blocks, known_to_host) : blocks);
+    }
     require(std::ranges::min(function.threads) >= 1, "a block needs at least one thread");
     for (const Buffer& buffer : function.allocations) declare(buffer, false);
 
@@ -378,6 +387,7 @@ class Verifier {
   ExprSet in_scope_;
   std::vector<Var> stack_;
   std::set<Buffer> buffers_;
+  std::set<Buffer> parameters_;
   std::set<Buffer> inputs_;
 };
 

@@ -1,7 +1,10 @@
 // Expressions, with Python's meanings for the operators.
+#include <nanobind/stl/array.h>
+
 #include <cmath>
 
 #include "python/bindings.h"
+#include "warpfold/random.h"
 
 namespace warpfold::python {
 namespace {
@@ -150,6 +153,17 @@ void bind_functions(nb::module_& m) {
   m.def("highest", &highest, "dtype"_a);
 }
 
+void bind_random(nb::module_& m) {
+  m.def("philox", &philox, "counter"_a, "key"_a,
+        "The four u32 words of Philox 4x32-10, from four words of counter and two of key.");
+  m.def("random_bits", &random_bits, "seed"_a, "counter"_a, "stream"_a = 0,
+        "A u32 that depends on its operands alone. Give each element its own counter.");
+  m.def("random_uniform", &random_uniform, "seed"_a, "counter"_a, "stream"_a = 0,
+        "dtype"_a.sig("f32") = f32, "A float in [0, 1), from the same bits.");
+  m.def("random_normal", &random_normal, "seed"_a, "counter"_a, "stream"_a = 0,
+        "An f32 with mean 0 and variance 1, from the same bits.");
+}
+
 }  // namespace
 
 void bind_expressions(nb::module_& m) {
@@ -167,6 +181,7 @@ void bind_expressions(nb::module_& m) {
            "dtype"_a.sig("index_type") = index_type)
       .def_prop_ro("name", &Var::name);
   bind_functions(m);
+  bind_random(m);
 }
 
 }  // namespace warpfold::python

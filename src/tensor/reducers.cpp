@@ -31,17 +31,22 @@ Reducer arg_extreme(DType type, bool greatest, bool last) {
   return {identity, combine, Symmetry::bitwise};
 }
 
+DType accumulated(DType type) { return type.is_fp8() ? f32 : type; }
+
 // A term of a sum or a product. Bools are counted.
 Expr term(const Expr& value) {
-  return value.type().is_bool() || value->type.is_index() ? cast(i64, value) : value;
+  if (value.type().is_fp8()) return cast(f32, value);
+  return value->type.is_bool() || value->type.is_index() ? cast(i64, value) : value;
 }
 
 }  // namespace
 
-Reducer Reducer::sum(DType type) { return symmetric(ir::constant(type, 0), operator+); }
+Reducer Reducer::sum(DType type) {
+  return symmetric(ir::constant(accumulated(type), 0), operator+);
+}
 Reducer Reducer::prod(DType type) {
   // A fused multiply-add rounds just one of the two products in a complex one's imaginary part.
-  return symmetric(ir::constant(type, 1), operator*,
+  return symmetric(ir::constant(accumulated(type), 1), operator*,
                    type.is_complex() ? Symmetry::commutative : Symmetry::bitwise);
 }
 Reducer Reducer::max(DType type) { return symmetric(lowest(type), warpfold::max); }

@@ -79,7 +79,7 @@ KernelArgument parse_bytes(const std::string& digits) {
 
 KernelArgument parse_value(const std::string& text, std::mt19937& random) {
   if (text == "null") return nullptr;
-  if (suffix_of(text) == ".npy") return read_npy(text);
+  if (suffix_of(text) == ".npy") return read_npy_as_saved(text);
   const auto [kind, rest] = split(text, ':');
   if (rest.empty()) {
     throw InputError(

@@ -42,6 +42,10 @@ constexpr std::array<TypeCode, 15> type_codes{{
     {"c16", c128},
 }};
 
+// The ml_dtypes package saves every other fp8 type as the first.
+constexpr std::string_view fp8_code = "V1";
+constexpr std::string_view e5m2_code = "f1";
+
 struct Header {
   DType type;
   bool big_endian = false;
@@ -52,7 +56,8 @@ struct Header {
 /// Reads the Python dictionary that describes the array.
 class HeaderParser {
  public:
-  HeaderParser(std::string_view text, const InputFile& file) : rest_(text), file_(file) {}
+  HeaderParser(std::string_view text, const InputFile& file, DType expected)
+      : rest_(text), file_(file), expected_(expected) {}
 
   Header parse() {
     std::vector<std::string_view> missing{"descr", "fortran_order", "shape"};
@@ -121,8 +126,15 @@ class HeaderParser {
     if (accept("[")) file_.fail(fmt::format("structured arrays are not supported. {}", remedy));
     const std::string_view description = quoted();
     const bool has_order = description.find_first_of("<>=|") == 0;
-    const auto* found =
-        std::ranges::find(type_codes, description.substr(has_order ? 1 : 0), &TypeCode::code);
+    const std::string_view code = description.substr(has_order ? 1 : 0);
+    if (code == fp8_code || code == e5m2_code) {
+      header_.type = code == fp8_code ? expected_ : f8e5m2;
+      if (header_.type.is_fp8()) return;
+      file_.fail(
+          "it holds single bytes, and does not say of which fp8 type. Name it, as in --dtype "
+          "f8e4m3");
+    }
+    const auto* found = std::ranges::find(type_codes, code, &TypeCode::code);
     if (found == type_codes.end()) {
       file_.fail(fmt::format("its element type '{}' is not supported. {}", description, remedy));
     }
@@ -143,10 +155,11 @@ class HeaderParser {
 
   std::string_view rest_;
   const InputFile& file_;
+  DType expected_;
   Header header_;
 };
 
-Header read_header(InputFile& file) {
+Header read_header(InputFile& file, DType expected) {
   if (file.remaining() < magic.size() || file.read(magic.size()) != magic) {
     file.fail("it is not a .npy file. Write one with numpy.save");
   }
@@ -161,7 +174,7 @@ Header read_header(InputFile& file) {
   if (length > max_header_bytes) {
     file.fail(fmt::format("its .npy header is damaged: it claims to be {} bytes long", length));
   }
-  return HeaderParser(file.read(length), file).parse();
+  return HeaderParser(file.read(length), file, expected).parse();
 }
 
 /// Nothing if the sizes that are not zero overflow, as the strides then would.
@@ -175,9 +188,9 @@ std::optional<std::uint64_t> data_bytes(const Header& header) {
 
 }  // namespace
 
-Array read_npy(const std::string& path) {
+Array read_npy_as_saved(const std::string& path, DType expected) {
   InputFile file(path);
-  Header header = read_header(file);
+  Header header = read_header(file, expected);
   const std::optional<std::uint64_t> bytes = data_bytes(header);
   if (bytes != file.remaining()) {
     file.fail(fmt::format("it is damaged: {} [{}] takes {} bytes, but {} follow the header",
@@ -206,7 +219,7 @@ Array read_npy(const std::string& path) {
 }
 
 Array read_npy(const std::string& path, DType type) {
-  Array array = read_npy(path);
+  Array array = read_npy_as_saved(path, type);
   const DType own = array.type();
   const bool floats = own.part().is_float() && type.part().is_float();
   const bool alike =
@@ -233,7 +246,8 @@ void write_npy(OutputFiles& files, const std::string& path, const Array& array) 
       dense.type().is_index() ? DType{DType::Kind::sint, dense.type().bits} : dense.type();
   std::string text = fmt::format(
       "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-      type.bytes() == 1 ? '|' : '<', std::ranges::find(type_codes, type, &TypeCode::type)->code,
+      type.bytes() == 1 ? '|' : '<',
+      type.is_fp8() ? fp8_code : std::ranges::find(type_codes, type, &TypeCode::type)->code,
       fmt::join(dense.shape(), ", "), dense.shape().size() == 1 ? "," : "");
   // Version 1.0 has two bytes of version and two of length, and ends the header with a newline.
   while ((magic.size() + 4 + text.size() + 1) % header_alignment != 0) text += ' ';

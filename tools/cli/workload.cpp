@@ -125,7 +125,7 @@ Workload::Workload(WorkloadOptions options)
 
   if (!options_.dtype.empty()) type_ = DType::parse(options_.dtype);
   for (const std::string& path : options_.inputs) {
-    Array array = read_npy(path);
+    Array array = read_npy_as_saved(path, type_);
     if (options_.dtype.empty()) {
       if (inputs_.empty()) type_ = array.type();
     } else if (array.type() != type_ && array.type().part().is_float()) {

@@ -21,7 +21,8 @@ Operator gather(const Shape& shape, const Shape& indices, DType type, int axis,
                 const Target& target);
 
 /// Takes x, the indices and the updates. Each element of x, at position -1, is combined with the
-/// updates that are sent to it, in their order.
+/// updates that are sent to it, in their order. A call may pass x as the output too, and then
+/// touches only the elements that are updated, unless the reducer has a second output.
 Operator scatter(const Shape& shape, const Shape& indices, DType type, int axis,
                  const Reducer& reducer, const Target& target);
 
@@ -49,6 +50,17 @@ struct TopK {
 Operator topk(const Shape& shape, DType type, const TopKOptions& options, const Target& target);
 /// The same as stages of a larger graph.
 TopK topk(const Tensor& x, const TopKOptions& options);
+
+struct SortOptions {
+  int axis = -1;
+  bool descending = false;
+};
+
+/// The elements in order along an axis, and the i64 positions that they came from. Equal ones keep
+/// their order. NaN is the largest, so it comes last unless the order is descending.
+Operator sort(const Shape& shape, DType type, const SortOptions& options, const Target& target);
+/// Those positions alone.
+Operator argsort(const Shape& shape, DType type, const SortOptions& options, const Target& target);
 
 /// Mixture-of-experts gating along the last axis, in one kernel: a softmax of the logits, its top k
 /// and their division by their sum. Gives those weights and the experts' i64 numbers.

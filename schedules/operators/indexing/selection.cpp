@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <string>
+#include <utility>
 
 #include "schedules/tiling/counts.h"
 #include "tensor/index.h"
@@ -21,11 +22,16 @@ constexpr std::int64_t least_shrinkage = 6;
 // Longer lists are ranked in runs, which are then merged.
 constexpr std::int64_t longest_ranked = 640;
 constexpr std::int64_t run_length = 128;
+// A sort marks how far the two runs of a merge have got at this interval, if they are this long.
+constexpr std::int64_t mark_gap = 16;
+constexpr std::int64_t shortest_marked = 1024;
 // Lists are multiples of this where they can be, so that vectors are whole.
 constexpr std::int64_t multiple = 8;
 // With no bound, the stages suit the first length and are right up to the second.
 constexpr std::int64_t usual_length = std::int64_t{1} << 20;
 constexpr std::int64_t longest_merged = std::int64_t{1} << 36;
+// A sort with a bound above this sizes its stages by the row's own length, and not by the bound.
+constexpr std::int64_t longest_padded = 1024;
 
 std::int64_t rounded_up(std::int64_t count) { return round_up(count, multiple); }
 
@@ -82,7 +88,8 @@ class Selector {
       return Tuple{plan_.key(row, place), cast(position_type_, place)};
     };
     const std::int64_t expected = std::max(plan_.longest.value_or(usual_length), k_);
-    return best_of({entry, plan_.length, expected, Kind::stream}, plan_.groups);
+    const List row{entry, plan_.length, expected, Kind::stream};
+    return plan_.sorts ? in_order(row) : best_of(row, plan_.groups);
   }
 
  private:
@@ -103,9 +110,9 @@ class Selector {
             max(entry[1], select(inside, 0, blank_[1]))};
   }
 
-  // A stage's size: a constant, unless the row has no bound.
+  // A stage's size: a constant, unless the row has no bound or is a long one to sort.
   Expr room(const Expr& length, std::int64_t expected) const {
-    return plan_.longest ? expected : length;
+    return plan_.longest && (!plan_.sorts || *plan_.longest <= longest_padded) ? expected : length;
   }
 
   template <class Body>
@@ -214,25 +221,39 @@ class Selector {
     return stage("best", Kind::count, run ? list.length / *run * kept : kept, pick)[0];
   }
 
-  Tensor merged(const List& list) {
-    Expr runs = room(ceil_div(list.length, run_length), divide_up(list.expected, run_length));
-    std::int64_t length = std::min(run_length, k_);
+  // The `kept` best entries of each run, in order. With `with_places`, each is followed by its
+  // place.
+  std::vector<Tensor> sorted_runs(const List& list, const Expr& runs, std::int64_t kept,
+                                  bool with_places) {
     const List padded =
         stored(list, runs * run_length, divide_up(list.expected, run_length) * run_length);
-    const Tensor places = ranked(padded, run_length, length);
-    std::vector<Tensor> sorted =
-        stage("sorted", Kind::fetch, runs * length, [&](const Index& row, const Expr& i) {
-          const Expr place = place_in(places, row, i);
-          Tuple entry = fetch(padded, row, place);
-          entry.push_back(cast(place_type_, place));
-          return entry;
-        });
+    const Tensor places = ranked(padded, run_length, kept);
+    return stage("sorted", Kind::fetch, runs * kept, [&](const Index& row, const Expr& i) {
+      const Expr place = place_in(places, row, i);
+      Tuple entry = fetch(padded, row, place);
+      if (with_places) entry.push_back(cast(place_type_, place));
+      return entry;
+    });
+  }
+
+  Expr runs_in(const List& list) const {
+    return room(ceil_div(list.length, run_length), divide_up(list.expected, run_length));
+  }
+
+  Tensor merged(const List& list) {
+    Expr runs = runs_in(list);
+    std::int64_t length = std::min(run_length, k_);
+    std::vector<Tensor> sorted = sorted_runs(list, runs, length, /*with_places=*/true);
     const std::int64_t longest = plan_.longest ? list.expected : longest_merged;
     for (std::int64_t covered = run_length; covered < longest; covered *= 2) {
       const std::int64_t longer = std::min(2 * length, k_);
       const Expr pairs = ceil_div(runs, 2);
       sorted = stage("merged", Kind::merge, pairs * longer, [&](const Index& row, const Expr& i) {
-        return merge(sorted, row, i / longer * 2, runs, length, i % longer);
+        const Pair pair{sorted, row, i / longer * 2, length};
+        const Expr rank = i % longer;
+        const auto [entry, is_second] = entry_of(pair, rank, from_first(pair, rank, 0, length));
+        return choose(is_second && pair.first + 1 >= runs,
+                      {blank_[0], blank_[1], highest(place_type_) >> 1}, entry);
       });
       runs = pairs;
       length = longer;
@@ -242,28 +263,84 @@ class Selector {
     })[0];
   }
 
-  // The entry of that rank in the run `first` and the next, if there is one, together.
-  Tuple merge(const std::vector<Tensor>& sorted, const Index& row, const Expr& first,
-              const Expr& runs, std::int64_t length, const Expr& rank) const {
-    const auto entry = [&](const Expr& run, const Expr& i) {
-      return read(sorted, row, min(run, runs - 1) * length + min(max(i, 0), length - 1));
-    };
-    const auto second_wins = [&](const Expr& i, const Expr& j) {
-      return i >= length ||
-             (first + 1 < runs && j < length && beats(entry(first + 1, j), entry(first, i)));
-    };
-    // How many of the entries ahead of it come from the first run.
-    const int steps = std::bit_width(static_cast<std::uint64_t>(length));
+  // The positions of all a row's entries, best first.
+  Tensor in_order(const List& list) {
+    if (list.expected <= longest_ranked) {
+      return ranked(stored(list, list.length, rounded_up(list.expected)), std::nullopt,
+                    list.expected);
+    }
+    std::vector<Tensor> sorted = sorted_runs(list, runs_in(list), run_length, false);
+    const Expr size = room(list.length, list.expected);
+    const std::int64_t longest = plan_.longest.value_or(longest_merged);
+    for (std::int64_t length = run_length; length < longest; length *= 2) {
+      const auto pair_at = [&](const Index& row, const Expr& i) {
+        return Pair{sorted, row, i / (2 * length) * 2, length};
+      };
+      // In long runs, a few entries search the whole pair, and the others only from the last of
+      // those.
+      Tensor marks;
+      if (length >= shortest_marked) {
+        marks = stage(
+            "marks", Kind::merge, ceil_div(size, mark_gap), [&](const Index& row, const Expr& m) {
+              const Expr i = m * mark_gap;
+              return Tuple{
+                  cast(place_type_, from_first(pair_at(row, i), i % (2 * length), 0, length))};
+            })[0];
+      }
+      sorted = stage("merged", Kind::merge, size, [&](const Index& row, const Expr& i) {
+        const Pair pair = pair_at(row, i);
+        const Expr rank = i % (2 * length);
+        const Expr taken =
+            marks.definition()
+                ? from_first(pair, rank, read({marks}, row, i / mark_gap)[0], mark_gap - 1)
+                : from_first(pair, rank, 0, length);
+        const Tuple entry = entry_of(pair, rank, taken).first;
+        return 2 * length < longest ? entry : Tuple{entry[1]};
+      });
+    }
+    return sorted[0];
+  }
+
+  // The run `first` of a list of sorted runs, and the next. The list may end anywhere in the two.
+  struct Pair {
+    Expr size() const { return runs[0].shape().back(); }
+    Tuple entry(const Expr& run, const Expr& i) const {
+      return read(runs, row, min(run * length + min(max(i, 0), length - 1), size() - 1));
+    }
+
+    std::vector<Tensor> runs;
+    Index row;
+    Expr first;
+    std::int64_t length;
+  };
+
+  // Whether the second run's entry j comes ahead of the first run's entry i.
+  Expr second_wins(const Pair& pair, const Expr& i, const Expr& j) const {
+    const Expr exists = j < pair.length && (pair.first + 1) * pair.length + j < pair.size();
+    return i >= pair.length ||
+           (exists && beats(pair.entry(pair.first + 1, j), pair.entry(pair.first, i)));
+  }
+
+  // How many of a pair's `rank` best come from its first run. It is known to lie from `least` to
+  // `least + spread`.
+  Expr from_first(const Pair& pair, const Expr& rank, const Expr& least,
+                  std::int64_t spread) const {
+    const int steps = std::bit_width(static_cast<std::uint64_t>(spread));
     const auto halve = [&](const Var& step, const Tuple& taken) {
       const Expr more = cast(i64, 1) << cast(i64, steps - 1 - step);
       const Expr count = cast(index_type, taken[0] + more);
-      const Expr fits = count <= rank && !second_wins(count - 1, rank - count);
+      const Expr fits = count <= rank && !second_wins(pair, count - 1, rank - count);
       return Tuple{taken[0] + (more & -cast(i64, fits))};
     };
-    const Expr i = cast(index_type, fold({0}, steps, halve)[0]);
-    const Expr second = second_wins(i, rank - i);
-    return choose(second && first + 1 >= runs, {blank_[0], blank_[1], highest(place_type_) >> 1},
-                  entry(first + cast(index_type, second), select(second, rank - i, i)));
+    return cast(index_type, fold({cast(i64, least)}, steps, halve)[0]);
+  }
+
+  // The entry of that rank, given how many ahead of it come from the first run, and whether it
+  // comes from the second.
+  std::pair<Tuple, Expr> entry_of(const Pair& pair, const Expr& rank, const Expr& taken) const {
+    const Expr second = second_wins(pair, taken, rank - taken);
+    return {pair.entry(pair.first + cast(index_type, second), select(second, rank - taken, taken)),
+            second};
   }
 
   const SelectionPlan& plan_;

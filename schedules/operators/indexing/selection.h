@@ -2,7 +2,7 @@
 //
 // A short list is ranked by comparing every pair. A longer one is dealt into groups: its k best lie
 // in the k groups with the best leaders, so it takes two shorter selections. Where k itself is
-// large, short runs are ranked and then merged.
+// large, short runs are ranked and then merged. A sort is the same, with every entry kept.
 #pragma once
 
 #include <cstdint>
@@ -33,6 +33,7 @@ struct SelectionPlan {
   Expr length;
   std::optional<std::int64_t> longest;  ///< A bound on the length.
   std::int64_t k = 1;
+  bool sorts = false;  ///< Whether the whole row is wanted, in place of its k best.
   /// If not 0, the row is dealt into about this many groups, of which k are read a second time,
   /// and the stages keep as little as they can.
   std::int64_t groups = 0;

@@ -1,4 +1,4 @@
-// Top-k: a selection, with all its stages in one kernel.
+// Top-k and sorting: a selection, with all its stages in one kernel where they fit.
 #include <algorithm>
 #include <bit>
 #include <string>
@@ -54,13 +54,24 @@ enum class Source : std::uint8_t {
   any_groups,
 };
 
+// What is made of the selected positions.
+enum class Result : std::uint8_t { best, gates, sorted, order };
+
+bool sorts(Result result) { return result == Result::sorted || result == Result::order; }
+
+std::string name_of(Result result) {
+  if (!sorts(result)) return "topk";
+  return result == Result::sorted ? "sort" : "argsort";
+}
+
 // The stages for rows up to some length, and their schedules.
 class TopKStages {
  public:
-  TopKStages(const Tensor& x, const TopKOptions& options, std::optional<std::int64_t> longest,
-             Source source)
+  TopKStages(const Tensor& x, const TopKOptions& options, Result result,
+             std::optional<std::int64_t> longest, Source source)
       : x_(x),
-        rows_("topk", x.shape(), options.axis),
+        rows_(name_of(result), x.shape(), options.axis),
+        sorts_(sorts(result)),
         k_(std::max<std::int64_t>(options.k, 1)),
         longest_(longest),
         source_(source) {
@@ -68,7 +79,7 @@ class TopKStages {
       throw InputError("topk cannot take " + std::to_string(options.k) + " elements of " +
                        rows_.length().to_string() + ". Give a k from 0 up to the axis's length");
     }
-    if (x.type().is_complex()) throw InputError("topk cannot order complex numbers");
+    if (x.type().is_complex()) throw InputError(name_of(result) + " cannot order complex numbers");
     const auto key = [&](const Index& row, const Expr& position) {
       return key_of(x(rows_.element(row, position)), options.largest);
     };
@@ -80,35 +91,24 @@ class TopKStages {
          .length = rows_.length(),
          .longest = longest,
          .k = k_,
+         .sorts = sorts_,
          .groups = source == Source::small_groups ? std::max(groups_per_winner * k_, busy) : 0,
          .key = key,
          .spares_lowest_keys = x.type().is_float() || x.type().bits < i32.bits});
     stages_ = selection.stages;
-    outputs_ = compute("topk", rows_.element(rows_.row_shape(), options.k), [&](const Index& i) {
+    const Shape shape = sorts_ ? x.shape() : rows_.element(rows_.row_shape(), options.k);
+    outputs_ = compute(name_of(result), shape, [&](const Index& i) {
       const Index row = rows_.row_of(i);
       Index rank = row;
       rank.push_back(i[rows_.axis]);
       const Expr position = cast(index_type, selection.positions(rank));
+      if (result == Result::order) return Tuple{position};
       return Tuple{x(rows_.element(row, position)), position};
     });
+    if (result == Result::gates) renormalise();
   }
 
   const std::vector<Tensor>& outputs() const { return outputs_; }
-
-  // Replaces the values by their softmax. That equals the whole row's softmax, renormalised.
-  void renormalise() {
-    const std::vector<Tensor> best = outputs_;
-    stages_.push_back({best, Kind::fetch});
-    const DType wide = x_.type() == f64 ? f64 : f32;
-    outputs_ = compute("gates", best[0].shape(), [&](const Index& i) {
-      const auto logit = [&](const Expr& rank) {
-        return cast(wide, best[0](rows_.element(rows_.row_of(i), rank)));
-      };
-      const Var j = reduce_axis("j", best[0].shape().back());
-      const Expr total = reduce_sum(exp(logit(j) - logit(0)), j);
-      return Tuple{cast(x_.type(), exp(logit(i.back()) - logit(0)) / total), best[1](i)};
-    });
-  }
 
   // How many rows share a block or a task. 0 if a block cannot hold one.
   int rows_at_once(const Target& target) const {
@@ -118,7 +118,10 @@ class TopKStages {
     } else if (target.is_gpu() && rows_.axis > 0) {
       wanted = std::max(threads_per_block / lanes(target), 1);
     }
-    if (!longest_) return target.is_gpu() ? 0 : 1;
+    const auto is_fixed = [](const SelectionStage& stage) {
+      return arith::simplify(stage.values[0].shape().back()).constant().has_value();
+    };
+    if (!longest_ || !std::ranges::all_of(stages_, is_fixed)) return target.is_gpu() ? 0 : 1;
     if (!target.is_gpu()) return static_cast<int>(wanted);
     std::int64_t bytes = source_ == Source::shared_copy ? *longest_ * x_.type().bytes() : 0;
     for (const SelectionStage& stage : stages_) {
@@ -156,6 +159,21 @@ class TopKStages {
     Var rank;
   };
 
+  // Replaces the values by their softmax. That equals the whole row's softmax, renormalised.
+  void renormalise() {
+    const std::vector<Tensor> best = outputs_;
+    stages_.push_back({best, Kind::fetch});
+    const DType wide = x_.type() == f64 ? f64 : f32;
+    outputs_ = compute("gates", best[0].shape(), [&](const Index& i) {
+      const auto logit = [&](const Expr& rank) {
+        return cast(wide, best[0](rows_.element(rows_.row_of(i), rank)));
+      };
+      const Var j = reduce_axis("j", best[0].shape().back());
+      const Expr total = reduce_sum(exp(logit(j) - logit(0)), j);
+      return Tuple{cast(x_.type(), exp(logit(i.back()) - logit(0)) / total), best[1](i)};
+    });
+  }
+
   // The axis along which rows are taken together.
   int beside() const { return rows_.are_contiguous() ? rows_.axis - 1 : rows_.fastest; }
 
@@ -163,7 +181,7 @@ class TopKStages {
     Var rank = stage.axis(rows_.axis);
     if (beside() < 0) {
       // Other stages need a loop to be computed at.
-      const auto [once, all] = stage.split(rank, k_);
+      const auto [once, all] = sorts_ ? stage.divide(rank, 1) : stage.split(rank, k_);
       return {stage, 1, once, {}, all};
     }
     const auto [group, row] = stage.split(stage.axis(beside()), rows);
@@ -226,7 +244,10 @@ class TopKStages {
         stage.reorder({stage.reduce_axis(), step, lane}).vectorize(lane);
       }
       if (kind == Kind::count) {
-        const std::int64_t size = arith::simplify(values[0].shape().back()).constant().value_or(1);
+        // A sort of any length ranks whole runs.
+        const std::int64_t size = arith::simplify(values[0].shape().back())
+                                      .constant()
+                                      .value_or(sorts_ ? most_vectors * lanes : 1);
         const std::int64_t vectors = (size + lanes - 1) / lanes;
         const std::int64_t rounds = (vectors + most_vectors - 1) / most_vectors;
         const auto [round, vector, lane] = stage.split(own, (vectors + rounds - 1) / rounds, lanes);
@@ -258,6 +279,7 @@ class TopKStages {
 
   Tensor x_;
   Rows rows_;
+  bool sorts_;
   std::int64_t k_;
   std::optional<std::int64_t> longest_;
   Source source_;
@@ -266,27 +288,28 @@ class TopKStages {
 };
 
 // One variant for a constant length, or else one for each of a ladder of bounds and one for any.
-Operator select_rows(const Tensor& x, const TopKOptions& options, bool gates,
+Operator select_rows(const Tensor& x, const TopKOptions& options, Result result,
                      const Target& target) {
-  const Expr length = Rows("topk", x.shape(), options.axis).length();
+  const Expr length = Rows(name_of(result), x.shape(), options.axis).length();
   std::vector<Variant> variants;
   const auto add = [&](std::int64_t shortest, std::optional<std::int64_t> longest) {
     const auto reading = [&](Source source) {
-      TopKStages stages(x, options, longest, source);
-      if (gates) stages.renormalise();
-      return stages;
+      return TopKStages(x, options, result, longest, source);
     };
     const std::int64_t group = shortest / groups_per_winner / std::max<std::int64_t>(options.k, 1);
     std::vector<Source> sources;
-    if (target.is_gpu() && longest && group < least_group) sources.push_back(Source::shared_copy);
-    if (target.is_gpu() && longest && group > 0) sources.push_back(Source::small_groups);
+    const bool has_groups = target.is_gpu() && longest && !sorts(result);
+    if (has_groups && group < least_group) sources.push_back(Source::shared_copy);
+    if (has_groups && group > 0) sources.push_back(Source::small_groups);
     const auto fits = [&](Source source) { return reading(source).rows_at_once(target) > 0; };
     const auto best = std::ranges::find_if(sources, fits);
     const TopKStages stages = reading(best != sources.end() ? *best : Source::any_groups);
     Schedule s = stages.schedule(target);
     if (!length.constant()) s.assume(length >= options.k);
     if (!length.constant() && longest) s.assume(length <= *longest);
-    variants.push_back({s, {x, stages.outputs()[0], stages.outputs()[1]}});
+    std::vector<Parameter> parameters{x};
+    parameters.insert(parameters.end(), stages.outputs().begin(), stages.outputs().end());
+    variants.push_back({s, parameters});
   };
   if (const auto known = length.constant()) {
     add(*known, known);
@@ -296,6 +319,8 @@ Operator select_rows(const Tensor& x, const TopKOptions& options, bool gates,
   for (const std::int64_t longest : {16, 64, 256, 1024, 4096, 1 << 14, 1 << 17, 1 << 20}) {
     if (longest >= options.k) add(std::exchange(shortest, longest), longest);
   }
+  // A sort takes a pass for each doubling of its bound.
+  if (sorts(result)) add(shortest, 1 << 25);
   add(shortest, std::nullopt);
   return Operator(std::move(variants));
 }
@@ -304,19 +329,29 @@ Operator select_rows(const Tensor& x, const TopKOptions& options, bool gates,
 
 TopK topk(const Tensor& x, const TopKOptions& options) {
   const auto length = Rows("topk", x.shape(), options.axis).length().constant();
-  const TopKStages stages(x, options, length, Source::any_groups);
+  const TopKStages stages(x, options, Result::best, length, Source::any_groups);
   return {stages.outputs()[0], stages.outputs()[1]};
 }
 
 Operator topk(const Shape& shape, DType type, const TopKOptions& options, const Target& target) {
-  return select_rows(placeholder("x", shape, type), options, /*gates=*/false, target);
+  return select_rows(placeholder("x", shape, type), options, Result::best, target);
+}
+
+Operator sort(const Shape& shape, DType type, const SortOptions& options, const Target& target) {
+  return select_rows(placeholder("x", shape, type), {0, options.axis, options.descending},
+                     Result::sorted, target);
+}
+
+Operator argsort(const Shape& shape, DType type, const SortOptions& options, const Target& target) {
+  return select_rows(placeholder("x", shape, type), {0, options.axis, options.descending},
+                     Result::order, target);
 }
 
 Operator gate_experts(const Shape& logits, DType type, std::int64_t k, const Target& target) {
   if (!type.is_float() || k < 1) {
     throw InputError("gate_experts takes f16, bf16, f32 or f64, and a k of at least 1");
   }
-  return select_rows(placeholder("logits", logits, type), {.k = k}, /*gates=*/true, target);
+  return select_rows(placeholder("logits", logits, type), {.k = k}, Result::gates, target);
 }
 
 }  // namespace warpfold::ops

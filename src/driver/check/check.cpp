@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "arith/simplify.h"
 #include "codegen/abandonable.h"
 #include "codegen/emulator/emulator.h"
 #include "driver/check/compare.h"
@@ -38,6 +39,16 @@ class CannotEmulate : public Error {
 CheckOptions faults_only(CheckOptions options) {
   options.assemble = options.compare = false;
   return options;
+}
+
+/// False for a kernel that has blocks only if an output and the input that it may overwrite lie
+/// apart. In a check they never do.
+bool is_launched(const ir::Function& function) {
+  const Expr blocks = ir::rewrite(function.grid[0], [](const Expr& e) {
+    return e->op == ir::Op::address ? ir::constant(e->type, 0) : e;
+  });
+  return !ir::contains(function.grid[0], ir::Op::address) ||
+         !ir::is_constant(arith::simplify(blocks), 0);
 }
 
 class Check {
@@ -86,7 +97,7 @@ class Check {
  private:
   std::unique_ptr<runtime::Module> load(ir::Program program, runtime::Code& code) {
     if (edit_) edit_(program);
-    report_.kernels = static_cast<int>(program.functions.size());
+    report_.kernels = static_cast<int>(std::ranges::count_if(program.functions, is_launched));
     std::unique_ptr<runtime::Module> module;
     std::vector<codegen::Resources> resources;
     if (emulated_) {

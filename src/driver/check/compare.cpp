@@ -55,6 +55,12 @@ std::optional<Fault> compare(Fault::Kind kind, const std::string& name, const Ar
                                  text_at(b, first), count, a.size())};
 }
 
+/// For a half or an fp8 it is one unit in the last place.
+double tolerance_of(DType type) {
+  if (type.bits < f32.bits) return std::ldexp(1.0, -runtime::narrow_format(type).fraction_bits);
+  return type == f32 ? 2e-5 : 1e-12;
+}
+
 /// What the coarsest float type on the way to `output` allows.
 double default_tolerance(const Tensor& output) {
   double tolerance = 0;
@@ -62,8 +68,7 @@ double default_tolerance(const Tensor& output) {
     if (definition->is_input()) continue;
     for (const DType whole : definition->types) {
       const DType type = whole.part();
-      const double own = type == bf16 ? 0x1p-7 : type == f16 ? 0x1p-10 : type == f32 ? 2e-5 : 1e-12;
-      if (type.is_float()) tolerance = std::max(tolerance, own);
+      if (type.is_float()) tolerance = std::max(tolerance, tolerance_of(type));
     }
   }
   return tolerance;
@@ -110,7 +115,9 @@ std::optional<Fault> compare_with_reference(const Tensor& output, const Array& w
     if (std::abs(value) > scale && std::isfinite(rounded(value))) scale = std::abs(value);
   }
   const double usual = default_tolerance(output);
-  const double underflow = type == f16 ? 0x1p-24 : type == f64 ? 1e-307 : 1e-37;
+  const double underflow = type == f16 || type.is_fp8() ? runtime::float_from_bits(type, 1)
+                           : type == f64                ? 1e-307
+                                                        : 1e-37;
   const double relative = options.relative_tolerance.value_or(usual);
   // A running bound can grow without limit in a long recurrence, so the largest element caps it.
   const auto absolute = [&](std::int64_t i) {
@@ -123,7 +130,9 @@ std::optional<Fault> compare_with_reference(const Tensor& output, const Array& w
     double difference = std::abs(got[i] - wanted[i]);
     const bool finite = std::isfinite(difference);
     if (!finite) {
-      const bool same = std::isnan(wanted[i]) ? std::isnan(got[i]) : got[i] == rounded(wanted[i]);
+      // In a format with no infinity, what is too large rounds to NaN.
+      const double nearest = rounded(wanted[i]);
+      const bool same = std::isnan(nearest) ? std::isnan(got[i]) : got[i] == nearest;
       difference = same ? 0 : std::numeric_limits<double>::infinity();
     }
     error = std::max(error, scale > 0 ? difference / scale : difference);

@@ -72,7 +72,8 @@ void randomize(const Array& array, std::optional<std::int64_t> limit, bool facto
   const std::int64_t least = !limit && type.is_signed() ? -count / 2 : 0;
   for (std::int64_t i = 0, size = array.size(); i < size; ++i) {
     const auto below = [&](std::int64_t end) -> std::int64_t { return random() % end; };
-    // Multiples of 1/64 up to 4 fit every float type, and long sums of them are exact in f32.
+    // Multiples of 1/64 up to 4 fit every float type but fp8, and long sums of them are exact in
+    // f32.
     const auto real = [&] {
       const double value = static_cast<double>(below(512) - 256) / 64;
       return factors ? std::copysign(0.75 + std::abs(value) / 8, value) : value;

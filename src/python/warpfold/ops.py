@@ -86,6 +86,16 @@ def topk(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> tuple[Tenso
     return values, positions
 
 
+def sort(x: Tensor, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
+    """The values in order, and their positions. It is stable, and NaN is the largest."""
+    values, positions = _call("sort", (x,), axis=axis, descending=descending)
+    return values, positions
+
+
+def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    return _call("argsort", (x,), axis=axis, descending=descending)
+
+
 def cumsum(x: Tensor, axis: int | None = -1) -> Tensor:
     return _along("cumsum", x, axis)
 
@@ -137,6 +147,13 @@ def scatter(
 ) -> Tensor:
     """A copy of x, combined with the updates by sum, prod, max, min or last."""
     return _call("scatter", (x, _as_integers(indices), updates), axis=axis, reduce=reduce)
+
+
+def scatter_(
+    x: Tensor, indices: Tensor, updates: Tensor, axis: int = -1, reduce: str = "sum"
+) -> None:
+    """The same in place. It touches only the elements of x that are updated."""
+    _call("scatter", (x, _as_integers(indices), updates), (x,), axis=axis, reduce=reduce)
 
 
 def segment_reduce(x: Tensor, offsets: Tensor, axis: int = -1, reduce: str = "sum") -> Tensor:

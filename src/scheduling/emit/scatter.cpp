@@ -1,6 +1,7 @@
 // Emits a scatter that runs in place, in three passes over its loops: to initialize the elements,
 // to apply the updates, and for the epilogue. The second pass leaves out the loops of the scattered
-// axes, whose values follow from each update's indices.
+// axes, whose values follow from each update's indices. In a sparse scatter the other two do so
+// too.
 #include <algorithm>
 #include <functional>
 #include <ranges>
@@ -26,15 +27,35 @@ constexpr int batch = 256;
 constexpr int updates_at_once = 8;
 constexpr int filtered_at_once = 4;
 
+// For a sparse scatter: whether value i is just result i, and starts as the output's own element.
+// The updates can then be applied to the outputs, with no pass before or after.
+bool updates_outputs(const Node& node) {
+  const tensor::Definition& definition = node.definition;
+  const tensor::Reduction& reduction = *definition.reduction;
+  const std::vector<bool> needed =
+      carried_values(*reduction.combiner, reduction.results, definition.body);
+  if (reduction.initial.size() < definition.body.size()) return false;
+  for (int i = 0; i < std::ssize(needed); ++i) {
+    if (needed[i] != (i < std::ssize(definition.body))) return false;
+    if (!needed[i]) continue;
+    const Expr own = Tensor(node.key, i)({definition.axes.begin(), definition.axes.end()});
+    if (!ir::equal(definition.body[i], reduction.results[i]) ||
+        !ir::equal(reduction.initial[i], own))
+      return false;
+  }
+  return true;
+}
+
 // For each result, the tensor that it accumulates in: one of the stage's own where the types allow,
 // or else a temporary. None for a result that is not needed.
-std::vector<Tensor> accumulators(const Node& node, Globals& globals) {
+std::vector<Tensor> accumulators(const Node& node, bool sparse, Globals& globals) {
   const tensor::Definition& definition = node.definition;
   std::vector<Tensor> unused;
   for (int i = 0; i < std::ssize(definition.types); ++i) unused.emplace_back(node.key, i);
   for (const Expr& read : reads_of({.body = definition.body})) {
     std::erase(unused, globals.find(tensor::tensor_of(read))->overwriter);
   }
+  if (sparse && !updates_outputs(node)) unused.clear();
   const std::vector<bool> needed = carried_values(*definition.reduction->combiner,
                                                   definition.reduction->results, definition.body);
   std::vector<Tensor> sums(needed.size());
@@ -179,7 +200,7 @@ class ScatterEmitter {
         gpu_(gpu),
         elements_(nest_.elements(nest_.offsets)) {}
 
-  Block emit() {
+  Block emit(bool sparse) {
     const std::vector<Var> scattered = loops_from(node_, scattered_axes(node_));
     Positions outer;
     Positions of_elements;
@@ -196,10 +217,20 @@ class ScatterEmitter {
       if (!loop.combines) of_elements.push_back(i);
       if (!is_scattered) of_updates.push_back(i);
     }
-    const Expr live = tail_guard(node_, node_.definition.axes, nest_.offsets, nest_.extents);
-    Block body = over(of_elements, guarded(live, start(live)));
-    ir::append(body, apply(of_updates));
-    ir::append(body, over(of_elements, guarded(live, finish(live))));
+    Block body = apply(of_updates, &ScatterEmitter::combine);
+    const auto between = [&](Block before, Block after) {
+      ir::append(before, std::move(body));
+      ir::append(before, std::move(after));
+      body = std::move(before);
+    };
+    if (!sparse) {
+      const Expr live = tail_guard(node_, node_.definition.axes, nest_.offsets, nest_.extents);
+      between(over(of_elements, guarded(live, start(live))),
+              over(of_elements, guarded(live, finish(live))));
+    } else if (!updates_outputs(node_)) {
+      between(apply(of_updates, &ScatterEmitter::start_at),
+              apply(of_updates, &ScatterEmitter::finish_at));
+    }
     return over(outer, std::move(body));
   }
 
@@ -279,8 +310,44 @@ class ScatterEmitter {
     return out;
   }
 
+  // What a pass does for an update. `to` has the index of each scattered axis.
+  using Step = void (ScatterEmitter::*)(const AxisMap& to, Block& out);
+
+  AxisMap element_at(AxisMap to) const {
+    to.insert(elements_.begin(), elements_.end());
+    return to;
+  }
+
+  void combine(const AxisMap& to, Block& out) {
+    const AxisMap element = element_at(to);
+    const Tuple values = memory_.lower(nest_, reduction_.values, true, out);
+    store(element, (*reduction_.combiner)(load(element), values), out);
+  }
+
+  void start_at(const AxisMap& to, Block& out) {
+    const Tuple initial =
+        memory_.lower(nest_, ir::substitute_all(reduction_.initial, to), true, out);
+    store(element_at(to), initial.empty() ? reduction_.combiner->identity : initial, out);
+  }
+
+  // It starts the element afresh, so that finishing it again for a repeated index changes nothing.
+  void finish_at(const AxisMap& to, Block& out) {
+    const AxisMap element = element_at(to);
+    const Tuple sums = load(element);
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      out.emplace_back(ir::Let{reduction_.results[i], sums[i]});
+    }
+    const Tuple values =
+        held(memory_.lower(nest_, ir::substitute_all(node_.definition.body, to), true, out), out);
+    for (int i = 0; i < std::ssize(values); ++i) {
+      const Tensor output(node_.key, i);
+      out.emplace_back(ir::Store{globals_.find(output)->buffer, place(output, element), values[i]});
+    }
+    start_at(to, out);
+  }
+
   // An update's indices are read once, outside the loops that they do not depend on.
-  Block apply(Positions outer) {
+  Block apply(Positions outer, Step step) {
     Tuple indices;
     for (const Destination& to : reduction_.destinations()) indices.push_back(to.index);
     const auto decides = [&](std::size_t position) {
@@ -307,20 +374,19 @@ class ScatterEmitter {
     update.taken = both(present, memory_.lower(nest_, {reduction_.where}, present, update.test)[0]);
     update.indices = memory_.lower(nest_, indices, update.taken, update.test);
     update.at_once = inner.empty() && !gpu_ ? updates_at_once : 1;
-    AxisMap element = elements_;
+    AxisMap names;
     AxisMap destination;
     for (std::size_t i = 0; i < indices.size(); ++i) {
       const Expr& axis = reduction_.destinations()[i].axis;
-      element[axis] = update.names.emplace_back("index");
+      names[axis] = update.names.emplace_back("index");
       destination[axis] = update.indices[i];
     }
     Positions unavailable = of_destinations_;
-    Block combine = prefetches(inner, unavailable);
+    Block work = prefetches(inner, unavailable);
     std::ranges::copy(inner, std::back_inserter(unavailable));
     update.hints = prefetches(outer, unavailable);
-    const Tuple values = memory_.lower(nest_, reduction_.values, true, combine);
-    store(element, (*reduction_.combiner)(load(element), values), combine);
-    update.step = over(inner, guarded(live, std::move(combine)));
+    (this->*step)(names, work);
+    update.step = over(inner, guarded(live, std::move(work)));
 
     Block body = each_taken(outer, update, false);
     if (shared_out_) {
@@ -367,8 +433,9 @@ class ScatterEmitter {
 
 }  // namespace
 
-ir::Function emit_scatter(Node node, const arith::Facts& facts, const ir::ExprSet& scalars,
-                          Globals& globals, const ir::TargetInfo* target) {
+ir::Function emit_scatter(Node node, bool sparse, const arith::Facts& facts,
+                          const ir::ExprSet& scalars, Globals& globals,
+                          const ir::TargetInfo* target) {
   // A parallel loop of a scattered axis is cut into one run for each thread.
   node.move_vector_last();
   std::optional<std::size_t> shared_out;
@@ -380,12 +447,12 @@ ir::Function emit_scatter(Node node, const arith::Facts& facts, const ir::ExprSe
   const Graph alone{{node}};
   KernelNests kernel = infer_nests(alone, alone.stages[0], facts, scalars, target);
   if (shared_out) kernel.grid[dimension] = ir::cpu_threads();
-  std::vector<Tensor> sums = accumulators(node, globals);
+  std::vector<Tensor> sums = accumulators(node, sparse, globals);
   KernelMemory memory(kernel, globals, target);
   Block body = ScatterEmitter(kernel, memory, globals, std::move(sums), shared_out,
                               shared_out ? ir::block_index(dimension) : Var(),
                               target != nullptr && target->gpu)
-                   .emit();
+                   .emit(sparse);
   return {node.name(), kernel.grid, kernel.threads, std::move(memory).allocations(),
           std::move(body)};
 }

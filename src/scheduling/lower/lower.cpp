@@ -18,6 +18,7 @@
 #include "scheduling/rewrites/lanes.h"
 #include "scheduling/rewrites/partial_results.h"
 #include "scheduling/rewrites/scatter.h"
+#include "scheduling/rewrites/sparse_scatter.h"
 #include "warpfold/error.h"
 
 namespace warpfold {
@@ -187,6 +188,7 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
   check_folds(graph);
   tie_outputs(graph);
   check_placement(graph, target);
+  const auto sparse = make_scatters_sparse(graph, parameters, target);
   split_across_blocks(graph);
   spread_over_lanes(graph, lane_layout(target));
   check_folds(graph);
@@ -217,9 +219,13 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
   }
   for (const Node& node : graph.stages) {
     if (node.host) continue;
+    if (const auto inputs = sparse.find(node.key); inputs != sparse.end()) {
+      program.functions.push_back(
+          emit_copy_if_apart(node.key, inputs->second, facts, scalars, globals, target));
+    }
     program.functions.push_back(
         node.definition.is_scatter()
-            ? emit_scatter(node, facts, scalars, globals, target)
+            ? emit_scatter(node, sparse.contains(node.key), facts, scalars, globals, target)
             : emit_kernel(infer_nests(graph, node, facts, scalars, target), globals, target));
   }
   program.temporaries = globals.temporaries;

@@ -10,6 +10,7 @@
 #include "scheduling/lower/placement.h"
 #include "scheduling/reads.h"
 #include "scheduling/rewrites/fold.h"
+#include "scheduling/rewrites/scatter.h"
 
 namespace warpfold::scheduling {
 namespace {
@@ -191,12 +192,16 @@ void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guar
   }
   const Expr& moved_to = node.definition.moved_to;
   const std::vector<Var>& axes = node.definition.axes;
-  const Tuple indices = lower(
-      nest, moved_to.defined() ? Tuple{moved_to} : Tuple(axes.begin(), axes.end()), guard, out);
+  const auto [indices, wanted] =
+      moved_to.defined()
+          ? place_of_move(lower(nest, {moved_to}, guard, out)[0])
+          : std::pair<Tuple, Expr>(lower(nest, {axes.begin(), axes.end()}, guard, out), true);
+  ir::Block stores;
   // Values past the stage's own were added by tie_outputs, and are not stored.
   for (int i = 0; i < std::ssize(node.key->types); ++i) {
-    out.emplace_back(global_store(globals_, node, i, indices, values[i]));
+    stores.emplace_back(global_store(globals_, node, i, indices, values[i]));
   }
+  ir::append(out, ir::guarded(wanted, std::move(stores)));
 
   // An output that is computed inside the kernel is copied out as the kernel passes each element.
   for (const Nest& guest : kernel_.nests) {

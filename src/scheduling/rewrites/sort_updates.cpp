@@ -2,7 +2,6 @@
 // radix sort written as ordinary stages, and so needs no atomics.
 #include <algorithm>
 #include <bit>
-#include <ranges>
 #include <utility>
 
 #include "arith/simplify.h"
@@ -19,57 +18,6 @@ constexpr int digit_bits = 8;
 constexpr int chunk = 1 << digit_bits;
 // For counts with no known bound.
 constexpr std::int64_t most_assumed = (std::int64_t{1} << 32) - 2;
-
-bool runs_in_place(const Graph& graph, const Node& node) {
-  const auto is_guest = [&](const Node& other) { return other.host == node.key; };
-  if (node.host || !node.clamped.empty() || std::ranges::any_of(graph.stages, is_guest)) {
-    return false;
-  }
-  const std::vector<Var> others = loops_from(node, unscattered_axes(node));
-  const std::vector<Var> scattered = loops_from(node, scattered_axes(node));
-  bool in_updates = false;
-  int shared_out = 0;
-  for (const Loop& loop : node.loops) {
-    if (loop.combines && (loop.is_spread() || loop.is_vectorized())) return false;
-    in_updates = in_updates || loop.combines;
-    if (!ir::is_among(loop.var, scattered)) continue;
-    if (ir::is_among(loop.var, others) || (loop.parallel ? ++shared_out > 1 : !in_updates) ||
-        loop.index) {
-      return false;
-    }
-  }
-  return true;
-}
-
-// Axes numbered together, in row-major order.
-struct Box {
-  void add(const Var& axis, const Expr& begin, const Expr& extent) {
-    axes.push_back({axis, begin, arith::simplify(max(extent, 0))});
-  }
-
-  Expr size() const {
-    Expr product = 1;
-    for (const auto& axis : axes) product = product * axis.extent;
-    return arith::simplify(product);
-  }
-
-  Expr number() const {
-    Expr flat = 0;
-    for (const auto& axis : axes) flat = flat * axis.extent + axis.var - axis.begin;
-    return flat;
-  }
-
-  AxisMap point(Expr flat) const {
-    AxisMap values;
-    for (const auto& axis : std::views::reverse(axes)) {
-      values[axis.var] = axis.begin + (&axis == axes.data() ? flat : flat % axis.extent);
-      flat = flat / axis.extent;
-    }
-    return values;
-  }
-
-  std::vector<tensor::ReduceAxis> axes;
-};
 
 // Each bucket has its own number of updates, so their loops go inside those over the buckets.
 void reduce_inside(Node& node, const Box& buckets) {
@@ -132,6 +80,36 @@ struct Pass {
   Key sorted;      // The keys, and their updates' numbers.
 };
 
+// Numbers a scatter's updates, and the buckets that they are sorted into. Updates differ along the
+// steering axes, so those are part of both numbers.
+struct Numbering {
+  explicit Numbering(const Node& node) {
+    const Definition& scatter = node.definition;
+    const tensor::Reduction& reduction = *scatter.reduction;
+    const std::vector<Var> steering = steering_axes(node);
+    AxisMap indices;
+    for (const Destination& to : reduction.destinations()) indices[to.axis] = to.index;
+    Expr elements = 1;
+    for (std::size_t d = 0; d < scatter.axes.size(); ++d) {
+      const Var& axis = scatter.axes[d];
+      const bool steers = ir::is_among(axis, steering);
+      if (steers) updates.add(axis, 0, scatter.shape[d]);
+      if (steers || indices.contains(axis)) buckets.add(axis, 0, scatter.shape[d]);
+      elements = elements * scatter.shape[d];
+    }
+    for (const auto& axis : reduction.axes) updates.add(axis.var, axis.begin, axis.extent);
+    // An update that is dropped sorts last.
+    bucket =
+        select(elements > 0,
+               select(reduction.where, ir::substitute(buckets.number(), indices), buckets.size()),
+               buckets.size());
+  }
+
+  Box updates;
+  Box buckets;
+  Expr bucket;  // Over the axes of `updates`.
+};
+
 class Sorter {
  public:
   Sorter(Graph& graph, const ir::TargetInfo* target) : graph_(graph), target_(target) {
@@ -139,40 +117,22 @@ class Sorter {
   }
 
   // References to nodes do not survive.
-  void rewrite(const Key& key) {
-    const Definition scatter = graph_.find(key)->definition;
-    const tensor::Reduction& reduction = *scatter.reduction;
-    // Updates differ along the axes that their indices use, so those are part of the sort.
-    Box updates;
-    Box buckets;
-    AxisMap indices;
-    for (const Destination& to : reduction.destinations()) indices[to.axis] = to.index;
-    for (std::size_t d = 0; d < scatter.axes.size(); ++d) {
-      const Var& axis = scatter.axes[d];
-      const auto uses_axis = [&](const Destination& to) { return ir::uses(to.index, axis); };
-      const bool used = ir::uses(reduction.where, axis) ||
-                        std::ranges::any_of(reduction.destinations(), uses_axis);
-      if (used) updates.add(axis, 0, scatter.shape[d]);
-      if (used || indices.contains(axis)) buckets.add(axis, 0, scatter.shape[d]);
-    }
-    const std::size_t rows = updates.axes.size();
-    for (const auto& axis : reduction.axes) updates.add(axis.var, axis.begin, axis.extent);
+  SortedRuns runs(const Key& key) {
+    const Sorted sorted = sort(key, Numbering(*graph_.find(key)), /*for_each_update=*/true);
+    return {sorted.numbers, sorted.offsets, {sorted.offsets.definition(), 1}};
+  }
 
-    // An update that is dropped sorts last.
-    Expr elements = 1;
-    for (const Expr& size : scatter.shape) elements = elements * size;
-    const Expr bucket =
-        select(reduction.where, ir::substitute(buckets.number(), indices), buckets.size());
-    const Sorted sorted = sort(
-        key, select(elements > 0, ir::substitute(bucket, updates.point(update_)), buckets.size()),
-        updates.size(), buckets.size());
+  void rewrite(const Key& key) {
+    const Numbering numbering(*graph_.find(key));
+    const Box& buckets = numbering.buckets;
+    const Sorted sorted = sort(key, numbering, /*for_each_update=*/false);
 
     Node& node = graph_.at({key, 0});
     reduce_inside(node, buckets);
     tensor::Reduction& own = *node.definition.reduction;
     Expr number = cast(index_type, sorted.numbers(own.axes[0].var));
-    updates.axes.erase(updates.axes.begin(), updates.axes.begin() + rows);
-    if (rows > 0) number = number % updates.size();
+    const Box updates = updates_of(node);
+    if (!steering_axes(node).empty()) number = number % updates.size();
     own.values = ir::substitute_all(own.values, updates.point(number));
     for (auto& axis : own.axes) axis = {axis.var, 0, 1};
     own.axes[0].begin = cast(index_type, sorted.offsets(buckets.number()));
@@ -185,7 +145,7 @@ class Sorter {
   struct Sorted {
     Tuple problem;
     Tensor numbers;  // Of the updates, in order.
-    Tensor offsets;  // Where each bucket starts among them.
+    Tensor offsets;  // Where each bucket starts among them, or where each update's starts and ends.
   };
 
   // The bits that hold every value up to `count`.
@@ -196,8 +156,11 @@ class Sorter {
   }
 
   // Scatters with the same indices share one sort.
-  Sorted sort(const Key& scatter, const Expr& bucket, const Expr& count, const Expr& buckets) {
-    const Tuple problem{bucket, count, buckets};
+  Sorted sort(const Key& scatter, const Numbering& numbering, bool for_each_update) {
+    const Expr bucket = ir::substitute(numbering.bucket, numbering.updates.point(update_));
+    const Expr count = numbering.updates.size();
+    const Expr buckets = numbering.buckets.size();
+    const Tuple problem{bucket, count, buckets, for_each_update};
     for (const Sorted& earlier : done_) {
       if (std::ranges::equal(earlier.problem, problem, ir::ExprEqual())) return earlier;
     }
@@ -217,15 +180,25 @@ class Sorter {
       keys = {sorted, 0};
       numbers = {sorted, 1};
     }
-    const Tensor offsets = compute("offsets", {buckets + 1}, [&](Var b) {
-      const auto halve = [&](const Var& step, const Tuple& below) {
-        const Expr probe = below[0] + (cast(i64, 1) << cast(i64, steps - 1 - step));
-        const Expr last = cast(index_type, probe - 1);
-        const Expr lower = select(last >= 0 && last < count, keys(last) < cast(type, b), false);
-        return Tuple{select(lower, probe, below[0])};
+    // How many keys are below each of `limits`, by binary search.
+    const auto keys_below = [&](const Tuple& limits) {
+      const auto halve = [&](const Var& step, Tuple below) {
+        for (std::size_t i = 0; i < below.size(); ++i) {
+          const Expr probe = below[i] + (cast(i64, 1) << cast(i64, steps - 1 - step));
+          const Expr last = cast(index_type, probe - 1);
+          const Expr lower = select(last >= 0 && last < count, keys(last) < limits[i], false);
+          below[i] = select(lower, probe, below[i]);
+        }
+        return below;
       };
-      return cast(type, fold({0}, steps, halve)[0]);
-    });
+      Tuple found = fold(Tuple(limits.size(), 0), steps, halve);
+      for (Expr& value : found) value = cast(type, value);
+      return found;
+    };
+    const Tensor offsets = compute("offsets", {for_each_update ? count : buckets + 1}, [&](Var i) {
+      return keys_below(for_each_update ? Tuple{unsorted(i), unsorted(i) + 1}
+                                        : Tuple{cast(type, i)});
+    })[0];
 
     const Node& node = *graph_.find(scatter);
     gpu_ = target_ != nullptr ? target_->gpu : std::ranges::any_of(node.loops, &Loop::on_threads);
@@ -288,6 +261,10 @@ class Sorter {
 };
 
 }  // namespace
+
+SortedRuns sort_into_runs(Graph& graph, const Key& scatter, const ir::TargetInfo* target) {
+  return Sorter(graph, target).runs(scatter);
+}
 
 void sort_updates(Graph& graph, const ir::TargetInfo* target) {
   std::vector<Key> scatters;

@@ -50,9 +50,10 @@ TEST_P(Scatter, CombinesRepeatedIndicesInOrder) {
   EXPECT_EQ(outputs[2].values(), (Values{26, 0, 135, 4}));
 }
 
-// Few places take private copies; on a GPU, many take a sort of one pass or of two.
+// Few places take private copies. On a GPU, more are compared with each update, and many take a
+// sort.
 TEST_P(Scatter, KeepsTheOrderOfManyUpdates) {
-  for (const auto [count, places] : {std::pair{700, 3}, {600, 70}, {530, 300}, {17000, 5}}) {
+  for (const auto [count, places] : {std::pair{700, 3}, {600, 70}, {530, 1100}, {17000, 5}}) {
     const Tensor to = placeholder("to", {count}, i64);
     const Var e = reduce_axis("e", count);
     const Tensor y = compute("y", {places}, [&](Var n) {
@@ -63,6 +64,27 @@ TEST_P(Scatter, KeepsTheOrderOfManyUpdates) {
     EXPECT_EQ(automatic({to, y}, {indices({count}, places)}).outputs[0].values(),
               tabulate(places, [&](std::int64_t i) { return static_cast<std::int32_t>(sums[i]); }))
         << count << " into " << places;
+  }
+}
+
+TEST_P(Scatter, CountsASmallHistogramInOneKernelOrTwo) {
+  const Var any("any");
+  for (const auto& [size, count, bins, kernels] : {std::tuple{Expr(1500), 1500, 60, 1},
+                                                   {any, 2100, 10, 2},
+                                                   {any, 0, 10, 2},
+                                                   {any, 90, 300, 2}}) {
+    if (count < 100 && !is_full_run()) continue;
+    const Tensor x = placeholder("x", {2, size}, i32);
+    const Var e = reduce_axis("e", size);
+    const Tensor y = compute("y", {2, bins}, [&](Var row, Var bin) {
+      return scatter_sum(cast(i32, 1), e, {{bin, x(row, e)}});
+    });
+    Values expected(2 * bins);
+    for (int i = 0; i < 2 * count; ++i) ++expected[i / count * bins + hashed(i, bins)];
+    const Array input = array({2, count}, i32, [&](auto i) { return hashed(i, bins); });
+    const CheckReport report = automatic({x, y}, {input});
+    EXPECT_EQ(report.outputs[0].values(), expected);
+    EXPECT_LE(report.kernels, kernels) << count << " into " << bins;
   }
 }
 
