@@ -47,6 +47,34 @@ def test_a_reducer_of_tuples_and_a_scalar():
     assert [r.tolist() for r in results] == [[2, -2], [6, 10]]
 
 
+def test_random_numbers():
+    seed = wf.Var("seed", wf.i64)
+    y = wf.compute(
+        "y",
+        [4000],
+        lambda i: [
+            wf.philox([i, 0, 0, 0], [seed, 0])[0],
+            wf.random_bits(seed, i),
+            wf.random_uniform(seed, i, stream=1, dtype=wf.f64),
+            wf.random_normal(seed, i, stream=2),
+        ],
+    )
+    words, bits, uniform, normal = map(np.asarray, wf.compile([seed, *y])(0))
+    assert words[0] == 0x6627E8D5
+    assert np.array_equal(words, bits)
+    assert uniform.dtype == np.float64
+    assert np.allclose([uniform.mean(), normal.mean(), normal.std()], [0.5, 0, 1], atol=0.05)
+
+
+def test_functions_near_zero():
+    x = wf.placeholder("x", [3])
+    functions = [wf.rsqrt, wf.exp2, wf.expm1, wf.log1p, wf.sigmoid]
+    y = wf.compute("y", [3], lambda i: [function(x[i]) for function in functions])
+    a = np.float32([1e-10, 0.25, 3])
+    expected = [a**-0.5, np.exp2(a), np.expm1(a), np.log1p(a), 1 / (1 + np.exp(-a))]
+    np.testing.assert_allclose(wf.compile([x, *y])(a), expected, rtol=1e-6)
+
+
 def test_scans_and_scatters():
     x, to, k = wf.placeholder("x", [4]), wf.placeholder("to", [4], wf.i64), wf.reduce_axis("k", 4)
     sums = wf.compute("sums", [4], lambda i: wf.scan_sum(x[i], i, reverse=True))

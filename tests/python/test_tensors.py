@@ -51,6 +51,8 @@ CASES = {
     "argmax": (lambda: ops.argmax(X), X.argmax(-1)),
     "argmin": (lambda: ops.argmin(X), X.argmin(-1)),
     "topk": (lambda: ops.topk(X, 3)[1], np.argsort(-X)[..., :3]),
+    "sort": (lambda: ops.sort(X, 1)[0], np.sort(X, 1)),
+    "argsort": (lambda: ops.argsort(X, descending=True), np.argsort(-X)),
     "cumsum": (lambda: ops.cumsum(X), X.cumsum(-1)),
     "linear_recurrence": (
         lambda: ops.linear_recurrence(np.ones_like(M), M, ROW, 0),
@@ -106,6 +108,14 @@ def test_operator(name):
     assert isinstance(result, np.ndarray)
     assert result.shape == np.shape(expected)
     np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_scatters_into_a_view_in_place():
+    cache = np.zeros((50, 8), np.float32)
+    ops.scatter_(cache[:, ::2], np.int32([7, 3, 7]), M[:3, :4], axis=0, reduce="last")
+    expected = np.zeros_like(cache)
+    expected[[3, 7], ::2] = M[1:3, :4]
+    np.testing.assert_array_equal(cache, expected)
 
 
 def test_updates_views_in_place():

@@ -104,6 +104,17 @@ TEST_F(Program, ConvertsFloatFilesToTheGivenType) {
   EXPECT_EQ(read("y.npy"), npy(header("<V2", "2,"), bytes_of<std::uint16_t>({0x3f00, 0x3f00})));
 }
 
+TEST_F(Program, ReadsAndWritesFp8AsSingleBytes) {
+  // 2, 0.5 and -2 in both formats.
+  write("e4m3.npy", npy(header("<V1", "3,"), "\x40\x30\xc0"));
+  write("e5m2.npy", npy(header("<f1", "3,"), "\x40\x38\xc0"));
+  expect_error("run sort -i e4m3.npy -o y.npy -o order.npy", "--dtype f8e4m3");
+  output_of("run sort -i e4m3.npy -o y.npy -o order.npy --dtype f8e4m3");
+  EXPECT_EQ(read("y.npy"), npy(header("|V1", "3,"), "\xc0\x30\x40"));
+  output_of("run cumsum -i e5m2.npy -o y.npy");
+  EXPECT_THAT(read_floats("y.npy"), ElementsAre(2, 2.5, 0.5));
+}
+
 TEST_F(Program, RefusesToConvertAValueThatOverflows) {
   write("large.npy", npy(header("<f4", "2,"), bytes_of<float>({0, 1e5})));
   expect_error("run softmax -i large.npy -o y.npy --dtype f16", "100000");

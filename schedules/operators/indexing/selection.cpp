@@ -279,7 +279,7 @@ class Selector {
       // In long runs, a few entries search the whole pair, and the others only from the last of
       // those.
       Tensor marks;
-      if (length >= shortest_marked) {
+      if (plan_.merges_in_vectors || length >= shortest_marked) {
         marks = stage(
             "marks", Kind::merge, ceil_div(size, mark_gap), [&](const Index& row, const Expr& m) {
               const Expr i = m * mark_gap;
@@ -287,14 +287,15 @@ class Selector {
                   cast(place_type_, from_first(pair_at(row, i), i % (2 * length), 0, length))};
             })[0];
       }
-      sorted = stage("merged", Kind::merge, size, [&](const Index& row, const Expr& i) {
-        const Pair pair = pair_at(row, i);
-        const Expr rank = i % (2 * length);
-        const Expr taken =
-            marks.definition()
-                ? from_first(pair, rank, read({marks}, row, i / mark_gap)[0], mark_gap - 1)
-                : from_first(pair, rank, 0, length);
-        const Tuple entry = entry_of(pair, rank, taken).first;
+      const Kind kind = plan_.merges_in_vectors ? Kind::count : Kind::merge;
+      sorted = stage("merged", kind, size, [&](const Index& row, const Expr& i) {
+        const Pair pair = pair_at(row, i / mark_gap * mark_gap);
+        const Expr rank = i / mark_gap * mark_gap % (2 * length) + i % mark_gap;
+        const Expr least = marks.definition() ? place_in(marks, row, i / mark_gap) : 0;
+        const std::int64_t spread = marks.definition() ? mark_gap - 1 : length;
+        const Tuple entry = plan_.merges_in_vectors
+                                ? best_of_splits(pair, rank, least)
+                                : entry_of(pair, rank, from_first(pair, rank, least, spread)).first;
         return 2 * length < longest ? entry : Tuple{entry[1]};
       });
     }
@@ -341,6 +342,23 @@ class Selector {
     const Expr second = second_wins(pair, taken, rank - taken);
     return {pair.entry(pair.first + cast(index_type, second), select(second, rank - taken, taken)),
             second};
+  }
+
+  // The same entry with no search. However `rank + 1` entries are taken from the starts of the two
+  // runs, the worst of them is no better than that entry, and for the right split it is that entry.
+  Tuple best_of_splits(const Pair& pair, const Expr& rank, const Expr& least) const {
+    const auto last_of = [&](const Expr& run, const Expr& count) {
+      const Expr place = run * pair.length + count - 1;
+      const Expr exists = count > 0 && count <= pair.length && 0 <= place && place < pair.size();
+      const Tuple unbeaten{highest(blank_[0].type()), cast(position_type_, -1)};
+      return choose(exists, read(pair.runs, pair.row, place), choose(count > 0, blank_, unbeaten));
+    };
+    const Var more = reduce_axis("more", mark_gap + 1);
+    const Tuple first = last_of(pair.first, least + more);
+    const Tuple second = last_of(pair.first + 1, rank + 1 - least - more);
+    const auto better = [&](const Tuple& a, const Tuple& b) { return choose(beats(b, a), b, a); };
+    return reduce(Reducer(blank_, better, Symmetry::bitwise),
+                  choose(beats(first, second), second, first), more);
   }
 
   const SelectionPlan& plan_;

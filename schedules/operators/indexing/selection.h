@@ -34,6 +34,9 @@ struct SelectionPlan {
   std::optional<std::int64_t> longest;  ///< A bound on the length.
   std::int64_t k = 1;
   bool sorts = false;  ///< Whether the whole row is wanted, in place of its k best.
+  /// Whether a sort merges by many comparisons of consecutive entries, which suit a CPU's vectors,
+  /// in place of a few at scattered places.
+  bool merges_in_vectors = false;
   /// If not 0, the row is dealt into about this many groups, of which k are read a second time,
   /// and the stages keep as little as they can.
   std::int64_t groups = 0;

@@ -68,7 +68,7 @@ std::string name_of(Result result) {
 class TopKStages {
  public:
   TopKStages(const Tensor& x, const TopKOptions& options, Result result,
-             std::optional<std::int64_t> longest, Source source)
+             std::optional<std::int64_t> longest, Source source, bool on_cpu)
       : x_(x),
         rows_(name_of(result), x.shape(), options.axis),
         sorts_(sorts(result)),
@@ -92,6 +92,7 @@ class TopKStages {
          .longest = longest,
          .k = k_,
          .sorts = sorts_,
+         .merges_in_vectors = on_cpu,
          .groups = source == Source::small_groups ? std::max(groups_per_winner * k_, busy) : 0,
          .key = key,
          .spares_lowest_keys = x.type().is_float() || x.type().bits < i32.bits});
@@ -236,6 +237,8 @@ class TopKStages {
     const int lanes = target.vector_bytes() / i32.bytes();
     for (const auto& [values, kind] : stages_) {
       Stage stage = s[values[0]].compute_at(root.stage, root.row.defined() ? root.row : root.tile);
+      // A merge loads vectors that start anywhere, so its runs must not be laid out by their loops.
+      if (sorts_) stage.pad_storage(0, 0);
       const Var own = stage.axis(-1);
       if (kind == Kind::deal) stage.split(own, k_);
       if (kind == Kind::stream) stage.vectorize(stage.split(own, lanes)[1]);
@@ -294,7 +297,7 @@ Operator select_rows(const Tensor& x, const TopKOptions& options, Result result,
   std::vector<Variant> variants;
   const auto add = [&](std::int64_t shortest, std::optional<std::int64_t> longest) {
     const auto reading = [&](Source source) {
-      return TopKStages(x, options, result, longest, source);
+      return TopKStages(x, options, result, longest, source, !target.is_gpu());
     };
     const std::int64_t group = shortest / groups_per_winner / std::max<std::int64_t>(options.k, 1);
     std::vector<Source> sources;
@@ -329,7 +332,7 @@ Operator select_rows(const Tensor& x, const TopKOptions& options, Result result,
 
 TopK topk(const Tensor& x, const TopKOptions& options) {
   const auto length = Rows("topk", x.shape(), options.axis).length().constant();
-  const TopKStages stages(x, options, Result::best, length, Source::any_groups);
+  const TopKStages stages(x, options, Result::best, length, Source::any_groups, /*on_cpu=*/false);
   return {stages.outputs()[0], stages.outputs()[1]};
 }
 

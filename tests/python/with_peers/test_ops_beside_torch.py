@@ -31,6 +31,11 @@ CASES = {
         lambda x: ops.topk(x, 3, largest=False)[0],
         lambda x: x.topk(3, largest=False)[0],
     ),
+    "sort": (lambda x: ops.sort(x, 2)[0], lambda x: x.sort(dim=2, stable=True)[0]),
+    "argsort, descending": (
+        lambda x: ops.argsort(x.round(), descending=True),
+        lambda x: x.round().argsort(stable=True, descending=True),
+    ),
     "layer_norm": (
         lambda x: ops.layer_norm(x, SCALE, BIAS),
         lambda x: F.layer_norm(x, [6], SCALE, BIAS),

@@ -76,7 +76,7 @@ TEST_P(SparseScatter, RotatesAndAppendsInOneKernel) {
   const Tensor keys = placeholder("keys", {slots, 8, 128}, f16);
   const Tensor values = placeholder("values", {slots, 8, 128}, f16);
   const auto angle = [&](const Expr& t, const Expr& d) {
-    return position(t) * pow(10000.0F, cast(f32, d % 64) / -64);
+    return cast(f32, position(t)) * pow(10000.0F, cast(f32, d % 64) / -64);
   };
   const Tensor cosine =
       compute("cosine", {tokens, 128}, [&](Var t, Var d) { return cos(angle(t, d)); });
