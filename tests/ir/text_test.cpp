@@ -121,8 +121,8 @@ TEST(Text, OperatorsParseWithThePrecedenceOfC) {
 }
 
 TEST(Text, RandomExpressionsOfEveryOperationSurvive) {
-  const std::vector<DType> types{boolean, i8,   u16, i32, u32,        i64,    u64,
-                                 f16,     bf16, f32, f64, index_type, index32};
+  const std::vector<DType> types{boolean,    i8,  u16,  i32, u32, i64,        u64,    f8e4m3,
+                                 f8e5m2fnuz, f16, bf16, f32, f64, index_type, index32};
   std::mt19937_64 random = seeded(1);
   Program program = program_of({});
   std::vector<Expr> pool;
@@ -161,6 +161,10 @@ TEST(Text, RandomExpressionsOfEveryOperationSurvive) {
     if (node.op == Op::load) {
       node.buffer = program.temporaries[random() % types.size()];
       node.type = node.buffer->type;
+    }
+    if (node.op == Op::address) {
+      node.buffer = program.temporaries[0];
+      node.type = u64;
     }
     if (!node_problem(node).empty()) continue;
     seen.insert(node.op);
