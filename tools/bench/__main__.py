@@ -65,6 +65,12 @@ def run_code(report: Report, options: argparse.Namespace) -> None:
     gpu_code.run(report, chosen(options, CODE_CASES), options.target)
 
 
+def run_loops(report: Report, options: argparse.Namespace) -> None:
+    from . import matrix_loops
+
+    matrix_loops.run(report, lambda case: bool(chosen(options, [case])), options.target)
+
+
 def run_compile(report: Report, options: argparse.Namespace) -> None:
     from . import latency
 
@@ -100,6 +106,12 @@ def run_plain(report: Report, options: argparse.Namespace) -> None:
     from . import plain
 
     plain.run(report, options.only, options.target, options.threads, options.rounds)
+
+
+def run_gradients(report: Report, options: argparse.Namespace) -> None:
+    from . import gradients
+
+    gradients.run(report, options.only, options.threads, options.rounds)
 
 
 def run_python(report: Report, options: argparse.Namespace) -> None:
@@ -163,10 +175,12 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "python": run_python,  # First, because `cpu` changes how the process allocates memory.
     "cpu": run_cpu,
     "plain": run_plain,
+    "gradients": run_gradients,
     "sizes": run_sizes,
     "scaling": run_scaling,
     "tropical": run_tropical,
     "code": run_code,
+    "loops": run_loops,
     "compile": run_compile,
     "call": run_call,
     "interface": run_interface,
@@ -185,7 +199,7 @@ def main() -> int:
     add("--only", default="", metavar="REGEX", help="the cases to run, such as '64,1000|axis'")
     add("--family", action="append", help="a module in families/; may repeat")
     add("--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="on the CPU")
-    add("--target", action="append", help="for plain, code and gpu; may repeat")
+    add("--target", action="append", help="for plain, code, loops and gpu; may repeat")
     add("--rounds", type=int, default=9, help="turns that each candidate gets")
     add("--seconds", type=float, default=60, help="for tuning each case")
     add("--onnx", type=Path, nargs="+", metavar="FILE", help="for networks, in place of its own")

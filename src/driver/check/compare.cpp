@@ -114,7 +114,7 @@ std::optional<Fault> compare_with_reference(const Tensor& output, const Array& w
   for (const double value : wanted) {
     if (std::abs(value) > scale && std::isfinite(rounded(value))) scale = std::abs(value);
   }
-  const double usual = default_tolerance(output);
+  const double usual = std::max(default_tolerance(output), reference.least_tolerance);
   const double underflow = type == f16 || type.is_fp8() ? runtime::float_from_bits(type, 1)
                            : type == f64                ? 1e-307
                                                         : 1e-37;
