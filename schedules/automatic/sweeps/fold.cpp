@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "arith/simplify.h"
@@ -259,9 +260,10 @@ class Writer {
     // Past this the excess would overflow a half, so a power of two keeps it at 0. Two scores that
     // differ at all are then too far apart for the factor to matter more than their own rounding.
     constexpr double largest_shift = 0x1p28;
-    const Expr top = shift_for(peak);
+    const double power = std::exp2(std::ilogb(scale));
+    const Expr top = max_number(peak, std::numeric_limits<float>::lowest() / std::max(power, 1.0));
     Exponent e{select(abs(top) < largest_shift / factor, ir::real_constant(f32, factor),
-                      ir::real_constant(f32, std::exp2(std::ilogb(scale))))};
+                      ir::real_constant(f32, power))};
     e.shift = top * e.factor;
     e.excess = e.of(top);
     return e;

@@ -50,9 +50,7 @@ struct Budget {
       const std::int64_t room =
           shared_bytes - (rows_in_registers ? 0 : tile.rows * widths.depth * bytes);
       buffers =
-          static_cast<int>(std::min<std::int64_t>(room / tile_bytes, !target.copies_async ? 1
-                                                                     : in_groups ? deepest_pipeline
-                                                                                 : 2));
+          static_cast<int>(std::min<std::int64_t>(room / tile_bytes, target.copies_async ? 2 : 1));
       fits = registers <= target.most_registers && threads <= target.max_threads &&
              buffers >= (target.copies_async ? 2 : 1);
       if (fits) return;
