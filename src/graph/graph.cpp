@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include <fmt/core.h>
+
 namespace warpfold::graph {
 
 void for_each_expr(const Node& node, const std::function<void(const Expr&)>& visitor) {
@@ -34,6 +36,30 @@ std::vector<Tensor> inputs_of(const Node& node) {
 std::vector<Tensor> operands_of(const Node& node) {
   if (!node.is_tiled) return node.operands;
   return inputs_of({.definition = {.reduction = node.definition.reduction}});
+}
+
+std::vector<Parameter> parameters_of(const Node& node) {
+  ValueMap<Tensor> renamed;
+  std::vector<Parameter> parameters;
+  for (const Tensor& input : inputs_of(node)) {
+    const std::string name = fmt::format("x{}", parameters.size());
+    parameters.emplace_back(renamed[input] = placeholder(name, input.shape(), input.type()));
+  }
+  const auto add_stage = [&](const Node& stage, const std::string& name) {
+    Definition definition = stage.definition;
+    definition.name = name;
+    replace_reads(definition, nullptr, [&](const Expr& read) {
+      return renamed.at(tensor::tensor_of(read))(read->args);
+    });
+    const auto shared = std::make_shared<const Definition>(std::move(definition));
+    for (int i = 0; i < std::ssize(stage.results); ++i) renamed[stage.results[i]] = {shared, i};
+  };
+  for (std::size_t i = 0; i < node.group.size(); ++i) {
+    add_stage(node.group[i], fmt::format("stage{}", i));
+  }
+  add_stage(node, node.category.empty() ? "fused" : node.category);
+  for (const Tensor& result : node.results) parameters.emplace_back(renamed.at(result));
+  return parameters;
 }
 
 bool fit_together(const Node& a, const Node& b) {

@@ -95,6 +95,10 @@ std::vector<Tensor> inputs_of(const Node& node);
 /// The values that it wants laid out as it says: a call's, or those that a tiled formula reduces.
 std::vector<Tensor> operands_of(const Node& node);
 
+/// A formula's inputs and then its results, as tensors for a schedule. Their names are not the
+/// model's, so that equal layers are equal.
+std::vector<Parameter> parameters_of(const Node& node);
+
 /// Whether two formulas are small enough to share a call. Small calls compile quickly, and a
 /// network repeats them.
 bool fit_together(const Node& a, const Node& b);

@@ -149,7 +149,9 @@ class Lowering {
     bool stores = false;
     ir::walk(block, [&](const ir::Stmt& stmt) {
       const auto* store = stmt.as<ir::Store>();
-      stores = stores || (store != nullptr && read_by_unit_.contains(store->buffer));
+      const auto* wait = stmt.as<ir::Wait>();
+      stores = stores || (store != nullptr && read_by_unit_.contains(store->buffer)) ||
+               (wait != nullptr && wait->what == ir::Wait::For::copies && !read_by_unit_.empty());
     });
     return stores;
   }

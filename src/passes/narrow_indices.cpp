@@ -31,8 +31,12 @@ class Narrower {
                is_arithmetic(e) ? rebuild(e, std::move(args)) : ir::with_args(e, std::move(args));
   }
 
-  // Whether the loop's counter can have 32 bits.
-  bool fits(const ir::For& loop) { return all_fit({loop.begin, loop.end}); }
+  // Whether the loop's counter can have 32 bits, and runs far enough for that to pay.
+  bool fits(const ir::For& loop) {
+    constexpr int few_trips = 4;
+    return ir::is_constant(loop.begin, 0) && fits(loop.end) &&
+           facts_.range(loop.end).high > few_trips;
+  }
 
  private:
   static bool is_arithmetic(const Expr& e) {
@@ -138,8 +142,7 @@ ir::Function narrow_indices(ir::Function function, const Context& context) {
                       auto* const loop = stmt.as<ir::For>();
                       const bool is_short = loop != nullptr && narrower.fits(*loop);
                       ir::update_exprs(stmt, [&](const Expr& e) { return narrower.keep(e); });
-                      if (is_short && ir::is_constant(loop->begin, 0))
-                        ir::append(out, count_in_rounds(*loop, function.allocations));
+                      if (is_short) ir::append(out, count_in_rounds(*loop, function.allocations));
                       if (is_short) narrow_counter(*loop);
                       out.push_back(std::move(stmt));
                     });

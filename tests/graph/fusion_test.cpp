@@ -123,7 +123,7 @@ TEST_P(Fusion, AttentionTakesItsHeadsAsTheyLie) {
   };
   const std::string calls = checked_calls(
       attention, target, {{noise({2, 5, 8})}, {noise({2, 0, 8})}, {noise({2, 11, 8})}});
-  EXPECT_EQ(calls, "matmul matmul matmul softmax matmul matmul");
+  EXPECT_EQ(calls, "matmul matmul matmul matmul");
 }
 
 TEST_P(Fusion, ReductionsTakeInTheViewsAroundThem) {

@@ -323,7 +323,7 @@ TEST(Text, TextPastTheLimitsIsRefused) {
            std::string("local r: f32[4] align 8192"),
            std::string("local r: f32[1 << 60]"),
            std::string("local r: f32[4294967296 * 4294967296]"),
-           std::string("} kernel b threads(2000) {"),
+           std::string("} kernel b threads(9000) {"),
            std::string("} kernel b threads(1024, 1024, 1024) {"),
            std::string("} kernel b grid(4294967296, 4294967296) {"),
        }) {

@@ -1,7 +1,7 @@
 """Counts read off one kernel's SASS or AMD assembly, and how many blocks a multiprocessor holds."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,8 @@ class Code:
     registers: int
     shared_bytes: int
     spill_bytes: int
-    lines: list[str]  # Instructions, and labels, which end in a colon.
+    # Instructions, and labels, which end in a colon.
+    lines: list[str] = field(default_factory=list, compare=False)
 
 
 def count(pattern: str, instructions: list[str]) -> int:

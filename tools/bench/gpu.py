@@ -79,6 +79,9 @@ def measure(report: Report, case: Case, targets: list[str], device: str, rounds:
             name: timing.speedup(times, name, [COPY]) * moved[name] / moved[COPY] for name in ours
         },
         "speedup": {name: timing.speedup(times, name, others) for name in ours if others},
+        "over_triton": {
+            name: timing.speedup(times, name, ["Triton"]) for name in ours if "Triton" in calls
+        },
     }
 
 
@@ -123,3 +126,8 @@ def run(
             report.bar(
                 f"{wanted.case} on {target}, over the best peer", speedup, wanted.share_of_peer
             )
+        for target, speedup in row["over_triton"].items():
+            if wanted.share_of_triton:
+                report.bar(
+                    f"{wanted.case} on {target}, over Triton", speedup, wanted.share_of_triton
+                )

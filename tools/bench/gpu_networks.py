@@ -15,7 +15,7 @@ from . import timing
 from .gpu import gpu_seconds
 from .native_models import Model, layers
 from .peers import PYTORCH
-from .problem import buffer_of
+from .problem import TYPES, buffer_of
 from .report import Report
 from .timing import Call
 
@@ -31,7 +31,9 @@ NETWORKS = (
     "squeezenet_v1.0",
     "squeezenet_v1.1",
 )
-TOLERANCE = 1e-3  # Of the largest probability.
+# Each network, with its batch and its type.
+CASES = [(name, 1, "f32") for name in NETWORKS] + [("resnet-50", n, "f16") for n in (1, 32)]
+TOLERANCES = {"f32": 1e-3, "f16": 5e-2}  # Of the largest probability.
 
 
 def apply(layer: dict[str, Any], inputs: list[Any]) -> Any:
@@ -74,22 +76,34 @@ def forward(network: list[dict[str, Any]], image: Any) -> Any:
     return values[-1]
 
 
-def candidates(report: Report, name: str, targets: list[str], device: str) -> dict[str, Call]:
-    """Those whose answer is PyTorch's."""
+def candidates(
+    report: Report, case: tuple[str, int, str], targets: list[str], device: str
+) -> dict[str, Call]:
+    """Those whose answer is PyTorch's in f32."""
+    name, batch, dtype = case
     network = layers(name)
     for layer in network:
         layer["weights"] = [torch.from_numpy(array).to(device) for array in layer["weights"]]
     side = network[0]["side"]
-    image = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0)).to(device)
-    calls: dict[str, Call] = {PYTORCH: functools.partial(forward, network, image)}
+    image = torch.randn(batch, 3, side, side, generator=torch.Generator().manual_seed(0)).to(device)
     expected = forward(network, image).cpu().numpy()
+    image = image.to(TYPES[dtype])
+    # cuDNN's kernels for matrix units want the channels last.
+    layout = torch.contiguous_format if dtype == "f32" else torch.channels_last
+    for layer in network:
+        weights = (w.to(image.dtype) for w in layer["weights"])
+        layer["weights"] = [
+            w.contiguous(memory_format=layout) if w.dim() == image.dim() else w for w in weights
+        ]
+    theirs = image.contiguous(memory_format=layout)
+    calls: dict[str, Call] = {PYTORCH: functools.partial(forward, network, theirs)}
     for target in targets:
         try:
             model = Model(name, [buffer_of(image)], target)
             model()
-            if not (error := model.error(0, expected)) <= TOLERANCE:
+            if not (error := model.error(0, expected)) <= TOLERANCES[dtype]:
                 raise RuntimeError(f"it is off by {error:.1e} of the largest output")
-            calls[target] = model
+            calls[target] = functools.partial(lambda run, _kept: run(), model, image)
         except RuntimeError as problem:
             report.fail(f"{name} on {target}: {problem}")
     return calls
@@ -105,9 +119,12 @@ def run(report: Report, only: str, targets: list[str] | None, rounds: int, rehea
     report.describe("versions", {PYTORCH: torch.__version__})
 
     names = [*targets, PYTORCH]
-    table = report.table("rehearsal" if device == "cpu" else "ms at batch 1", names, width=15)
-    for name in (name for name in NETWORKS if re.search(only, name)):
-        calls = candidates(report, name, targets, device)
+    table = report.table("rehearsal" if device == "cpu" else "ms", names, width=15)
+    for case in CASES:
+        name = "{} batch={} {}".format(*case)
+        if not re.search(only, name):
+            continue
+        calls = candidates(report, case, targets, device)
         if device == "cpu":
             report.add("rehearsal", {"case": name, "agree": list(calls)})
             table.row(name, ["agrees" if each in calls else "-" for each in names])
@@ -116,3 +133,8 @@ def run(report: Report, only: str, targets: list[str] | None, rounds: int, rehea
         medians = {each: 1e3 * statistics.median(t) for each, t in times.items()}
         report.add("gpu_networks", {"case": name, "median_ms": medians})
         table.row(name, [f"{medians[each]:.2f}" if each in medians else "-" for each in names])
+        for target in targets if case[2] == "f16" else []:
+            if target in calls:
+                report.bar(
+                    f"{name} on {target}, over PyTorch", medians[PYTORCH] / medians[target], 1
+                )

@@ -21,7 +21,8 @@ namespace {
 
 ModelBuilder describe(const std::string& what, const std::vector<Array>& inputs) {
   if (std::ranges::count(graph::network_names(), what) != 0) {
-    return graph::build_network(graph::network_layers(what), inputs.at(0).shape().at(0));
+    return graph::build_network(graph::network_layers(what), inputs.at(0).shape().at(0),
+                                inputs[0].type());
   }
   const OnnxFile file(what);
   OnnxBindings bindings;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "arith/simplify.h"
+#include "ir/target_info.h"
 #include "schedules/automatic/rows/gpu.h"
 #include "schedules/tiling/counts.h"
 #include "scheduling/reads.h"
@@ -88,7 +89,11 @@ GpuTile tile_for(const RowKernel& kernel, int64_t length, int vector, int per_th
     tile.rows = threads / tile.lanes;
     return tile;
   }
-  tile.holds_row = length <= int64_t{target.max_threads()} * most_steps * vector &&
+  // A cluster of blocks pays only where the row would otherwise be read twice.
+  const int most_blocks =
+      kernel.is_alone() || kernel.fusion.column_sums ? 1 : target.info().max_cluster;
+  const int most_threads = target.max_threads() * most_blocks;
+  tile.holds_row = length <= int64_t{most_threads} * most_steps * vector &&
                    (kernel.fusion.combines() || length <= longest_in_a_warp);
   const int vectors =
       few_parts(tile.holds_row ? length : warp * warps_per_block * most_steps * vector, vector);
@@ -101,7 +106,9 @@ GpuTile tile_for(const RowKernel& kernel, int64_t length, int vector, int per_th
     tile.lanes = std::clamp(power_of_two(few_parts(vectors, steps)), fewest, warp);
   } else {
     const int steps = std::max(most_steps / kernel.knobs.choose("spread", 1, {2, 4}), 1);
-    tile.lanes = std::min(few_parts(vectors, warp * steps) * warp, target.max_threads());
+    const int blocks = power_of_two(few_parts(vectors, target.max_threads() * most_steps));
+    tile.lanes =
+        std::min(few_parts(vectors, blocks * warp * steps) * warp, target.max_threads()) * blocks;
   }
   tile.steps = few_parts(vectors, tile.lanes);
   if (tile.lanes <= warp && !lone) {
@@ -211,7 +218,9 @@ std::optional<GpuTile> choose_gpu_tile(const RowKernel& kernel) {
   GpuTile tile = tiles[kernel.choices.choose(options)];
   if (!kernel.is_alone()) {
     if (!tile.holds_row) return std::nullopt;
-    if (kernel.order.contiguous && kernel.order.has_across()) plan_factors(kernel, tile);
+    const bool is_one_block = tile.lanes <= kernel.target.max_threads();
+    if (kernel.order.contiguous && kernel.order.has_across() && is_one_block)
+      plan_factors(kernel, tile);
   } else if (!tile.holds_row && kernel.fusion.combines()) {
     stream_rows(kernel, tile);
   }

@@ -153,6 +153,18 @@ TileLoad::TileLoad(const Stages& stages, const Tensor& tile) {
   });
 }
 
+bool is_one_sweep(const Tensor& stage, const Target& target) {
+  std::vector<Key> stages = tensor::dependencies({stage});
+  std::erase_if(stages, [](const Key& key) { return key->is_input(); });
+  const std::vector<Sweep> sweeps =
+      tensor::find_sweeps(stages, {stage.definition()}, [&](const Sweep& sweep) {
+        return fits(sweep, target);
+      }).sweeps;
+  const auto reduces = [](const Key& key) { return key->reduction.has_value(); };
+  return sweeps.size() == 1 && std::cmp_equal(std::ranges::count_if(stages, reduces),
+                                              sweeps[0].members.size() + sweeps[0].products.size());
+}
+
 struct Sweeps::Kernel {
   SweepFold fold;
   bool on_matrix_unit;

@@ -10,6 +10,9 @@ namespace warpfold::ops {
 
 class Stages;
 
+/// Whether the reduction that is this stage, and every one that it depends on, would be one fold.
+bool is_one_sweep(const Tensor& stage, const Target& target);
+
 class Sweeps {
  public:
   /// Gives each reader of such a product a fold as its formula. It comes before any other step.

@@ -52,32 +52,6 @@ std::string key_of(const std::vector<Parameter>& parameters, const Promises& pro
   return key + Schedule(outputs).to_string();
 }
 
-// A formula's inputs and then its results, as tensors for a schedule. Their names are not the
-// model's, so that equal layers are equal.
-std::vector<Parameter> parameters_of(const Node& node) {
-  ValueMap<Tensor> renamed;
-  std::vector<Parameter> parameters;
-  for (const Tensor& input : inputs_of(node)) {
-    const std::string name = fmt::format("x{}", parameters.size());
-    parameters.emplace_back(renamed[input] = placeholder(name, input.shape(), input.type()));
-  }
-  const auto add_stage = [&](const Node& stage, const std::string& name) {
-    Definition definition = stage.definition;
-    definition.name = name;
-    replace_reads(definition, nullptr, [&](const Expr& read) {
-      return renamed.at(tensor::tensor_of(read))(read->args);
-    });
-    const auto shared = std::make_shared<const Definition>(std::move(definition));
-    for (int i = 0; i < std::ssize(stage.results); ++i) renamed[stage.results[i]] = {shared, i};
-  };
-  for (std::size_t i = 0; i < node.group.size(); ++i) {
-    add_stage(node.group[i], fmt::format("stage{}", i));
-  }
-  add_stage(node, node.category.empty() ? "fused" : node.category);
-  for (const Tensor& result : node.results) parameters.emplace_back(renamed.at(result));
-  return parameters;
-}
-
 // Passes a formula the sizes that it uses and cannot read from its tensors' shapes. It may assume
 // the model's equalities between them, which spares it checks of its indices.
 void pass_sizes(const Node& node, const Graph& graph, Call& call, Promises& promises) {

@@ -29,6 +29,7 @@ ValueMap<Place> optimise(Graph& graph, const Target& target) {
   fuse_prologues(graph);
   cut_into_bands(graph, target);
   ValueMap<Place> places = place_values(graph, target);
+  group_sweeps(graph, places, target);
   group_formulas(graph, places);
   return places;
 }

@@ -15,7 +15,8 @@ using Kind = Layer::Kind;
 using Tensors = std::vector<Tensor>;
 
 Tensor add_bias(const std::string& name, const Tensor& x, const Tensor& bias) {
-  return compute(name, x.shape(), [&](const Index& i) { return x(i) + bias(i[1]); });
+  return compute(name, x.shape(),
+                 [&](const Index& i) { return cast(x.type(), x(i) + bias(i[1])); });
 }
 
 Tensor flatten(const std::string& name, const Tensor& x) {
@@ -31,6 +32,8 @@ Tensor add_layer(ModelBuilder& model, const std::string& name, const Layer& laye
   Tensors w;
   for (const Array& weights : layer.weights) w.push_back(model.constant(weights, name));
   const Tensor& x = in[0];
+  if ((layer.kind == Kind::conv || layer.kind == Kind::dense) && x.type() != w[0].type())
+    w[0] = compute(name, w[0].shape(), [&](const Index& i) { return cast(x.type(), w[0](i)); });
   const std::vector<std::int64_t> size(layer.window.begin(), layer.window.end());
   const std::vector<std::int64_t> pads(layer.padding.begin(), layer.padding.end());
   const Window window{{layer.stride, layer.stride}, {}, pads, pads};
@@ -46,7 +49,9 @@ Tensor add_layer(ModelBuilder& model, const std::string& name, const Layer& laye
       const Tensor gain = compute(name, w[1].shape(), [&](const Index& c) {
         return w[2](c) / sqrt(w[1](c) + norm_epsilon);
       });
-      return each([&](const Index& i) { return (x(i) - w[0](i[1])) * gain(i[1]) + w[3](i[1]); });
+      return each([&](const Index& i) {
+        return cast(x.type(), (x(i) - w[0](i[1])) * gain(i[1]) + w[3](i[1]));
+      });
     }
     case Kind::relu: return each([&](const Index& i) { return max(x(i), 0); });
     case Kind::add: return each([&](const Index& i) { return x(i) + in[1](i); });
@@ -73,11 +78,11 @@ const char* Layer::kind_name() const {
   return names.at(static_cast<std::size_t>(kind));
 }
 
-ModelBuilder build_network(const std::vector<Layer>& layers, const Expr& batch) {
+ModelBuilder build_network(const std::vector<Layer>& layers, const Expr& batch, DType type) {
   std::map<Layer::Kind, int> counts;
   ModelBuilder model;
   const Layer& image = layers.at(0);
-  Tensors values{model.input("image", {batch, image.channels, image.side, image.side}, f32)};
+  Tensors values{model.input("image", {batch, image.channels, image.side, image.side}, type)};
   for (const Layer& layer : std::span(layers).subspan(1)) {
     const std::string name = fmt::format("{}{}", layer.kind_name(), ++counts[layer.kind]);
     Tensors inputs;

@@ -54,7 +54,7 @@ struct Shrink {
 std::vector<std::string> network_names();
 /// Throws InputError, listing the names.
 std::vector<Layer> network_layers(const std::string& name, Shrink shrink = {});
-/// From an f32 "image" of [batch, 3, side, side] to "probabilities" of [batch, classes].
-ModelBuilder build_network(const std::vector<Layer>& layers, const Expr& batch);
+/// From an "image" of [batch, 3, side, side] to "probabilities" of [batch, classes].
+ModelBuilder build_network(const std::vector<Layer>& layers, const Expr& batch, DType type = f32);
 
 }  // namespace warpfold::graph

@@ -47,6 +47,10 @@ struct Place : Strided {
 /// Afterwards each output is a root of its own, which nodes write.
 ValueMap<Place> place_values(Graph& graph, const Target& target);
 
+/// Puts a product, and the formulas between it and a later one, in the later one's group, if the
+/// automatic schedule can then do without storing it. Attention is such a chain.
+void group_sweeps(Graph& graph, const ValueMap<Place>& places, const Target& target);
+
 /// Puts each formula that only one call reads in that call's group. The automatic schedule then
 /// decides which of them share a kernel.
 void group_formulas(Graph& graph, const ValueMap<Place>& places);

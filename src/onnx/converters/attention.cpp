@@ -28,10 +28,12 @@ Tensor by_heads(const Call& c, const Tensor& a, const Tensor& b) {
   const Shape& old = a.shape();
   const Expr& shared = b.shape()[1];
   c.sizes.require(shared > 0 && old[1] % shared == 0, "its heads do not divide into groups");
-  const Expr rows = c.sizes.simplify(old[1] / shared * old[2]);
-  const Tensor y = matmul(c, c.reshape(a, {old[0], shared, rows, old[3]}),
-                          c.conform(b, replaced(b.shape(), 0, old[0])), wide_type(a.type()));
-  return c.reshape(y, replaced(old, 3, b.shape()[3]));
+  const Expr group = c.sizes.simplify(old[1] / shared);
+  const Tensor right = c.conform(b, {old[0], shared, old[3], b.shape()[3]});
+  const Var k = reduce_axis("k", old[3]);
+  return c.compute(replaced(old, 3, b.shape()[3]), [&](const Index& i) {
+    return reduce_sum(widen(a(replaced(i, 3, k))) * widen(right(i[0], i[1] / group, k, i[3])), k);
+  });
 }
 
 /// What the mask and causality add to the scores, which have `shape`: -inf hides a key.
@@ -57,7 +59,11 @@ class Bias {
 
   Expr added_to(const Expr& score, const Index& i) const {
     if (!c_.has(3) && !c_.flag("is_causal")) return score;
-    return select((*this)(i) == hidden(), hidden(), score + (*this)(i));
+    const Expr masked = select((*this)(i) == hidden(), hidden(), score + (*this)(i));
+    // A bound on the key, outermost, lets whole tiles be skipped.
+    return c_.flag("is_causal")
+               ? select(i[3] <= i[2] + past(), c_.has(3) ? masked : score, hidden())
+               : masked;
   }
 
   /// Zeros the values that no query sees, as a weight of 0 would not hide a NaN.

@@ -45,7 +45,8 @@ class LoadExtractor {
 
   // Whether every load is contiguous along an unrolled loop, and not along the vector inside it.
   bool transposes(const ir::For& loop, const ir::For& vector) const {
-    if (loop.kind != ir::LoopKind::unrolled || vector.kind != ir::LoopKind::vectorized)
+    if (loop.kind != ir::LoopKind::unrolled || vector.kind != ir::LoopKind::vectorized ||
+        ir::is_constant(loop.end, 1))
       return false;
     bool all = true;
     ir::visit(vector.body, [&](const Expr& e) {

@@ -211,6 +211,12 @@ bool choose_axes(Sweep& sweep, const ProductReader& reader, const std::vector<Ex
   Sweep::Member& member = sweep.members.emplace_back(reader.stage);
   for (std::size_t d = 0; d < stage.axes.size(); ++d) {
     if (ir::is_among(stage.axes[d], {sweep.row.var, sweep.column.var})) continue;
+    // Along such an axis, the same elements of a product would be computed again and again.
+    const auto moves = [&](const Expr& index) {
+      return ir::uses(index, stage.axes[d]) && !ir::contains(index, Op::div) &&
+             !ir::contains(index, Op::mod);
+    };
+    if (stage.shape[d].constant() != 1 && std::ranges::none_of(reads[0]->args, moves)) return false;
     sweep.batch.push_back({stage.axes[d], 0, stage.shape[d]});
     member.place.push_back(stage.axes[d]);
   }

@@ -191,12 +191,13 @@ TEST_F(Exported, ResNet18RunsWithTheCompilerAbsent) {
 TEST_F(Exported, RefusesAnUnknownVersion) {
   export_library(folder.path("demo.so"), {{"sums", row_sums}}, {"cpu"});
   std::string bytes = folder.read("demo.so");
-  const std::size_t line = bytes.find("warpfold library 1\n");
+  const std::size_t line = bytes.find("warpfold library 2\n");
   ASSERT_NE(line, std::string::npos);
   folder.write("demo.so", bytes.replace(line, 18, "warpfold library 9"));
   open("demo.so");
   EXPECT_EQ(sums(Borrowed(x), y), WARPFOLD_BAD_INPUT);
-  EXPECT_THAT(error(), HasSubstr("has format version 9, but its runtime reads only version 1"));
+  EXPECT_THAT(error(),
+              HasSubstr("has format version 9, but its runtime reads only versions 1 to 2"));
 }
 
 TEST_F(Exported, AFailureIsExplainedAndLeavesTheOldFiles) {
@@ -244,7 +245,7 @@ TEST(ExportFormat, IsFixed) {
   EXPECT_EQ(wire_version, 2);
   EXPECT_EQ(codegen::strong_hash({to_wire(Build{{plan}, network, 11, 12}), to_wire(manifest)})
                 .substr(0, 16),
-            "8ff3b8e47c02333f");
+            "a4bb2cad287c06a3");
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "tests/runtime/standin/gpus.h"
 #include "tests/support/environment.h"
 #include "warpfold/check.h"
+#include "warpfold/ops/products.h"
 #include "warpfold/ops/softmax.h"
 
 namespace warpfold {
@@ -63,6 +64,28 @@ class OnGpu : public testing::TestWithParam<Gpu> {
   Array x = filled(300, 2);
   Array y = filled(300, 0);
 };
+
+// On an H100 this takes tensor maps and more shared memory than a launch gets unasked.
+TEST_P(OnGpu, AProductRunsOnTheMatrixUnitOfThePresentChip) {
+  const Target present(GetParam().arch == "sm_90" ? "cuda" : GetParam().target());
+  EXPECT_EQ(present.name() == "cuda:sm_90a", GetParam().arch == "sm_90");
+  const Kernel product = compile(ops::matmul({{72, 264}, {264, 80}, f16}, present), present);
+  const auto halves = [&](std::int64_t rows, std::int64_t columns, double value) {
+    return Array::from_values({rows, columns}, f16, std::vector(rows * columns, value)).to(device);
+  };
+  const Array c = halves(72, 80, 0);
+  product(halves(72, 264, 0.5), halves(264, 80, 3), c);
+  EXPECT_THAT(c.to({}).values(), Each(396));
+}
+
+TEST_P(OnGpu, ALongRowIsReadByOneLaunchOnlyWhereThereAreClusters) {
+  constexpr int columns = 1 << 16;
+  const Array row = Array::from_values({1, columns}, f32, std::vector(columns, 2.0)).to(device);
+  const Array result({1, columns}, f32, device);
+  compile(ops::softmax({1, columns}, f32, 1, target), target)(row, result);
+  EXPECT_THAT(result.to({}).values(), Each(testing::DoubleNear(1.0 / columns, 1e-9)));
+  EXPECT_EQ(launches.size() == 1, GetParam().arch == "sm_90");
+}
 
 TEST_P(OnGpu, ResultsFlowThroughTwoLaunchesOnTheCallersStream) {
   const Stream stream(device);

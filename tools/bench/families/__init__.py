@@ -15,6 +15,7 @@ class GpuCase:
     case: Case
     share_of_copy: float = 0  # The least, of a device copy's bandwidth.
     share_of_peer: float = 1  # The least, of the fastest peer's speed.
+    share_of_triton: float = 0
     rehearsal: Case | None = None  # Where cutting the first size down makes no valid case.
 
 

@@ -132,12 +132,20 @@ void execute(const Binary& binary, const Launch& launch, const Memory& memory, i
   const auto entry = std::ranges::find(entries, launch.symbol, &Entry::name);
   const Entry& loaded = *std::ranges::find(binary.entries, launch.symbol, &Entry::name);
   const auto alike = [](const Entry::Parameter& a, const Entry::Parameter& b) {
-    return a.offset == b.offset && a.bytes == b.bytes;
+    return a.bytes == b.bytes;
   };
   if (entry == entries.end() || !std::ranges::equal(entry->parameters, loaded.parameters, alike)) {
     throw warpfold::Error("the cubin and its PTX disagree about this kernel");
   }
-  const auto bytes = std::as_bytes(std::span(launch.arguments)).first(parameter_bytes(*entry));
+  // A cubin aligns a tensor map in its bank of constants, and so may hold it at another offset.
+  std::vector<std::int64_t> words((parameter_bytes(*entry) + 7) / 8);
+  for (std::size_t i = 0; i < loaded.parameters.size(); ++i) {
+    std::memcpy(
+        reinterpret_cast<char*>(words.data()) + entry->parameters[i].offset,
+        reinterpret_cast<const char*>(launch.arguments.data()) + loaded.parameters[i].offset,
+        loaded.parameters[i].bytes);
+  }
+  const auto bytes = std::as_bytes(std::span(words)).first(parameter_bytes(*entry));
   const emulator::Launch request{.entry = static_cast<std::size_t>(entry - entries.begin()),
                                  .grid = launch.grid,
                                  .block = launch.block,
@@ -145,8 +153,8 @@ void execute(const Binary& binary, const Launch& launch, const Memory& memory, i
                                  .arguments = {bytes.begin(), bytes.end()}};
   std::vector<emulator::Region> buffers;
   std::set<const Memory::Allocation*> seen;
-  for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
-    const std::int64_t value = launch.arguments[i];
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const std::int64_t value = words[i];
     const Memory::Allocation* found = memory.find(reinterpret_cast<void*>(value));
     if (found == nullptr || !seen.insert(found).second) continue;
     if (found->device != device && found->device != Memory::on_host) continue;

@@ -58,6 +58,8 @@ void add_rows(std::vector<Case>& all, int axis) {
                            "argmax",
                            "argmin",
                            "topk",
+                           "sort",
+                           "argsort",
                            "layer_norm",
                            "rms_norm",
                            "add_rms_norm",

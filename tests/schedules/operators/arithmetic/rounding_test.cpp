@@ -21,10 +21,10 @@ TEST(TargetOptions, ComeInAnyOrderAndCase) {
     EXPECT_EQ(target.math(), Math::fast);
     EXPECT_TRUE(target.is_batch_invariant());
   }
-  for (const char* text : {"cpu,math=tf32", "cpu,math=bf16", "cpu,math=", "cpu,math", "cpu,fast",
-                           "cpu,", "cpu,math=fast,math=strict", "cpu,invariant=1"}) {
+  for (const char* text : {"cpu,math=f16", "cpu,math=", "cpu,math", "cpu,fast", "cpu,",
+                           "cpu,math=fast,math=strict", "cpu,invariant=1"}) {
     EXPECT_THAT([&] { Target{text}; },
-                testing::ThrowsMessage<InputError>(HasSubstr("[,math=strict|fast]")))
+                testing::ThrowsMessage<InputError>(HasSubstr("[,math=strict|fast|tf32|bf16]")))
         << text;
   }
 }

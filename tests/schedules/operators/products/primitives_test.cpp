@@ -95,7 +95,7 @@ TEST(Products, MisuseIsRefusedWithARemedy) {
   EXPECT_THAT([&] { sums.s.to_string(); }, says("Compute it at a serial or unrolled loop"));
   second.compute_at(y, y.axis(0));
   sums.s[first].compute_at(y, y.axis(0));
-  EXPECT_THAT([&] { sums.s.to_string(); }, says("Double-buffer a cache_read of an input"));
+  EXPECT_THAT([&] { sums.s.to_string(); }, says("Use a cache_read of an input"));
 }
 
 WARPFOLD_ON_FEW_TARGETS(ProductPrimitives);
