@@ -96,16 +96,18 @@ bool Context::is_in_place(const Tensor& output) const {
 Choices::Choices(Schedule schedule, std::vector<std::size_t> path, std::size_t most_variants)
     : schedule_(std::move(schedule)), path_(std::move(path)), most_variants_(most_variants) {}
 
+bool Choices::rules_out(const Conditions& conditions) const {
+  Conditions known = assumed_;
+  known.insert(known.end(), conditions.begin(), conditions.end());
+  return std::ranges::any_of(conditions, [&](const Expr& e) { return imply(assumed_, {!e}); }) ||
+         std::ranges::any_of(passed_over_, [&](const auto& other) { return imply(known, other); });
+}
+
 std::size_t Choices::choose(const std::vector<Conditions>& options) {
   std::vector<std::size_t> open;
   for (std::size_t i = 0; i < options.size(); ++i) {
-    Conditions known = assumed_;
-    known.insert(known.end(), options[i].begin(), options[i].end());
     const bool certain = imply(assumed_, options[i]);
-    const bool impossible =
-        std::ranges::any_of(options[i], [&](const Expr& e) { return imply(assumed_, {!e}); }) ||
-        std::ranges::any_of(passed_over_, [&](const auto& other) { return imply(known, other); });
-    if (certain || !impossible) open.push_back(i);
+    if (certain || !rules_out(options[i])) open.push_back(i);
     if (certain) break;
   }
   const std::size_t variants =

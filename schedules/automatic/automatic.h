@@ -24,6 +24,9 @@ class Choices {
   std::size_t choose(const std::vector<Conditions>& options);
   /// Whether this variant is for calls that meet the condition.
   bool holds(const Expr& condition) { return choose({{condition}, {}}) == 0; }
+  /// Whether no call of this variant meets them all. Taking a later option does not show that:
+  /// once there are too many variants, the last option serves every call.
+  bool rules_out(const Conditions& conditions) const;
   /// The path of the next variant; empty after the last.
   std::vector<std::size_t> next_path() const;
 

@@ -71,6 +71,12 @@ def run_loops(report: Report, options: argparse.Namespace) -> None:
     matrix_loops.run(report, lambda case: bool(chosen(options, [case])), options.target)
 
 
+def run_attention(report: Report, options: argparse.Namespace) -> None:
+    from . import attention
+
+    attention.run(report, options.only, options.threads, options.rounds)
+
+
 def run_compile(report: Report, options: argparse.Namespace) -> None:
     from . import latency
 
@@ -175,6 +181,7 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "python": run_python,  # First, because `cpu` changes how the process allocates memory.
     "cpu": run_cpu,
     "plain": run_plain,
+    "attention": run_attention,
     "gradients": run_gradients,
     "sizes": run_sizes,
     "scaling": run_scaling,

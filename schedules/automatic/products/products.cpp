@@ -178,8 +178,12 @@ class ProductWriter {
       // Dividing by a size is simple only if it is known to be positive.
       Choices::Conditions positive;
       for (const auto& axis : axes) positive.push_back(axis.extent > 0);
-      return size_of({axes.begin() + 1, axes.end()}).constant() ||
-             context_.choices.choose({positive, {}}) == 0;
+      const auto divides_simply = [&] {
+        return size_of({axes.begin() + 1, axes.end()}).constant();
+      };
+      if (divides_simply() || context_.choices.choose({positive, {}}) == 0) return true;
+      while (!divides_simply()) axes.erase(axes.begin());
+      return !context_.choices.rules_out(positive);
     }
     // A CPU copies and stores vectors, which must not straddle a gap.
     while (axes.size() > 1 &&

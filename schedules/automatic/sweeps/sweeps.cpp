@@ -283,6 +283,11 @@ void Sweeps::tile(Stages& stages) const {
       loops.end()[-2] = block;
       loops.insert(loops.end() - 1, row);
       root.stage.reorder(loops);
+    } else {
+      // An axis of the batch that no inner stage uses starts inside the steps.
+      std::vector<Var> order = loops;
+      order.insert(order.end() - 2, {root.stage.reduce_axis(0), root.stage.reduce_axis(1)});
+      root.stage.reorder(order);
     }
     root = {root.stage, root.stage.fuse({loops.begin(), loops.end() - 2}), loops.end()[-2],
             loops.back()};

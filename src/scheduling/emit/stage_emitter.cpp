@@ -55,7 +55,10 @@ StageEmitter::StageEmitter(const Nest& nest, KernelContext& context)
 Block StageEmitter::emit() {
   Block inner;
   for (const auto& [name, bound] : nest_.loaded_bounds) {
-    const Expr value = lower({bound}, live_outside(first_), inner)[0];
+    // Every thread takes a fold's steps, even one that has no element of the result.
+    const Expr wanted =
+        node_.definition.has_inner_stages() ? simple(steps_in_range(nest_)) : live_outside(first_);
+    const Expr value = lower({bound}, wanted, inner)[0];
     if (is_divergent(value)) context_.divergent.insert(name);
     inner.emplace_back(ir::Let{name, value});
   }

@@ -136,19 +136,23 @@ AxisMap captured_values(const Nest& nest) {
   return values;
 }
 
-Expr captures_in_range(const Nest& nest) {
-  Expr inside = true;
-  for (const Nest* fold = nest.host; fold != nullptr; fold = fold->host) {
-    const tensor::Definition& definition = fold->node.definition;
-    if (!definition.has_inner_stages()) continue;
-    const ir::ExprSet captured = tensor::inner_stages(*fold->node.key).captured;
-    for (std::size_t d = 0; d < definition.axes.size(); ++d) {
-      if (!captured.contains(definition.axes[d])) continue;
-      const Expr& index = nest.offsets.at(definition.axes[d]);
+Expr steps_in_range(const Nest& fold) {
+  const tensor::Definition& definition = fold.node.definition;
+  const ir::ExprSet captured = tensor::inner_stages(*fold.node.key).captured;
+  const AxisMap elements = fold.elements(fold.offsets);
+  Expr inside = captures_in_range(fold);
+  for (std::size_t d = 0; d < definition.axes.size(); ++d) {
+    const Expr& index = elements.at(definition.axes[d]);
+    if (captured.contains(definition.axes[d]))
       inside = arith::both(inside, 0 <= index && index < definition.shape[d]);
-    }
   }
   return inside;
+}
+
+Expr captures_in_range(const Nest& nest) {
+  const Nest* fold = nest.host;
+  while (fold != nullptr && !fold->node.definition.has_inner_stages()) fold = fold->host;
+  return fold != nullptr ? steps_in_range(*fold) : true;
 }
 
 bool is_carried(const Nest& nest) {

@@ -18,6 +18,8 @@ ir::ExprSet fold_variables(const Graph& graph);
 AxisMap captured_values(const Nest& nest);
 /// The condition that the folds round a stage are at one of their elements.
 Expr captures_in_range(const Nest& nest);
+/// The same for the stages inside this fold.
+Expr steps_in_range(const Nest& fold);
 
 /// Whether the stage is a fold's state or replaces it, and so is computed whole.
 bool is_carried(const Nest& nest);

@@ -111,7 +111,17 @@ class Perturbation {
     if (!e->type.is_float() && !e->type.is_complex()) return {};
     if (const auto found = known_.find(e); found != known_.end()) return found->second;
     Change change = e->op == Op::read ? of_read(e) : of_operation(e);
+    if (change.kind == Change::unknown && reads_only_source(e))
+      change = {Change::adds, times(Term(), e)};
     return known_[e] = std::move(change);
+  }
+
+  // Such a value, as `max(peak, -1e30)` is, changes by some amount of its own.
+  bool reads_only_source(const Expr& e) const {
+    return !ir::contains(e, [&](const Expr& part) {
+      return (part->op == Op::read && tensor_of(part).definition().get() != source_) ||
+             (part->op == Op::variable && !part->type.is_index());
+    });
   }
 
   Change of_read(const Expr& read) const {
@@ -166,6 +176,9 @@ class Perturbation {
   // `select(peak == -inf, 0, peak)` and `select(total == 0, 1, total)` replace a value that cannot
   // change, so only their other branch counts.
   Change of_special_case(const Expr& test, const Change& if_true, const Change& if_false) {
+    // A sum of exponentials that is not above 0 is 0.
+    if (test->op == Op::lt && of(test->args[1]).kind == Change::scales)
+      return of_special_case(test->args[1] != test->args[0], if_true, if_false);
     if (test->op != Op::eq && test->op != Op::ne) return {Change::unknown};
     const Change tested = of(test->args[0]);
     const Change& special = test->op == Op::eq ? if_true : if_false;

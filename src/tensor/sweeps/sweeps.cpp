@@ -127,6 +127,7 @@ class Finder {
                  std::ranges::none_of(product_reads({.body = stage->reduction->values}),
                                       is_gather)) {
         readers.push_back({stage, expanded(stage->reduction->values[0])});
+        if (needs_same_bits(readers.back().term)) store();
       } else {
         store();
       }
@@ -157,6 +158,21 @@ class Finder {
     }
     for (const Key& product : stored) products_.erase(product);
     return stored.empty() ? std::optional(std::move(found)) : std::nullopt;
+  }
+
+  // Each sweep may round a product differently, so none may compare it with a result of another,
+  // as the gradient of a maximum does.
+  bool needs_same_bits(const Expr& term) const {
+    const auto is_product = [&](const Expr& e) {
+      return e->op == Op::read && products_.contains(tensor_of(e).definition());
+    };
+    const auto is_result = [&](const Expr& e) {
+      return e->op == Op::read && !is_product(e) && !tensor_of(e).definition()->is_input();
+    };
+    return ir::contains(term, [&](const Expr& e) {
+      return ir::is_comparison(e->op) && !ir::equal(e->args[0], e->args[1]) &&
+             ir::contains(e, is_product) && ir::contains(e, is_result);
+    });
   }
 
   // Its reads of products, and of elementwise formulas of them.

@@ -328,6 +328,17 @@ TEST_P(PlainProductTraffic, IsTheLibrarysInEveryLayout) {
   }
 }
 
+TEST_P(PlainProducts, RowsOfRunTimeAxesNeedNoVariantOfTheirOwn) {
+  const Var m("m");
+  const Tensor a = placeholder("a", {2, m, 40}, f32);
+  const Tensor b = placeholder("b", {40, 24}, f32);
+  const Var k = reduce_axis("k", 40);
+  const Tensor c = compute(
+      "c", {2, m, 24}, [&](Var h, Var i, Var j) { return reduce_sum(a(h, i, k) * b(k, j), k); });
+  const Operator op = ops::auto_schedule_packed({a, b, c}, {}, target, {.most_variants = 1}).run;
+  for (const double rows : {17, 0}) checked(op, {}, {.sizes = {{"m", rows}}, .assemble = false});
+}
+
 WARPFOLD_ON_TARGETS(PlainProducts, true);
 WARPFOLD_ON_FEW_TARGETS(PlainProductSweep);
 WARPFOLD_ON_TARGETS(PlainProductTraffic, false);

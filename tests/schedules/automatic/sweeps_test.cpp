@@ -145,6 +145,16 @@ TEST_P(Sweeps, AValueThatNoQuerySeesReachesNoOutput) {
   EXPECT_THAT(report.outputs[0].values(), testing::Each(testing::DoubleNear(1, 1e-3)));
 }
 
+TEST_P(Sweeps, ScoresThatAreComparedWithTheirPeakHaveItsBits) {
+  Plain p(type(), 20, 70);
+  p.weigh = [](Expr score, Expr peak) { return cast(f32, score == peak); };
+  const Operator op =
+      auto_schedule(p.attend([](const Expr& dot, auto...) { return dot * 0.7; }), target);
+  const Array ones = array({2, 70, 16}, type(), [](auto) { return 1; });
+  const CheckReport report = checked(op, {wave(p.q), wave(p.k), ones}, {.compare = false});
+  EXPECT_THAT(report.outputs[0].values(), testing::Each(1));
+}
+
 TEST_P(Sweeps, RunTimeLengths) {
   const Operator op = auto_schedule(Plain(type(), Var("m"), Var("n")).attend(causal), target);
   for (const auto& [m, n] : {std::pair(70., 40.), {1, 90}, {5, 0}, {0, 5}})
@@ -159,6 +169,7 @@ TEST_P(Sweeps, FewQueriesSplitTheirKeysOnAGpu) {
 
 std::vector<Parameter> gradients_of_attention(DType type, int length, int width) {
   Plain p(type, length, length, width);
+  p.weigh = [](Expr score, Expr peak) { return exp(score - max(peak, -1e30)); };
   p.attend(causal);
   const Tensor dy = placeholder("dy", p.y.shape(), type);
   const std::vector<Tensor> d = gradients({p.y}, {p.q, p.k, p.v}, {dy});
