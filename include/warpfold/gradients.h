@@ -10,11 +10,13 @@ namespace warpfold {
 /// For each of `inputs`, the gradient of the sum of `outputs[i] * cotangents[i]` over all their
 /// elements, with that input's shape and type. An input may be a placeholder or a stage; one that
 /// no output depends on gets zeros. The results read the forward definitions, so a kernel computes
-/// again whatever it needs of those.
+/// again whatever it needs of those. `saved`, if given, has a tensor for each output that holds its
+/// values from the forward pass, and that the gradients read in its place.
 ///
 /// Throws InputError unless all the tensors hold floats and each output has a cotangent of its
 /// shape, or if a stage between the inputs and the outputs has no derivative.
 std::vector<Tensor> gradients(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
-                              const std::vector<Tensor>& cotangents);
+                              const std::vector<Tensor>& cotangents,
+                              const std::vector<Tensor>& saved = {});
 
 }  // namespace warpfold

@@ -90,7 +90,7 @@ Expr FragmentWriter::element(const Factor& factor, const Expr& outer, const Expr
     return cast(bits, ir::make(Op::shuffle_index, {cast(u32, word), cast(i32, source)}));
   };
   const Expr whole = bitcast(bits, own);
-  const Var name("passed", type);
+  Var name("passed", type);
   out.emplace_back(
       ir::Let{name, bitcast(type, type.bits < 64 ? fetched(whole)
                                                  : fetched(whole) | fetched(whole >> 32) << 32)});

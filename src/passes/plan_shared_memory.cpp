@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "passes/passes.h"
@@ -120,8 +121,8 @@ ir::Function plan_shared_memory(ir::Function function, const Context& context) {
   }
   for (const LiveRange& range : ranges) function.shared_offsets[range.buffer] = range.offset;
   const std::set<std::size_t> reuses = unguarded_reuses(ranges, function.body);
-  for (auto at = reuses.rbegin(); at != reuses.rend(); ++at) {
-    function.body.emplace(function.body.begin() + *at, ir::Barrier{});
+  for (const std::size_t at : std::views::reverse(reuses)) {
+    function.body.emplace(function.body.begin() + at, ir::Barrier{});
   }
   return function;
 }

@@ -105,8 +105,10 @@ def contests(variant: Variant) -> dict[str, tuple[dict[str, timing.Call], list[T
 
     *given, cotangent = (wf.placeholder(f"x{i}", shape) for i, shape in enumerate(shapes))
     result = define(variant, *given)
-    forward = {OURS: functools.partial(wf.compile([*given, result]), *inputs)}
-    forward[FLEX] = bind_flex(variant, inputs)
+    forward: dict[str, timing.Call] = {
+        OURS: functools.partial(wf.compile([*given, result]), *inputs),
+        FLEX: bind_flex(variant, inputs),
+    }
     if not variant.is_fused:
         return {"forward": (forward, [y.detach()])}
 

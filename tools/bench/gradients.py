@@ -1,7 +1,8 @@
 """Gradients that are derived from plain definitions, beside the hand-written backward operators.
 
 The hand-written backward passes of softmax and log-softmax are given the forward pass's output,
-which a derived gradient computes again. So those are also timed with their forward passes.
+and so are the derived ones. That of log-softmax still starts from the input, so both are also timed
+with their forward passes.
 """
 
 import functools
@@ -98,15 +99,17 @@ SUBJECTS = [
 ]
 
 
-def derived_kernel(subject: Subject, inputs: list[Tensor]) -> Any:
+def derived_kernel(subject: Subject, inputs: list[Tensor], *, saves: bool) -> Any:
+    """If it `saves`, it takes the forward result after the inputs."""
     given = [
         wf.placeholder(f"x{i}", x.shape, wf.f32 if x.is_floating_point() else wf.i64)
         for i, x in enumerate(inputs)
     ]
     y = subject.define(*given)
     dy = wf.placeholder("dy", y.shape)
+    saved = [wf.placeholder("saved", y.shape)] if saves else []
     floats = [x for x in given if x.dtype == wf.f32]
-    return wf.compile([*given, dy, *wf.gradients([y], floats, [dy])])
+    return wf.compile([*given, *saved, dy, *wf.gradients([y], floats, [dy], saved)])
 
 
 class Contest:
@@ -121,7 +124,10 @@ class Contest:
         floats = [x for x in exact if x.requires_grad]
         self.expected = torch.autograd.grad(y, floats, self.dy.double())
         self.results = [torch.empty(x.shape) for x in floats]
-        self.derived = derived_kernel(subject, self.inputs)
+        self.derived = {
+            saves: derived_kernel(subject, self.inputs, saves=saves)
+            for saves in (False, subject.takes_output)
+        }
         self.forward = wf.compile(wf.operator(subject.name, [shape]))
         self.backward = wf.compile(wf.operator(f"{subject.name}_backward", [shape]))
 
@@ -133,10 +139,9 @@ class Contest:
                 self.forward(self.inputs[0], self.y, threads=threads)
             self.backward(*given, self.dy, *self.results, threads=threads)
 
-        return {
-            DERIVED: lambda: self.derived(*self.inputs, self.dy, *self.results, threads=threads),
-            WRITTEN: written,
-        }
+        saves = self.subject.takes_output and not with_forward
+        arguments = [*self.inputs, *[self.y] * saves, self.dy, *self.results]
+        return {DERIVED: lambda: self.derived[saves](*arguments, threads=threads), WRITTEN: written}
 
     def require_right(self, call: timing.Call, what: str) -> None:
         for result in self.results:

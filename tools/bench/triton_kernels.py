@@ -66,7 +66,7 @@ class Launch:
     constants: Mapping[str, float]
     stages: int | None = None
     # The tensors that are passed as descriptors, with the tile of each.
-    boxes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    boxes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     def options(self) -> dict[str, int]:
         stages = {"num_stages": self.stages} if self.stages else {}

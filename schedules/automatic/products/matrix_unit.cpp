@@ -159,8 +159,8 @@ class Tiler {
              columns >= fitted(nest_.right.count, least_columns, std::max(shortest, least_columns));
              columns /= 2) {
           MatrixTile tile{rows, columns, fitted(nest_.depth_count, least_depth, line)};
-          MatrixTile shallow{rows, columns, std::max(tile.depth / 2, least_depth)};
-          if (!settle(tile) && !settle(tile = shallow)) continue;
+          if (!settle(tile)) tile = {rows, columns, std::max(tile.depth / 2, least_depth)};
+          if (!settle(tile)) continue;
           if (cost_of(tile) < least_cost)
             std::tie(best, least_cost) = std::pair(tile, cost_of(tile));
         }

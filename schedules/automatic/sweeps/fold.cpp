@@ -230,10 +230,9 @@ class Writer {
         return finishes ? finish(j, i, {{product.symbol, sum}}) : sum;
       }));
     }
-    const Tensor whole = is_last_use
-                             ? out_.products.back()
-                             : out_.maps.emplace_back(compute(
-                                   name, shape, [&](Var j, Var i) { return finish(j, i, {}); }));
+    Tensor whole = is_last_use ? out_.products.back()
+                               : out_.maps.emplace_back(compute(
+                                     name, shape, [&](Var j, Var i) { return finish(j, i, {}); }));
     if (!masks_apart) return whole;
     return out_.masked = compute("masked", shape, [&](Var j, Var i) {
              const auto hide = [&](const Var&, const Tuple& value) {

@@ -78,7 +78,7 @@ class FactorEmitter : public StageEmitter {
     // If the first row or column is outside the tensor, then so are all the others.
     const Expr guard = simple(both(ir::substitute(live_, {{other, 0}}), present));
     Block checks;
-    const Expr value = ir::substitute(lower({factor}, guard, checks)[0], {{other, 0}});
+    Expr value = ir::substitute(lower({factor}, guard, checks)[0], {{other, 0}});
     if (!checks.empty()) {
       refuse_term("an index in one of its factors may be out of range",
                   "Copy that factor to shared memory first, with a stage of its own");

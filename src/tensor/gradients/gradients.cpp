@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 
 #include "arith/simplify.h"
@@ -226,13 +227,44 @@ std::vector<Tensor> derive(const std::vector<Tensor>& outputs, const std::vector
   return merge_sums(gradients, given);
 }
 
+// The same tensors, computed from `saved` wherever they were from `outputs`.
+std::vector<Tensor> from_saved(std::vector<Tensor> tensors, const std::vector<Tensor>& outputs,
+                               const std::vector<Tensor>& saved) {
+  std::map<Key, Key> copies;
+  const auto replacement = [&](const Tensor& tensor) -> Tensor {
+    const auto output = std::ranges::find(outputs, tensor);
+    if (output != outputs.end()) return saved[output - outputs.begin()];
+    const auto copy = copies.find(tensor.definition());
+    return copy != copies.end() ? Tensor(copy->second, tensor.component()) : tensor;
+  };
+  for (const Key& stage : dependencies(tensors)) {
+    const auto stays = [&](const Expr& read) {
+      return replacement(tensor_of(read)) == tensor_of(read);
+    };
+    if (std::ranges::all_of(reads_of(*stage), stays)) continue;
+    Definition copy = *stage;
+    replace_reads(copy, nullptr,
+                  [&](const Expr& read) { return replacement(tensor_of(read))(read->args); });
+    copies[stage] = stage_of(std::move(copy)).definition();
+  }
+  for (Tensor& tensor : tensors) tensor = replacement(tensor);
+  return tensors;
+}
+
 }  // namespace
 }  // namespace tensor::autodiff
 
 std::vector<Tensor> gradients(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
-                              const std::vector<Tensor>& cotangents) {
+                              const std::vector<Tensor>& cotangents,
+                              const std::vector<Tensor>& saved) {
   tensor::autodiff::check_arguments(outputs, inputs, cotangents);
-  return tensor::autodiff::derive(outputs, inputs, cotangents);
+  const auto is_like = [](const Tensor& a, const Tensor& b) {
+    return a.type() == b.type() && arith::same_shape(a.shape(), b.shape());
+  };
+  if (!saved.empty() && !std::ranges::equal(saved, outputs, is_like))
+    throw InputError("gradients needs a saved tensor of each output's shape and type, or none");
+  std::vector<Tensor> derived = tensor::autodiff::derive(outputs, inputs, cotangents);
+  return saved.empty() ? derived : tensor::autodiff::from_saved(std::move(derived), outputs, saved);
 }
 
 }  // namespace warpfold

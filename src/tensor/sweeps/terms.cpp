@@ -97,33 +97,33 @@ bool set_keys(Sweep& sweep, const ReduceAxis& axis, const std::vector<Expr>& rea
 struct Factors {
   // Takes `e` apart wherever `opens`, and moves out the parts that are `outside`.
   void add(const Expr& e) {
-    const auto guarded = as_guarded(e);
     if (is_outside(e)) {
       outer = outer * cast(outer->type, e);
-    } else if (!opens(e)) {
+    } else if (!opens(e) || !take_apart(e)) {
       inner.push_back(cast(outer->type, e));
+    }
+  }
+
+  bool take_apart(const Expr& e) {
+    const auto guarded = as_guarded(e);
+    if (e->op == Op::mul) {
+      add(e->args[0]);
     } else if (converts_floats(e)) {
       rounds = rounds || ir::is_half(e->args[0]->type);
-      add(e->args[0]);
-    } else if (e->op == Op::mul) {
-      add(e->args[0]);
-      add(e->args[1]);
     } else if (e->op == Op::neg) {
       outer = -outer;
-      add(e->args[0]);
     } else if (e->op == Op::div && is_outside(e->args[1])) {
       outer = outer / cast(outer->type, e->args[1]);
-      add(e->args[0]);
     } else if (guarded && is_outside(e->args[0])) {
       outer_guard.insert(outer_guard.end(), guarded->second.begin(), guarded->second.end());
-      add(guarded->first);
     } else if (guarded && includes(mask, guarded->second)) {
       guard.insert(guard.end(), guarded->second.begin(), guarded->second.end());
       if (ir::uses(e, column)) value_guard = guard;
-      add(guarded->first);
     } else {
-      inner.push_back(cast(outer->type, e));
+      return false;
     }
+    add(guarded ? guarded->first : e->args[e->op == Op::mul ? 1 : 0]);
+    return true;
   }
 
   // The product of the factors that use the column, or that do not. Undefined if there is none.
