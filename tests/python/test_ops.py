@@ -73,3 +73,23 @@ def test_indices_and_lengths_may_have_any_integer_type(dtype):
 def test_indices_that_are_not_integers_are_refused():
     with pytest.raises(wf.InputError, match="must be integers, not f32"):
         ops.gather(np.float32([1, 2]), np.float32([0]))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_takes_a_bias_a_window_a_cap_lengths_and_pages(causal):
+    numbers = np.random.default_rng(0)
+    q = numbers.standard_normal((2, 6, 4, 8), np.float32).transpose(0, 2, 1, 3)
+    k, v = numbers.standard_normal((2, 9, 2, 16, 8), np.float32)
+    bias = numbers.standard_normal((4, 1, 80), np.float32)
+    table, lengths = np.array([[8, 0, 3, 1, 5], [2, 7, -1, -1, 99]]), np.array([75, 20])
+    options = {"window": 12, "soft_cap": 2.0, "align_to_last_key": True, "causal": causal}
+    y = ops.attention(q, k, v, bias=bias, lengths=lengths, page_table=table, **options)
+
+    for b, length in enumerate(lengths):
+        j = np.arange(length)
+        keys, values = (x[table[b, j // 16], :, j % 16].repeat(2, 1) for x in (k, v))
+        scores = 2 * np.tanh(np.einsum("hid,jhd->hij", q[b], keys) / 8**0.5 / 2) + bias[..., j]
+        distance = np.arange(length - 6, length)[:, None] - j
+        weights = np.exp(scores) * (abs(distance) < 12) * ((distance >= 0) | (not causal))
+        expected = np.einsum("hij,jhd->hid", weights / weights.sum(-1, keepdims=True), values)
+        np.testing.assert_allclose(y[b], expected, atol=2e-5)

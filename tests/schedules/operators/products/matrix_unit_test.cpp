@@ -58,9 +58,9 @@ TEST_P(MatrixUnit, ADeepProductOfFewTilesIsSplit) {
 TEST_P(MatrixUnit, OtherTypes) {
   const auto problem = [](DType type) { return Problem{{40, 160}, {48, 160}, type, false, true}; };
   expect_exact(problem(bf16), f32, !is("sm_75"));
-  expect_exact(problem(i8), i32, true);
-  expect_exact({{40, 160}, {160, 48}, i8}, i32, true);
-  if (is_full_run()) expect_exact(problem(u8), i32, true, 0);
+  expect_exact(problem(i8), i32, !is("sm_75"));
+  expect_exact({{40, 160}, {160, 48}, i8}, i32, !is("sm_75"));
+  if (is_full_run()) expect_exact(problem(u8), i32, !is("sm_75|gfx9"), 0);
   // A chip that lacks a format of fp8 multiplies it as f16, which holds every value.
   for (const DType type : {f8e4m3, f8e4m3fnuz, f8e5m2, f8e5m2fnuz}) {
     if (type == f8e4m3 || type == f8e4m3fnuz || is_full_run())
