@@ -90,7 +90,9 @@ def find_targets(runner: Runner) -> list[str]:
     backends = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
     runner.results["backends"] = backends
     usable = {b["kind"]: b for b in backends if b["can_compile"] and b["kind"] != "cpu"}
-    targets = [f"{kind}:{b['devices'][0]['arch']}" for kind, b in usable.items() if b["devices"]]
+    archs = {kind: b["devices"][0]["arch"] for kind, b in usable.items() if b["devices"]}
+    # Only sm_90a has an H100's fastest matrix instructions.
+    targets = [f"{kind}:{arch}{'a' * (arch == 'sm_90')}" for kind, arch in archs.items()]
     for backend in backends:
         if backend["devices"] and not backend["can_compile"]:
             runner.note(f"compile for {backend['kind']} ({backend['toolchain']})", "failed", 0, [])
