@@ -28,7 +28,7 @@ struct PackedOperator {
 struct ScheduleOptions {
   ConvAlgorithm algorithm = ConvAlgorithm::fastest;
   /// Past about this many, later choices take the tile that serves all sizes.
-  std::size_t most_variants = 40;
+  std::size_t most_variants = 46;
 };
 
 /// auto_schedule, for `constants` among the parameters that are known before any call.

@@ -90,8 +90,9 @@ GpuTile tile_for(const RowKernel& kernel, int64_t length, int vector, int per_th
     return tile;
   }
   // A cluster of blocks pays only where the row would otherwise be read twice.
-  const int most_blocks =
-      kernel.is_alone() || kernel.fusion.column_sums ? 1 : target.info().max_cluster;
+  const bool may_cluster =
+      !kernel.is_alone() && !kernel.fusion.column_sums && (vector > 1 || order.length.constant());
+  const int most_blocks = may_cluster ? target.info().max_cluster : 1;
   const int most_threads = target.max_threads() * most_blocks;
   tile.holds_row = length <= int64_t{most_threads} * most_steps * vector &&
                    (kernel.fusion.combines() || length <= longest_in_a_warp);

@@ -34,7 +34,7 @@ def test_a_cuda_kernel_pickled_without_a_checksum_still_reaches_the_driver():
 
 WEIGHTS = random(8, 4, 3, 3)
 WITH_WORKSPACES = {
-    "softmax": ((1, 128256), lambda x, _: ops.softmax(x), softmax),
+    "softmax": ((1, 270000), lambda x, _: ops.softmax(x), softmax),
     "conv2d": ((1, 4, 6, 6), ops.conv2d, lambda x: convolve(x, WEIGHTS)),
 }
 
