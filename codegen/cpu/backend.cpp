@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "codegen/cpu/dots.h"
 #include "codegen/cpu/rules.h"
 #include "codegen/llvm/link.h"
 #include "codegen/llvm/module.h"
@@ -31,9 +32,12 @@ struct Level {
   std::int64_t cache_kib;  // Typical of the second level.
   bool has_fma;
   bool converts_f16;
+  std::string_view features;  // LLVM's names for what it has beyond `llvm_cpu`.
+
+  bool has(std::string_view feature) const { return arch.find(feature) != std::string_view::npos; }
 };
 
-// This machine's family, oldest first.
+// This machine's family, the slowest first.
 const std::vector<Level>& levels() {
   static const auto family = [] {
     // clang-format off
@@ -41,7 +45,10 @@ const std::vector<Level>& levels() {
         {"X86", "x86-64", "x86-64", 16, 16, 256, false, false},
         {"X86", "x86-64-v2", "x86-64-v2", 16, 16, 256, false, false},
         {"X86", "x86-64-v3", "x86-64-v3", 32, 16, 512, true, true},
+        {"X86", "x86-64-v3+vnni", "x86-64-v3", 32, 16, 512, true, true, "+avxvnni"},
         {"X86", "x86-64-v4", "x86-64-v4", 64, 32, 1024, true, true},
+        {"X86", "x86-64-v4+vnni", "x86-64-v4", 64, 32, 1024, true, true, "+avx512vnni"},
+        {"X86", "x86-64-v4+vnni+bf16", "x86-64-v4", 64, 32, 1024, true, true, "+avx512vnni,+avx512bf16"},
         {"AArch64", "armv8-a", "generic", 16, 32, 1024, true, true}};
     // clang-format on
     std::erase_if(all, [](const Level& level) { return level.generator != host_generator(); });
@@ -72,6 +79,9 @@ class CpuBackend final : public Backend {
     if (warp_size.value_or(1) != 1) {
       throw InputError(fmt::format("a cpu has no warps. Leave out warp={}", *warp_size));
     }
+    std::vector<ir::DotUnit> dots;
+    if (level.generator == "X86") dots.push_back({u8, i8, i32, !level.has("vnni")});
+    if (level.has("bf16")) dots.push_back({bf16, bf16, f32});
     return {.kind = "cpu",
             .arch = std::string(level.arch),
             .name = fmt::format("cpu:{}", level.arch),
@@ -79,11 +89,12 @@ class CpuBackend final : public Backend {
             .vector_bytes = level.vector_bytes,
             .vector_registers = level.vector_registers,
             .cache_bytes = level.cache_kib << 10,
-            .has_fma = level.has_fma};
+            .has_fma = level.has_fma,
+            .dot_units = dots};
   }
 
   bool runs_on(const ir::TargetInfo& target, const DeviceInfo& /*device*/) const override {
-    return &level_named(target.arch) <= &level_named({});
+    return runtime::host_runs(target.arch);
   }
   std::vector<std::string> device_archs(const ir::TargetInfo& target) const override {
     std::vector<std::string> archs;
@@ -101,15 +112,22 @@ class CpuBackend final : public Backend {
   ir::IntrinsicRules rules(const ir::TargetInfo& target) const override {
     const Level& level = level_named(target.arch);
     return cpu::rules(target.has_fma, level.converts_f16, level.generator != "X86",
-                      level.arch == "x86-64-v4");
+                      level.llvm_cpu == "x86-64-v4");
   }
 
   std::string emit(const ir::Program& program, const ir::TargetInfo& target,
                    Format format) const override {
     if (format == Format::source) return ir::to_text(program);
+    const Level& level = level_named(target.arch);
+    const auto dot = [&](llvm::IRBuilderBase& b, const std::string& name, llvm::Type*, auto args) {
+      return name == "dot" ? cpu::emit_dot(b, args, level.vector_bytes, level.has("vnni"))
+                           : nullptr;
+    };
     LlvmModule module(program, {.generator = std::string(host_generator()),
                                 .triple = llvm::sys::getProcessTriple(),
-                                .cpu = std::string(level_named(target.arch).llvm_cpu),
+                                .cpu = std::string(level.llvm_cpu),
+                                .features = std::string(level.features),
+                                .special_call = dot,
                                 .has_intrinsic = [](std::string_view) { return false; }});
     module.optimize();
     return module.emit(format);

@@ -224,9 +224,10 @@ class KernelEmitter {
       value = memory_.load(*e.node());
     } else if (e->op == ir::Op::address) {
       value = memory_.address_of(*e.node());
-    } else {
-      value = emit_operation(b_, target_, *e.node(), evaluate(e->args));
+    } else if (e->op == ir::Op::pack) {
+      value = memory_.load_words(*e.node());
     }
+    if (value == nullptr) value = emit_operation(b_, target_, *e.node(), evaluate(e->args));
     values_[e.node()] = {e, value};
     return value;
   }

@@ -66,6 +66,14 @@ Value* emit_ramp(Builder& b, const ir::Node& node, Value* base, Value* stride) {
   return b.CreateAdd(base, b.CreateMul(steps, stride));
 }
 
+Value* emit_pack(Builder& b, llvm::Type* type, Values parts) {
+  Value* word = b.CreateZExt(parts[0], type);
+  for (std::size_t i = 1; i < parts.size(); ++i) {
+    word = b.CreateOr(word, b.CreateShl(b.CreateZExt(parts[i], type), i * u32.bits / parts.size()));
+  }
+  return word;
+}
+
 // As a shift, AMD's code generator can fold it into an addition.
 Value* multiply(Builder& b, Value* x, Value* y, bool no_wrap) {
   const auto* factor = llvm::dyn_cast<llvm::ConstantInt>(y);
@@ -254,6 +262,8 @@ Value* emit_operation(Builder& b, const LlvmTarget& target, const ir::Node& node
     case Op::broadcast: return b.CreateVectorSplat(node.lanes, args[0]);
     case Op::call: return emit_call(b, target, node.name, result, args);
     case Op::select: return b.CreateSelect(args[0], args[1], args[2]);
+    case Op::pack: return emit_pack(b, result, args);
+    case Op::dot: return emit_call(b, target, "dot", result, args);
     default: break;
   }
   // clang-format on

@@ -73,7 +73,9 @@ Knobs::Knobs(const std::string& name, const std::vector<Tensor>& tensors, const 
   const auto records = current_trial != nullptr ? current_trial->wanted
                                                 : tuning::read_records(tuning::records_file());
   if (current_trial == nullptr && records->empty()) return;
-  const auto prefix = [&](const std::string& text) { return target.name() + " | " + word(text); };
+  const auto prefix = [&](const std::string& text) {
+    return tuning::recorded_name(target.name()) + " | " + word(text);
+  };
   std::string shapes;
   for (const Tensor& tensor : tensors) shapes += " " + describe(tensor);
   const std::string key = prefix(name) + shapes + " " + hash_of_formulas(tensors);

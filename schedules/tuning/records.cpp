@@ -115,6 +115,11 @@ struct Descriptor {
 
 }  // namespace
 
+std::string recorded_name(const std::string& target) {
+  const std::size_t options = std::min(target.find(','), target.size());
+  return target.substr(0, std::min(target.find('+'), options)) + target.substr(options);
+}
+
 fs::path records_file() {
   if (const char* named = std::getenv("WARPFOLD_TUNING")) return named;
   for (const auto& [variable, rest] : {std::pair("XDG_DATA_HOME", ""), {"HOME", ".local/share"}}) {

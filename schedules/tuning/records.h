@@ -12,6 +12,9 @@ using Values = std::map<std::string, int>;
 /// By "TARGET | WORK".
 using Records = std::map<std::string, Values>;
 
+/// The TARGET of its records. It leaves out a CPU's features, which change no tile's best size.
+std::string recorded_name(const std::string& target);
+
 /// Follows WARPFOLD_TUNING, else XDG_DATA_HOME, else HOME. Empty if there is to be none.
 std::filesystem::path records_file();
 

@@ -67,7 +67,7 @@ Expr fold_integers(const Expr& e, DType type, std::int64_t a, std::int64_t b) {
 }  // namespace
 
 Expr fold(const Expr& e) {
-  if (e->args.empty() || e->op == Op::load || e->op == Op::read ||
+  if (e->args.empty() || e->op == Op::load || e->op == Op::read || e->op == Op::dot ||
       !std::ranges::all_of(e->args, [](const Expr& arg) { return arg->op == Op::constant; })) {
     return e;
   }

@@ -130,7 +130,7 @@ Expr make(Node node) {
 
 Expr make(Op op, std::vector<Expr> args) {
   const Expr& model = args.at(op == Op::select ? 1 : 0);
-  const DType type = is_comparison(op) ? boolean : model->type;
+  const DType type = is_comparison(op) ? boolean : op == Op::pack ? u32 : model->type;
   const int lanes = model->lanes;
   return make({.op = op, .type = type, .lanes = lanes, .args = std::move(args)});
 }

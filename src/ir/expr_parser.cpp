@@ -236,8 +236,8 @@ Operand ExprParser::combine(Op op, std::vector<Operand> operands, std::size_t of
       ++operand.depth;
     }
   }
-  const DType type =
-      is_comparison(op) || operands.empty() ? boolean : operands[first_value].expr->type;
+  DType type = is_comparison(op) || operands.empty() ? boolean : operands[first_value].expr->type;
+  if (op == Op::pack) type = u32;
   return finish({.op = op, .type = type, .lanes = lanes}, operands, offset);
 }
 

@@ -47,6 +47,18 @@ struct MatrixUnit {
   std::string group_instruction;
 };
 
+/// A CPU's instruction for Op::dot, in each lane of a vector.
+struct DotUnit {
+  /// The elements in a word.
+  int depth() const { return u32.bits / left.bits; }
+
+  DType left;
+  DType right;
+  DType sum;
+  /// Whether it takes several instructions, for which each word is first spread over two registers.
+  bool widens = false;
+};
+
 /// A load from shared memory in which each lane gives the address of a run of elements, and gets as
 /// many back from the runs of other lanes.
 struct MatrixLoad {

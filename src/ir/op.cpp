@@ -54,6 +54,8 @@ constexpr auto table = std::to_array<OpTraits>({
     {Op::ceil, "ceil", 1, simple, floats},
     {Op::round, "round", 1, simple, floats},
     {Op::fma, "fma", 3, simple, floats},
+    {Op::pack, "pack", variadic, simple},
+    {Op::dot, "dot", 3, simple},
     {Op::sqrt, "sqrt", 1, root, floats},
     {Op::exp, "exp", 1, transcendental, floats},
     {Op::exp2, "exp2", 1, transcendental, floats},

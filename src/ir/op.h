@@ -52,6 +52,10 @@ enum class Op : std::uint8_t {
   ceil,
   round,
   fma,
+  pack,  ///< A u32 of four 8-bit or two 16-bit operands, the first in the lowest bits.
+  /// args[0] plus the products of the elements of two u32: for an i32, four u8 by four i8; for an
+  /// f32, two bf16 by two bf16, rounded as the target's DotUnit does.
+  dot,
   sqrt,
   exp,
   exp2,

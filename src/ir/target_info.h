@@ -52,6 +52,7 @@ struct TargetInfo {
   std::optional<LaneLayout> sums_layout;  ///< Of its matrix units, unless that is the usual one.
   std::vector<MatrixUnit> matrix_units;   ///< The best first.
   std::vector<MatrixLoad> matrix_loads;
+  std::vector<DotUnit> dot_units;
   /// If more than 1: this many neighbouring warps can multiply together, each its own block of rows
   /// by the same columns, with factors that the unit reads from shared memory.
   int group_warps = 1;
@@ -61,6 +62,11 @@ struct TargetInfo {
   /// The user's choice, which a back end leaves alone.
   Math math = Math::strict;
 
+  /// Null if it has none that gives this type.
+  const DotUnit* dot_unit(DType sum) const {
+    const auto found = std::ranges::find(dot_units, sum, &DotUnit::sum);
+    return found == dot_units.end() ? nullptr : &*found;
+  }
   LaneLayout lanes() const {
     const int row_lanes = std::min(warp_size, 16);
     return sums_layout.value_or(LaneLayout{row_lanes, warp_size / row_lanes, 1, 8, true});

@@ -99,6 +99,21 @@ std::string warp_reduce_problem(const Node& n) {
   return "warp_reduce needs an associative operation on " + n.type.name();
 }
 
+std::string word_problem(const Node& n) {
+  const auto have = [&](std::size_t first, DType type) {
+    return std::all_of(n.args.begin() + static_cast<std::ptrdiff_t>(first), n.args.end(),
+                       [&](const Expr& arg) { return arg->type == type && arg->lanes == n.lanes; });
+  };
+  if (n.op == Op::dot) {
+    const bool fits = (n.type == i32 || n.type == f32) && n.args[0]->type == n.type &&
+                      n.args[0]->lanes == n.lanes && have(1, u32);
+    return fits ? "" : "dot needs an i32 or an f32, and then two u32";
+  }
+  const bool fits = n.type == u32 && n.args.size() > 1 && !n.args[0]->type.is_bool() &&
+                    n.args.size() * n.args[0]->type.bits == u32.bits && have(0, n.args[0]->type);
+  return fits ? "" : "pack needs four numbers of 8 bits or two of 16, all of one type";
+}
+
 class Verifier {
  public:
   explicit Verifier(const Program& program) : program_(program) {}
@@ -421,6 +436,7 @@ std::string node_problem(const Node& n) {
   if (n.integer != 0 || n.real != 0 || n.buffer || (n.op != Op::call && !n.name.empty())) {
     return fmt::format("{} holds a field that it has no use for", name);
   }
+  if (n.op == Op::pack || n.op == Op::dot) return word_problem(n);
   return n.op == Op::call ? "" : operand_problem(n);
 }
 

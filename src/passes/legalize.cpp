@@ -1,6 +1,7 @@
 #include <bit>
 #include <cmath>
 
+#include "ir/words.h"
 #include "passes/passes.h"
 #include "passes/software_floats.h"
 
@@ -31,6 +32,13 @@ Expr saturating_cast(DType type, const Expr& x) {
   const double limit = std::ldexp(1.0, type.bits - (type.is_signed() ? 1 : 0));
   const Expr low = real(type.is_signed() ? -limit : 0);
   const Expr high = real(limit);
+  if (type.bits <= 16) {
+    // Both bounds are exact, and each of these selects is one instruction.
+    const Expr top = real(limit - 1);
+    const Expr raised = select(low < x, x, low);
+    const Expr whole = cast(i32, select(raised < top, raised, top));
+    return cast(type, type.is_signed() ? select(is_nan(x), like(whole, 0), whole) : whole);
+  }
   const Expr inside = cast(type, select(low < x && x < high, x, real(0)));
   return select(x >= high, highest(type), select(x <= low, lowest(type), inside));
 }
@@ -85,6 +93,10 @@ class Legalizer {
 
   Expr operator()(const Expr& e) const {
     if (e->op == Op::select) return without_idle_select(e);
+    if (e->op == Op::pack) return target_.gpu ? ir::written_out(e) : e;
+    if (e->op == Op::dot) {
+      return target_.dot_unit(e->type) != nullptr ? e : ir::rewrite(ir::written_out(e), *this);
+    }
     if (e->args.empty() || e->op == Op::load || e->op == Op::bitcast || e->op == Op::broadcast ||
         ir::is_pinned(e->op)) {
       return e;
@@ -138,7 +150,9 @@ class Legalizer {
 
   Expr narrow(DType type, const Expr& x) const {
     if (type.is_fp8()) return narrow_to_fp8(type, x);
-    if (type == f16 || target_.converts_bf16) return cast(type, x);
+    // A CPU's conversion flushes subnormal numbers, as its dot product does.
+    const bool may_flush = target_.math == Math::bf16 && target_.dot_unit(f32) != nullptr;
+    if (type == f16 || target_.converts_bf16 || may_flush) return cast(type, x);
     constexpr int quiet = 0x40;
     const Expr bits = bitcast(u32, x);
     const Expr rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;

@@ -10,6 +10,7 @@
 #include "runtime/dlpack_codes.h"
 #include "runtime/driver.h"
 #include "runtime/fork.h"
+#include "runtime/host.h"
 #include "runtime/manifest.h"
 #include "runtime/network.h"
 #include "runtime/wire.h"
@@ -89,7 +90,9 @@ class Opened {
       context_of(device);  // Says if there is no such device.
       const std::string arch = devices(device.kind).at(device.index).arch;
       if (!choice.archs.empty() && choice.archs.front() == arch) return choice;
-      const bool runs = choice.archs.empty() || std::ranges::count(choice.archs, arch) > 0;
+      const bool runs =
+          choice.archs.empty() || (device == Device() ? host_runs(choice.archs.front())
+                                                      : std::ranges::count(choice.archs, arch) > 0);
       if (runs && best == nullptr) best = &choice;
       found = fmt::format("{} ({})", device.name(), arch);
     }

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <ranges>
 
 #include "runtime/half.h"
 #include "runtime/index_error.h"
@@ -165,6 +166,19 @@ std::uint64_t on_integers(Op op, DType type, std::int64_t a, std::int64_t b) {
   }
 }
 
+Value plus_dot(DType type, Value sum, std::uint64_t left, std::uint64_t right) {
+  for (int bit = 0; bit < u32.bits; bit += type.is_float() ? 16 : 8) {
+    if (type.is_float()) {
+      sum.real +=
+          from_bits(bf16, left >> bit & 0xffff).real * from_bits(bf16, right >> bit & 0xffff).real;
+    } else {
+      sum.integer += wrap(u8, left >> bit) * wrap(i8, right >> bit);
+    }
+  }
+  return type.is_float() ? Value{.real = round_to(type, sum.real)}
+                         : Value{.integer = wrap(type, sum.integer)};
+}
+
 }  // namespace
 
 Value convert(Value value, DType from, DType to) {
@@ -271,6 +285,14 @@ void Tape::execute(Step& step) const {
   if (op == Op::cast) {
     const bool widens = from.is_float() && to.is_float() && to.bits > from.bits;
     step.value = widens ? a : convert(a, from, to);
+  } else if (op == Op::pack) {
+    std::uint64_t word = 0;
+    for (const Step* part : std::views::reverse(operands)) {
+      word = word << from.bits | (to_bits(from, part->value) & ((1U << from.bits) - 1));
+    }
+    step.value = from_bits(to, word);
+  } else if (op == Op::dot) {
+    step.value = plus_dot(to, a, b.integer, operands[2]->value.integer);
   } else if (op == Op::complex) {
     step.value = {.real = a.real, .imaginary = b.real};
   } else if (op == Op::real || op == Op::imag) {

@@ -25,7 +25,7 @@ std::string setting_of(const Target& target) {
   std::string text = "plan for " + target.name();
   const auto records = tuning::read_records(tuning::records_file());
   for (const auto& [work, knobs] : *records) {
-    if (!work.starts_with(target.name())) continue;
+    if (!work.starts_with(tuning::recorded_name(target.name()))) continue;
     text += "\n" + work;
     for (const auto& [knob, value] : knobs) text += fmt::format(" {}={}", knob, value);
   }

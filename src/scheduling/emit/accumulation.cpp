@@ -35,14 +35,18 @@ Tuple accumulated(const ir::Combiner& combiner, const Tuple& sum, const Tuple& v
   return next;
 }
 
-// `sum + term` with one rounding, if the term is a product of floats, or either that or zero.
+// `sum + term` in one operation, if the term is a product of floats or a dot product, or either
+// that or zero.
 std::optional<Expr> plus_product(const Expr& sum, const Expr& term) {
-  if (term->type != f32 && term->type != f64) return std::nullopt;
+  const auto is_zero = [](const Expr& e) {
+    return e->op == Op::constant && e->real == 0 && e->integer == 0;
+  };
   const std::vector<Expr>& args = term->args;
-  if (term->op == Op::mul) return ir::make(Op::fma, {args[0], args[1], sum});
-  if (term->op != Op::select || args[2]->op != Op::constant || args[2]->real != 0) {
-    return std::nullopt;
+  if (term->op == Op::dot && is_zero(args[0])) return ir::make(Op::dot, {sum, args[1], args[2]});
+  if (term->op == Op::mul && (term->type == f32 || term->type == f64)) {
+    return ir::make(Op::fma, {args[0], args[1], sum});
   }
+  if (term->op != Op::select || !is_zero(args[2])) return std::nullopt;
   const std::optional<Expr> added = plus_product(sum, args[1]);
   return added ? std::optional(ir::make(Op::select, {args[0], *added, sum})) : std::nullopt;
 }
