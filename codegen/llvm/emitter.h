@@ -52,8 +52,6 @@ class Memory {
   void allocate_locals(const ir::Function& function);
 
   llvm::Value* load(const ir::Node& load);
-  /// An Op::pack as one load, if its operands are loads of adjacent elements. Otherwise null.
-  llvm::Value* load_words(const ir::Node& pack);
   /// An Op::address, as an integer.
   llvm::Value* address_of(const ir::Node& node);
   void store(const ir::Store& store);

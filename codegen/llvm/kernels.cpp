@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "codegen/llvm/emitter.h"
+#include "codegen/llvm/words.h"
 #include "passes/pipeline.h"
 #include "runtime/grid_rows.h"
 #include "warpfold/error.h"
@@ -225,11 +226,31 @@ class KernelEmitter {
     } else if (e->op == ir::Op::address) {
       value = memory_.address_of(*e.node());
     } else if (e->op == ir::Op::pack) {
-      value = memory_.load_words(*e.node());
+      value = pack(e);
+    } else {
+      value = emit_operation(b_, target_, *e.node(), evaluate(e->args));
     }
-    if (value == nullptr) value = emit_operation(b_, target_, *e.node(), evaluate(e->args));
     values_[e.node()] = {e, value};
     return value;
+  }
+
+  // Elements that are adjacent in memory are loaded as whole words.
+  Value* pack(const Expr& e) {
+    if (const Expr parts = interleaved(e->args); parts.defined()) {
+      return b_.CreateBitCast(evaluate(parts), value_type(b_, u32, e->lanes));
+    }
+    if (!are_adjacent_loads(e->args)) {
+      return emit_operation(b_, target_, *e.node(), evaluate(e->args));
+    }
+    const Expr& first = e->args[0];
+    const Expr& ramp = first->args[0];
+    const Expr& guard = first->args[1];
+    return from_lanes(b_, e->lanes, [&](int lane) {
+      const Expr run = ir::ramp(ramp->args[0] + ramp->args[1] * ir::constant(ramp->type, lane),
+                                ir::constant(ramp->type, 1), static_cast<int>(e->args.size()));
+      const Expr word = ir::load(first->buffer, run, guard->lanes > 1 ? guard->args[0] : guard);
+      return b_.CreateBitCast(evaluate(word), b_.getInt32Ty());
+    });
   }
 
   std::vector<Value*> evaluate(const std::vector<Expr>& list) {

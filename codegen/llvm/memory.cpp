@@ -488,43 +488,6 @@ Value* Memory::load(const ir::Node& load) {
   return load.type.is_bool() ? b_.CreateIsNotNull(value) : value;
 }
 
-Value* Memory::load_words(const ir::Node& pack) {
-  const Expr& first = pack.args[0];
-  if (first->op != Op::load || registers_.contains(first->buffer)) return nullptr;
-  const Expr& index = first->args[0];
-  const Expr predicate = unbroadcast(first->args[1]);
-  const bool is_ramp = index->op == Op::ramp;
-  if (predicate->lanes > 1 || (index->lanes > 1 && !is_ramp)) return nullptr;
-  const Expr& start = is_ramp ? index->args[0] : index;
-  const auto count = static_cast<int>(pack.args.size());
-  for (int i = 1; i < count; ++i) {
-    const Expr& part = pack.args[i];
-    if (part->op != Op::load || part->buffer != first->buffer ||
-        !ir::equal(part->args[1], first->args[1])) {
-      return nullptr;
-    }
-    const Expr& own = part->args[0];
-    if (is_ramp && (own->op != Op::ramp || !ir::equal(own->args[1], index->args[1])))
-      return nullptr;
-    const auto gap =
-        arith::Polynomial::of(is_ramp ? own->args[0] : own) - arith::Polynomial::of(start);
-    if (!gap.terms.empty() || gap.constant != i) return nullptr;
-  }
-  const llvm::Align alignment(first->type.bytes());
-  Value* const pointer = address(first->buffer, start, false);
-  return guarded(evaluate_(predicate), [&]() -> Value* {
-    if (!is_ramp || ir::is_constant(index->args[1], count)) {
-      return b_.CreateAlignedLoad(value_type(b_, u32, pack.lanes), pointer, alignment);
-    }
-    Value* const stride = evaluate_(cast(index_type, index->args[1]));
-    return from_lanes(b_, pack.lanes, [&](int lane) {
-      Value* const own = b_.CreateGEP(memory_type(b_, first->type), pointer,
-                                      b_.CreateMul(stride, b_.getInt64(lane)));
-      return b_.CreateAlignedLoad(b_.getInt32Ty(), own, alignment);
-    });
-  });
-}
-
 Value* Memory::address_of(const ir::Node& node) {
   llvm::Type* const type = value_type(b_, node.type);
   const Expr& index = node.args[0];

@@ -8,6 +8,7 @@
 #include "arith/simplify.h"
 #include "schedules/automatic/epilogues.h"
 #include "schedules/automatic/products/products.h"
+#include "schedules/automatic/products/quantized.h"
 #include "schedules/automatic/rows/rows.h"
 #include "schedules/automatic/scatters.h"
 #include "schedules/automatic/stages.h"
@@ -57,6 +58,7 @@ void fuse_epilogues(const Context& context) {
 void add_kernels(const Context& context) {
   const auto& [schedule, target, choices, parameters, constants, algorithm] = context;
   const Sweeps sweeps(context);
+  multiply_codes(context);
   absorb_scatters(schedule);
   fuse_epilogues(context);
   Stages stages(schedule);

@@ -94,9 +94,10 @@ CpuProductTile blocked_tile(const ProductNest& nest, const Target& target) {
   const Count& columns = nest.right.count;
   const Knobs& knobs = nest.knobs;
   CpuProductTile tile = register_tile(nest, nest.left, nest.right, target);
-  tile.packs = !nest.product.in_panels;
+  tile.packs = !nest.product.in_panels || (nest.product.decodes && rows.most > tile.rows);
   // Steps of several instructions are bound by the rate of issue, so the loop's own count.
-  const bool busy = nest.product.temporaries > 0 && nest.product.accumulators == 1;
+  const bool busy = (nest.product.temporaries > 0 && nest.product.accumulators == 1) ||
+                    (nest.product.decodes && !tile.packs);
   tile.unroll = knobs.choose("unroll", busy ? 8 : 4, {1, 2, 4, 8});
   const std::int64_t depth =
       even_part(nest.depth_count.most, knobs.choose("block_depth", most_block_depth, {256, 512}),

@@ -79,7 +79,7 @@ bool can_pack(const Factor& factor, const AxisList& depth) {
 }
 
 void pack(Factor& factor, const AxisList& depth, int width,
-          const std::function<Tensor(const Tensor& stage)>& store) {
+          const std::function<Tensor(const Tensor& stage)>& store, const Grouping& grouping) {
   const Expr read = factor.read;
   const Tensor source = tensor::tensor_of(read);
   const AxisList axes = packed_axes(factor, depth);
@@ -92,32 +92,41 @@ void pack(Factor& factor, const AxisList& depth, int width,
   }
   const Expr count = size_of(factor.axes);
   const Expr position = flattened(factor.axes);
+  const bool is_grouped = grouping.steps > 1;
+  const Expr steps = is_grouped ? ceil_div(size_of(depth), grouping.steps) : size_of(depth);
+  const Expr own_step = is_grouped ? flattened(depth) / grouping.steps : flattened(depth);
   if (width > 0) {
-    shape.insert(shape.end(), {ceil_div(count, width), size_of(depth), width});
-    index.insert(index.end(), {position / width, flattened(depth), position % width});
+    shape.insert(shape.end(), {ceil_div(count, width), steps, width});
+    index.insert(index.end(), {position / width, own_step, position % width});
   } else if (width == depth_last) {
-    shape.insert(shape.end(), {count, size_of(depth)});
-    index.insert(index.end(), {position, flattened(depth)});
+    shape.insert(shape.end(), {count, steps});
+    index.insert(index.end(), {position, own_step});
   } else {
-    shape.insert(shape.end(), {size_of(depth), count});
-    index.insert(index.end(), {flattened(depth), position});
+    shape.insert(shape.end(), {steps, count});
+    index.insert(index.end(), {own_step, position});
   }
   const Tensor stage = compute("packed", shape, [&](const Index& i) {
     const auto [step, last] =
         width == depth_last ? std::pair(i.back(), i.end()[-2]) : std::pair(i.end()[-2], i.back());
     const Expr j = width > 0 ? i.end()[-3] * width + last : last;
-    ir::ExprMap<Expr> values;
-    unflatten(factor.axes, j, values);
-    unflatten(depth, step, values);
-    Index at;
-    for (auto other = i.begin(); const Expr& e : read->args) {
-      at.push_back(uses_any(e, axes) ? ir::substitute(e, values) : *other++);
-    }
-    return select(j < count, source(at), cast(source.type(), 0));
+    const auto element = [&](const Expr& k) {
+      ir::ExprMap<Expr> values;
+      unflatten(factor.axes, j, values);
+      unflatten(depth, k, values);
+      Index at;
+      for (auto other = i.begin(); const Expr& e : read->args) {
+        at.push_back(uses_any(e, axes) ? ir::substitute(e, values) : *other++);
+      }
+      return source(at);
+    };
+    const Expr value = is_grouped ? grouping.element(step, element) : element(step);
+    return select(j < count, value, cast(value->type, 0));
   });
   factor.read = store(stage)(index);
-  factor.value = ir::rewrite(factor.value,
-                             [&](const Expr& e) { return ir::equal(e, read) ? factor.read : e; });
+  if (!is_grouped) {
+    factor.value = ir::rewrite(factor.value,
+                               [&](const Expr& e) { return ir::equal(e, read) ? factor.read : e; });
+  }
   factor.along_depth = width == 1 || width == depth_last;
 }
 

@@ -35,9 +35,16 @@ bool can_pack(const Factor& factor, const AxisList& depth);
 inline constexpr int depth_first = 0;
 inline constexpr int depth_last = -1;
 
+/// Puts several steps of the depth into each element of the copy.
+struct Grouping {
+  int steps = 1;
+  /// Makes the element at a position, given the source's at each step.
+  std::function<Expr(const Expr& position, const std::function<Expr(const Expr&)>& source)> element;
+};
+
 /// Makes the factor read such a copy: [other dimensions..., panel, depth, width]. `store` takes the
-/// copy's stage, and gives what to read.
+/// copy's stage, and gives what to read. With a grouping, the factor's value is left to the caller.
 void pack(Factor& factor, const AxisList& depth, int width,
-          const std::function<Tensor(const Tensor& stage)>& store);
+          const std::function<Tensor(const Tensor& stage)>& store, const Grouping& grouping = {});
 
 }  // namespace warpfold::ops

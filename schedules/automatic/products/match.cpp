@@ -1,6 +1,7 @@
 #include "schedules/automatic/products/match.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <map>
 #include <ranges>
@@ -193,6 +194,14 @@ Expr size_of(const AxisList& axes) {
 
 bool uses_any(const Expr& e, const AxisList& axes) {
   return std::ranges::any_of(axes, [&](const ReduceAxis& axis) { return ir::uses(e, axis.var); });
+}
+
+bool is_sum_of_products(const MatchedProduct& product) {
+  const tensor::Reduction& reduction = *product.definition.reduction;
+  const Expr& term = reduction.values[0];
+  const std::array<Expr, 2> symbols{product.left.symbol, product.right.symbol};
+  return reduction.values.size() == 1 && reduction.combiner->single_op(0) == Op::add &&
+         term->op == Op::mul && std::ranges::is_permutation(term->args, symbols, ir::equal);
 }
 
 std::optional<MatchedProduct> match_product(const Definition& definition) {

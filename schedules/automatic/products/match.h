@@ -37,6 +37,9 @@ struct MatchedProduct {
 std::optional<MatchedProduct> match_product(const tensor::Definition& definition);
 inline bool is_product(const tensor::Definition& stage) { return match_product(stage).has_value(); }
 
+/// Whether its terms are the product of the two factors, and it adds them.
+bool is_sum_of_products(const MatchedProduct& product);
+
 AxisList without_units(AxisList axes);
 /// The number of points.
 Expr size_of(const AxisList& axes);

@@ -2,12 +2,13 @@
 #include "schedules/automatic/products/products.h"
 
 #include <algorithm>
-#include <array>
 
 #include "arith/simplify.h"
 #include "ir/target_info.h"
+#include "schedules/automatic/products/held.h"
 #include "schedules/automatic/products/layout.h"
 #include "schedules/automatic/products/nest.h"
+#include "schedules/automatic/products/quantized.h"
 #include "schedules/tiling/loops.h"
 #include "scheduling/lower/placement.h"
 #include "scheduling/reads.h"
@@ -155,6 +156,7 @@ class ProductWriter {
     if (!choose_axes(matched_.left) || !choose_axes(matched_.right)) return define_as_empty();
     product_.source_bytes = source_bytes();
     unit_ = find_unit();
+    choose_dot();
     for (Factor* factor : {&matched_.left, &matched_.right}) choose_packing(*factor);
     count_registers();
     choose_sizes();
@@ -214,7 +216,7 @@ class ProductWriter {
   const ir::MatrixUnit* find_unit() const {
     const ir::TargetInfo& target = context_.target.info();
     const bool is_wide = !is_skinny(matched_) || context_.target.is_batch_invariant();
-    if (!is_sum_of_products() || product_.ordered || !is_wide ||
+    if (!is_sum_of_products(matched_) || product_.ordered || !is_wide ||
         count_of(matched_.depth) < least_for_unit)
       return nullptr;
     const auto found = std::ranges::find_if(target.matrix_units, [&](const ir::MatrixUnit& unit) {
@@ -224,12 +226,27 @@ class ProductWriter {
     return found == target.matrix_units.end() ? nullptr : &*found;
   }
 
-  bool is_sum_of_products() const {
-    const tensor::Reduction& reduction = *matched_.definition.reduction;
-    const Expr& term = reduction.values[0];
-    const std::array<Expr, 2> symbols{matched_.left.symbol, matched_.right.symbol};
-    return reduction.values.size() == 1 && reduction.combiner->single_op(0) == ir::Op::add &&
-           term->op == ir::Op::mul && std::ranges::is_permutation(term->args, symbols, ir::equal);
+  // Rounding to bf16 gains nothing unless the rounded values are used many times, or are weights.
+  void choose_dot() {
+    auto& [definition, left, right, depth] = matched_;
+    if (!is_sum_of_products(matched_) || product_.ordered || count_of(depth) < least_for_unit)
+      return;
+    const std::optional<Dot> dot = Dot::of(left.value, right.value, context_.target);
+    const bool has_weights = is_held(right, depth, context_.constants);
+    const bool is_reused = !context_.target.is_batch_invariant() &&
+                           std::min(count_of(left.axes), count_of(right.axes)) >= least_deep;
+    if (!dot || (has_weights ? !has_one_source(right) : dot->rounds && !is_reused)) return;
+    dot_ = dot;
+    left.value = dot->left;
+    right.value = dot->right;
+    for (Factor* factor : {&left, &right}) factor->symbol = Var("word", u32);
+    definition.reduction->values = {dot->times(left.symbol, right.symbol)};
+  }
+
+  // Of the loop over the depth.
+  Expr count_steps() const {
+    const Expr depth = size_of(matched_.depth);
+    return dot_ ? arith::simplify(ceil_div(depth, dot_->depth())) : depth;
   }
 
   // The operands are kept in the unit's types, and widened again in the term.
@@ -248,23 +265,27 @@ class ProductWriter {
   void choose_packing(Factor& factor) {
     const AxisList& depth = matched_.depth;
     if (!can_pack(factor, depth)) return;
-    const Tensor source = tensor::tensor_of(factor.read);
-    const bool is_held = context_.constants.has(source);
-    const auto hold = [&](const Tensor& stage) { return context_.constants.hold(source, stage); };
+    Constants& constants = context_.constants;
+    const bool is_constant = is_held(factor, depth, constants);
     const auto is_strided = [&](const AxisList& axes) {
       return ContiguousRun(factor.read, axes).length.constant() == 1;
     };
     const int gpu_order = unit_ != nullptr ? depth_last : depth_first;
-    if (is_held && gpu_) {
+    if (is_constant && gpu_) {
       const bool suits_unit = unit_ != nullptr && ContiguousRun(factor.read, depth).spans_axes;
-      if ((is_right(factor) || count_of(factor.axes) > most_skinny) && !suits_unit)
-        pack(factor, depth, gpu_order, hold);
-    } else if (is_held && is_right(factor)) {
-      pack(factor, depth, panel_width(size_of(factor.axes), factor.value->type, context_.target),
-           hold);
+      if (((is_right(factor) || count_of(factor.axes) > most_skinny) && !suits_unit) ||
+          reads_nibbles(factor)) {
+        hold(factor, depth, gpu_order, constants);
+      }
+    } else if (is_constant && is_right(factor)) {
+      const int width = panel_width(size_of(factor.axes), factor.symbol->type, context_.target);
       product_.in_panels = true;
-    } else if (is_held && !factor.along_depth) {
-      pack(factor, depth, 1, hold);
+      if (dot_) return hold_words(factor, depth, width, *dot_, constants);
+      product_.decodes = ir::unwidened(factor.value)->op != ir::Op::read;
+      factor.value = hold_parameters(factor.value, factor, depth, width, constants);
+      hold(factor, depth, width, constants);
+    } else if (is_constant && (!factor.along_depth || reads_nibbles(factor))) {
+      hold(factor, depth, 1, constants);
     } else if (gpu_ && depth.size() > 1 && !is_skinny(matched_) && is_strided(depth) &&
                is_strided(factor.axes)) {
       pack(factor, depth, gpu_order,
@@ -279,10 +300,11 @@ class ProductWriter {
     product_.fused = !is_tuple && reduction.combiner->single_op(0) == ir::Op::add &&
                      term->op == ir::Op::mul && term->type.is_float() && term->depth == 2;
     if (!product_.fused) product_.temporaries = is_tuple ? tuple_registers : term_registers;
+    if (dot_) product_.temporaries = dot_->temporaries();
     if (matched_.left.slides || matched_.right.slides) product_.temporaries = gather_registers;
     int bytes = 0;
     for (const Expr& value : reduction.values) bytes += value->type.bytes();
-    product_.accumulators = few_parts(bytes, matched_.right.value->type.bytes());
+    product_.accumulators = few_parts(bytes, matched_.right.symbol->type.bytes());
   }
 
   ContiguousRun run_of(const Factor& factor) const {
@@ -375,7 +397,7 @@ class ProductWriter {
   void choose_sizes() {
     const Factor& side = count_of(matched_.left.axes) == 1 ? matched_.right : matched_.left;
     const Expr rows = size_of(side.axes);
-    const Expr depth = size_of(matched_.depth);
+    const Expr depth = count_steps();
     const Choices::Conditions vectors = gpu_ ? whole_vectors() : Choices::Conditions();
     const std::vector<Sizes> classes = size_classes(side);
     std::vector<Choices::Conditions> options;
@@ -423,7 +445,7 @@ class ProductWriter {
     const std::size_t batch = shape.size();
     const std::size_t outer = batch + (is_right(factor) ? 1 : 0);
     const std::size_t depth = batch + (is_right(factor) ? 0 : 1);
-    shape.resize(batch + 2, size_of(matched_.depth));
+    shape.resize(batch + 2, count_steps());
     index.resize(batch + 2, k);
     shape[outer] = size_of(factor.axes);
     index[outer] = flattened(factor.axes);
@@ -436,12 +458,18 @@ class ProductWriter {
       ir::ExprMap<Expr> values;
       for (std::size_t d = 0; d < batch; ++d) values[index[d]] = i[d];
       unflatten(factor.axes, i[outer], values);
-      unflatten(matched_.depth, i[depth], values);
-      return ir::substitute(value, values);
+      const auto element = [&](const Expr& step) {
+        unflatten(matched_.depth, step, values);
+        return ir::substitute(value, values);
+      };
+      if (!dot_) return element(i[depth]);
+      return value->type == u32 ? element(i[depth] * dot_->depth())
+                                : dot_->word(i[depth], size_of(matched_.depth), element);
     });
     operand.along_depth = factor.along_depth;
     operand.is_plain =
         value->op == ir::Op::read &&
+        (!dot_ || arith::proves(size_of(matched_.depth) % dot_->depth() == 0, {})) &&
         (matched_.depth.size() == 1 || ContiguousRun(value, matched_.depth).spans_axes);
     const bool is_padded =
         value->op == ir::Op::select &&
@@ -460,7 +488,7 @@ class ProductWriter {
         add_stage(matched_.right, k, product_.right, product_.column_axes);
     Definition result = matched_.definition;
     for (Expr& value : result.reduction->values) value = ir::substitute(value, values);
-    result.reduction->axes = {{k, 0, size_of(matched_.depth)}};
+    result.reduction->axes = {{k, 0, count_steps()}};
     context_.schedule.redefine(product_.result, stage_of(std::move(result)));
   }
 
@@ -470,7 +498,8 @@ class ProductWriter {
   const bool gpu_;
   Product product_;
   const ir::MatrixUnit* unit_ = nullptr;  // For every variant but those with very few rows.
-  std::vector<Tensor> copies_;            // Factors that each call packs.
+  std::optional<Dot> dot_;
+  std::vector<Tensor> copies_;  // Factors that each call packs.
 };
 
 }  // namespace
@@ -483,7 +512,9 @@ bool needs_product_tiles(const Context& context, const Stages& stages, const Nod
 bool try_tile_product(const Context& context, Stages& stages, const Node& node) {
   if (!needs_product_tiles(context, stages, node)) return false;
   const Definition whole = with_prologue(context, stages, node, *match_product(node.definition));
-  ProductWriter(context, node, *match_product(whole)).write();
+  const MatchedProduct product = *match_product(whole);
+  if (!try_tile_blocks(context, {node.key, 0}, product))
+    ProductWriter(context, node, product).write();
   return true;
 }
 

@@ -47,6 +47,7 @@ struct Product {
   std::int64_t most_depth = 0;    ///< Like ProductOperand::most.
   std::int64_t depth_factor = 1;  ///< What the schedule assumes to divide a run-time depth.
   bool in_panels = false;  ///< Whether `right` reads [columns / panel_width, depth, panel_width].
+  bool decodes = false;    ///< Whether it then takes several instructions to make each value.
   bool ordered = false;    ///< Whether the reducer must meet its operands in order.
   bool in_place = false;   ///< Whether the result overwrites an input, so no row may be done twice.
   int source_bytes = 4;    ///< Of an operand's element in memory, before its stage converts it.

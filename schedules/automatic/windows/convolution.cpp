@@ -176,8 +176,29 @@ Expr Convolution::pixel(const Index& index) const {
   ir::ExprMap<Expr> values{{positions_[0], index[2]}, {positions_[1], index[3]}};
   unflatten(batch_axes_, index[0], values);
   unflatten(group_axes_, index[1] / channels, values);
-  unflatten(channel_axes_, groups == 1 ? index[1] : index[1] % channels, values);
-  return ir::substitute(pixel_, values);
+  return at_channel(pixel_, groups == 1 ? index[1] : index[1] % channels, values);
+}
+
+Expr Convolution::at_channel(const Expr& e, const Expr& channel, ir::ExprMap<Expr> values) const {
+  const auto element = [&](const Expr& own) {
+    unflatten(channel_axes_, own, values);
+    return ir::substitute(e, values);
+  };
+  return dot ? dot->word(channel, size_of(channel_axes_), element) : element(channel);
+}
+
+void Convolution::use_dots() {
+  if (channels > 1) dot = Dot::of(pixel_, weight_, context_->target);
+  if (!dot) return;
+  pixel_ = dot->left;
+  weight_ = dot->right;
+  is_bare = pixel_->op == Op::read && without_units(channel_axes_).size() == 1 && reads_last &&
+            channels % dot->depth() == 0;
+  channels = divide_up(channels, dot->depth());
+}
+
+std::int64_t Convolution::registers() const {
+  return context_->target.vector_registers() - (dot ? dot->temporaries() : 0);
 }
 
 Expr Convolution::padded_pixel(const Index& index) const {
@@ -189,8 +210,7 @@ Expr Convolution::weight(const Expr& group, const Expr& filter, const Expr& chan
   ir::ExprMap<Expr> values{{slides[1].tap, column}};
   if (slides[0].tap.defined()) values[slides[0].tap] = row;
   unflatten(filter_axes_, group * filters + filter, values);
-  unflatten(channel_axes_, channel, values);
-  return select(filter < filters, ir::substitute(weight_, values), 0);
+  return select(filter < filters, at_channel(weight_, channel, values), 0);
 }
 
 Tiled Convolution::in_panels(std::int64_t lanes) const {

@@ -8,6 +8,7 @@
 
 #include "schedules/automatic/products/match.h"
 #include "schedules/automatic/windows/tiling.h"
+#include "schedules/tiling/dots.h"
 #include "tensor/index.h"
 #include "warpfold/knobs.h"
 
@@ -16,7 +17,8 @@ namespace warpfold::ops {
 /// A convolution over two spatial axes, with constant numbers of channels, filters and taps.
 /// Whatever the definition's axes, indices here are [batch, channel or filter, row, column]. One
 /// spatial axis becomes a single row. With three, the first joins the batch and its taps join the
-/// channels.
+/// channels. Where the CPU has a dot product for them, several channels make one word, and a
+/// channel here is such a word.
 class Convolution {
  public:
   /// Nothing if the window has no such form, or if one of its reads may be out of range.
@@ -39,6 +41,14 @@ class Convolution {
   /// 0 past the last filter of the group.
   Expr weight(const Expr& group, const Expr& filter, const Expr& channel, const Expr& row,
               const Expr& column) const;
+  /// A term of the sum.
+  Expr times(const Expr& pixel, const Expr& weight) const {
+    return dot ? dot->times(pixel, weight) : pixel * weight;
+  }
+  /// Has it take its channels in words, if the target can.
+  void use_dots();
+  /// Those that are left for a tile's sums and operands.
+  std::int64_t registers() const;
   /// The weights as [group, panel, row, column, channel, lane].
   Tiled in_panels(std::int64_t lanes) const;
   /// `packed`, or an input with its values if the weights are constants.
@@ -63,6 +73,7 @@ class Convolution {
   bool is_bare = false;       ///< Whether a pixel is just a load, which an inner loop may repeat.
   bool is_masked = false;     ///< Whether terms in the padding are absent, rather than 0 * weight.
   bool is_prepacked = false;  ///< If not, each call packs the weights.
+  std::optional<Dot> dot;
   Knobs knobs;
   Tensor result;
 
@@ -70,6 +81,7 @@ class Convolution {
   bool find_pixel(const WindowedReduction& window);
   bool sort_axes(const WindowedReduction& window);
   void find_group_of_filter();
+  Expr at_channel(const Expr& e, const Expr& channel, ir::ExprMap<Expr> values) const;
 
   const Context* context_ = nullptr;
   tensor::Definition definition_;

@@ -51,7 +51,7 @@ class Direct {
         tiling_(PanelTiling(planar_ ? conv.likely_outputs(0) : 1,
                             conv.likely_outputs(1) * (planar_ ? 1 : conv.likely_outputs(0)),
                             conv.filters, is_light() ? light_block_pixels : block_pixels,
-                            conv.groups > 1, conv.type, target)
+                            conv.groups > 1, conv.type, target, conv.registers())
                     .tuned(conv.knobs)),
         pitch_(planar_ ? ceil_div(conv.outputs(1), tiling_.rows) * tiling_.rows : conv.outputs(1)),
         tiles_(tiling_.tiles_for(conv.outputs(0) * pitch_)) {}
@@ -84,7 +84,7 @@ class Direct {
       const Expr pixel = gathered ? image.tensor(i[0], row, r, s, at[1])
                          : copied ? image.tensor(stored(padded, !planar_))
                                   : conv_.pixel(at);
-      const Expr term = pixel * weights(i[1], i[2], r, s, c, i[5]);
+      const Expr term = conv_.times(pixel, weights(i[1], i[2], r, s, c, i[5]));
       return reduce_sum(conv_.is_masked ? select(conv_.is_inside(at[2], at[3]), term, 0) : term,
                         {r, s, c});
     });

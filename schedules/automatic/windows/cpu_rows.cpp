@@ -32,7 +32,7 @@ class RowConvolution {
         cache_(target.cache_bytes()),
         width_(*conv.outputs(1).constant()),
         depth_(conv.taps(0) * conv.taps(1) * conv.channels),
-        tile_(choose_tile(target.vector_registers())),
+        tile_(choose_tile(conv.registers())),
         lanes_(tile_.vectors * conv_.vector),
         runs_(divide_up(width_, tile_.pixels)),
         lines_(conv.knobs.choose("lines", static_cast<int>(usual_lines()), {1, 2, 4, 8, 16})) {}
@@ -61,7 +61,7 @@ class RowConvolution {
       const Expr row = min(max(down.position(i[2], r), 0), down.size - 1);
       const Expr column = across.position(i[3], s);
       const Expr weight = weights(0, i[1], min(max(r, 0), conv_.taps(0) - 1), s, c, i[4]);
-      const Expr term = conv_.pixel({i[0], c, row, column}) * weight;
+      const Expr term = conv_.times(conv_.pixel({i[0], c, row, column}), weight);
       return reduce_sum(select(across.holds(column) && i[3] < width_, term, 0), {r, s, c});
     });
     const Tensor skipped = compute("skipped", shape, [&](const Index& i) {
@@ -71,7 +71,8 @@ class RowConvolution {
       const Expr is_whole = is_inside(0, 0) && is_inside(down.taps - 1, across.taps - 1);
       const Var r = reduce_axis("r", select(is_whole, 0, down.taps));
       const Var s = reduce_axis("s", across.taps);
-      const Expr term = weights(0, i[1], min(r, down.taps - 1), s, conv_.channels, i[4]);
+      const Expr term =
+          bitcast(conv_.type, weights(0, i[1], min(r, down.taps - 1), s, conv_.channels, i[4]));
       return reduce_sum(select(is_inside(r, s), 0, term), {r, s});
     });
     const Tensor y = conv_.output([&](const Index& i) {
@@ -98,11 +99,13 @@ class RowConvolution {
     const Tensor terms =
         compute("terms", {shape[1], shape[2], shape[3], lanes_}, [&](const Index& i) {
           const Var c = reduce_axis("c", conv_.channels);
-          return reduce_sum(0 * panels(0, i[0], i[1], i[2], c, i[3]), c);
+          return reduce_sum(
+              conv_.times(ir::constant(panels.type(), 0), panels(0, i[0], i[1], i[2], c, i[3])), c);
         });
     shape[4] = conv_.channels + 1;
     const Tensor packed = compute("packed", shape, [&](const Index& i) {
-      return select(i[4] < conv_.channels, panels(i), terms(i[1], i[2], i[3], i[5]));
+      return select(i[4] < conv_.channels, panels(i),
+                    bitcast(panels.type(), terms(i[1], i[2], i[3], i[5])));
     });
     return {packed, [=](Schedule& s) {
               Stage stage = s[packed];

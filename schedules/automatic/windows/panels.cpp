@@ -25,10 +25,11 @@ double step_cycles(std::int64_t rows, std::int64_t vectors) {
 }  // namespace
 
 PanelTiling::PanelTiling(std::int64_t runs, std::int64_t pixels, std::int64_t filters,
-                         std::int64_t most_pixels, bool exact, DType type, const Target& target)
+                         std::int64_t most_pixels, bool exact, DType type, const Target& target,
+                         std::int64_t registers)
     : cycles(std::numeric_limits<double>::infinity()),
       vector_(target.vector_bytes() / type.bytes()),
-      registers_(target.vector_registers()),
+      registers_(registers),
       line_elements_(line_bytes / type.bytes()) {
   double least = cycles;
   for (std::int64_t width = 1; width <= most_vectors * vector_; ++width) {

@@ -16,7 +16,8 @@ inline constexpr std::int64_t line_bytes = 64;
 struct PanelTiling {
   /// For `runs` of `pixels` each, which no tile straddles. If `exact`, panels divide the filters.
   PanelTiling(std::int64_t runs, std::int64_t pixels, std::int64_t filters,
-              std::int64_t most_pixels, bool exact, DType type, const Target& target);
+              std::int64_t most_pixels, bool exact, DType type, const Target& target,
+              std::int64_t registers);
 
   /// Lets the tuner change the blocks, which the packed weights do not depend on.
   PanelTiling tuned(const Knobs& knobs) const;

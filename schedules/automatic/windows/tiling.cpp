@@ -11,7 +11,7 @@ namespace {
 constexpr int sparse_lanes = 8;
 
 std::optional<Tiled> in_register_tiles(const Convolution& conv, const Target& target) {
-  const bool is_depthwise = conv.groups > 1 && conv.channels == 1;
+  const bool is_depthwise = conv.groups > 1 && conv.channels == 1 && !conv.dot;
   if (is_depthwise || (!conv.writes_last && conv.filters * sparse_lanes <= conv.vector)) {
     return std::nullopt;
   }
@@ -25,12 +25,12 @@ bool try_tile_window(const Context& context, const Stages& stages, const schedul
   const Target& target = context.target;
   const Tensor result(node.key, 0);
   const std::optional<WindowedReduction> window = match_window(node.definition);
-  const auto conv =
-      window && !target.is_gpu() ? Convolution::of(*window, result, context) : std::nullopt;
+  auto conv = window && !target.is_gpu() ? Convolution::of(*window, result, context) : std::nullopt;
   const bool insist = context.algorithm == ConvAlgorithm::winograd;
   const bool allowed = context.algorithm == ConvAlgorithm::fastest && target.math() != Math::strict;
   std::optional<Tiled> method;
-  if (conv && (insist || allowed)) method = winograd(*conv, target, insist);
+  if (conv && !insist) conv->use_dots();
+  if (conv && (insist || (allowed && !conv->dot))) method = winograd(*conv, target, insist);
   if (insist && !method) {
     throw InputError(
         "Winograd needs a CPU, weights of a constant shape, one group, no dilation, at most 8 "

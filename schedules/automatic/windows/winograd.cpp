@@ -160,7 +160,7 @@ struct Plan {
                      conv.type.bytes() <=
                  target.cache_bytes() / 2),
         tiling(1, patches, conv.filters, is_light ? light_block_patches : block_patches, false,
-               conv.type, target) {
+               conv.type, target, conv.registers()) {
     const std::int64_t points = down.points() * across.points();
     const auto vectors = [&](std::int64_t count) {
       return static_cast<double>(points *
@@ -371,7 +371,7 @@ std::optional<Tiled> winograd(const Convolution& conv, const Target& target, boo
                                : std::min(most_points + 1 - phases.taps[d], conv.likely_outputs(d));
   };
   const PanelTiling plain(1, conv.likely_outputs(0) * conv.likely_outputs(1), conv.filters,
-                          block_patches, false, conv.type, target);
+                          block_patches, false, conv.type, target, conv.registers());
   double least =
       insist ? std::numeric_limits<double>::infinity()
              : plain.cycles * static_cast<double>(conv.taps(0) * conv.taps(1) * conv.channels);

@@ -19,6 +19,7 @@ using Home = NetworkPlanner::Home;
 
 ValueMap<Place> optimise(Graph& graph, const Target& target) {
   remove_dead_nodes(graph);
+  multiply_codes(graph, target);
   fold_constants(graph);
   inline_formulas(graph);
   distribute_over_concats(graph);

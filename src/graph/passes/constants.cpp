@@ -193,7 +193,7 @@ void remove_dead_nodes(Graph& graph) {
   std::erase_if(graph.constants, [&](const auto& entry) { return !live.contains(entry.first); });
 }
 
-void fold_constants(Graph& graph) {
+void fold_constants(Graph& graph, bool only_scalars) {
   ir::ExprSet sizes;
   for (const Graph::Size& size : graph.sizes) sizes.insert(size.own);
   ValueSet deferred;
@@ -206,7 +206,8 @@ void fold_constants(Graph& graph) {
     const auto is_fixed = [&](const Tensor& v) { return is_known(v) || deferred.contains(v); };
     node.constant = std::ranges::all_of(inputs, is_fixed) && !uses_sizes(node, sizes);
     if (node.constant && node.kind == Kind::formula && std::ranges::all_of(inputs, is_known) &&
-        is_small(node.definition)) {
+        is_small(node.definition) &&
+        (!only_scalars || same_size(element_count(node.definition.shape), 1))) {
       const std::vector<Array> values = evaluate(node, graph.constants);
       for (std::size_t i = 0; i < values.size(); ++i) graph.constants[node.results[i]] = values[i];
       continue;

@@ -7,9 +7,14 @@ namespace warpfold::graph {
 
 void remove_dead_nodes(Graph& graph);
 
+/// Has each product or convolution of quantised values sum the products of their codes, and scale
+/// that. A product with other quantised weights decodes them as it reads, so that they stay small.
+/// It first folds the constants that have one element.
+void multiply_codes(Graph& graph, const Target& target);
+
 /// Evaluates the small formulas that depend on constants alone, marks the other such nodes to be
 /// run once, and writes constants with one element as literals.
-void fold_constants(Graph& graph);
+void fold_constants(Graph& graph, bool only_scalars = false);
 
 /// Moves elementwise formulas into those that read them, wherever no work is repeated. Products
 /// and windows take none yet.
