@@ -12,14 +12,21 @@ target_compile_definitions(warpfold_python PRIVATE WARPFOLD_VERSION="${PROJECT_V
 set_target_properties(warpfold_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN/lib
                                                  LIBRARY_OUTPUT_DIRECTORY ${package})
 
-file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/warpfold warpfold/*.py
-     warpfold/py.typed)
-file(MAKE_DIRECTORY ${package})
+file(GLOB_RECURSE scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/warpfold
+     warpfold/*.py warpfold/py.typed)
+file(GLOB_RECURSE old_links ${package}/*.py)
+file(REMOVE ${old_links} ${package}/py.typed)
 foreach(script IN LISTS scripts)
+  cmake_path(GET script PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/warpfold/${script} ${package}/${script} SYMBOLIC)
 endforeach()
+
+# The package wraps the extension's functions, so the stub is made from one that has nothing else.
+set(bare ${CMAKE_CURRENT_BINARY_DIR}/bare)
+file(CONFIGURE OUTPUT ${bare}/warpfold/__init__.py CONTENT "__path__ = [r'${package}']\n")
 nanobind_add_stub(warpfold_stub MODULE warpfold._core OUTPUT ${package}/_core.pyi INCLUDE_PRIVATE
-                  PYTHON_PATH ${PROJECT_BINARY_DIR}/python DEPENDS warpfold_python)
+                  PYTHON_PATH ${bare} DEPENDS warpfold_python)
 
 if(SKBUILD)
   install(TARGETS warpfold_python DESTINATION warpfold)

@@ -406,7 +406,8 @@ nb::object Exchange::give(const Array& array) const {
 }
 
 void bind_arrays(nb::module_& m) {
-  nb::class_<Result>(m, "Array", "A view of memory on a device, which any DLPack consumer takes.")
+  nb::class_<Result>(m, "Array", constructed_in_python(),
+                     "A view of memory on a device, which any DLPack consumer takes.")
       .def(
           "__init__",
           [](Result* self, nb::handle tensor) {
@@ -417,12 +418,21 @@ void bind_arrays(nb::module_& m) {
           "tensor"_a)
       .def_prop_ro(
           "shape", [](const Result& self) { return nb::tuple(nb::cast(self.array.shape())); },
-          nb::sig("def shape(self) -> tuple[int, ...]"))
-      .def_prop_ro("dtype", [](const Result& self) { return self.array.type(); })
-      .def_prop_ro("device", [](const Result& self) { return self.array.device().name(); })
+          nb::sig("def shape(self) -> tuple[int, ...]"), "A tuple of its sizes.")
+      .def_prop_ro(
+          "dtype", [](const Result& self) { return self.array.type(); },
+          "The type of its elements.")
+      .def_prop_ro(
+          "device", [](const Result& self) { return self.array.device().name(); },
+          "Such as 'cpu' or 'cuda:0'.")
       .def_prop_ro(
           "target", [](const Result& self) { return target_for(self.array.device()); },
           "What to compile for, to run on its device.")
+      .def("__repr__",
+           [](const Result& self) {
+             return nb::str("<Array {}{} on {}>")
+                 .format(self.array.type(), self.array.shape(), self.array.device().name());
+           })
       .def("__array__", as_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none(),
            nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
                    "typing.Any"))

@@ -20,6 +20,7 @@
         io_name("warpfold._core." #Class " | " OTHERS, "warpfold._core." #Class); \
   }
 
+WARPFOLD_ALSO_TAKES(DType, "object");
 WARPFOLD_ALSO_TAKES(Expr, "float");
 WARPFOLD_ALSO_TAKES(Parameter, "warpfold._core.Tensor | warpfold._core.Var");
 
@@ -44,12 +45,24 @@ void convert_from(nb::class_<Class>& type) {
   (nb::implicitly_convertible<From, Class>(), ...);
 }
 
+/// For a class with a constructor. Unless it has a slot for one, nanobind calls that directly, and
+/// so goes round the wrapper that warpfold/_arguments.py puts in its place.
+inline nb::type_slots constructed_in_python() {
+  constexpr initproc until_defined = [](PyObject*, PyObject*, PyObject*) { return 0; };
+  static const PyType_Slot slots[] = {{Py_tp_init, reinterpret_cast<void*>(until_defined)}, {}};
+  return nb::type_slots(slots);
+}
+
+/// "x: f32[rows, 8], scale: f32".
+std::string describe(const std::vector<Parameter>& parameters);
+
 void bind_expressions(nb::module_& m);
 void bind_definitions(nb::module_& m);
 void bind_schedules(nb::module_& m);
 void bind_arrays(nb::module_& m);
 void bind_kernels(nb::module_& m);
 void bind_models(nb::module_& m);
+void bind_builder(nb::module_& m);
 void bind_tools(nb::module_& m);
 void bind_foreign(nb::module_& m);
 void bind_process(nb::module_& m);

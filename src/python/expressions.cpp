@@ -88,6 +88,13 @@ struct Named {
   Function function;
 };
 
+template <class Function>
+struct Described {
+  const char* name;
+  Function function;
+  const char* doc;
+};
+
 void bind_operators(nb::class_<Expr>& expr) {
   const Named<Binary> arithmetic[] = {
       {"add", apply<std::plus<>>},
@@ -122,35 +129,50 @@ void bind_operators(nb::class_<Expr>& expr) {
 }
 
 void bind_functions(nb::module_& m) {
-  const Named<Unary> unary[] = {{"is_nan", is_nan},     {"abs", abs},
-                                {"floor", floor},       {"ceil", ceil},
-                                {"round", round},       {"sqrt", sqrt},
-                                {"rsqrt", rsqrt},       {"exp", exp},
-                                {"exp2", exp2},         {"expm1", expm1},
-                                {"log1p", log1p},       {"sigmoid", sigmoid},
-                                {"log", log},           {"tanh", tanh},
-                                {"erf", erf},           {"sin", sin},
-                                {"cos", cos},           {"real", real},
-                                {"imag", imag},         {"conj", conj},
-                                {"fast_exp", fast_exp}, {"fast_reciprocal", fast_reciprocal}};
-  for (const auto [name, function] : unary) m.def(name, function, "x"_a);
-  const Named<Binary> binary[] = {{"max", max},
-                                  {"min", min},
-                                  {"max_number", max_number},
-                                  {"min_number", min_number},
-                                  {"pow", pow},
-                                  {"trunc_div", trunc_div},
-                                  {"trunc_mod", trunc_mod},
-                                  {"ceil_div", ceil_div},
-                                  {"make_complex", make_complex}};
-  for (const auto [name, function] : binary) m.def(name, function, "a"_a, "b"_a);
-  m.def("fma", &fma, "a"_a, "b"_a, "c"_a);
+  const Described<Unary> unary[] = {
+      {"is_nan", is_nan, "Whether x is NaN."},
+      {"abs", abs, "The magnitude of x."},
+      {"floor", floor, "The greatest whole number that is not above x."},
+      {"ceil", ceil, "The least whole number that is not below x."},
+      {"round", round, "The nearest whole number. Ties go to even."},
+      {"sqrt", sqrt, "The square root of x."},
+      {"rsqrt", rsqrt, "1 / sqrt(x)."},
+      {"exp", exp, "e to the power x."},
+      {"exp2", exp2, "2 to the power x."},
+      {"expm1", expm1, "exp(x) - 1, accurate also near zero."},
+      {"log1p", log1p, "log(1 + x), accurate also near zero."},
+      {"sigmoid", sigmoid, "1 / (1 + exp(-x))."},
+      {"log", log, "The natural logarithm of x."},
+      {"tanh", tanh, "The hyperbolic tangent of x."},
+      {"erf", erf, "The error function of x."},
+      {"sin", sin, "The sine of x, in radians."},
+      {"cos", cos, "The cosine of x, in radians."},
+      {"real", real, "The real part of x."},
+      {"imag", imag, "The imaginary part of x."},
+      {"conj", conj, "The complex conjugate of x."},
+      {"fast_exp", fast_exp, "exp(x), within 8e-6 relative in f32."},
+      {"fast_reciprocal", fast_reciprocal, "1 / x, within 2 ulp in f32."}};
+  for (const auto [name, function, doc] : unary) m.def(name, function, "x"_a, doc);
+  const Described<Binary> binary[] = {
+      {"max", max, "The greater of the two, or NaN if either is."},
+      {"min", min, "The lesser of the two, or NaN if either is."},
+      {"max_number", max_number, "The greater of the two, skipping a NaN."},
+      {"min_number", min_number, "The lesser of the two, skipping a NaN."},
+      {"pow", pow, "a to the power b. Of two integers it is an integer."},
+      {"trunc_div", trunc_div, "The quotient of integers, rounded towards zero."},
+      {"trunc_mod", trunc_mod, "The remainder of trunc_div, which has the sign of a."},
+      {"ceil_div", ceil_div, "The quotient of integers, rounded up."},
+      {"make_complex", make_complex, "The complex number a + bi."}};
+  for (const auto [name, function, doc] : binary) m.def(name, function, "a"_a, "b"_a, doc);
+  m.def("fma", &fma, "a"_a, "b"_a, "c"_a, "a * b + c, rounded once.");
   m.def("select", &select, "condition"_a, "if_true"_a, "if_false"_a,
-        "Tensors are read only in the branch that is taken.");
-  m.def("cast", &cast, "dtype"_a, "value"_a);
-  m.def("bitcast", &bitcast, "dtype"_a, "value"_a);
-  m.def("lowest", &lowest, "dtype"_a);
-  m.def("highest", &highest, "dtype"_a);
+        "One of two values. Tensors are read only in the branch that is taken.");
+  m.def("cast", &cast, "dtype"_a, "value"_a,
+        "Converts a value. To a float it rounds to nearest; a float to an integer saturates.");
+  m.def("bitcast", &bitcast, "dtype"_a, "value"_a, "The same bits, as another type of that size.");
+  m.def("lowest", &lowest, "dtype"_a, "The least value of a type, which for most floats is -inf.");
+  m.def("highest", &highest, "dtype"_a,
+        "The greatest value of a type, which for most floats is inf.");
 }
 
 void bind_random(nb::module_& m) {
@@ -167,19 +189,21 @@ void bind_random(nb::module_& m) {
 }  // namespace
 
 void bind_expressions(nb::module_& m) {
-  nb::class_<Expr> expr(m, "Expr",
+  nb::class_<Expr> expr(m, "Expr", constructed_in_python(),
                         "A scalar expression. A number takes the type of the operand beside it.");
   convert_from<bool, std::int64_t, std::uint64_t, double>(expr);
-  expr.def_prop_ro("dtype", &Expr::type)
+  expr.def_prop_ro("dtype", &Expr::type, "The type of its value.")
       .def_prop_ro("constant", &Expr::constant, "The value of an integer constant, or None.")
       .def("__repr__", &Expr::to_string);
   // NumPy's scalars then leave the arithmetic to us.
   expr.attr("__array_ufunc__") = nb::none();
   bind_operators(expr);
-  nb::class_<Var, Expr>(m, "Var", "A loop axis, a run-time size or a scalar argument.")
+  nb::class_<Var, Expr>(m, "Var", constructed_in_python(),
+                        "A loop axis, a run-time size or a scalar argument.")
       .def(nb::new_([](const std::string& name, DType type) { return Var(name, type); }), "name"_a,
            "dtype"_a.sig("index_type") = index_type)
-      .def_prop_ro("name", &Var::name);
+      .def_prop_ro("name", &Var::name,
+                   "For printing. Two Vars are different even if their names are the same.");
   bind_functions(m);
   bind_random(m);
 }

@@ -94,13 +94,25 @@ nb::object call_by_name(const nb::dict& known, nb::handle make, nb::handle name,
   return run(nb::cast<const Compiled&>(kernel), exchange, values, std::move(arguments), 0);
 }
 
-Compiled compile_kernel(const Operator& op, const TargetOrName& given, bool emulate) {
+std::string describe_kernel(const Compiled& self) {
+  const runtime::Plan& plan = runtime::plan_of(self.kernel);
+  std::string inputs;
+  std::string outputs;
+  for (const runtime::PlanParameter& parameter : plan.parameters) {
+    std::string& list = parameter.role == Role::output ? outputs : inputs;
+    list += (list.empty() ? "" : ", ") + parameter.name + ": " + parameter.type.name();
+    if (parameter.role != Role::scalar) list += parameter.shape_text;
+  }
+  return "<Kernel (" + inputs + ") -> (" + outputs + ") on " + Device{plan.device}.name() + ">";
+}
+
+Compiled compile_kernel(const Operator& op, const TargetOrName& given, bool emulate, bool verify) {
   const Target target = target_of(given);
   const auto store = [op, target, emulate] {
     if (emulate && target.is_gpu()) throw InputError("an emulated kernel cannot be pickled");
     return driver::store_kernel(op, target);
   };
-  return {without_gil([&] { return compile(op, target, {.emulate = emulate}); }), store};
+  return {without_gil([&] { return compile(op, target, {emulate, verify}); }), store};
 }
 
 }  // namespace
@@ -112,6 +124,7 @@ void bind_kernels(nb::module_& m) {
            nb::sig("def __call__(self, *arguments: object, threads: int = 0, stream: int | None = "
                    "None) -> typing.Any"),
            "Given every argument, it writes the outputs. Given the inputs alone, it returns them.")
+      .def("__repr__", describe_kernel)
       .def("__getstate__",
            [](const Compiled& self) {
              const std::string bytes = without_gil(self.store);
@@ -124,7 +137,7 @@ void bind_kernels(nb::module_& m) {
       });
   m.def("_call_by_name", call_by_name,
         nb::sig("def _call_by_name(*arguments: object) -> typing.Any"));
-  m.def("_compile", compile_kernel, "op"_a, "target"_a, "emulate"_a);
+  m.def("_compile", compile_kernel, "op"_a, "target"_a, "emulate"_a, "verify"_a);
   m.def(
       "synchronize",
       [] {

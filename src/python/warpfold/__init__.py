@@ -1,11 +1,21 @@
-"""Warpfold compiles tensor expressions for NVIDIA, AMD and Intel GPUs and the CPU."""
+"""Warpfold compiles tensor expressions for NVIDIA, AMD and Intel GPUs and the CPU.
+
+ops                                    ready operators, on NumPy's or PyTorch's tensors
+placeholder, compute, reduce_sum, ...  define a computation, and gradients() differentiates it
+compile, Schedule, tune                make a kernel of it
+check, check_kernel, emit              look for a kernel's faults, or read its code
+Model, ModelBuilder                    run an ONNX file, or a network of your own
+torch.compile(m, backend="warpfold")   run a PyTorch module; see warpfold.torch
+"""
 
 import importlib as _importlib
 import typing as _typing
 
+from . import _arguments as _arguments  # It wraps the extension, so it comes first.
 from . import _nvidia_wheels
 from . import ops as ops
 from ._checking import check_kernel as check_kernel
+from ._compiled_model import CompiledModel as CompiledModel
 from ._compiling import compile as compile
 from ._compiling import compute as compute
 from ._compiling import operator as operator
@@ -18,6 +28,7 @@ __version__: str = _version
 _nvidia_wheels.load_nvrtc_builtins()
 
 if not _typing.TYPE_CHECKING:
+    __all__ = sorted(name for name in dir() if not name.startswith("_"))
 
     def __getattr__(name: str) -> _typing.Any:
         # Triton is optional, and slow to import.

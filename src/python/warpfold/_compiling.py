@@ -2,10 +2,23 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import overload
+from typing import Any, overload
 
 from . import _core
-from ._core import DType, Expr, Kernel, Operator, Parameter, Schedule, Target, Tensor, Var
+from ._arguments import kind_of
+from ._compiled_model import CompiledModel
+from ._core import (
+    DType,
+    Expr,
+    Kernel,
+    ModelBuilder,
+    Operator,
+    Parameter,
+    Schedule,
+    Target,
+    Tensor,
+    Var,
+)
 
 Shape = Sequence[Expr | int]
 Parameters = Sequence[Parameter | Tensor | Var]
@@ -34,6 +47,8 @@ def compute(
             raise TypeError(f"the body of {name} must return an Expr or several, not {result!r}")
         return parts
 
+    if not callable(body):
+        raise TypeError(f"the body of {name} must be a function of its axes, not {kind_of(body)}")
     tensors = _core._define(name, shape, -1, values)
     return tensors[0] if single else tensors
 
@@ -44,24 +59,84 @@ def warn_of_tuning() -> None:
         warnings.warn(message, stacklevel=3)
 
 
-def compile(
-    what: Operator | Parameters, target: Target | str = "cpu", *, emulate: bool = False
-) -> Kernel:
-    """Compiles an operator, or the parameters of one that is to be scheduled automatically.
+def as_target(caller: str, given: object) -> Target:
+    if isinstance(given, Target):
+        return given
+    if isinstance(given, str):
+        return Target(given)
+    raise TypeError(f"{caller}() takes a target such as 'cpu' or 'cuda', not {kind_of(given)}")
 
-    With `emulate`, a GPU target's code runs in the emulator, on CPU tensors.
+
+def as_operator(caller: str, given: object, target: Target) -> Operator:
+    if isinstance(given, Operator):
+        return given
+    if not isinstance(given, list | tuple):
+        raise TypeError(
+            f"{caller}() takes an Operator or a list of inputs and outputs, not {kind_of(given)}"
+        )
+    return _core.auto_schedule(given, target)
+
+
+@overload
+def compile(
+    what: ModelBuilder, target: Target | str = ..., *, emulate: bool = ..., verify: bool = ...
+) -> CompiledModel: ...
+@overload
+def compile(
+    what: Operator | Parameters,
+    target: Target | str = ...,
+    *,
+    emulate: bool = ...,
+    verify: bool = ...,
+) -> Kernel: ...
+@overload
+def compile(
+    what: Schedule,
+    parameters: Parameters,
+    target: Target | str = ...,
+    /,
+    *,
+    emulate: bool = ...,
+    verify: bool = ...,
+) -> Kernel: ...
+def compile(
+    what: Any,
+    *rest: Any,
+    target: Target | str | None = None,
+    emulate: bool = False,
+    verify: bool = False,
+) -> Kernel | CompiledModel:
+    """Compiles for a target, by default "cpu".
+
+        compile([x, y], target)            parameters, to be scheduled automatically
+        compile(schedule, [x, y], target)  a schedule of your own
+        compile(operator, target)
+        compile(builder, target)           a ModelBuilder, which gives a CompiledModel
+
+    With `emulate`, a GPU target's code runs in the emulator, on CPU tensors. `verify` checks the
+    IR after every pass.
     """
     if isinstance(what, Schedule):
-        raise TypeError("a schedule needs its parameters: compile(Operator(schedule, [x, y]))")
-    op = what if isinstance(what, Operator) else _core.auto_schedule(what, target)
+        if not rest or not isinstance(rest[0], list | tuple):
+            raise TypeError("a schedule needs its parameters: compile(schedule, [x, y], target)")
+        what, rest = Operator(what, rest[0]), rest[1:]
+    targets = rest if target is None else (*rest, target)
+    if len(targets) > 1:
+        raise TypeError(f"compile() takes one target, but was given {len(targets)}")
+    chosen = as_target("compile", targets[0] if targets else "cpu")
+    if isinstance(what, ModelBuilder):
+        model = CompiledModel(_core._Network(what, chosen, emulate, verify))
+        warn_of_tuning()
+        return model
+    op = as_operator("compile", what, chosen)
     warn_of_tuning()
-    return _core._compile(op, target, emulate)
+    return _core._compile(op, chosen, bool(emulate), bool(verify))
 
 
 def operator(
     name: str,
     shapes: Sequence[Shape],
-    dtype: DType = _core.f32,
+    dtype: DType | object = _core.f32,
     target: Target | str = "cpu",
     **settings: Setting,
 ) -> Operator:

@@ -1,0 +1,79 @@
+"""What every model does once it has a plan, whether it came from a builder or from a file."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ._core import InputError, LayerProfile, Port, _Network
+
+
+class Profile(list[LayerProfile]):
+    """The kernel calls of one run, in order. It prints as a table."""
+
+    @property
+    def milliseconds(self) -> float | None:
+        """The sum of their times, or None from the emulator."""
+        times = [layer.milliseconds for layer in self]
+        return None if None in times else sum(time or 0 for time in times)
+
+    def __repr__(self) -> str:
+        def time(milliseconds: float | None) -> str:
+            return "-" if milliseconds is None else f"{milliseconds:.3f}"
+
+        rows = [("layer", "kind", "shape", "ms", "live KiB")]
+        rows += [
+            (x.name, x.kind, str(x.shape), time(x.milliseconds), str(x.live_bytes >> 10))
+            for x in self
+        ]
+        rows.append(("all", "", "", time(self.milliseconds), ""))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join(
+            "  ".join(
+                f"{cell:{side}{width}}"
+                for cell, side, width in zip(row, "<<<>>", widths, strict=True)
+            ).rstrip()
+            for row in rows
+        )
+
+
+def in_order(inputs: Mapping[str, Any], ports: Sequence[Port]) -> list[Any]:
+    names = [port.name for port in ports]
+    if not isinstance(inputs, Mapping):
+        raise TypeError(f"the model takes a dict with the keys {names}")
+    if inputs.keys() != set(names):
+        raise InputError(f"the model takes the inputs {names}, not {list(inputs)}")
+    return [inputs[name] for name in names]
+
+
+class CompiledModel:
+    """What compile() makes of a ModelBuilder. It may be run from many threads at once.
+
+    `inputs` and `outputs` list the name, type and shape of each.
+    """
+
+    def __init__(self, network: _Network) -> None:
+        self._network = network
+        self.inputs: list[Port] = network.inputs()
+        self.outputs: list[Port] = network.outputs()
+
+    def __call__(self, *inputs: Any, threads: int = 0, stream: int | None = None) -> list[Any]:
+        """The same as run(), with the inputs in order."""
+        return self._network.run(list(inputs), threads, stream)
+
+    def run(
+        self, inputs: Mapping[str, Any], *, threads: int = 0, stream: int | None = None
+    ) -> list[Any]:
+        """The outputs in order, as tensors of the first input's library."""
+        return self._network.run(in_order(inputs, self.inputs), threads, stream)
+
+    def profile(self, inputs: Mapping[str, Any], *, threads: int = 0) -> Profile:
+        """Runs once, and times each kernel call."""
+        return Profile(self._network.profile(in_order(inputs, self.inputs), threads))
+
+    def output_shapes(self, shapes: Mapping[str, Sequence[int]]) -> list[tuple[int, ...]]:
+        """The shapes that inputs of these shapes would give. Nothing is run."""
+        found = self._network.output_shapes(in_order(shapes, self.inputs))
+        return [tuple(shape) for shape in found]
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(repr, ports)) for ports in (self.inputs, self.outputs))
+        return f"<CompiledModel ({inputs}) -> ({outputs}), {self._network.kernels()} kernels>"
