@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "warpfold/model.h"
@@ -24,11 +27,32 @@ struct OnnxBindings {
   std::map<std::string, Array> values;
 };
 
+using OnnxAttribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>,
+                                   std::vector<double>, std::vector<std::string>, Array>;
+
+/// A node, as a registered converter sees it.
+struct OnnxNode {
+  std::string name;
+  std::int64_t opset = 0;                     ///< The version of the node's domain.
+  std::vector<std::optional<Tensor>> inputs;  ///< Their sizes may be symbolic.
+  std::size_t outputs = 0;                    ///< How many the node lists.
+  std::map<std::string, OnnxAttribute> attributes;
+};
+
+/// Defines a node's outputs, with `compute` and the builder's members. It is called at least once
+/// for each plan, perhaps from another thread. An InputError that it throws gains the node's name.
+using OnnxConverter = std::function<std::vector<Tensor>(ModelBuilder&, const OnnxNode&)>;
+
+/// Files that are opened from now on use `converter` for this operator, in place of any that is
+/// built in or that the file defines. The standard domain is "". An empty `converter` undoes it.
+void register_onnx_converter(const std::string& domain, const std::string& op,
+                             OnnxConverter converter);
+
 /// An ONNX file with its weights, read and checked. Copies share them.
 class OnnxFile {
  public:
-  /// Throws InputError if the file is damaged. One error lists every node whose operator, version
-  /// or attributes are not supported.
+  /// Throws InputError if the file is damaged. One error lists every operator, version and
+  /// attribute that is not supported.
   explicit OnnxFile(const std::string& path);
 
   /// As the file declares them, less those that have an initializer.

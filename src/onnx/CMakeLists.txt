@@ -6,6 +6,17 @@ find_file(WARPFOLD_ONNX_SCHEMA onnx/onnx.proto REQUIRED)
 file(READ ${WARPFOLD_ONNX_SCHEMA} schema)
 string(REPLACE "package onnx;" "package onnx_schema;" schema "${schema}")
 string(REPLACE "option optimize_for = LITE_RUNTIME;" "" schema "${schema}")
+# Older schemas lack these fields of functions.
+if(NOT schema MATCHES "attribute_proto =")
+  string(REPLACE "message FunctionProto {"
+         "message FunctionProto { repeated AttributeProto attribute_proto = 11;" schema "${schema}")
+endif()
+if(NOT schema MATCHES "overload =")
+  string(REPLACE "message FunctionProto {" "message FunctionProto { optional string overload = 13;"
+         schema "${schema}")
+  string(REPLACE "message NodeProto {" "message NodeProto { optional string overload = 8;" schema
+         "${schema}")
+endif()
 file(CONFIGURE OUTPUT onnx_schema.proto CONTENT "@schema@ option optimize_for = LITE_RUNTIME;"
      @ONLY)
 add_custom_command(OUTPUT onnx_schema.pb.cc onnx_schema.pb.h DEPENDS onnx_schema.proto

@@ -22,13 +22,30 @@ Tensor Context::constant(const Array& values) {
   return tensor;
 }
 
+Tensor Context::constant(const Packed& values) {
+  const Shape shape(values.shape.begin(), values.shape.end());
+  const Tensor bytes = constant(values.bytes);
+  const int bits = values.type->bits;
+  return decode(*values.type, shape, [&](const Index& i) {
+    if (bytes.rank() == 1) return packed_item(bytes, {}, flatten(i, shape), bits);
+    return packed_item(bytes, part(i, 0, i.size() - 1), i.back(), bits);
+  });
+}
+
+Tensor Context::decode(const SmallType& type, const Shape& shape, const Body& code) {
+  Tensor values =
+      compute(std::string(type.name), shape, [&](const Index& i) { return type.decode(code(i)); });
+  small_types[values.definition()] = &type;
+  return values;
+}
+
 Call::Call(Context& context, const Node& node, Values inputs)
     : context(context),
       builder(context.builder),
       sizes(context.sizes),
       host(context.host),
       node(node),
-      opset(context.opset),
+      opset(node.opset),
       inputs_(std::move(inputs)) {}
 
 bool Call::has(std::size_t input) const {
@@ -85,6 +102,16 @@ Expr Call::scalar(std::size_t input) const {
     sizes.require(size == 1, fmt::format("input {} must have just one element", input));
   }
   return x(Index(x.rank(), 0));
+}
+
+ElementType Call::type_of(const Tensor& x) const {
+  const auto found = context.small_types.find(x.definition());
+  return {x.type(), found == context.small_types.end() ? nullptr : found->second};
+}
+
+Tensor Call::mark(const Tensor& x, const ElementType& type) const {
+  if (type.small != nullptr) context.small_types[x.definition()] = type.small;
+  return x;
 }
 
 Tuple Call::elements(std::size_t input) const {
@@ -151,6 +178,13 @@ std::string Call::text(std::string_view name, const std::string& otherwise) cons
 
 int Call::axis(std::int64_t otherwise, int rank) const {
   return position(whole("axis", otherwise), rank);
+}
+
+Attributes Call::attributes(std::initializer_list<std::string_view> names) const {
+  Attributes chosen = node.attributes;
+  std::erase_if(chosen,
+                [&](const auto& entry) { return std::ranges::count(names, entry.first) == 0; });
+  return chosen;
 }
 
 void expect_type(const Tensor& x, const Tensor& model) {

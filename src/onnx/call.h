@@ -16,6 +16,8 @@
 
 namespace warpfold::graph::onnx {
 
+inline constexpr int latest_opset = 29;
+
 using Tensors = std::vector<Tensor>;
 /// A tensor, which is undefined if it is absent, or a sequence whose length is known.
 using Value = std::variant<Tensor, Tensors>;
@@ -27,13 +29,17 @@ struct Context {
   ModelBuilder builder;
   Sizes sizes;
   Host host{sizes};
-  std::int64_t opset = 0;
   /// The outputs of a node's own graph, which takes no inputs but sees the values around it.
   std::function<Values(const Graph&)> convert;
   /// The sizes that have been broadcast, and of which only a run can tell whether they are 1.
   ir::ExprSet stretchable;
+  /// The tensors that stand for ones of a small type.
+  std::map<std::shared_ptr<const tensor::Definition>, const SmallType*> small_types;
 
   Tensor constant(const Array& values);
+  Tensor constant(const Packed& values);
+  /// The values of a small type, from the u8 whose low bits are each element's code.
+  Tensor decode(const SmallType& type, const Shape& shape, const Body& code);
 };
 
 class Call {
@@ -45,7 +51,10 @@ class Call {
   Sizes& sizes;
   Host& host;
   const Node& node;
-  const std::int64_t opset;
+  const std::int64_t opset;  ///< The version of the node's own domain.
+
+  /// Runs the node's converter.
+  Values convert() const;
 
   // Inputs and outputs.
 
@@ -63,6 +72,10 @@ class Call {
   const Tensors& sequence(std::size_t input) const;
   /// A read of an input's only element.
   Expr scalar(std::size_t input) const;
+  /// The type that the file sees, which may be a small one.
+  ElementType type_of(const Tensor& x) const;
+  /// Records that a new tensor stands for one of this type, and returns it.
+  Tensor mark(const Tensor& x, const ElementType& type) const;
 
   // Inputs whose values are needed now.
 
@@ -96,8 +109,16 @@ class Call {
   std::string text(std::string_view name, const std::string& otherwise) const;
   /// The attribute "axis", as a position among `rank` axes.
   int axis(std::int64_t otherwise, int rank) const;
+  /// Those of the node's attributes that have these names.
+  Attributes attributes(std::initializer_list<std::string_view> names) const;
 
   // Defining tensors.
+
+  /// The result of another operator. An undefined tensor is an absent input.
+  Tensor apply(const std::string& op, const Tensors& inputs, const Attributes& attributes = {},
+               std::int64_t version = latest_opset) const;
+  Tensors apply_all(const std::string& op, const Tensors& inputs, std::size_t outputs,
+                    const Attributes& attributes = {}, std::int64_t version = latest_opset) const;
 
   Tensor compute(const Shape& shape, const Body& body) const;
   Tensor map(const Tensor& x, const std::function<Expr(const Expr&)>& f) const;

@@ -4,23 +4,35 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace warpfold::graph::onnx {
 namespace {
 
+std::vector<Converters (*)()>& families() {
+  static std::vector<Converters (*)()> lists;
+  return lists;
+}
+
 const std::map<std::string_view, Converters>& table() {
   static const auto by_operator = [] {
     std::map<std::string_view, Converters> result;
-    for (const Converters& family :
-         {activation_converters(), arithmetic_converters(), attention_converters(),
-          indexing_converters(), movement_converters(), norm_converters(), product_converters(),
-          quantization_converters(), reduction_converters(), resize_converters(),
-          sequence_converters(), shape_converters(), window_converters()}) {
-      for (const Converter& converter : family) result[converter.op].push_back(converter);
+    for (const auto list : families()) {
+      for (const Converter& converter : list()) result[converter.op].push_back(converter);
     }
     return result;
   }();
   return by_operator;
+}
+
+const Converter* built_in_converter(const Node& node) {
+  const auto found = table().find(node.op);
+  if (found == table().end()) return nullptr;
+  for (const Converter& converter : found->second) {
+    const auto [first, last] = converter.opsets;
+    if (node.opset >= first && node.opset <= last) return &converter;
+  }
+  return nullptr;
 }
 
 std::vector<std::string> split(std::string_view text, char separator) {
@@ -42,7 +54,7 @@ std::string attribute_problem(const Converter& converter, std::int64_t opset,
     const std::vector<std::string> sides = split(entry, '=');
     const std::vector<std::string> key = split(sides[0], '@');
     if (name.empty() || key[0] != name || (key.size() > 1 && opset < std::stoi(key[1]))) continue;
-    if (std::holds_alternative<std::monostate>(value)) {
+    if (std::holds_alternative<std::monostate>(value) || std::holds_alternative<Reference>(value)) {
       return fmt::format("the attribute {} is of a kind that is not supported", quote(name));
     }
     if (sides.size() == 1) return "";
@@ -57,15 +69,12 @@ std::string attribute_problem(const Converter& converter, std::int64_t opset,
   return fmt::format("the attribute {} is not supported at opset {}", quote(name), opset);
 }
 
-std::vector<std::string> choose_converter(Node& node, std::int64_t opset) {
+std::vector<std::string> choose_built_in(Node& node) {
   const auto found = table().find(node.op);
   if (found == table().end()) return {"this operator is not supported"};
   const Converters& versions = found->second;
-  for (const Converter& converter : versions) {
-    if (opset >= converter.opsets.first && opset <= converter.opsets.last) {
-      node.converter = &converter;
-    }
-  }
+  const std::int64_t opset = node.opset;
+  node.converter = built_in_converter(node);
   if (node.converter == nullptr) {
     return {fmt::format("this operator is supported in opsets {} to {}, but the file's is {}",
                         versions.front().opsets.first, versions.back().opsets.last, opset)};
@@ -82,19 +91,76 @@ std::vector<std::string> choose_converter(Node& node, std::int64_t opset) {
   return problems;
 }
 
+/// The operators whose result has the small type of their first input, if that has one.
+bool only_moves(std::string_view op) {
+  static const std::set<std::string_view> ops{"Flatten", "Identity",  "Pad",      "Reshape",
+                                              "Squeeze", "Transpose", "Unsqueeze"};
+  return ops.contains(op);
+}
+
+bool reads_small_types(std::string_view op) {
+  static const std::set<std::string_view> ops{"BitCast",
+                                              "Cast",
+                                              "CastLike",
+                                              "DequantizeLinear",
+                                              "QuantizeLinear",
+                                              "Shape",
+                                              "Size",
+                                              "com.microsoft.DequantizeLinear",
+                                              "com.microsoft.GatherBlockQuantized",
+                                              "com.microsoft.QuantizeLinear"};
+  return ops.contains(op);
+}
+
 }  // namespace
 
-void choose_converters(Graph& graph, std::int64_t opset, std::vector<std::string>& unsupported) {
+Family::Family(Converters (*list)()) { families().push_back(list); }
+
+bool has_converter(const Node& node) {
+  return custom_converter(node.op) != nullptr || built_in_converter(node) != nullptr;
+}
+
+void choose_converters(Graph& graph, Refusals& unsupported) {
   for (Node& node : graph.nodes) {
-    for (const std::string& problem : choose_converter(node, opset)) {
-      unsupported.push_back(fmt::format("{}: {}", node.describe(), problem));
+    node.converter = custom_converter(node.op);
+    if (node.converter == nullptr) {
+      for (const std::string& problem : choose_built_in(node)) unsupported.add(node, problem);
     }
     for (auto& [name, attribute] : node.attributes) {
       if (auto* inner = std::get_if<std::shared_ptr<Graph>>(&attribute)) {
-        choose_converters(**inner, opset, unsupported);
+        choose_converters(**inner, unsupported);
       }
     }
   }
+}
+
+Tensors Call::apply_all(const std::string& op, const Tensors& inputs, std::size_t outputs,
+                        const Attributes& attributes, std::int64_t version) const {
+  Node step{.op = op, .opset = version, .outputs = {outputs, "output"}, .attributes = attributes};
+  for (const Tensor& x : inputs) step.inputs.emplace_back(x.definition() ? "input" : "");
+  for (const std::string& problem : choose_built_in(step)) throw InputError(op + ": " + problem);
+  const Call call(context, step, {inputs.begin(), inputs.end()});
+  Tensors results;
+  for (const Value& value : call.convert()) results.push_back(std::get<Tensor>(value));
+  return results;
+}
+
+Tensor Call::apply(const std::string& op, const Tensors& inputs, const Attributes& attributes,
+                   std::int64_t version) const {
+  return apply_all(op, inputs, 1, attributes, version).at(0);
+}
+
+Values Call::convert() const {
+  std::optional<ElementType> moved;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const Tensor* x = std::get_if<Tensor>(&inputs_[i]);
+    if (x == nullptr || !context.small_types.contains(x->definition())) continue;
+    if (i == 0 && only_moves(node.op)) moved = type_of(*x);
+    expect(moved || reads_small_types(node.op), "it does not take " + type_of(*x).name());
+  }
+  Values results = std::visit([&](auto f) { return Values{f(*this)}; }, node.converter->convert);
+  if (moved) mark(std::get<Tensor>(results.at(0)), *moved);
+  return results;
 }
 
 }  // namespace warpfold::graph::onnx

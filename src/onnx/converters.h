@@ -11,12 +11,12 @@
 
 namespace warpfold::graph::onnx {
 
-inline constexpr int latest_opset = 29;
 inline constexpr int many = 1 << 16;
 
 struct Converter {
-  std::string_view op;
-  /// The opsets that it serves start at the definition that opset 9 has, or at the first one.
+  std::string_view op;  ///< With its domain in front, as in "com.microsoft.Gelu".
+  /// The versions of its own domain that it serves. Standard ones start at the definition that
+  /// opset 9 has, or at the first one.
   struct {
     int first = 0;
     int last = latest_opset;
@@ -29,22 +29,22 @@ struct Converter {
 
 using Converters = std::vector<Converter>;
 
-// One for each file in converters/.
-Converters activation_converters();
-Converters arithmetic_converters();
-Converters attention_converters();
-Converters indexing_converters();
-Converters movement_converters();
-Converters norm_converters();
-Converters product_converters();
-Converters quantization_converters();
-Converters reduction_converters();
-Converters resize_converters();
-Converters sequence_converters();
-Converters shape_converters();
-Converters window_converters();
+/// Each file in converters/ defines one of these at namespace scope, which adds its rows to the
+/// table.
+struct Family {
+  explicit Family(Converters (*list)());
+};
 
-/// Gives each node its converter, and adds a line to `unsupported` for each thing that has none.
-void choose_converters(Graph& graph, std::int64_t opset, std::vector<std::string>& unsupported);
+/// The one that a user has registered for an operator, or null.
+const Converter* custom_converter(std::string_view op);
+/// Whether the node's operator has a converter at its opset.
+bool has_converter(const Node& node);
+
+/// Replaces each call of a function by its body, unless the operator has a converter. Throws
+/// InputError for recursion, and for nesting or growth past the limits.
+void inline_functions(Graph& graph, const Functions& functions);
+
+/// Gives each node its converter, and adds to `unsupported` each thing that has none.
+void choose_converters(Graph& graph, Refusals& unsupported);
 
 }  // namespace warpfold::graph::onnx

@@ -95,6 +95,33 @@ std::string Node::describe() const {
                      escaped(op));
 }
 
+void Refusals::add(const Node& node, const std::string& cause) {
+  Places& places = by_operator_and_cause_[{escaped(node.op) + ": ", cause}];
+  if (places.count++ > 0) return;
+  places.first =
+      fmt::format("node {}{}", node.position, node.name.empty() ? "" : " " + quote(node.name));
+}
+
+void Refusals::add(const std::string& place, const std::string& cause) {
+  Places& places = by_operator_and_cause_[{"", cause}];
+  if (places.count++ == 0) places.first = place;
+}
+
+void Refusals::throw_if_any() const {
+  if (by_operator_and_cause_.empty()) return;
+  std::string text = "it cannot be imported:";
+  for (const auto& [key, places] : by_operator_and_cause_) {
+    const std::string others =
+        places.count > 1 ? fmt::format(" and {} more", places.count - 1) : "";
+    text += fmt::format("\n  {}{} ({}{})", key.first, key.second, places.first, others);
+  }
+  throw InputError(text);
+}
+
+std::string qualified_name(const std::string& domain, const std::string& op) {
+  return domain.empty() || domain == "ai.onnx" ? op : domain + "." + op;
+}
+
 Port Input::port() const {
   Port result{name, type, {}, "[...]"};
   if (!shape) return result;
@@ -112,16 +139,23 @@ void sort_nodes(Graph& graph) {
   if (!missing.empty()) throw InputError(quote(*missing.begin()) + " is used but never defined");
 }
 
-DType element_type(std::int64_t code) {
+ElementType ElementType::of(std::int64_t code) {
   static const std::map<std::int64_t, DType> types{
-      {1, f32},     {2, u8},   {3, i8},   {4, u16},  {5, i16},  {6, i32},  {7, i64},
-      {9, boolean}, {10, f16}, {11, f64}, {12, u32}, {13, u64}, {16, bf16}};
-  if (const auto found = types.find(code); found != types.end()) return found->second;
+      {1, f32},   {2, u8},      {3, i8},          {4, u16},     {5, i16},        {6, i32},
+      {7, i64},   {9, boolean}, {10, f16},        {11, f64},    {12, u32},       {13, u64},
+      {16, bf16}, {17, f8e4m3}, {18, f8e4m3fnuz}, {19, f8e5m2}, {20, f8e5m2fnuz}};
+  if (const auto found = types.find(code); found != types.end()) return {found->second};
+  if (const SmallType* small = small_type(code)) return {small->held_as, small};
   const char* kind = "";
   if (code == 8) kind = " (strings)";
   if (code == 14 || code == 15) kind = " (complex numbers)";
-  if (code >= 17 && code <= 28) kind = " (a float of 8 bits or fewer, or a packed integer)";
   throw InputError(fmt::format("the element type {}{} is not supported", code, kind));
+}
+
+DType element_type(std::int64_t code) {
+  const ElementType type = ElementType::of(code);
+  if (type.small != nullptr) throw InputError(type.name() + " is not supported here");
+  return type.held_as;
 }
 
 std::size_t checked_bytes(const Integers& shape, DType type) {

@@ -121,7 +121,6 @@ class Importer {
  public:
   Importer(const File& file, const InputSizes& sizes, const OnnxBindings& bindings,
            std::span<const Array> examples) {
-    context.opset = file.opset;
     context.convert = [this](const Graph& graph) {
       scopes_.emplace_back();
       Values outputs = convert(graph);
@@ -141,8 +140,8 @@ class Importer {
       checked_bytes(least, input.type);
       const Tensor tensor = context.builder.input(input.name, shape, input.type);
       const auto bound = bindings.values.find(input.name);
-      scopes_.back()[input.name] =
-          bound == bindings.values.end() ? tensor : context.constant(bound->second.to({}));
+      scopes_.back()[input.name] = from_port(
+          input, bound == bindings.values.end() ? tensor : context.constant(bound->second.to({})));
       context.host.add_source(tensor, [this, &input, examples, i] {
         expect(!examples.empty(), fmt::format("it needs the value of input {} before the model "
                                               "runs. Bind it, or use an OnnxModel",
@@ -158,7 +157,7 @@ class Importer {
       const Tensor* tensor = std::get_if<Tensor>(&outputs[i]);
       expect(tensor != nullptr,
              fmt::format("output {} is a sequence, which is not supported", quote(name)));
-      context.builder.output(name, *tensor);
+      context.builder.output(name, to_port(file.graph, name, *tensor));
     }
     for (const Guard& guard : context.sizes.guards()) {
       context.builder.require(guard.condition, guard.message);
@@ -169,6 +168,23 @@ class Importer {
   std::map<std::size_t, Array> values_read;
 
  private:
+  Tensor from_port(const Input& input, const Tensor& x) {
+    if (input.small == nullptr) return x;
+    return context.decode(*input.small, x.shape(),
+                          [&](const Index& i) { return x(i) & ((1 << input.small->bits) - 1); });
+  }
+
+  /// A tensor of a small type leaves the model with a code in each byte.
+  Tensor to_port(const Graph& graph, const std::string& name, const Tensor& x) const {
+    const auto known = context.small_types.find(x.definition());
+    const auto declared = graph.small_outputs.find(name);
+    const SmallType* small = known != context.small_types.end()      ? known->second
+                             : declared != graph.small_outputs.end() ? declared->second
+                                                                     : nullptr;
+    if (small == nullptr || small->held_as != x.type()) return x;
+    return compute("codes", x.shape(), [&](const Index& i) { return small->encode(x(i)); });
+  }
+
   Values convert(const Graph& graph) {
     for (const auto& [name, array] : graph.initializers)
       scopes_.back()[name] = context.constant(array);
@@ -186,8 +202,7 @@ class Importer {
     context.sizes.set_place(node.describe() + ": ");
     context.builder.label(node.name.empty() ? node.op : node.name);
     const Call call(context, node, look_up(node.inputs));
-    const Values results =
-        std::visit([&](auto convert) { return Values{convert(call)}; }, node.converter->convert);
+    const Values results = call.convert();
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (!call.wants(i)) continue;
       expect(i < results.size(), fmt::format("its output {} is not supported", i));

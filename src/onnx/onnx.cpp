@@ -91,12 +91,11 @@ class Plans {
 OnnxFile::OnnxFile(const std::string& path) {
   using namespace graph::onnx;
   try {
-    std::vector<std::string> unsupported;
+    Refusals unsupported;
     File file = read_file(path, unsupported);
-    choose_converters(file.graph, file.opset, unsupported);
-    if (!unsupported.empty()) {
-      throw InputError(fmt::format("it cannot be imported:\n  {}", fmt::join(unsupported, "\n  ")));
-    }
+    inline_functions(file.graph, file.functions);
+    choose_converters(file.graph, unsupported);
+    unsupported.throw_if_any();
     sort_nodes(file.graph);
     file_ = std::make_shared<const File>(std::move(file));
   } catch (const InputError& error) {

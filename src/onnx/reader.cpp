@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <set>
 
 #include "onnx/disk.h"
 #include "onnx/file.h"
@@ -13,7 +14,6 @@ namespace warpfold::graph::onnx {
 namespace {
 
 namespace schema = onnx_schema;
-using Problems = std::vector<std::string>;
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores tensors little-endian");
 
@@ -26,8 +26,6 @@ void* allocate_for_parser(std::size_t bytes) {
   parser_budget -= bytes;
   return operator new(bytes);
 }
-
-bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
 /// Views the bytes where it can, as copying large weights takes longer than the rest of loading.
 Array from_bytes(const std::shared_ptr<void>& data, const Integers& shape, DType type,
@@ -59,42 +57,109 @@ Array from_field(const Field& field, const Integers& shape, DType type, std::siz
   return array;
 }
 
+/// Codes of 6 bits are listed one to an item, and are packed here as raw data has them.
+template <class Field>
+Array from_codes(const Field& field, std::int64_t count, const Integers& shape, int bits) {
+  if (field.size() != count) {
+    throw InputError(fmt::format("it has {} values, but its shape needs {}", field.size(), count));
+  }
+  Array array(shape, u8);
+  auto* bytes = array.data<std::uint8_t>();
+  std::fill_n(bytes, array.size(), 0);
+  std::int64_t at = 0;
+  for (const auto code : field) {
+    for (int bit = 0; bit < bits; ++bit, ++at) bytes[at / 8] |= ((code >> bit) & 1) << (at % 8);
+  }
+  return array;
+}
+
 using Model = std::shared_ptr<schema::ModelProto>;
+using Opsets = google::protobuf::RepeatedPtrField<schema::OperatorSetIdProto>;
 
 class Reader {
  public:
-  Reader(Model model, const std::string& path, Problems& unsupported)
-      : model_(std::move(model)), external_(path), unsupported_(unsupported) {}
+  Reader(Model model, const std::string& path, Refusals& unsupported)
+      : model_(std::move(model)), external_(path), unsupported_(unsupported) {
+    use(model_->opset_import(), opsets_);
+  }
 
   const DataFiles& data_files() const { return external_.files(); }
 
   Graph graph(schema::GraphProto& message) {
     Graph result;
+    std::set<std::string> constants;
     for (schema::TensorProto& tensor : *message.mutable_initializer()) {
-      const Array values = array(tensor, "tensor " + quote(tensor.name()));
-      if (!result.initializers.emplace(tensor.name(), values).second) {
+      if (!constants.insert(tensor.name()).second) {
         throw InputError(quote(tensor.name()) + " is defined twice");
       }
+      Attribute value = constant(tensor, "tensor " + quote(tensor.name()));
+      if (const Array* values = std::get_if<Array>(&value)) {
+        result.initializers.emplace(tensor.name(), *values);
+        continue;
+      }
+      result.nodes.push_back({.op = "Constant",
+                              .name = tensor.name(),
+                              .opset = 21,
+                              .outputs = {tensor.name()},
+                              .attributes = {{"value", std::move(value)}}});
     }
     for (const schema::SparseTensorProto& tensor : message.sparse_initializer()) {
-      unsupported_.push_back(fmt::format("tensor {}: it is sparse", quote(tensor.values().name())));
+      unsupported_.add("tensor " + quote(tensor.values().name()),
+                       "sparse tensors are not supported");
     }
     for (const schema::ValueInfoProto& info : message.input()) {
-      if (!result.initializers.contains(info.name())) result.inputs.push_back(input(info));
+      if (!constants.contains(info.name())) result.inputs.push_back(input(info));
     }
     for (schema::NodeProto& each : *message.mutable_node()) result.nodes.push_back(node(each));
     for (const schema::ValueInfoProto& info : message.output()) {
       result.outputs.push_back(info.name());
+      if (const SmallType* small = small_type(info.type().tensor_type().elem_type())) {
+        result.small_outputs[info.name()] = small;
+      }
+    }
+    return result;
+  }
+
+  Functions functions() {
+    Functions result;
+    for (schema::FunctionProto& message : *model_->mutable_functions()) {
+      const Node owner{.op = qualified_name(message.domain(), message.name())};
+      const auto [entry, is_new] = result.try_emplace({owner.op, message.overload()});
+      if (!is_new) throw InputError("the function " + quote(owner.op) + " is defined twice");
+      Function& function = entry->second;
+      function.inputs.assign(message.input().begin(), message.input().end());
+      function.outputs.assign(message.output().begin(), message.output().end());
+      function_opsets_.clear();
+      use(message.opset_import(), function_opsets_);
+      for (schema::AttributeProto& each : *message.mutable_attribute_proto()) {
+        function.defaults.emplace(each.name(), attribute(each, owner));
+      }
+      for (schema::NodeProto& each : *message.mutable_node()) function.nodes.push_back(node(each));
     }
     return result;
   }
 
  private:
-  std::optional<DType> type_of(int code, const std::string& what) {
+  using Versions = std::map<std::string, std::int64_t>;
+
+  static void use(const Opsets& sets, Versions& versions) {
+    for (const auto& set : sets) versions[qualified_name(set.domain(), "")] = set.version();
+  }
+
+  /// Some tools leave out the version of a domain that has only one.
+  std::int64_t opset_of(const std::string& domain) const {
+    const std::string key = qualified_name(domain, "");
+    for (const Versions* versions : {&function_opsets_, &opsets_}) {
+      if (const auto found = versions->find(key); found != versions->end()) return found->second;
+    }
+    return key.empty() ? 0 : 1;
+  }
+
+  std::optional<ElementType> type_of(int code, const std::string& what) {
     try {
-      return element_type(code);
+      return ElementType::of(code);
     } catch (const InputError& error) {
-      unsupported_.push_back(fmt::format("{}: {}", what, error.what()));
+      unsupported_.add(what, error.what());
       return std::nullopt;
     }
   }
@@ -103,11 +168,13 @@ class Reader {
     const std::string what = "input " + quote(info.name());
     Input result{info.name()};
     if (!info.type().has_tensor_type()) {
-      unsupported_.push_back(what + ": it is not a dense tensor");
+      unsupported_.add(what, "an input that is not a dense tensor is not supported");
       return result;
     }
     const schema::TypeProto::Tensor& tensor = info.type().tensor_type();
-    result.type = type_of(tensor.elem_type(), what).value_or(f32);
+    const ElementType type = type_of(tensor.elem_type(), what).value_or(ElementType{f32});
+    result.small = type.small;
+    result.type = type.small != nullptr ? u8 : type.held_as;
     if (!tensor.has_shape()) return result;
     result.shape.emplace();
     for (const auto& size : tensor.shape().dim()) {
@@ -124,12 +191,13 @@ class Reader {
   }
 
   Node node(schema::NodeProto& message) {
-    Node result{
-        .op = (is_standard(message.domain()) ? "" : message.domain() + ".") + message.op_type(),
-        .name = message.name(),
-        .position = nodes_++,
-        .inputs = {message.input().begin(), message.input().end()},
-        .outputs = {message.output().begin(), message.output().end()}};
+    Node result{.op = qualified_name(message.domain(), message.op_type()),
+                .name = message.name(),
+                .position = nodes_++,
+                .opset = opset_of(message.domain()),
+                .inputs = {message.input().begin(), message.input().end()},
+                .outputs = {message.output().begin(), message.output().end()},
+                .overload = message.overload()};
     for (schema::AttributeProto& each : *message.mutable_attribute()) {
       if (!result.attributes.emplace(each.name(), attribute(each, result)).second) {
         throw InputError(fmt::format("{} sets {} twice", result.describe(), quote(each.name())));
@@ -140,33 +208,51 @@ class Reader {
 
   Attribute attribute(schema::AttributeProto& message, const Node& owner) {
     using Kind = schema::AttributeProto;
+    if (!message.ref_attr_name().empty()) return Reference{message.ref_attr_name()};
     switch (message.type()) {
       case Kind::INT: return message.i();
       case Kind::FLOAT: return double{message.f()};
       case Kind::STRING: return message.s();
       case Kind::INTS: return Integers(message.ints().begin(), message.ints().end());
       case Kind::FLOATS: return Reals(message.floats().begin(), message.floats().end());
+      case Kind::STRINGS: return Strings(message.strings().begin(), message.strings().end());
       case Kind::GRAPH: return std::make_shared<Graph>(graph(*message.mutable_g()));
       case Kind::TENSOR:
-        return array(*message.mutable_t(),
-                     fmt::format("tensor {} of {}", quote(message.t().name()), owner.describe()));
+        return constant(
+            *message.mutable_t(),
+            fmt::format("tensor {} of {}", quote(message.t().name()), owner.describe()));
       default: return {};
     }
   }
 
-  Array array(schema::TensorProto& tensor, const std::string& what) {
-    const std::optional<DType> type = type_of(tensor.data_type(), what);
-    if (!type) return {};
+  /// An Array, or a Packed.
+  Attribute constant(schema::TensorProto& tensor, const std::string& what) {
+    const std::optional<ElementType> type = type_of(tensor.data_type(), what);
+    if (!type) return Array();
     try {
-      return elements(tensor, *type);
+      const Integers shape(tensor.dims().begin(), tensor.dims().end());
+      if (type->small != nullptr) return packed(tensor, shape, *type->small);
+      return elements(tensor, shape, type->held_as);
     } catch (const InputError& error) {
       throw InputError(fmt::format("{}: {}", what, error.what()));
     }
   }
 
-  Array elements(schema::TensorProto& tensor, DType type) {
+  Packed packed(schema::TensorProto& tensor, const Integers& shape, const SmallType& type) {
+    const auto count = static_cast<std::int64_t>(checked_bytes(shape, u8));
+    Integers bytes{(count * type.bits + 7) / 8};
+    if (!shape.empty() && shape.back() * type.bits % 8 == 0) {
+      bytes = shape;
+      bytes.back() = shape.back() * type.bits / 8;
+    }
+    if (8 % type.bits != 0 && !tensor.int32_data().empty()) {
+      return {&type, shape, from_codes(tensor.int32_data(), count, bytes, type.bits)};
+    }
+    return {&type, shape, elements(tensor, bytes, u8)};
+  }
+
+  Array elements(schema::TensorProto& tensor, const Integers& shape, DType type) {
     if (tensor.has_segment()) throw InputError("it is stored in segments");
-    const Integers shape(tensor.dims().begin(), tensor.dims().end());
     const std::size_t bytes = checked_bytes(shape, type);
     if (tensor.data_location() == schema::TensorProto::EXTERNAL) {
       std::map<std::string, std::string> entries;
@@ -189,7 +275,9 @@ class Reader {
 
   Model model_;  // Arrays view its bytes, and keep it alive.
   ExternalData external_;
-  Problems& unsupported_;
+  Refusals& unsupported_;
+  Versions opsets_;
+  Versions function_opsets_;  // Of the function that is being read.
   int nodes_ = 0;
 };
 
@@ -214,15 +302,13 @@ Model parse(const std::string& path) {
 
 }  // namespace
 
-File read_file(const std::string& path, Problems& unsupported) {
+File read_file(const std::string& path, Refusals& unsupported) {
   const Model model = parse(path);
   Reader reader(model, path, unsupported);
   File file{.path = path, .graph = reader.graph(*model->mutable_graph())};
+  file.functions = reader.functions();
   file.serialize = [model] { return model->SerializeAsString(); };
   file.data_files = reader.data_files();
-  for (const schema::OperatorSetIdProto& set : model->opset_import()) {
-    if (is_standard(set.domain())) file.opset = set.version();
-  }
   for (const Input& input : file.graph.inputs) file.ports.push_back(input.port());
   if (file.graph.outputs.empty()) throw InputError("its graph has no output");
   return file;

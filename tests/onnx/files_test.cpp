@@ -256,15 +256,14 @@ TEST(OnnxFiles, OneErrorListsAllThatIsUnsupported) {
   y = net.add("Pad", {y, net.list(Ints(8))}, {{"mode", "mirror"}});
   y = net.add("Reshape", {y, net.list({16})}, {{"allowzero", 1}});
   y = net.add("Exp", {y, y});
-  EXPECT_THAT(
-      opening(net.output(y)),
-      refuses("node 0 \"first\" (Frobnicate): this operator is not supported",
-              "node 1 (com.example.Relu): this operator is not supported",
-              "node 2 (Gelu): this operator is supported in opsets 20 to",
-              "node 3 (ReduceSum): the attribute \"axes\" is not supported at opset 13",
-              "node 3 (ReduceSum): the attribute \"colour\"",
-              "node 4 (Pad): the attribute \"mode\"",
-              "node 5 (Reshape): the attribute \"allowzero\"", "node 6 (Exp): it has 2 inputs"));
+  y = net.add("Frobnicate", {net.add("Frobnicate", {y})});
+  EXPECT_THAT(opening(net.output(y)),
+              refuses("Frobnicate: this operator is not supported (node 0 \"first\" and 2 more)",
+                      "com.example.Relu: this operator is not supported (node 1)",
+                      "Gelu: this operator is supported in opsets 20 to",
+                      "ReduceSum: the attribute \"axes\" is not supported at opset 13 (node 3)",
+                      "ReduceSum: the attribute \"colour\"", "Pad: the attribute \"mode\"",
+                      "Reshape: the attribute \"allowzero\"", "Exp: it has 2 inputs"));
 }
 
 TEST(OnnxFiles, AnOpsetIsAcceptedOnlyWhereItsDefinitionIsKnown) {
@@ -274,8 +273,8 @@ TEST(OnnxFiles, AnOpsetIsAcceptedOnlyWhereItsDefinitionIsKnown) {
     return opening(net);
   };
   EXPECT_NO_THROW(at(7)());
-  EXPECT_THAT(at(6), testing::AllOf(refuses("(Add)"), testing::Not(refuses("(Relu)"))));
-  EXPECT_THAT(at(1000), refuses("(Add)", "(Relu)", "the file's is 1000"));
+  EXPECT_THAT(at(6), testing::AllOf(refuses("Add: "), testing::Not(refuses("Relu: "))));
+  EXPECT_THAT(at(1000), refuses("Add: ", "Relu: ", "the file's is 1000"));
 }
 
 TEST(OnnxFiles, ANodeThatDoesNotFitItsInputsIsNamed) {

@@ -96,9 +96,7 @@ Tensor is_infinite(const Call& c) {
   });
 }
 
-}  // namespace
-
-Converters activation_converters() {
+Converters converters() {
   return {
       {"Acos", {7}, 1, "", on_floats<acos>},
       {"Acosh", {9}, 1, "", on_floats<acosh>},
@@ -145,4 +143,7 @@ Converters activation_converters() {
   };
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

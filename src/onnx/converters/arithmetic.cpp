@@ -1,4 +1,4 @@
-// Elementwise arithmetic, comparisons, logic and casts.
+// Elementwise arithmetic, comparisons and logic.
 #include <fmt/format.h>
 
 #include "onnx/converters.h"
@@ -101,14 +101,6 @@ Tensor where(const Call& c) {
                [](const Tuple& v) { return select(v[0], v[1], v[2]); });
 }
 
-Tensor cast_to(const Call& c) { return c.as(element_type(c.need<std::int64_t>("to")), c[0]); }
-Tensor cast_like(const Call& c) { return c.as(c[1].type(), c[0]); }
-
-Tensor bit_cast(const Call& c) {
-  const DType type = element_type(c.need<std::int64_t>("to"));
-  return c.map(c[0], [&](X x) { return bitcast(type, x); });
-}
-
 Values dropout(const Call& c) {
   if (c.has(2) && c.integer(2) != 0) {
     expect(c.has(1) && c.reals(1) == Reals{0}, "dropping elements at random is not supported");
@@ -117,23 +109,17 @@ Values dropout(const Call& c) {
   return {c[0], c.compute(c[0].shape(), [&](const Index&) { return number(mask, 1); })};
 }
 
-}  // namespace
-
-Converters arithmetic_converters() {
+Converters converters() {
   using enum Takes;
-  // `saturate` and `round_mode` concern only 8-bit floats, which are refused.
   return {
       {"Abs", {6}, 1, "", unary<numbers, abs>},
       {"Add", {7}, 2, "", binary<numbers, operator+ >},
       {"And", {7}, 2, "", binary<bools, operator&& >},
-      {"BitCast", {26}, 1, "to", bit_cast},
       {"BitShift", {11}, 2, "direction=LEFT|RIGHT", bit_shift},
       {"BitwiseAnd", {18}, 2, "", binary<integers, operator&>},
       {"BitwiseNot", {18}, 1, "", unary<integers, operator~ >},
       {"BitwiseOr", {18}, 2, "", binary<integers, operator| >},
       {"BitwiseXor", {18}, 2, "", binary<integers, operator^ >},
-      {"Cast", {9}, 1, "to saturate@19 round_mode@24", cast_to},
-      {"CastLike", {15}, 2, "saturate@19 round_mode@24", cast_like},
       {"Div", {7}, 2, "", binary<numbers, divide>},
       {"Dropout", {7, 11}, 1, "ratio", dropout},
       {"Dropout", {12}, 3, "seed", dropout},
@@ -159,4 +145,7 @@ Converters arithmetic_converters() {
   };
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

@@ -160,9 +160,7 @@ Tensor rotary_embedding(const Call& c) {
   }));
 }
 
-}  // namespace
-
-Converters attention_converters() {
+Converters converters() {
   return {
       {"Attention",
        {23},
@@ -174,4 +172,7 @@ Converters attention_converters() {
   };
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

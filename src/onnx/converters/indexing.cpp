@@ -222,9 +222,7 @@ Values top_k(const Call& c) {
   return {top.values, top.indices};
 }
 
-}  // namespace
-
-Converters indexing_converters() {
+Converters converters() {
   return {
       {"Compress", {9}, 2, "axis", compress},
       {"Gather", {1}, 2, "axis", gather},
@@ -241,4 +239,7 @@ Converters indexing_converters() {
   };
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

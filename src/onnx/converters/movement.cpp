@@ -197,9 +197,7 @@ Tensor space_to_depth(const Call& c) {
   });
 }
 
-}  // namespace
-
-Converters movement_converters() {
+Converters converters() {
   return {
       {"Concat", {4}, many, "axis", concat},
       {"DepthToSpace", {1}, 1, "blocksize mode@11=DCR|CRD", depth_to_space},
@@ -217,4 +215,7 @@ Converters movement_converters() {
   };
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

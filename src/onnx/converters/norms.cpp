@@ -165,9 +165,7 @@ Tensor local_response_norm(const Call& c) {
   });
 }
 
-}  // namespace
-
-Converters norm_converters() {
+Converters converters() {
   return {
       {"BatchNormalization", {9}, 5, "epsilon momentum training_mode@14", batch_norm},
       {"GroupNormalization", {21}, 3, "epsilon num_groups stash_type=1", group_norm},
@@ -180,4 +178,7 @@ Converters norm_converters() {
   };
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

@@ -225,9 +225,7 @@ class Einsum {
   Labels output_;
 };
 
-}  // namespace
-
-Converters product_converters() {
+Converters converters() {
   return {
       {"Einsum", {12}, many, "equation", +[](const Call& c) { return Einsum(c).result(); }},
       {"Gemm", {9}, 3, "alpha beta transA transB", gemm},
@@ -235,4 +233,7 @@ Converters product_converters() {
   };
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

@@ -1,16 +1,15 @@
-// Linear quantisation to integers of 8 or 16 bits, and the products of such integers.
+// Linear quantisation, and the products of quantised integers.
+#include "onnx/converters/quantization.h"
+
 #include <fmt/format.h>
 
 #include "onnx/converters.h"
+#include "onnx/converters/casts.h"
 #include "onnx/converters/products.h"
 #include "onnx/converters/rows.h"
 
 namespace warpfold::graph::onnx {
-namespace {
 
-/// Reads a scale or a zero point, which is 0 if absent, for an element of a tensor of `shape`. It
-/// has one value, one for each position along `axis`, or one for each block along it. In a
-/// matrix product it may also have any shape that broadcasts.
 Body parameter(const Call& c, std::size_t input, const Shape& shape, std::int64_t axis) {
   if (!c.has(input)) return [](const Index&) { return 0; };
   if (c.sizes.proves(element_count(c[input].shape()) == 1)) {
@@ -36,46 +35,95 @@ Expr quantized(DType type, const Expr& scaled, const Expr& zero) {
   return cast(type, round(scaled) + cast(f32, zero));
 }
 
-Tensor quantize(const Call& c) {
-  const Tensor x = c[0];
-  const std::int64_t code = c.whole("output_dtype", 0);
-  const DType type = c.has(2) ? c[2].type() : code != 0 ? element_type(code) : u8;
-  const DType real = c.floats(1).type();
-  const Body scale = parameter(c, 1, x.shape(), c.whole("axis", 1));
-  const Body zero = parameter(c, 2, x.shape(), c.whole("axis", 1));
-  return c.compute(x.shape(), [&](const Index& i) {
-    return quantized(type, widen(cast(real, x(i)) / scale(i)), zero(i));
-  });
+Tensor centred(const Call& c, const Tensor& codes, const Body& zero) {
+  return c.compute(codes.shape(),
+                   [&](const Index& i) { return cast(i32, codes(i)) - cast(i32, zero(i)); });
 }
 
-/// Input `input` less its zero point, as i32.
 Tensor centred(const Call& c, std::size_t input, std::size_t zero_input, std::int64_t axis) {
   const Tensor x = c.indices(input);
   if (c.has(zero_input)) c.like(zero_input, x);
-  const Body zero = parameter(c, zero_input, x.shape(), axis);
-  return c.compute(x.shape(), [&](const Index& i) { return cast(i32, x(i)) - cast(i32, zero(i)); });
+  return centred(c, x, parameter(c, zero_input, x.shape(), axis));
+}
+
+Tensor scaled(const Call& c, const Tensor& centred, const Body& scale, DType type) {
+  return c.compute(centred.shape(), [&](const Index& i) {
+    return cast(type, cast(f32, centred(i)) * widen(scale(i)));
+  });
+}
+
+namespace {
+
+/// The type that an attribute names, unless it is absent or 0.
+std::optional<ElementType> named_type(const Call& c, const char* name) {
+  const std::int64_t code = c.whole(name, 0);
+  return code == 0 ? std::nullopt : std::optional(ElementType::of(code));
+}
+
+Tensor quantize(const Call& c) {
+  const Tensor x = c[0];
+  const std::optional<ElementType> named = named_type(c, "output_dtype");
+  const ElementType to = c.has(2) ? c.type_of(c[2]) : named.value_or(ElementType{u8});
+  expect(named.value_or(to) == to, "its output_dtype is not the type of its zero point");
+  const DType type = to.held_as;
+  const bool is_real = type.is_float() && to.bits() <= 8;
+  const DType of_scale = c[1].type() == i32 ? f32 : c.floats(1).type();
+  const DType real = named_type(c, "precision").value_or(ElementType{of_scale}).held_as;
+  expect(real.is_float(), "its precision must be a float");
+  const Body scale = parameter(c, 1, x.shape(), c.whole("axis", 1));
+  const Body zero = parameter(c, 2, x.shape(), c.whole("axis", 1));
+  const Tensor y = c.compute(x.shape(), [&](const Index& i) {
+    const Expr quotient = widen(cast(real, x(i)) / cast(real, scale(i)));
+    if (is_real) {
+      // Adding a zero would lose the sign of -0.
+      const Expr by = cast(f32, zero(i));
+      return converted(c, to, select(by == 0, quotient, quotient + by));
+    }
+    const Expr code = quantized(type, quotient, zero(i));
+    if (to.small == nullptr) return code;
+    return min(max(code, static_cast<int>(to.small->least())),
+               static_cast<int>(to.small->greatest()));
+  });
+  return c.mark(y, to);
 }
 
 Tensor dequantize(const Call& c) {
-  const Tensor x = centred(c, 0, 2, c.whole("axis", 1));
-  const std::int64_t code = c.whole("output_dtype", 0);
-  const DType type = code != 0 ? element_type(code) : c.floats(1).type();
-  const Body scale = parameter(c, 1, x.shape(), c.whole("axis", 1));
-  return c.compute(x.shape(),
-                   [&](const Index& i) { return cast(type, cast(f32, x(i)) * widen(scale(i))); });
+  const Tensor x = c[0];
+  const std::int64_t axis = c.whole("axis", 1);
+  const ElementType from = c.type_of(x);
+  expect(from.bits() <= (x.type().is_float() ? 8 : 32), "it does not take " + from.name());
+  if (c.has(2)) {
+    expect(c.type_of(c[2]) == from,
+           fmt::format("its zero point must be {}, not {}", from.name(), c.type_of(c[2]).name()));
+  }
+  const DType type = named_type(c, "output_dtype").value_or(ElementType{c[1].type()}).held_as;
+  expect(c.floats(1).type().bits > 8 && type.is_float(), "its scale and result must be floats");
+  const Body scale = parameter(c, 1, x.shape(), axis);
+  if (!x.type().is_float()) return scaled(c, centred(c, 0, 2, axis), scale, type);
+  if (!c.has(2)) return scaled(c, x, scale, type);
+  const Body zero = parameter(c, 2, x.shape(), axis);
+  const Tensor moved =
+      c.compute(x.shape(), [&](const Index& i) { return cast(f32, x(i)) - cast(f32, zero(i)); });
+  return scaled(c, moved, scale, type);
 }
 
 Values quantize_dynamically(const Call& c) {
   const Tensor x = c.floats(0);
   const Rows all = Rows::from_axis(x.shape(), 0);
-  const Tensor low =
-      reduce_rows(c, all, [&](const Index& i) { return min(reduce_min(x(i), all.along()), 0); });
-  const Tensor scale = reduce_rows(c, all, [&](const Index& i) {
-    const Expr width = max(reduce_max(x(i), all.along()), 0) - low();
+  // The range always includes zero.
+  const Reducer bounds(
+      {number(x.type(), 0), number(x.type(), 0)},
+      [](const Tuple& a, const Tuple& b) { return Tuple{min(a[0], b[0]), max(a[1], b[1])}; },
+      Symmetry::commutative);
+  const Tensors range = all.per_row("range", [&](const Index& i, const Index&) {
+    return reduce(bounds, {min(x(i), 0), max(x(i), 0)}, all.along());
+  });
+  const Tensor scale = c.map(range[1], [&](const Expr& high) {
+    const Expr width = high - range[0]();
     return select(width == 0, 1, width / 255);
   });
   const Tensor zero =
-      c.map(low, [&](const Expr& least) { return cast(u8, round(-least / scale())); });
+      c.map(range[0], [&](const Expr& low) { return cast(u8, round(-low / scale())); });
   return {c.map(x, [&](const Expr& v) { return quantized(u8, v / scale(), zero()); }), scale, zero};
 }
 
@@ -112,9 +160,7 @@ Tensor linear_conv(const Call& c) {
   return requantize(c, convolve(c, x, centred(c, 3, 5, 0), bias), 1, 1);
 }
 
-}  // namespace
-
-Converters quantization_converters() {
+Converters converters() {
   const std::string of_conv = window_attributes + std::string("dilations group");
   return {
       {"ConvInteger", {10}, 4, of_conv, integer_conv},
@@ -126,9 +172,14 @@ Converters quantization_converters() {
       {"QuantizeLinear",
        {10},
        3,
-       "axis@13 saturate@19 block_size@21 output_dtype@21 precision@23=0",
+       "axis@13 saturate@19 block_size@21 output_dtype@21 precision@23",
        quantize},
+      {"com.microsoft.DequantizeLinear", {1}, 3, "axis", dequantize},
+      {"com.microsoft.QuantizeLinear", {1}, 3, "axis", quantize},
   };
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

@@ -143,11 +143,9 @@ Values cross_entropy_loss(const Call& c) {
   return {negative_log_likelihood(c, log_p), c.as(scores.type(), log_p)};
 }
 
-}  // namespace
-
-Converters reduction_converters() {
+Converters converters() {
   const std::string loss = "ignore_index reduction=none|sum|mean";
-  Converters converters{
+  Converters all{
       {"ArgMax", {1}, 1, "axis keepdims select_last_index@12", arg_best<true>},
       {"ArgMin", {1}, 1, "axis keepdims select_last_index@12", arg_best<false>},
       {"CumProd", {26}, 2, "exclusive reverse", cumulative<Reducer::prod>},
@@ -159,8 +157,8 @@ Converters reduction_converters() {
       {"SoftmaxCrossEntropyLoss", {12}, 3, loss, cross_entropy_loss},
   };
   const auto add = [&](std::string_view op, Tensor (*convert)(const Call&), int since = 18) {
-    converters.push_back({op, {1, since - 1}, 1, "axes keepdims", convert});
-    converters.push_back({op, {since}, 2, "keepdims noop_with_empty_axes", convert});
+    all.push_back({op, {1, since - 1}, 1, "axes keepdims", convert});
+    all.push_back({op, {since}, 2, "keepdims noop_with_empty_axes", convert});
   };
   add("ReduceL1", reduction<l1>);
   add("ReduceL2", reduction<l2>);
@@ -172,7 +170,10 @@ Converters reduction_converters() {
   add("ReduceProd", reduction<reduce_prod>);
   add("ReduceSum", reduction<reduce_sum>, 13);
   add("ReduceSumSquare", reduction<sum_square>);
-  return converters;
+  return all;
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

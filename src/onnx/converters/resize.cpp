@@ -240,9 +240,7 @@ Tensor resize(const Call& c) {
   });
 }
 
-}  // namespace
-
-Converters resize_converters() {
+Converters converters() {
   const std::string attributes =
       "antialias@18 axes@18 cubic_coeff_a exclude_outside extrapolation_value "
       "keep_aspect_ratio_policy@18=stretch|not_larger|not_smaller mode=nearest|linear|cubic "
@@ -258,4 +256,7 @@ Converters resize_converters() {
   };
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

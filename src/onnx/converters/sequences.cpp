@@ -59,9 +59,7 @@ Tensor concat_from_sequence(const Call& c) {
   return c.concat(parts, axis);
 }
 
-}  // namespace
-
-Converters sequence_converters() {
+Converters converters() {
   return {
       {"ConcatFromSequence", {11}, 1, "axis new_axis", concat_from_sequence},
       {"If", {1}, 1, "else_branch then_branch", branch},
@@ -72,4 +70,7 @@ Converters sequence_converters() {
   };
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

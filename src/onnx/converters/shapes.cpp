@@ -30,6 +30,7 @@ Array array_of(const std::vector<T>& values, bool scalar, DType type) {
 Tensor constant(const Call& c) {
   expect(c.node.attributes.size() == 1, "it must have just one attribute");
   const auto& [name, attribute] = *c.node.attributes.begin();
+  if (const auto* packed = std::get_if<Packed>(&attribute)) return c.context.constant(*packed);
   if (name == "value") return c.context.constant(c.need<Array>(name));
   const bool scalar = !name.ends_with('s');
   if (name.starts_with("value_int")) {
@@ -41,6 +42,14 @@ Tensor constant(const Call& c) {
 }
 
 Tensor constant_of_shape(const Call& c) {
+  for (const auto& [name, attribute] : c.node.attributes) {
+    const auto* packed = std::get_if<Packed>(&attribute);
+    if (packed == nullptr) continue;
+    const Tensor only = c.context.constant(*packed);
+    c.sizes.require(element_count(only.shape()) == 1, "its value must have just one element");
+    const Body same = [&](const Index&) { return only(Index(only.rank(), 0)); };
+    return c.mark(c.compute(sizes_from(c, 0), same), c.type_of(only));
+  }
   const std::optional<Array> value = c.find<Array>("value");
   expect(!value || value->size() == 1, "its value must have just one element");
   return c.compute(sizes_from(c, 0),
@@ -221,9 +230,7 @@ Tensor expand(const Call& c) {
                    [&](const Index& i) { return c.spread(c[0], i); });
 }
 
-}  // namespace
-
-Converters shape_converters() {
+Converters converters() {
   return {
       {"BlackmanWindow", {17}, 1, "output_datatype periodic", blackman_window},
       {"Constant",
@@ -249,4 +256,7 @@ Converters shape_converters() {
   };
 }
 
+const Family family(converters);
+
+}  // namespace
 }  // namespace warpfold::graph::onnx

@@ -202,18 +202,7 @@ Tensor global_pool(const Call& c) {
   });
 }
 
-}  // namespace
-
-Tensor convolve(const Call& c, const Tensor& x, const Tensor& weights, const Tensor& bias) {
-  Sliding window(c, x, weights);
-  window.fit(c, x);
-  const std::int64_t groups = groups_of(c);
-  const Expr channels = c.sizes.simplify(weights.shape()[1] * groups);
-  const Tensor image = c.conform(x, replaced(x.shape(), 1, channels));
-  return with_bias(c, c.builder.conv(image, weights, window, groups, sum_type(x, bias)), bias);
-}
-
-Converters window_converters() {
+Converters converters() {
   const std::string common = window_attributes;
   return {
       {"AveragePool", {7}, 1, common + "ceil_mode@10 count_include_pad dilations@19", average_pool},
@@ -229,6 +218,19 @@ Converters window_converters() {
       {"LpPool", {2}, 1, common + "p ceil_mode@18 dilations@18", lp_pool},
       {"MaxPool", {8}, 1, common + "storage_order=0|1 ceil_mode@10 dilations@10", max_pool},
   };
+}
+
+const Family family(converters);
+
+}  // namespace
+
+Tensor convolve(const Call& c, const Tensor& x, const Tensor& weights, const Tensor& bias) {
+  Sliding window(c, x, weights);
+  window.fit(c, x);
+  const std::int64_t groups = groups_of(c);
+  const Expr channels = c.sizes.simplify(weights.shape()[1] * groups);
+  const Tensor image = c.conform(x, replaced(x.shape(), 1, channels));
+  return with_bias(c, c.builder.conv(image, weights, window, groups, sum_type(x, bias)), bias);
 }
 
 }  // namespace warpfold::graph::onnx

@@ -8,8 +8,28 @@ import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from ._core import Error, InputError, Target
+from ._core import Array, Error, InputError, Target
 from ._model import Model
+
+# The types from UINT4, which is 21, on cross a model's ports as bytes.
+_SMALL_TYPES = {
+    code: helper.tensor_dtype_to_np_dtype(code)
+    for code in helper.get_all_tensor_dtypes()
+    if code >= 21
+}
+
+
+def _to_port(x: Any) -> Any:
+    if np.isscalar(x):
+        x = np.asarray(x)
+    is_small = isinstance(x, np.ndarray) and x.dtype in _SMALL_TYPES.values()
+    return x.view(np.uint8) if is_small else x
+
+
+def _from_port(y: Any, code: int) -> Any:
+    if isinstance(y, Array):
+        y = np.asarray(y)
+    return y.view(_SMALL_TYPES[code]) if code in _SMALL_TYPES and isinstance(y, np.ndarray) else y
 
 
 def _target_of(device: str) -> str:
@@ -18,8 +38,9 @@ def _target_of(device: str) -> str:
 
 
 class WarpfoldRep(BackendRep):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, output_types: Sequence[int] = ()) -> None:
         self.model = model
+        self._output_types = output_types or [0] * len(model.output_names)
         self._results = namedtupledict("Outputs", model.output_names)
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
@@ -30,10 +51,10 @@ class WarpfoldRep(BackendRep):
             if len(given) != len(names):
                 raise InputError(f"the model takes the inputs {names}, but was given {len(given)}")
             inputs = dict(zip(names, given, strict=True))
-        tensors = {name: np.asarray(x) if np.isscalar(x) else x for name, x in inputs.items()}
-        outputs = self.model.run(tensors)
-        values = outputs if tensors else map(np.from_dlpack, outputs)
-        results: tuple[Any, ...] = tuple.__new__(self._results, values)
+        outputs = self.model.run({name: _to_port(x) for name, x in inputs.items()})
+        if all(isinstance(x, (np.ndarray, np.generic, int, float)) for x in inputs.values()):
+            outputs = list(map(_from_port, outputs, self._output_types))
+        results: tuple[Any, ...] = tuple.__new__(self._results, outputs)
         return results
 
 
@@ -43,7 +64,8 @@ class WarpfoldBackend(Backend):
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **_: Any) -> WarpfoldRep:
         return WarpfoldRep(
-            Model.from_files({"model.onnx": model.SerializeToString()}, _target_of(device))
+            Model.from_files({"model.onnx": model.SerializeToString()}, _target_of(device)),
+            [output.type.tensor_type.elem_type for output in model.graph.output],
         )
 
     @classmethod
