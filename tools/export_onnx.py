@@ -125,6 +125,18 @@ def from_torchvision(name: str, side: int, **options: Any) -> Any:
     return model
 
 
+def speech_encoder() -> Any:
+    import transformers
+
+    return transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+
+
+def spectrograms() -> Iterator[Case]:
+    import numpy as np
+
+    yield Case("noise", [np.random.default_rng(0).standard_normal((1, 80, 3000), np.float32)])
+
+
 def message_passing() -> Any:
     import torch
 
@@ -179,6 +191,7 @@ NETWORKS = {
         sentences,
         {name: {0: "batch", 1: "length"} for name in TOKEN_INPUTS},
     ),
+    "whisper-tiny-encoder": Network(speech_encoder, spectrograms, {"features": {}}),
     "message-passing": Network(message_passing, graphs, {"x": {0: "nodes"}, "ends": {1: "edges"}}),
     "resnet18": seeded("resnet18"),
     "resnet50": seeded("resnet50"),

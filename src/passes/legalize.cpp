@@ -3,6 +3,7 @@
 
 #include "ir/words.h"
 #include "passes/passes.h"
+#include "passes/quantizing.h"
 #include "passes/software_floats.h"
 
 namespace warpfold::passes {
@@ -169,7 +170,8 @@ Expr legalized(const Expr& e, const ir::TargetInfo& target) {
 }
 
 ir::Function legalize(ir::Function function, const Context& context) {
-  function.body = ir::rewrite(std::move(function.body), Legalizer(context.target));
+  function.body =
+      ir::rewrite(shorten_quantizing(std::move(function.body)), Legalizer(context.target));
   return function;
 }
 

@@ -132,6 +132,13 @@ bool is_long_reduction(const WindowedReduction& window) {
     overlaps = overlaps || slide.taps.constant().value_or(arith::Range::unbounded) >
                                slide.stride / slide.dilation;
   }
+  // Each filter is another output of the same window.
+  for (std::size_t a = 0; a < window.definition.axes.size() && window.weight.defined(); ++a) {
+    if (!ir::uses(window.pixel, window.definition.axes[a]) &&
+        ir::uses(window.weight, window.definition.axes[a]) && outputs > 1) {
+      outputs *= count(window.definition.shape[a]);
+    }
+  }
   if (!window.weight.defined() && axes.size() > window.slides.size()) return true;
   return (axes.size() == 1 && !overlaps) || (terms > most_serial_taps && terms > outputs);
 }

@@ -86,6 +86,23 @@ class AffineFolder {
     return done_[e] = result;
   }
 
+  // For what is rounded to a code, if it scales one of `sums`. Otherwise `e` itself.
+  Expr requantized(const Expr& e, const ValueSet& sums, bool has_fma) {
+    Chain chain{e};
+    while (e->type == f32 && peel(chain)) ++chain.steps;
+    const auto is_sum = [&](const Expr& part) {
+      return part->op == Op::read && sums.contains(tensor::tensor_of(part));
+    };
+    if (chain.steps < 2 || !chain.axis.defined() || chain.x->op != Op::cast ||
+        chain.x->args[0]->type != i32 || !ir::contains(chain.x, is_sum)) {
+      return e;
+    }
+    const Expr scale = tabulate(chain.scale, chain.axis, f32);
+    const Expr shift = tabulate(chain.shift, chain.axis, f32);
+    if (!scale.defined() || !shift.defined()) return e;
+    return has_fma ? fma(chain.x, scale, shift) : chain.x * scale + shift;
+  }
+
  private:
   // `scale * x + shift`, in f64.
   struct Chain {
@@ -216,6 +233,20 @@ void fold_constants(Graph& graph, bool only_scalars) {
     kept.push_back(std::move(node));
   }
   graph.nodes = std::move(kept);
+}
+
+void fold_requantization(Graph& graph, const ValueSet& sums, const Target& target) {
+  for (Node& node : graph.nodes) {
+    if (!node.is_map() || node.constant) continue;
+    AffineFolder folder(node, graph.constants);
+    for (Expr& value : node.definition.body) {
+      value = ir::rewrite(value, [&](const Expr& e) {
+        if (e->op != Op::round) return e;
+        const Expr scaled = arith::simplify(e->args[0], facts_of(node.definition));
+        return ir::with_args(e, {folder.requantized(scaled, sums, target.has_fma())});
+      });
+    }
+  }
 }
 
 void fold_affine_chains(Graph& graph) {

@@ -24,6 +24,10 @@ void inline_formulas(Graph& graph);
 /// can all take it as an epilogue.
 void distribute_over_concats(Graph& graph);
 
+/// Where one of these integer sums is scaled, given a bias and quantised again, does all that with
+/// one multiply-add. multiply_codes uses it for the sums that it makes of floats' products.
+void fold_requantization(Graph& graph, const ValueSet& sums, const Target& target);
+
 /// Turns each chain of sums and products with per-channel constants, such as a bias and a batch
 /// normalisation, into one multiply-add. It rounds differently, and so is only for `math=fast`.
 void fold_affine_chains(Graph& graph);

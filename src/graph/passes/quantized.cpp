@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <list>
+#include <utility>
 
 #include "arith/simplify.h"
 #include "graph/passes/passes.h"
@@ -72,7 +74,8 @@ class Dequantizer {
         nodes_(std::make_move_iterator(graph.nodes.begin()),
                std::make_move_iterator(graph.nodes.end())) {}
 
-  void run() {
+  // Returns the integer sums that stand for sums of floats.
+  ValueSet run() && {
     for (next_ = nodes_.begin(); next_ != nodes_.end(); ++next_) {
       if (next_->is_map() && next_->results.size() == 1) note_map(*next_);
       if (next_->is_tiled && !next_->constant && next_->group.empty()) read_codes(*next_);
@@ -90,6 +93,7 @@ class Dequantizer {
       });
     }
     graph_.nodes = {std::make_move_iterator(nodes_.begin()), std::make_move_iterator(nodes_.end())};
+    return std::move(sums_);
   }
 
  private:
@@ -232,11 +236,38 @@ class Dequantizer {
         if (flips[side]) (*factors)[side] = resigned((*factors)[side]);
       }
       replace(node, tensor::integer_product(formula, *factors));
+    } else if (formula.reduction->combiner->single_op(0) == Op::max) {
+      compare_codes(node, formula);
     } else if (!ops::match_window(node.definition)) {
       // Each tile of a product decodes the weights that it needs.
       node.definition =
           factors ? formula : with_codes([&](const Tensor& value) { return is_constant(value); });
     }
+  }
+
+  // The largest of some values with one positive scale has the largest code. A 16-bit one leaves
+  // room below all codes for the padding.
+  static void compare_codes(Node& node, Definition formula) {
+    tensor::Reduction& pool = *formula.reduction;
+    const Expr& term = pool.values[0];
+    if (pool.values.size() > 1 || !pool.initial.empty() || term->type != f32) return;
+    const bool is_padded =
+        term->op == Op::select && ir::equal(arith::simplify(term->args[2]), lowest(f32));
+    std::optional<Quantized> value = tensor::as_quantized(is_padded ? term->args[1] : term);
+    if (!value || !value->scale.defined() || !ir::is_true(value->mask)) return;
+    const Expr scale = arith::simplify(value->scale);
+    if (scale->op != Op::constant || !(scale->real > 0) || !std::isfinite(scale->real) ||
+        value->zero->op != Op::constant) {
+      return;
+    }
+    const Expr code = cast(i16, value->code);
+    pool.values = {is_padded ? select(term->args[0], code, lowest(i16)) : code};
+    pool.combiner = Reducer::max(i16).combiner();
+    const Var largest = std::exchange(pool.results[0], Var("largest", i16));
+    value->code = pool.results[0];
+    const Expr decoded = select(value->code == lowest(i16), lowest(f32), value->value());
+    for (Expr& e : formula.body) e = ir::substitute(e, {{largest, decoded}});
+    node.definition = std::move(formula);
   }
 
   // Gives each new stage a node. The first that is tiled stands for `node` in profiles.
@@ -257,6 +288,7 @@ class Dequantizer {
       added.is_tiled = ops::match_window(added.definition) || ops::is_product(added.definition);
       if (added.is_tiled) added.category = std::exchange(node.category, {});
       added.results = {placeholder(node.name, stage->shape, stage->types[0])};
+      if (node.definition.reduction->values[0]->type == f32) sums_.insert(added.results[0]);
       values[{stage, 0}] = add(next_, std::move(added));
     }
   }
@@ -269,14 +301,19 @@ class Dequantizer {
   ValueMap<Range> ranges_;
   ValueMap<Decoding> decodings_;
   ValueMap<Tensor> resigned_;
+  ValueSet sums_;
 };
 
 }  // namespace
 
 void multiply_codes(Graph& graph, const Target& target) {
   fold_constants(graph, true);
-  Dequantizer(graph, target).run();
+  const ValueSet sums = Dequantizer(graph, target).run();
   remove_dead_nodes(graph);
+  if (sums.empty()) return;
+  fold_constants(graph);
+  inline_formulas(graph);
+  fold_requantization(graph, sums, target);
 }
 
 }  // namespace warpfold::graph

@@ -54,6 +54,30 @@ std::set<std::size_t> chain_into(std::size_t last, const Graph& graph, const Val
   return found;
 }
 
+// Simplifying a formula puts 0 in place of an axis of size 1, such as a batch. A sweep matches its
+// stages by the axes at which they read each other, so this puts those back.
+void name_unit_axes(Node& call) {
+  ValueSet inner;
+  const auto restore = [&](Node& node) {
+    const Definition& formula = node.definition;
+    replace_reads(node.definition, nullptr, [&](const Expr& read) {
+      const Tensor value = tensor::tensor_of(read);
+      if (!inner.contains(value)) return read;
+      std::vector<Expr> index = read->args;
+      for (std::size_t d = 0; d < std::min(index.size(), formula.axes.size()); ++d) {
+        if (ir::is_constant(index[d], 0) && value.shape()[d].constant() == 1 &&
+            formula.shape[d].constant() == 1) {
+          index[d] = formula.axes[d];
+        }
+      }
+      return value(index);
+    });
+    inner.insert(node.results[0]);
+  };
+  std::ranges::for_each(call.group, restore);
+  restore(call);
+}
+
 }  // namespace
 
 void group_sweeps(Graph& graph, const ValueMap<Place>& places, const Target& target) {
@@ -71,6 +95,7 @@ void group_sweeps(Graph& graph, const ValueMap<Place>& places, const Target& tar
       merge_names(call, graph.nodes[i]);
       call.group.push_back(graph.nodes[i]);
     }
+    name_unit_axes(call);
     if (!ops::is_one_sweep(parameters_of(call).back().tensor, target)) continue;
     graph.nodes[last] = std::move(call);
     grouped.insert(chain.begin(), chain.end());
