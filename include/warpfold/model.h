@@ -20,7 +20,8 @@ struct Graph;
 }  // namespace graph
 namespace runtime {
 class Network;
-}
+struct StateStore;
+}  // namespace runtime
 
 using ops::Window;
 
@@ -73,6 +74,21 @@ class ModelBuilder {
   /// Makes a run throw InputError with `message` unless its sizes meet `condition`.
   void require(const Expr& condition, const std::string& message);
 
+  /// A tensor that stays in a State between runs, and starts as zeros. The inputs' shapes must
+  /// settle its own. It has the value that the last run left, also after `update`.
+  Tensor state(const std::string& name, const Shape& shape, DType type);
+  /// Leaves `next` in that state for the next run. A scatter into it touches only its updates.
+  void update(const Tensor& state, const Tensor& next);
+  /// Makes `length` a run-time size that stays in the State, under its name, and starts as 0.
+  void state(const Var& length);
+  void update(const Var& length, const Expr& next);
+  /// Updates the state `cache`, whose size along `axis` is its capacity, with `rows` after the first
+  /// `length`, and adds their number to `length`. Returns the rows so far, without copying them. A
+  /// run that would overfill the cache throws InputError, and leaves the State as it was.
+  Tensor append(const Tensor& cache, const Tensor& rows, int axis, const Var& length);
+  /// The first `length` rows of a cache, without copying them.
+  Tensor rows_of(const Tensor& cache, int axis, const Expr& length);
+
   /// Names the layers that are added from now on, for profiles and errors.
   void label(const std::string& text);
 
@@ -104,6 +120,34 @@ struct ModelMemory {
   std::size_t arena_bytes = 0;   ///< For each concurrent run.
 };
 
+/// What a model keeps between runs for one sequence, or one batch of them. It gets its memory in its
+/// first run. Copies share it, and runs that are given the same one take turns.
+class State {
+ public:
+  State();
+
+  /// Starts again from zeros, after which the batch may have another size. It waits for a GPU.
+  void reset();
+  /// A state of its own that goes on from the same point.
+  State clone() const;
+
+  /// The rows in its longest cache.
+  std::int64_t length() const;
+  /// Forgets the rows of each cache from this one on. A tensor of fixed size stays as it is.
+  void truncate(std::int64_t length);
+
+  std::vector<std::string> names() const;
+  /// A copy of a tensor. A cache has its whole capacity.
+  Array get(const std::string& name) const;
+  /// Copies `values` in, as for a first value other than zeros.
+  void set(const std::string& name, const Array& values);
+
+  runtime::StateStore& store() const { return *store_; }
+
+ private:
+  std::shared_ptr<runtime::StateStore> store_;
+};
+
 /// A compiled network. It may be run from many threads at once; each run has an arena of its own.
 class Model {
  public:
@@ -123,8 +167,16 @@ class Model {
   std::vector<Array> operator()(const std::vector<Array>& inputs,
                                 const RunOptions& options = {}) const;
 
-  /// Runs once, and times each kernel call.
+  /// The same for a model that keeps state.
+  void run(State& state, std::span<const Array> inputs, std::vector<Array>& outputs,
+           const RunOptions& options = {}) const;
+  std::vector<Array> operator()(State& state, const std::vector<Array>& inputs,
+                                const RunOptions& options = {}) const;
+
+  /// Runs once, and times each kernel call. Without a state, it uses a new one, as `memory` does.
   std::vector<LayerProfile> profile(std::span<const Array> inputs,
+                                    const RunOptions& options = {}) const;
+  std::vector<LayerProfile> profile(State& state, std::span<const Array> inputs,
                                     const RunOptions& options = {}) const;
   /// Runs once, and tells what the run held beside the inputs and outputs themselves.
   ModelMemory memory(std::span<const Array> inputs) const;

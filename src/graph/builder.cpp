@@ -8,6 +8,7 @@
 #include "schedules/operators/convolution/definitions.h"
 #include "schedules/operators/products/factors.h"
 #include "schedules/operators/rows/softmax.h"
+#include "tensor/index.h"
 #include "tensor/shapes.h"
 #include "warpfold/model.h"
 
@@ -27,6 +28,11 @@ void check_types(const std::string& op, const Tensor& a, const Tensor& b) {
   if (a.type() == b.type()) return;
   throw InputError(fmt::format("{} takes operands of one type, but was given {} and {}", op,
                                a.type().name(), b.type().name()));
+}
+
+int checked_axis(const Tensor& cache, int axis) {
+  if (axis >= -cache.rank() && axis < cache.rank()) return axis < 0 ? axis + cache.rank() : axis;
+  throw InputError(fmt::format("the cache {} has no axis {}", cache.name(), axis));
 }
 
 }  // namespace
@@ -60,6 +66,99 @@ void ModelBuilder::output(const std::string& name, const Tensor& tensor) {
   check_unique(draft_->graph.outputs, name);
   draft_->graph.outputs.push_back(
       {name, draft_->value_of(tensor), tensor::text_of(graph::simplified(tensor.shape()))});
+}
+
+Tensor ModelBuilder::state(const std::string& name, const Shape& shape, DType type) {
+  check_unique(draft_->graph.inputs, name);
+  Tensor tensor = placeholder(name, shape, type);
+  draft_->graph.inputs.push_back(
+      {name, draft_->declare(tensor), tensor::text_of(graph::simplified(tensor.shape())), true});
+  return tensor;
+}
+
+void ModelBuilder::update(const Tensor& state, const Tensor& next) {
+  graph::Graph& graph = draft_->graph;
+  const auto found = std::ranges::find(graph.inputs, draft_->value_of(state), &graph::Graph::Port::value);
+  if (found == graph.inputs.end() || !found->is_state) {
+    throw InputError(fmt::format("{} is not part of the state. Make it with state", state.name()));
+  }
+  graph::Graph::Port port = *found;
+  if (std::ranges::count(graph.outputs, port.name, &graph::Graph::Port::name) > 0) {
+    throw InputError(fmt::format("the state {} is updated twice, or has an output's name", port.name));
+  }
+  const std::string misfit = fmt::format(
+      "the state {} is {} {}, but its next value is {} {}", port.name, state.type().name(),
+      port.shape_text, next.type().name(), tensor::text_of(graph::simplified(next.shape())));
+  if (next.type() != state.type() || next.rank() != state.rank()) throw InputError(misfit);
+  if (next == state) return;
+  for (int d = 0; d < state.rank(); ++d) require(next.shape()[d] == state.shape()[d], misfit);
+  const bool is_alike = std::ranges::equal(next.shape(), state.shape(), graph::same_size);
+  port.value = draft_->value_of(
+      is_alike ? next : compute(port.name, state.shape(), [&](const Index& i) { return next(i); }));
+  graph.outputs.push_back(std::move(port));
+}
+
+void ModelBuilder::state(const Var& length) {
+  std::vector<graph::Graph::Size>& sizes = draft_->graph.sizes;
+  const auto clashes = [&](const graph::Graph::Size& size) {
+    return ir::equal(size.callers, length) ||
+           (size.next.defined() && size.callers->name == length->name);
+  };
+  if (length->type != index_type || std::ranges::any_of(sizes, clashes)) {
+    throw InputError(
+        fmt::format("the length {} must be a new size, with a name of its own", length->name));
+  }
+  draft_->add_size(length);
+  sizes.back().next = sizes.back().own;
+}
+
+void ModelBuilder::update(const Var& length, const Expr& next) {
+  const auto is_it = [&](const graph::Graph::Size& size) { return ir::equal(size.callers, length); };
+  const auto size = std::ranges::find_if(draft_->graph.sizes, is_it);
+  if (size == draft_->graph.sizes.end() || !size->next.defined()) {
+    throw InputError(fmt::format("{} is not part of the state. Add it with state", length->name));
+  }
+  const Expr own = draft_->in_own_sizes(cast(index_type, next), length->name);
+  if (ir::equal(size->next, size->own)) size->next = own;
+  if (graph::same_size(size->next, own)) return;
+  draft_->graph.requirements.push_back(
+      {size->next == own, fmt::format("the caches of length {} must grow alike", length->name)});
+}
+
+Tensor ModelBuilder::rows_of(const Tensor& cache, int axis, const Expr& length) {
+  axis = checked_axis(cache, axis);
+  const Expr& capacity = cache.shape()[axis];
+  const Expr fits = draft_->in_own_sizes(length <= capacity, cache.name());
+  const std::string message = fmt::format(
+      "the cache is full: it has room for {} rows. Reset or truncate the state, or give the model "
+      "a larger capacity",
+      capacity.to_string());
+  if (ir::is_false(fits)) throw InputError(message);
+  std::vector<graph::Graph::Requirement>& known = draft_->graph.requirements;
+  const auto is_it = [&](const auto& it) { return it.bounds_reads && ir::equal(it.condition, fits); };
+  if (!ir::is_true(fits) && std::ranges::none_of(known, is_it)) known.push_back({fits, message, true});
+  return compute(cache.name(), replaced(cache.shape(), axis, length),
+                 [&](const Index& i) { return cache(i); });
+}
+
+Tensor ModelBuilder::append(const Tensor& cache, const Tensor& rows, int axis, const Var& length) {
+  axis = checked_axis(cache, axis);
+  const std::string misfit = fmt::format("cannot append {} {} to the cache {}, which is {} {}",
+                                         rows.type().name(), tensor::text_of(rows.shape()),
+                                         cache.name(), cache.type().name(), tensor::text_of(cache.shape()));
+  if (rows.type() != cache.type() || rows.rank() != cache.rank()) throw InputError(misfit);
+  for (int d = 0; d < cache.rank(); ++d) {
+    if (d != axis) require(rows.shape()[d] == cache.shape()[d], misfit);
+  }
+  const Var row = reduce_axis("row", rows.shape()[axis]);
+  const Tensor next = compute(cache.name(), cache.shape(), [&](const Index& i) {
+    return scatter(Reducer::last(cache.type()), {rows(replaced(i, axis, row)), true}, row,
+                   {{i[axis], length + row}}, {.initial = {cache(i), true}})[0];
+  });
+  Tensor all = rows_of(next, axis, length + rows.shape()[axis]);
+  update(length, length + rows.shape()[axis]);
+  update(cache, next);
+  return all;
 }
 
 Tensor ModelBuilder::conv(const Tensor& x, const Tensor& weights, const Window& window,

@@ -59,6 +59,7 @@ std::vector<Parameter> parameters_of(const Node& node) {
   }
   add_stage(node, node.category.empty() ? "fused" : node.category);
   for (const Tensor& result : node.results) parameters.emplace_back(renamed.at(result));
+  if (node.overwritten.definition()) parameters.back().overwritten = renamed.at(node.overwritten);
   return parameters;
 }
 

@@ -46,6 +46,7 @@ struct Node {
   /// Whether it is a product or a window. Those read each operand many times, a tile at a time.
   bool is_tiled = false;
   bool gathers = false;  ///< Whether it reads at an index that depends on data, and so may fail.
+  Tensor overwritten;    ///< The input, if any, whose memory its result takes.
 
   // Of a call.
   std::function<Operator(const Target&)> make;
@@ -63,15 +64,19 @@ struct Graph {
     std::string name;
     Tensor value;
     std::string shape_text;
+    /// A tensor of the state is an input, and its next value an output of the same name.
+    bool is_state = false;
   };
   /// The graph names each run-time size by its position, so that equal layers print alike.
   struct Size {
     Var own;
     Var callers;
+    Expr next;  ///< Defined if the size stays in the state.
   };
   struct Requirement {
     Expr condition;
     std::string message;
+    bool bounds_reads = false;  ///< Whether kernels need it to prove their indices in range.
   };
 
   std::vector<Port> inputs;

@@ -117,7 +117,12 @@ void Draft::note_gathers(Node& node) {
   const auto check = [&](const Expr& read, const Expr& guard) {
     if (read->op != ir::Op::read || reads_in_place(node.definition, read)) return read;
     node.gathers = node.gathers || is_gather(read);
-    if (!facts) facts = facts_of(node.definition);
+    if (!facts) {
+      facts = facts_of(node.definition);
+      for (const Graph::Requirement& requirement : graph.requirements) {
+        if (requirement.bounds_reads) facts->assume(requirement.condition);
+      }
+    }
     arith::Facts here = *facts;
     here.assume(guard);
     here.assume(arith::simplify(guard, *facts));  // Proofs simplify first.

@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "runtime/arguments.h"
+#include "runtime/layout.h"
+#include "runtime/network.h"
 
 namespace warpfold::runtime {
 namespace {
@@ -81,16 +83,55 @@ std::vector<Array> CCall::arrays(std::size_t first, std::size_t count) const {
   return views;
 }
 
+std::vector<std::int64_t*> CCall::lend_sizes(const Model& model, StateStore& state) const {
+  const std::vector<NetworkPlan::KeptSize>& kept = model.network().plan().kept_sizes;
+  if (kept.empty()) return {};
+  const std::size_t first =
+      model.inputs().size() + model.outputs().size() + model.network().state().size();
+  std::vector<std::int64_t*> addresses;
+  for (const Array& size : arrays(first, kept.size())) {
+    const std::string& name = kept[addresses.size()].name;
+    if (size.type() != i64 || size.size() != 1 || size.device() != Device() ||
+        *size.data<std::int64_t>() < 0) {
+      throw InputError(fmt::format("the length {} must be one i64 on the cpu, from 0 up", name));
+    }
+    state.sizes[name] = *addresses.emplace_back(size.data<std::int64_t>());
+  }
+  return addresses;
+}
+
 void CCall::run(const Model& model) const {
+  Network& network = model.network();
   const std::size_t inputs = model.inputs().size();
   const std::size_t count = model.outputs().size();
-  if (arguments_.size() != inputs + count) {
-    throw InputError(fmt::format("the model has {} inputs and {} outputs, but was given {} tensors",
-                                 inputs, count, arguments_.size()));
+  const std::size_t kept = network.state().size() + network.plan().kept_sizes.size();
+  if (arguments_.size() != inputs + count + kept) {
+    throw InputError(fmt::format("the model has {} inputs and {} outputs{}, but was given {} tensors",
+                                 inputs, count, kept == 0 ? "" : fmt::format(", and keeps {}", kept),
+                                 arguments_.size()));
   }
+  StateStore state;
+  for (const Array& tensor : arrays(inputs + count, network.state().size())) {
+    const std::string& name = network.state()[state.tensors.size()].name;
+    const auto overlaps = [&](const Array& other) {
+      return tensor.size() != 0 && other.size() != 0 && other.device() == tensor.device() &&
+             overlap(layout_of(tensor), layout_of(other));
+    };
+    const auto holds_it = [&](const auto& entry) { return overlaps(entry.second.values); };
+    if (tensor.device() != network.plan().device || std::ranges::any_of(state.tensors, holds_it) ||
+        std::ranges::any_of(arrays(0, inputs + count), overlaps)) {
+      throw InputError(fmt::format("the state {} must have memory of its own on {}", name,
+                                   network.plan().device.name()));
+    }
+    state.tensors[name] = {tensor};
+  }
+  const std::vector<std::int64_t*> sizes = lend_sizes(model, state);
   const std::vector<Array> given = arrays(inputs, count);
   std::vector<Array> outputs = given;
-  model.run(arrays(0, inputs), outputs, options_);
+  network.run(arrays(0, inputs), outputs, options_, {.state = kept == 0 ? nullptr : &state});
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    *sizes[i] = state.sizes[network.plan().kept_sizes[i].name];
+  }
   for (std::size_t i = 0; i < count; ++i) {
     if (outputs[i].data() == given[i].data()) continue;
     if (outputs[i].shape() != given[i].shape() || outputs[i].type() != given[i].type()) {
@@ -102,7 +143,10 @@ void CCall::run(const Model& model) const {
 }
 
 std::size_t CCall::workspace_bytes(const Model& model) const {
-  return model.memory(arrays(0, model.inputs().size())).arena_bytes;
+  StateStore state;
+  lend_sizes(model, state);
+  std::vector<Array> outputs;
+  return model.network().run(arrays(0, model.inputs().size()), outputs, {}, {.state = &state});
 }
 
 }  // namespace warpfold::runtime

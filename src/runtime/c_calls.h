@@ -40,12 +40,15 @@ class CCall {
 
   /// Views of `count` tensors, from the one at `first`.
   std::vector<Array> arrays(std::size_t first, std::size_t count) const;
-  /// The arguments are the model's inputs and then its outputs.
+  /// The arguments are the model's inputs, its outputs, the tensors of its state and its kept sizes.
   void run(const Model& model) const;
-  /// Runs the model once, into outputs of its own.
+  /// Runs the model once, into outputs and a state of its own.
   std::size_t workspace_bytes(const Model& model) const;
 
  private:
+  /// The addresses of the kept sizes, whose values it puts in `state`.
+  std::vector<std::int64_t*> lend_sizes(const Model& model, StateStore& state) const;
+
   std::vector<Argument> arguments_;
   RunOptions options_;
   Device device_;

@@ -124,7 +124,8 @@ class Opened {
     if (!build.network) return {entry, device, kernels.at(0)};
     for (const Kernel& kernel : kernels) kernel.load(device);
     const std::string_view bytes = blob(build.weights);
-    const Array weights = Array::view(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, u8);
+    const Weights weights{std::make_shared<WeightBlock>(
+        Array::view(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, u8))};
     build.network->device = device;
     InputPacker::Source packers = take_packers(*build.network, kernels);
     const auto network = std::make_shared<Network>(*std::move(build.network), std::move(kernels),

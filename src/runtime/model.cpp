@@ -26,7 +26,25 @@ std::vector<Array> Model::operator()(const std::vector<Array>& inputs,
   return outputs;
 }
 
+void Model::run(State& state, std::span<const Array> inputs, std::vector<Array>& outputs,
+                const RunOptions& options) const {
+  network().run(inputs, outputs, options, {.state = &state.store()});
+}
+
+std::vector<Array> Model::operator()(State& state, const std::vector<Array>& inputs,
+                                     const RunOptions& options) const {
+  std::vector<Array> outputs;
+  run(state, inputs, outputs, options);
+  return outputs;
+}
+
 std::vector<LayerProfile> Model::profile(std::span<const Array> inputs,
+                                         const RunOptions& options) const {
+  State state;
+  return profile(state, inputs, options);
+}
+
+std::vector<LayerProfile> Model::profile(State& state, std::span<const Array> inputs,
                                          const RunOptions& options) const {
   std::vector<LayerProfile> layers;
   std::vector<std::pair<Event, Event>> events;
@@ -41,7 +59,7 @@ std::vector<LayerProfile> Model::profile(std::span<const Array> inputs,
     queue();
     end.record(options.stream);
   };
-  network().run(inputs, outputs, options, {.observer = time});
+  network().run(inputs, outputs, options, {.observer = time, .state = &state.store()});
   for (std::size_t i = 0; i < layers.size() && !network().plan().emulated; ++i) {
     layers[i].milliseconds = events[i].second.milliseconds_since(events[i].first);
   }
@@ -50,7 +68,8 @@ std::vector<LayerProfile> Model::profile(std::span<const Array> inputs,
 
 ModelMemory Model::memory(std::span<const Array> inputs) const {
   std::vector<Array> outputs;
-  return {network().weight_bytes(), network().run(inputs, outputs, {})};
+  const State state;
+  return {network().weight_bytes(), network().run(inputs, outputs, {}, {.state = &state.store()})};
 }
 
 }  // namespace warpfold

@@ -34,19 +34,24 @@ class Network::Session : public Claimable {
         plan_(network.plan_),
         layout_(plan_, network.kernels_),
         addresses_(plan_.buffers.size()),
-        arenas_(plan_.phases.size()) {}
+        arenas_(plan_.phases.size()),
+        kept_(plan_.kept_sizes.size()) {}
 
   std::size_t run(Device device, std::span<const Array> inputs, std::vector<Array>& outputs,
                   const RunOptions& options, const RunHooks& hooks) {
     device_ = device;
     options_ = options;
     hooks_ = &hooks;
+    take_kept_sizes();
     bind_inputs(inputs);
     check_stream(options.stream, device);
     Context& context = context_of(device);
     context.error_words().raise();
-    if (context.capturing(options.stream.handle())) network_.prepare_capture(device);
-    weights_ = address_of(network_.load(device));
+    const bool capturing = context.capturing(options.stream.handle());
+    if (capturing) network_.prepare_capture(device);
+    loaded_ = &network_.load(device);
+    layout_.phase(0);  // A run that breaks a requirement leaves the state alone.
+    bind_state(capturing);
     outputs.resize(network_.outputs_.size());
     std::size_t bytes = 0;
     for (std::size_t p = 0; p < plan_.phases.size(); ++p) {
@@ -56,6 +61,9 @@ class Network::Session : public Claimable {
       bytes += p == 0 ? pack_inputs(inputs, options.workspace, phase.total) : phase.total;
       for (std::size_t i = 0; i < phase.calls.size(); ++i) call(p, i, arena);
       if (const auto& read = plan_.phases[p].read) layout_.set_read_size(p, fetch(read->count));
+    }
+    for (const NetworkPlan::KeptSize& size : plan_.kept_sizes) {
+      hooks.state->sizes[size.name] = std::max<std::int64_t>(layout_.evaluate(size.next), 0);
     }
     return bytes;
   }
@@ -71,6 +79,35 @@ class Network::Session : public Claimable {
   bool fits_kernels(const Array& array) const {
     return array.size() == 0 || (layout_of(array).row_major() && !array.is_conjugated() &&
                                  address_of(array) % plan_.alignment == 0);
+  }
+
+  void take_kept_sizes() {
+    const StateStore* state = hooks_->state;
+    if (state == nullptr) {
+      if (network_.state_.empty() && kept_.empty()) return;
+      throw InputError("this model keeps state between runs. Give the run a State");
+    }
+    std::size_t known = 0;
+    for (std::size_t i = 0; i < kept_.size(); ++i) {
+      const auto found = state->sizes.find(plan_.kept_sizes[i].name);
+      kept_[i] = found == state->sizes.end() ? 0 : found->second;
+      known += found == state->sizes.end() ? 0 : 1;
+    }
+    for (const Port& port : network_.state_) known += state->tensors.count(port.name);
+    if (known != state->sizes.size() + state->tensors.size()) state->check_names(plan_);
+  }
+
+  void bind_state(bool capturing) {
+    const std::size_t first = network_.inputs_.size() + network_.outputs_.size();
+    for (std::size_t b = first; b < first + network_.state_.size(); ++b) {
+      const Array& tensor =
+          hooks_->state->tensor_for(plan_.buffers[b], layout_.shape(b), device_, capturing);
+      if (!fits_kernels(tensor)) {
+        throw InputError(fmt::format("the state {} must be row-major and aligned to {}",
+                                     plan_.buffers[b].name, plan_.alignment));
+      }
+      addresses_[b] = address_of(tensor);
+    }
   }
 
   void bind_inputs(std::span<const Array> inputs) {
@@ -99,7 +136,7 @@ class Network::Session : public Claimable {
       }
       addresses_[i] = address_of(input);
     }
-    layout_.set_sizes(inputs);
+    layout_.set_sizes(inputs, kept_);
   }
 
   // The copies follow the first arena in the caller's workspace, if that has room for them. Returns
@@ -152,7 +189,7 @@ class Network::Session : public Claimable {
       if (buffer.home == Home::arena) {
         addresses_[b] = arena + phase.offsets[phase.calls.size() + i];
       } else if (buffer.home == Home::weights) {
-        addresses_[b] = weights_ + buffer.offset;
+        addresses_[b] = loaded_->addresses[b];
       } else if (buffer.home == Home::output) {
         addresses_[b] = address_of(prepare_output(b, inputs, outputs));
       }
@@ -225,23 +262,25 @@ class Network::Session : public Claimable {
   Device device_;
   RunOptions options_;
   const RunHooks* hooks_ = nullptr;
-  std::int64_t weights_ = 0;
+  const Loaded* loaded_ = nullptr;
   std::vector<std::int64_t> addresses_;         // For each buffer.
   std::vector<std::optional<Scratch>> arenas_;  // For each phase.
   std::optional<Scratch> packed_;
+  std::vector<std::int64_t> kept_;  // The sizes from its state.
 };
 
-Network::Network(NetworkPlan plan, std::vector<Kernel> kernels, Array weights,
+Network::Network(NetworkPlan plan, std::vector<Kernel> kernels, Weights weights,
                  InputPacker::Source packing_kernels)
     : plan_(std::move(plan)),
       kernels_(std::move(kernels)),
-      weight_bytes_(weights.size()),
+      weights_(std::move(weights)),
       packer_(std::move(packing_kernels)),
-      latest_weights_(std::move(weights)),
       arenas_(plan_.phases.size()) {
   for (const NetworkPlan::Buffer& buffer : plan_.buffers) {
-    if (buffer.home != Home::input && buffer.home != Home::output) continue;
-    Port& port = (buffer.home == Home::input ? inputs_ : outputs_).emplace_back();
+    if (buffer.home == Home::weights || buffer.home == Home::arena) continue;
+    std::vector<Port>& ports =
+        buffer.home == Home::input ? inputs_ : (buffer.home == Home::output ? outputs_ : state_);
+    Port& port = ports.emplace_back();
     port = {buffer.name, buffer.type, {}, buffer.shape_text};
     for (const Formula& size : buffer.shape) {
       port.shape.push_back(lone(size, Formula::Op::constant).value_or(-1));
@@ -251,23 +290,39 @@ Network::Network(NetworkPlan plan, std::vector<Kernel> kernels, Array weights,
 
 Network::~Network() = default;
 
-const Array* Network::weights_on(Device device) const {
-  return weights_.find([&](const Array& weights) { return weights.device() == device; });
+std::size_t Network::weight_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& block : weights_) bytes += block->size();
+  return bytes;
 }
 
-const Array& Network::load(Device device) {
-  if (const Array* weights = weights_on(device)) return *weights;
+const Network::Loaded* Network::loaded_on(Device device) const {
+  return loaded_.find([&](const Loaded& loaded) { return loaded.device == device; });
+}
+
+const Network::Loaded& Network::load(Device device) {
+  if (const Loaded* loaded = loaded_on(device)) return *loaded;
   const std::scoped_lock lock(load_mutex_);
-  if (const Array* weights = weights_on(device)) return *weights;
+  if (const Loaded* loaded = loaded_on(device)) return *loaded;
   if (device != Device()) {
     for (const NetworkPlan::Phase& phase : plan_.phases) {
       for (const NetworkPlan::Step& step : phase.steps) {
         load_layer(kernels_[step.kernel], step.name, device);
       }
     }
-    latest_weights_ = latest_weights_.to(device);  // This lets go of the host's copy.
   }
-  return weights_.add(latest_weights_);
+  Loaded loaded{device, std::vector<std::int64_t>(plan_.buffers.size())};
+  std::int64_t start = 0;
+  for (const auto& block : weights_) {
+    const std::int64_t address = address_of(block->on(device));
+    for (std::size_t b = 0; b < plan_.buffers.size(); ++b) {
+      const NetworkPlan::Buffer& buffer = plan_.buffers[b];
+      if (buffer.home != Home::weights || buffer.offset < start) continue;
+      loaded.addresses[b] = address + buffer.offset - start;
+    }
+    start += block->size();
+  }
+  return loaded_.add(std::move(loaded));
 }
 
 Device Network::device_for(std::span<const Array> inputs, const Stream& stream) const {
@@ -284,7 +339,17 @@ void Network::prepare_capture(Device device) {
         fmt::format("a graph cannot capture this model, because the host must wait for the size {}",
                     read->name));
   }
-  if (weights_on(device) == nullptr) {
+  for (const NetworkPlan::KeptSize& size : plan_.kept_sizes) {
+    const auto uses_it = [&](const NetworkPlan::Step& step) {
+      return std::ranges::count(slots_of(step), size.slot) > 0;
+    };
+    if (std::ranges::none_of(plan_.phases.front().steps, uses_it)) continue;
+    throw InputError(fmt::format(
+        "a graph cannot capture this model, because the size {} changes with each run. Write its "
+        "caches at positions that it reads from a tensor",
+        size.name));
+  }
+  if (loaded_on(device) == nullptr) {
     throw InputError(fmt::format(
         "a graph cannot capture a model's first run on {}. Run it once before the capture",
         device.name()));
@@ -297,6 +362,8 @@ std::size_t Network::run(std::span<const Array> inputs, std::vector<Array>& outp
   if (!inputs.empty() && inputs.data() == outputs.data()) {
     throw InputError("a model's inputs and outputs cannot be the same list. Use two");
   }
+  std::unique_lock<ForkSafeMutex> turn;
+  if (hooks.state != nullptr) turn = std::unique_lock(hooks.state->mutex);
   Session* idle = sessions_.find([](Session& session) { return session.claim(); });
   const std::unique_ptr<Session, void (*)(Session*)> session(
       idle != nullptr ? idle : &sessions_.add(*this), [](Session* self) { self->finish(); });

@@ -13,6 +13,8 @@
 #include "runtime/fork.h"
 #include "runtime/input_packer.h"
 #include "runtime/network_plan.h"
+#include "runtime/state.h"
+#include "runtime/weight_block.h"
 #include "runtime/workspace.h"
 #include "warpfold/model.h"
 
@@ -33,26 +35,30 @@ struct RunHooks {
   StepObserver observer;
   Allocator outputs;
   Allocator scratch;  ///< For the arenas.
+  StateStore* state = nullptr;
 };
 
 class Network {
  public:
-  /// `weights` is a block of bytes on the CPU.
-  Network(NetworkPlan plan, std::vector<Kernel> kernels, Array weights,
+  Network(NetworkPlan plan, std::vector<Kernel> kernels, Weights weights,
           InputPacker::Source packing_kernels);
   ~Network();
 
   const NetworkPlan& plan() const { return plan_; }
   const std::vector<Kernel>& kernels() const { return kernels_; }
-  std::size_t weight_bytes() const { return weight_bytes_; }
+  std::size_t weight_bytes() const;
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
+  const std::vector<Port>& state() const { return state_; }
   /// Whether a graph has captured a run, and so may need the weights at any time.
   bool was_captured() const { return captured_; }
 
-  /// Puts the kernels and the weights on a device, as the first run there does. Returns the
-  /// weights.
-  const Array& load(Device device);
+  struct Loaded {
+    Device device;
+    std::vector<std::int64_t> addresses;  ///< For each buffer that is among the weights.
+  };
+  /// Puts the kernels and the weights on a device, as the first run there does.
+  const Loaded& load(Device device);
 
   /// Runs on the inputs' device. Returns the bytes of the arenas.
   std::size_t run(std::span<const Array> inputs, std::vector<Array>& outputs,
@@ -61,19 +67,19 @@ class Network {
  private:
   class Session;
 
-  const Array* weights_on(Device device) const;
+  const Loaded* loaded_on(Device device) const;
   Device device_for(std::span<const Array> inputs, const Stream& stream) const;
   void prepare_capture(Device device);
 
   const NetworkPlan plan_;
   const std::vector<Kernel> kernels_;
-  const std::size_t weight_bytes_;
+  const Weights weights_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
+  std::vector<Port> state_;
   InputPacker packer_;
   ForkSafeMutex load_mutex_;
-  Array latest_weights_;        ///< What the next device gets a copy of.
-  GrowingList<Array> weights_;  ///< For each device that is loaded.
+  GrowingList<Loaded> loaded_;
   std::atomic<bool> captured_ = false;
   std::deque<GrowingList<Workspace>> arenas_;  ///< For each phase.
   GrowingList<Workspace> packed_inputs_;

@@ -13,9 +13,9 @@ namespace warpfold::runtime {
 /// The slots of its formulas are the model's run-time sizes. An input's size that is a lone slot
 /// sets that slot, if no earlier one did.
 struct NetworkPlan {
-  enum class Home : std::uint8_t { input, output, weights, arena };
+  enum class Home : std::uint8_t { input, output, weights, arena, state };
 
-  /// Row-major memory. The inputs come first, in order, and then the outputs.
+  /// Row-major memory. The inputs come first, in order, then the outputs, and then the state.
   struct Buffer {
     std::string name;
     Home home = Home::arena;
@@ -55,6 +55,13 @@ struct NetworkPlan {
     Formula most;
   };
 
+  /// A slot that a run takes from its state, where it then leaves `next`.
+  struct KeptSize {
+    std::string name;
+    std::size_t slot = 0;
+    Formula next;
+  };
+
   /// Steps whose sizes are all known before the first of them runs. Each has an arena of its own.
   struct Phase {
     std::vector<Requirement> requirements;
@@ -68,6 +75,7 @@ struct NetworkPlan {
   std::size_t slots = 0;
   std::vector<Buffer> buffers;
   std::vector<Phase> phases;
+  std::vector<KeptSize> kept_sizes;
 };
 
 }  // namespace warpfold::runtime

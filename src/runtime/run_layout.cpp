@@ -13,11 +13,29 @@ using Home = NetworkPlan::Home;
 
 constexpr int buffer_bits = 44;  // No buffer has this many address bits.
 
+std::uint64_t bit_of(std::size_t slot) { return std::uint64_t{1} << slot % 64; }
+
 }  // namespace
 
 std::optional<std::int64_t> lone(const Formula& formula, Formula::Op op) {
   if (formula.steps.size() != 1 || formula.steps[0].op != op) return std::nullopt;
   return formula.steps[0].operand;
+}
+
+std::vector<std::size_t> slots_of(const NetworkPlan::Step& step) {
+  std::vector<std::size_t> slots;
+  const auto add = [&](const Formula& formula) {
+    for (const auto& [op, operand] : formula.steps) {
+      if (op == Formula::Op::slot) slots.push_back(operand);
+    }
+  };
+  for (const NetworkPlan::View& view : step.tensors) {
+    add(view.offset);
+    std::ranges::for_each(view.shape, add);
+    std::ranges::for_each(view.strides, add);
+  }
+  std::ranges::for_each(step.scalars, add);
+  return slots;
 }
 
 RunLayout::Phase::Phase(std::size_t first_step, std::size_t steps, std::vector<std::size_t> born,
@@ -62,7 +80,12 @@ RunLayout::RunLayout(const NetworkPlan& plan, std::span<const Kernel> kernels)
       const bool held = plan.buffers[buffer].home == Home::arena;
       blocks.push_back(held ? *lifetimes[buffer] : Lifetime{time + buffer, time + buffer});
     }
-    phases_.emplace_back(starts[p], steps, std::move(born[p]), std::move(blocks));
+    Phase& phase = phases_.emplace_back(starts[p], steps, std::move(born[p]), std::move(blocks));
+    for (std::size_t i = 0; i < steps; ++i) {
+      for (const std::size_t slot : slots_of(plan.phases[p].steps[i])) {
+        phase.calls[i].slots |= bit_of(slot);
+      }
+    }
   }
 }
 
@@ -72,7 +95,9 @@ void RunLayout::evaluate(const std::vector<Formula>& formulas, Numbers& values) 
 }
 
 void RunLayout::set_slot(std::size_t slot, std::int64_t value, std::size_t phase) {
-  if (slots_[slot] != value) current_ = std::min(current_, phase);
+  if (slots_[slot] == value) return;
+  current_ = std::min(current_, phase);
+  for (Phase& each : phases_) each.changed |= bit_of(slot);
   slots_[slot] = value;
 }
 
@@ -85,8 +110,12 @@ void RunLayout::refuse_shape(std::size_t input, const Array& array) const {
                                fmt::join(array.shape(), ", ")));
 }
 
-void RunLayout::set_sizes(std::span<const Array> inputs) {
+void RunLayout::set_sizes(std::span<const Array> inputs, std::span<const std::int64_t> kept) {
   given_.assign(given_.size(), false);
+  for (std::size_t i = 0; i < kept.size(); ++i) {
+    set_slot(plan_.kept_sizes[i].slot, kept[i], 0);
+    given_[plan_.kept_sizes[i].slot] = true;
+  }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const std::vector<Formula>& shape = plan_.buffers[i].shape;
     if (inputs[i].shape().size() != shape.size()) refuse_shape(i, inputs[i]);
@@ -124,6 +153,9 @@ void RunLayout::lay_out(const NetworkPlan::Phase& source, Phase& phase) {
   for (const NetworkPlan::Requirement& requirement : source.requirements) {
     if (evaluate(requirement.condition) == 0) throw InputError(requirement.message);
   }
+  for (std::size_t b = 0; b < plan_.buffers.size() && phase.start == 0; ++b) {
+    if (plan_.buffers[b].home == Home::state) evaluate(plan_.buffers[b].shape, shapes_[b]);
+  }
   const std::size_t steps = phase.calls.size();
   for (std::size_t i = 0; i < phase.buffers.size(); ++i) {
     const NetworkPlan::Buffer& buffer = plan_.buffers[phase.buffers[i]];
@@ -138,6 +170,7 @@ void RunLayout::lay_out(const NetworkPlan::Phase& source, Phase& phase) {
     phase.bytes[steps + i] = buffer.home == Home::arena ? *count * buffer.type.bytes() : 0;
   }
   for (std::size_t i = 0; i < steps; ++i) {
+    if ((phase.calls[i].slots & phase.changed) == 0) continue;
     const NetworkPlan::Step& step = source.steps[i];
     lay_out(step, phase.calls[i]);
     in_layer(step, [&] {
@@ -145,7 +178,11 @@ void RunLayout::lay_out(const NetworkPlan::Phase& source, Phase& phase) {
           kernels_[step.kernel].workspace_bytes(phase.calls[i].arguments));
     });
   }
-  phase.total = phase.planner.place(phase.bytes, phase.offsets);
+  if (phase.bytes != phase.placed_bytes) {
+    phase.total = phase.planner.place(phase.bytes, phase.offsets);
+    phase.placed_bytes = phase.bytes;
+  }
+  phase.changed = 0;
 }
 
 // The workspace's size decides the addresses, so until it is known they are made up.

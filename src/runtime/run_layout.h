@@ -26,6 +26,7 @@ class RunLayout {
     };
     std::vector<Operand> tensors;
     std::vector<Argument> arguments;  ///< The run fills in the tensors' addresses and device.
+    std::uint64_t slots = 1;          ///< A bit for each slot that it uses, modulo 64.
   };
 
   /// The blocks of its arena are each step's workspace, and then the buffers that it first uses.
@@ -41,12 +42,15 @@ class RunLayout {
     Numbers bytes;
     Numbers offsets;
     std::size_t total = 0;
+    Numbers placed_bytes;                       ///< Those that the offsets are for.
+    std::uint64_t changed = ~std::uint64_t{0};  ///< The slots, since it was last laid out.
   };
 
   RunLayout(const NetworkPlan& plan, std::span<const Kernel> kernels);
 
-  /// Takes the sizes from the inputs. Throws InputError if their shapes do not fit the model.
-  void set_sizes(std::span<const Array> inputs);
+  /// Takes the plan's kept sizes, and the others from the inputs. Throws InputError if their shapes
+  /// do not fit the model.
+  void set_sizes(std::span<const Array> inputs, std::span<const std::int64_t> kept);
   /// Takes the size that was read at the end of a phase.
   void set_read_size(std::size_t phase, std::int64_t value);
   /// Lays a phase out, if its sizes are new. Ask for the phases in order.
@@ -77,6 +81,9 @@ class RunLayout {
 
 /// The operand of a formula that is one step of this kind.
 std::optional<std::int64_t> lone(const Formula& formula, Formula::Op op);
+
+/// The slots that a step's arguments depend on, some of them several times.
+std::vector<std::size_t> slots_of(const NetworkPlan::Step& step);
 
 /// Kernels are shared, so their own messages do not say where in the model they are.
 template <class Work>

@@ -82,6 +82,9 @@ struct Reader {
   void operator()(std::vector<TensorMap>& maps) {
     if (version > 1) operator()<TensorMap>(maps);
   }
+  void operator()(std::vector<NetworkPlan::KeptSize>& sizes) {
+    if (version > 1) operator()<NetworkPlan::KeptSize>(sizes);
+  }
   void operator()(std::string& text) { text = take(word()); }
   template <class T>
   void operator()(std::vector<T>& list) {

@@ -46,6 +46,7 @@ std::string key_of(const std::vector<Parameter>& parameters, const Promises& pro
   std::vector<Tensor> outputs;
   for (const Parameter& parameter : parameters) {
     key += " " + parameter.tensor.type().name() + text_of(parameter.tensor.shape());
+    if (parameter.overwritten.definition()) key += " over " + parameter.overwritten.name();
     if (!parameter.tensor.definition()->is_input()) outputs.push_back(parameter.tensor);
   }
   for (const Shape& strides : promises.strides) key += text_of(strides);
@@ -66,8 +67,9 @@ void pass_sizes(const Node& node, const Graph& graph, Call& call, Promises& prom
   const auto is_foreign = [&](const Expr& e) {
     return e->op == ir::Op::variable && !used.contains(e);
   };
-  for (const auto& [condition, message] : graph.requirements) {
-    if (condition->op != ir::Op::eq || ir::contains(condition, is_foreign)) continue;
+  for (const auto& [condition, message, bounds_reads] : graph.requirements) {
+    const bool helps = bounds_reads || condition->op == ir::Op::eq;
+    if (!helps || ir::contains(condition, is_foreign)) continue;
     promises.conditions.push_back(condition);
   }
   for (const Tensor& value : call.tensors) {

@@ -15,12 +15,15 @@ using Home = runtime::NetworkPlan::Home;
 std::vector<PlanParameter> ports_of(const runtime::NetworkPlan& plan) {
   std::vector<PlanParameter> ports;
   for (const runtime::NetworkPlan::Buffer& buffer : plan.buffers) {
-    if (buffer.home != Home::input && buffer.home != Home::output) continue;
-    ports.push_back({.name = buffer.name,
-                     .role = buffer.home == Home::input ? PlanParameter::Role::input
-                                                        : PlanParameter::Role::output,
+    if (buffer.home == Home::weights || buffer.home == Home::arena) continue;
+    ports.push_back({.name = (buffer.home == Home::state ? "state " : "") + buffer.name,
+                     .role = buffer.home == Home::output ? PlanParameter::Role::output
+                                                        : PlanParameter::Role::input,
                      .type = buffer.type,
                      .shape_text = buffer.shape_text});
+  }
+  for (const runtime::NetworkPlan::KeptSize& size : plan.kept_sizes) {
+    ports.push_back({.name = "state " + size.name, .type = i64, .shape_text = "[] on the CPU"});
   }
   return ports;
 }
@@ -44,8 +47,9 @@ void add_model(driver::LibraryWriter& writer, std::size_t entry, const ModelBuil
     build.kernels.push_back(
         driver::PlanBuilder(graph::input_packer(buffer.type, rank, target), target).complete());
   }
+  const Array& weights = lowered.weights.at(0)->on({});
   writer.add(entry, target, std::move(build), ports_of(lowered.plan),
-             {lowered.weights.data<char>(), static_cast<std::size_t>(lowered.weights.size())});
+             {weights.data<char>(), static_cast<std::size_t>(weights.size())});
 }
 
 }  // namespace

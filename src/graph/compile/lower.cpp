@@ -7,8 +7,8 @@
 
 #include "driver/jit.h"
 #include "graph/compile/network_planner.h"
-#include "runtime/driver.h"
-#include "runtime/layout.h"
+#include "graph/compile/state.h"
+#include "graph/compile/weights.h"
 #include "runtime/network.h"
 
 namespace warpfold {
@@ -32,25 +32,8 @@ ValueMap<Place> optimise(Graph& graph, const Target& target) {
   ValueMap<Place> places = place_values(graph, target);
   group_sweeps(graph, places, target);
   group_formulas(graph, places);
+  update_state_in_place(graph, places, target);
   return places;
-}
-
-std::vector<std::int64_t> constant_shape(const Tensor& value) {
-  std::vector<std::int64_t> shape;
-  for (const Expr& size : value.shape()) shape.push_back(size.constant().value());
-  return shape;
-}
-
-// Threads that pack side by side would each wait for, and clear, the same new pages.
-void map_pages(const Array& bytes) {
-  constexpr std::int64_t page = 1 << 12;
-  constexpr std::int64_t share = 1 << 22;
-  const std::int64_t size = bytes.size();
-  in_parallel((size + share - 1) / share, [&](std::int64_t i) {
-    for (std::int64_t at = i * share; at < std::min((i + 1) * share, size); at += page) {
-      bytes.data<std::byte>()[at] = {};
-    }
-  });
 }
 
 Operator overwriting(const Operator& op, std::size_t output, std::size_t input) {
@@ -75,25 +58,20 @@ class Compiler {
     overwrite_residuals();
   }
 
-  LoweredModel run(const CompileOptions& options) {
+  LoweredModel run(const CompileOptions& options, SharedWeights* shared) {
     NetworkPlanner planner(graph_, places_, target_);
-    for (const auto& [ports, home] :
-         {std::pair(&graph_.inputs, Home::input), {&graph_.outputs, Home::output}}) {
-      for (const Graph::Port& port : *ports) {
+    for (const Home home : {Home::input, Home::output, Home::state}) {
+      for (const Graph::Port& port : home == Home::output ? graph_.outputs : graph_.inputs) {
+        if (port.is_state != (home == Home::state)) continue;
         runtime::NetworkPlan::Buffer& buffer = planner.add_buffer(port.value, home);
         buffer.name = port.name;
         buffer.shape_text = port.shape_text;
       }
     }
-    std::vector<std::pair<Tensor, std::int64_t>> offsets;
-    std::int64_t bytes = 0;
-    for (const Tensor& root : constants_read_by(steps_)) {
-      offsets.emplace_back(root, bytes);
-      planner.add_buffer(root, Home::weights).offset = bytes;
-      const auto count = runtime::element_count(constant_shape(root), root.type().bytes());
-      bytes += (count.value() * root.type().bytes() + runtime::max_alignment - 1) &
-               -runtime::max_alignment;
-      if (bytes >> 56 != 0) throw InputError("the constant " + root.name() + " is too large");
+    const std::vector<Tensor> roots = constants_read_by(steps_);
+    MadeWeights weights = make_weights(graph_, places_, setup_, roots, tables(), options, shared);
+    for (std::size_t i = 0; i < roots.size(); ++i) {
+      planner.add_buffer(roots[i], Home::weights).offset = weights.offsets[i];
     }
     for (const Step& step : steps_) {
       if (step.op) {
@@ -103,20 +81,13 @@ class Compiler {
       }
     }
     planner.add_requirements();
+    planner.add_kept_sizes();
     LoweredModel lowered = std::move(planner).finish();
-    lowered.weights = Array({bytes}, u8);
-    map_pages(lowered.weights);
-    fill(lowered.weights, offsets, options);
+    lowered.weights = std::move(weights.blocks);
     return lowered;
   }
 
  private:
-  struct Step {
-    const Node* node;
-    Call call;
-    std::optional<Operator> op;  // None for the read of a size.
-  };
-
   bool is_constant(const Tensor& value) const {
     const Tensor root = root_of(value, places_);
     return graph_.constants.contains(root) || computed_once_.contains(root);
@@ -241,29 +212,20 @@ class Compiler {
     return roots;
   }
 
-  // Runs the constant steps as a model whose outputs are parts of the weights.
-  void fill(const Array& weights, const std::vector<std::pair<Tensor, std::int64_t>>& offsets,
-            const CompileOptions& options) const {
-    NetworkPlanner planner(graph_, places_, host_);
-    std::vector<Array> inputs;
-    std::vector<Array> outputs;
-    for (const Tensor& root : constants_read_by(setup_)) {
-      if (!graph_.constants.contains(root)) continue;
-      planner.add_buffer(root, Home::input);
-      inputs.push_back(graph_.constants.at(root));
-    }
-    for (const auto& [root, offset] : offsets) {
-      const Array part =
-          Array::view(weights.data<std::byte>() + offset, constant_shape(root), root.type());
-      if (graph_.constants.contains(root)) {
-        part.copy_from(graph_.constants.at(root));
-        continue;
+  // The values in which a CPU only looks rows up, such as a table of embeddings.
+  ValueSet tables() const {
+    if (target_.is_gpu()) return {};
+    ValueSet looked_up;
+    ValueSet streamed;
+    for (const Step& step : steps_) {
+      for (const Expr& read : reads_of(*step.node)) {
+        const Tensor value = tensor::tensor_of(read);
+        if (std::ranges::count(step.call.tensors, value) == 0) continue;  // It is packed.
+        (is_gather(read) ? looked_up : streamed).insert(root_of(value, places_));
       }
-      planner.add_buffer(root, Home::output);
-      outputs.push_back(part);
     }
-    for (const Step& step : setup_) planner.add_step(step.node->name, step.call, *step.op);
-    instantiate(std::move(planner).finish(), host_, options).run(inputs, outputs);
+    std::erase_if(looked_up, [&](const Tensor& value) { return streamed.contains(value); });
+    return looked_up;
   }
 
   Graph graph_;
@@ -285,9 +247,10 @@ Device first_device_for(const Target& target) {
 
 }  // namespace
 
-LoweredModel lower_model(Graph graph, const Target& target, const CompileOptions& options) {
+LoweredModel lower_model(Graph graph, const Target& target, const CompileOptions& options,
+ SharedWeights* shared) {
   if (graph.outputs.empty()) throw InputError("the model has no output. Name one with output");
-  return Compiler(std::move(graph), target).run(options);
+  return Compiler(std::move(graph), target).run(options, shared);
 }
 
 Model instantiate(LoweredModel lowered, const Target& target, const CompileOptions& options) {
@@ -302,11 +265,16 @@ Model instantiate(LoweredModel lowered, const Target& target, const CompileOptio
                                                   std::move(lowered.weights), packer));
 }
 
+Model compile_sharing(const ModelBuilder& builder, const Target& target,
+                      const CompileOptions& options, SharedWeights* shared) {
+  if (!options.emulate) devices(target.device_kind());  // Throws if there is none.
+  return instantiate(lower_model(builder.graph(), target, options, shared), target, options);
+}
+
 }  // namespace graph
 
 Model compile(const ModelBuilder& builder, const Target& target, const CompileOptions& options) {
-  if (!options.emulate) devices(target.device_kind());  // Throws if there is none.
-  return graph::instantiate(graph::lower_model(builder.graph(), target, options), target, options);
+  return graph::compile_sharing(builder, target, options, nullptr);
 }
 
 }  // namespace warpfold

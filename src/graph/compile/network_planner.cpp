@@ -82,6 +82,15 @@ void NetworkPlanner::add_requirements() {
   }
 }
 
+void NetworkPlanner::add_kept_sizes() {
+  for (std::size_t i = 0; i < graph_.sizes.size(); ++i) {
+    const Graph::Size& size = graph_.sizes[i];
+    if (!size.next.defined()) continue;
+    result_.plan.kept_sizes.push_back(
+        {size.callers->name, runtime::first_parameter_slot + i, planner_.formula(size.next)});
+  }
+}
+
 LoweredModel NetworkPlanner::finish() && { return std::move(result_); }
 
 }  // namespace warpfold::graph

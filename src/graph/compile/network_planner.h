@@ -19,13 +19,15 @@ class NetworkPlanner {
   NetworkPlanner(const NetworkPlanner&) = delete;
   NetworkPlanner& operator=(const NetworkPlanner&) = delete;
 
-  /// Gives a root its buffer: the inputs first, then the outputs. Any other gets one in the arena.
+  /// Gives a root its buffer: the inputs first, then the outputs, then the state. Any other gets
+  /// one in the arena.
   runtime::NetworkPlan::Buffer& add_buffer(const Tensor& root, Home home);
   void add_step(const std::string& name, const Call& call, const Operator& op);
   /// Ends a phase.
   void add_size_read(const Node& node);
   /// Checks the graph's requirements, each as soon as its sizes are known.
   void add_requirements();
+  void add_kept_sizes();
 
   LoweredModel finish() &&;
 
