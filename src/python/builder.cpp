@@ -149,7 +149,7 @@ std::vector<Sizes> output_shapes(const Model& model, const std::vector<Sizes>& s
     inputs.push_back(Array::view(&unread, shapes.at(i), model.inputs()[i].type));
   }
   runtime::RunLayout layout(network.plan(), network.kernels());
-  layout.set_sizes(inputs);
+  layout.set_sizes(inputs, {});
   layout.phase(0);
   std::vector<Sizes> results;
   for (std::size_t i = 0; i < model.outputs().size(); ++i) {
