@@ -11,6 +11,7 @@
 #include "warpfold/ops/named.h"
 #include "warpfold/ops/norms.h"
 #include "warpfold/ops/products.h"
+#include "warpfold/ops/recurrent.h"
 #include "warpfold/ops/reductions.h"
 #include "warpfold/ops/softmax.h"
 #include "warpfold/ops/transposes.h"

@@ -12,6 +12,7 @@
 #include "warpfold/onnx.h"
 #include "warpfold/ops.h"
 #include "warpfold/random.h"
+#include "warpfold/recurrence.h"
 #include "warpfold/runtime.h"
 #include "warpfold/schedule.h"
 #include "warpfold/target.h"

@@ -9,6 +9,7 @@
 #include "schedules/automatic/epilogues.h"
 #include "schedules/automatic/products/products.h"
 #include "schedules/automatic/products/quantized.h"
+#include "schedules/automatic/recurrences/recurrences.h"
 #include "schedules/automatic/rows/rows.h"
 #include "schedules/automatic/scatters.h"
 #include "schedules/automatic/stages.h"
@@ -59,6 +60,7 @@ void add_kernels(const Context& context) {
   const auto& [schedule, target, choices, parameters, constants, algorithm] = context;
   const Sweeps sweeps(context);
   multiply_codes(context);
+  const std::set<scheduling::Key> recurrences = tile_recurrences(context);
   absorb_scatters(schedule);
   fuse_epilogues(context);
   Stages stages(schedule);
@@ -68,7 +70,8 @@ void add_kernels(const Context& context) {
   // These are placed first, so that no row kernel takes one as a guest.
   for (const scheduling::Node& node : stages.nodes()) {
     if (stages.needs_kernel(node) &&
-        (try_tile_window(context, stages, node) || try_tile_product(context, stages, node))) {
+        (recurrences.contains(node.key) || try_tile_window(context, stages, node) ||
+         try_tile_product(context, stages, node))) {
       stages.place(node);
     }
   }

@@ -3,6 +3,7 @@
 
 #include "python/bindings.h"
 #include "warpfold/gradients.h"
+#include "warpfold/recurrence.h"
 
 namespace warpfold::python {
 namespace {
@@ -165,6 +166,20 @@ void bind_folds(nb::module_& m) {
          const Tuple& result) { return fold(state, steps, next, result); },
       "state"_a, "steps"_a, "next"_a, "result"_a,
       "The same for a state of whole tensors, which `result` reads after the last step.");
+  using Pair = std::pair<Tensors, Tensors>;
+  m.def(
+      "recurrence",
+      [](const std::string& name, const Tensors& initial, const Expr& count,
+         const std::function<Pair(Var, Tensors)>& next, const std::vector<int>& axes) {
+        const auto step = [&](const Var& t, const Tensors& state) {
+          const Pair one = next(t, state);
+          return Steps{one.first, one.second};
+        };
+        const Steps all = recurrence(name, initial, count, step, axes);
+        return Pair(all.state, all.outputs);
+      },
+      "name"_a, "initial"_a, "count"_a, "next"_a, "axes"_a = std::vector<int>(),
+      "Takes steps in turn. Both `next` and this return the state and a list of outputs.");
 }
 
 }  // namespace

@@ -83,9 +83,11 @@ InnerStages inner_stages(const Definition& fold) {
   const ReduceAxis& steps = fold.reduction->axes.back();
   Stages state;
   Stages next;
-  for (const auto& pair : carried(fold)) {
-    state.push_back(pair.first.definition());
-    next.push_back(pair.second.definition());
+  for (const Tensor& first : tensors_read(fold.reduction->initial)) {
+    state.push_back(first.definition());
+  }
+  for (const Tensor& given : tensors_read(fold.reduction->values)) {
+    next.push_back(given.definition());
   }
   InnerStages inner;
   const auto captures = [&](const Expr& e) {

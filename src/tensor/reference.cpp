@@ -8,7 +8,7 @@
 
 #include "runtime/index_error.h"
 #include "tensor/definition.h"
-#include "tensor/fold.h"
+#include "tensor/recurrence.h"
 #include "tensor/tape.h"
 
 namespace warpfold::tensor {
@@ -271,6 +271,7 @@ class Evaluator {
     }
 
     if (stage.has_inner_stages()) return fold_tensors(stage, arrays);
+    if (const auto history = as_history(stage)) return stack_steps(*history, stage);
 
     Variables variables = scalars_;
     const Tape::Environment environment = environment_of(variables);
@@ -328,6 +329,10 @@ class Evaluator {
   }
 
  private:
+  // The values, and their errors, of the stages that are one step's outputs.
+  using StepOutputs =
+      std::map<const Definition*, std::pair<std::vector<Array>, std::vector<Array>>>;
+
   // Gives the stage's axes that `is_chosen` every value in turn, as if they were scalars.
   void each_value(const Definition& stage, const std::function<bool(const Var&)>& is_chosen,
                   const std::function<void()>& visitor, std::size_t d = 0) {
@@ -346,9 +351,17 @@ class Evaluator {
     const std::vector<Value*> axes = declare(stage.axes, scalars_);
     each_value(stage, is_captured, [&] {
       compute(inner.before);
+      const Tuple& given = stage.reduction->values;
+      const std::span outputs = std::span(given).subspan(stage.reduction->initial.size());
+      std::vector<StepOutputs>& kept = steps_[&stage] = {};
       for (std::int64_t step = 0, count = sizes({steps.extent})[0]; step < count; ++step) {
         scalars_[steps.var].integer = step;
         compute(inner.each_step);
+        if (!outputs.empty()) kept.emplace_back();
+        for (const Expr& name : outputs) {
+          const Definition* output = tensor_of(name).definition().get();
+          kept.back()[output] = {arrays_.at(output), errors_.at(output)};
+        }
         for (const auto& [state, next] : carried(stage)) {
           arrays_.at(state.definition().get())[state.component()] = array_of(next);
           if (options_.error_bounds == nullptr) continue;
@@ -364,6 +377,26 @@ class Evaluator {
         keep(arrays, errors_.at(&stage), offset, body.run());
       });
     });
+  }
+
+  void stack_steps(const History& history, const Definition& stage) {
+    const auto place = [&](const Array& whole, std::int64_t step, const Array& part) {
+      const std::int64_t run = whole.strides()[history.axis];
+      const std::int64_t bytes = whole.type().bytes();
+      for (std::int64_t start = 0; start < part.size(); start += run) {
+        std::copy_n(
+            part.data<char>() + start * bytes, run * bytes,
+            whole.data<char>() + (start * whole.shape()[history.axis] + step * run) * bytes);
+      }
+    };
+    std::int64_t step = 0;
+    for (const StepOutputs& outputs : steps_.at(history.recurrence.definition().get())) {
+      const auto& [values, errors] = outputs.at(history.output.definition().get());
+      const int component = history.output.component();
+      place(arrays_.at(&stage)[0], step, values[component]);
+      if (!errors.empty()) place(errors_.at(&stage)[0], step, errors[component]);
+      ++step;
+    }
   }
 
   void bind_scalar(const Var& scalar, const Argument& argument) {
@@ -424,6 +457,7 @@ class Evaluator {
   Variables scalars_;
   std::map<const Definition*, std::vector<Array>> arrays_;
   std::map<const Definition*, std::vector<Array>> errors_;
+  std::map<const Definition*, std::vector<StepOutputs>> steps_;  // For each recurrence.
 };
 
 }  // namespace

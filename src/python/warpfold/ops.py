@@ -106,6 +106,31 @@ def linear_recurrence(a: Tensor, b: Tensor, initial: Tensor = None, axis: int = 
     return _call("linear_recurrence", inputs, axis=axis, initial=initial is not None)
 
 
+def _scan(name: str, inputs: tuple[Tensor, ...], state: Tensor) -> tuple[Tensor, Tensor]:
+    given = inputs if state is None else (*inputs, state)
+    y, last = _call(name, given, initial=state is not None)
+    return y, last
+
+
+def selective_scan(
+    u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor, state: Tensor = None
+) -> tuple[Tensor, Tensor]:
+    """Mamba's scan on [batch, channels, length]: its result, and the state to go on from."""
+    return _scan("selective_scan", (u, delta, a, b, c, d), state)
+
+
+def wkv6(
+    r: Tensor, k: Tensor, v: Tensor, w: Tensor, u: Tensor, state: Tensor = None
+) -> tuple[Tensor, Tensor]:
+    """RWKV's scan on [batch, heads, length, width]: its result, and the state to go on from."""
+    return _scan("wkv6", (r, k, v, w, u), state)
+
+
+def rg_lru(x: Tensor, a: Tensor, state: Tensor = None) -> tuple[Tensor, Tensor]:
+    """Griffin's scan on [batch, length, channels]: its result, and the state to go on from."""
+    return _scan("rg_lru", (x, a), state)
+
+
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
     """Over as many of the last axes as the scale has."""
     return _call("layer_norm", (x, scale, bias), axes=len(scale.shape), eps=eps)

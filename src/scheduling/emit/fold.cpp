@@ -20,7 +20,7 @@ class FoldEmitter : public StageEmitter {
       for (const Nest& copy : replacements(context_.kernel, nest_)) {
         ir::append(step, ir::instantiate(emit_stage(copy, context_), {}));
       }
-      Block out = hosting(first_, first_ + 1, std::move(step));
+      Block out = hosting(first_, step_position(node_) + 1, std::move(step));
       ir::append(out, over(rest, finish({})));
       return out;
     }

@@ -19,6 +19,7 @@
 #include "scheduling/rewrites/partial_results.h"
 #include "scheduling/rewrites/scatter.h"
 #include "scheduling/rewrites/sparse_scatter.h"
+#include "tensor/recurrence.h"
 #include "warpfold/error.h"
 
 namespace warpfold {
@@ -204,7 +205,10 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
       check_overwrite(graph, parameter.tensor, parameter.overwritten);
     }
   }
-  for (const Node& node : graph.stages) add_temporaries(graph, node, globals);
+  for (const Node& node : graph.stages) {
+    add_temporaries(graph, node, globals);
+    if (tensor::as_history(*node.key)) globals.histories.push_back(node.key);
+  }
   const std::vector<Var> scalar_list = ir::scalars_of(program);
   const ir::ExprSet scalars(scalar_list.begin(), scalar_list.end());
   check_inputs(graph, globals, scalars);
@@ -218,7 +222,7 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
     }
   }
   for (const Node& node : graph.stages) {
-    if (node.host) continue;
+    if (node.host || tensor::as_history(*node.key)) continue;
     if (const auto inputs = sparse.find(node.key); inputs != sparse.end()) {
       program.functions.push_back(
           emit_copy_if_apart(node.key, inputs->second, facts, scalars, globals, target));

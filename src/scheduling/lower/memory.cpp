@@ -11,6 +11,8 @@
 #include "scheduling/reads.h"
 #include "scheduling/rewrites/fold.h"
 #include "scheduling/rewrites/scatter.h"
+#include "tensor/index.h"
+#include "tensor/recurrence.h"
 
 namespace warpfold::scheduling {
 namespace {
@@ -188,7 +190,7 @@ void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guar
     for (std::size_t i = 0; i < values.size(); ++i) {
       out.emplace_back(ir::Store{stages_.at(node.key)[i], index, values[i]});
     }
-    return;
+    return record_step(nest, values, guard, out);
   }
   const Expr& moved_to = node.definition.moved_to;
   const std::vector<Var>& axes = node.definition.axes;
@@ -219,6 +221,29 @@ void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guar
       if (!ir::uses(placed, lane)) first = ir::substitute(first, {{lane, 0}}) && lane == 0;
     }
     copy_out(nest, guest.node, placed->args, guard, first, out);
+  }
+}
+
+void KernelMemory::record_step(const Nest& nest, const Tuple& values, Expr guard,
+                               ir::Block& out) const {
+  for (const Key& key : globals_.histories) {
+    const auto [fold, output, axis] = tensor::as_history(*key).value();
+    if (output.definition() != nest.node.key) continue;
+    const AxisMap elements = nest.elements(nest.offsets);
+    Index index;
+    for (const Var& own : nest.node.definition.axes) index.push_back(elements.at(own));
+    // Of the threads that have the same element, the first stores it.
+    for (int d = 0; d < 3; ++d) {
+      const auto tells_apart = [&](const Expr& i) { return ir::uses(i, ir::thread_index(d)); };
+      if (kernel_.threads[d] > 1 && std::ranges::none_of(index, tells_apart)) {
+        guard = arith::both(guard, ir::thread_index(d) < 1);
+      }
+    }
+    const Expr& step = elements.at(fold.definition()->reduction->axes.back().var);
+    const Tensor history(key, 0);
+    out.emplace_back(ir::Store{globals_.find(history)->buffer,
+                               globals_.index(history, inserted(index, axis, step)),
+                               values[output.component()], guard});
   }
 }
 

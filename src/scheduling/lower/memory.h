@@ -26,6 +26,7 @@ struct Globals {
   Expr index(const Tensor& tensor, const std::vector<Expr>& indices) const;
 
   std::map<std::pair<Key, int>, Entry> tensors;
+  std::vector<Key> histories;  ///< The tensors that hold an output of a recurrence's every step.
   std::vector<ir::Buffer> temporaries;
   ir::Buffer error_word;  ///< Made when a kernel first needs it.
 };
@@ -58,6 +59,8 @@ class KernelMemory {
 
  private:
   Expr load(const Nest& reader, const Expr& read, const Expr& guard) const;
+  /// Stores an element of a step's output in the tensors that hold it for all steps.
+  void record_step(const Nest& nest, const Tuple& values, Expr guard, ir::Block& out) const;
   /// If `condition` holds, stores an element of an output that is computed inside the kernel.
   void copy_out(const Nest& root, const Node& output, const std::vector<Expr>& indices,
                 const Expr& guard, const Expr& condition, ir::Block& out) const;

@@ -7,6 +7,7 @@
 #include "arith/simplify.h"
 #include "scheduling/lower/placement.h"
 #include "scheduling/reads.h"
+#include "tensor/recurrence.h"
 #include "warpfold/error.h"
 
 namespace warpfold::scheduling {
@@ -41,6 +42,11 @@ void check_overwrite(const Graph& graph, const Tensor& output, const Tensor& inp
                                  output.name(), input.name()));
   }
   const Node& writer = *graph.find(output.definition());
+  if (tensor::as_history(*writer.key)) {
+    refuse_overwrite(input, writer, {},
+                     "a recurrence writes it while later steps are still to come",
+                     "Overwrite the input with a copy of it");
+  }
   for (const Node& reader : graph.stages) {
     if (&root_of(graph, reader) <= &root_of(graph, writer)) continue;
     if (reads_of(reader.definition, input.definition()).empty()) continue;

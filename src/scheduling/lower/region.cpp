@@ -135,7 +135,7 @@ void infer_region(Nest& nest, const KernelNests& kernel, const Graph& graph,
   const arith::Facts facts = kernel.facts_in(nest);
   for (std::size_t d = 0; d < needs.size(); ++d) {
     const Var& axis = definition.axes[d];
-    if (definition.scans_along(axis) || is_carried(nest)) needs[d].clear();
+    if (definition.scans_along(axis) || is_carried_whole(nest, d)) needs[d].clear();
     const Expr size = arith::simplify(definition.shape[d], kernel.facts);
     std::tie(nest.origins[axis], nest.extents[axis]) =
         cover(needs[d], size, facts, scalars, keeps_tile);

@@ -4,7 +4,7 @@
 
 #include "arith/simplify.h"
 #include "scheduling/reads.h"
-#include "tensor/fold.h"
+#include "tensor/recurrence.h"
 
 namespace warpfold::scheduling {
 namespace {
@@ -29,10 +29,17 @@ bool is_at(const Var& place, const Var& loop) { return place.defined() && ir::eq
 
 void check_loops(const Graph& graph, const Node& fold, const ir::ExprSet& captured) {
   const auto once = fold.position_of(once_of(fold));
-  const auto step = fold.position_of(step_of(fold));
-  if (!once || !step || !fold.loops[*once].is_plain()) {
-    refuse("lower", fold, step_of(fold), "a fold with inner stages takes its steps as one loop",
-           "Do not split, fuse or bind it, or the loop once");
+  const auto is_step = [](const Loop& loop) { return loop.combines; };
+  const auto first = std::ranges::find_if(fold.loops, is_step);
+  const auto end = fold.loops.begin() + static_cast<std::ptrdiff_t>(step_position(fold)) + 1;
+  const auto is_in_turn = [](const Loop& loop) {
+    return loop.combines ? loop.is_plain() : loop.is_spread();
+  };
+  if (!once || fold.loops.begin() + static_cast<std::ptrdiff_t>(*once) >= first ||
+      !std::all_of(fold.loops.begin() + static_cast<std::ptrdiff_t>(*once) + 1, end, is_in_turn)) {
+    refuse("lower", fold, step_of(fold),
+           "a fold with inner stages takes its steps in plain loops, just inside the loop once",
+           "Only split the steps, and leave the loop once as it is");
   }
   for (const Var& axis : loops_from(fold, std::vector<Var>(captured.begin(), captured.end()))) {
     const std::size_t position = *fold.position_of(axis);
@@ -55,20 +62,22 @@ void check_loops(const Graph& graph, const Node& fold, const ir::ExprSet& captur
 
 void check_inner_stages(const Graph& graph, const Node& fold, const ir::ExprSet& captured) {
   const auto pairs = tensor::carried(*fold.key);
-  for (std::size_t i = 0; i < pairs.size(); ++i) {
-    const auto stays = [&](const Tensor& tensor, const Expr& handle, const Var& loop) {
+  const Var& each_step = fold.loops[step_position(fold)].var;
+  const auto stay = [&](const Tuple& names, const Tuple& handles, const Var& loop) {
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const Tensor tensor = tensor::tensor_of(names[i]);
       const Node* node = graph.find(tensor.definition());
-      if (node != nullptr && is_read_of(handle, tensor.definition()) && node->host == fold.key &&
-          ir::equal(node->host_axis, loop) && node->pipeline_depth == 0) {
-        return;
+      if (node != nullptr && is_read_of(handles[i], tensor.definition()) &&
+          node->host == fold.key && ir::equal(node->host_axis, loop) && node->pipeline_depth == 0) {
+        continue;
       }
       refuse("carry " + tensor.name() + " along", fold, step_of(fold),
              "it was inlined, moved, cached for the fold or given two buffers",
              "Leave it at the loop " + loop.name() + ", and name the readers of any cache_read");
-    };
-    stays(pairs[i].first, fold.definition.reduction->initial[i], once_of(fold));
-    stays(pairs[i].second, fold.definition.reduction->values[i], step_of(fold));
-  }
+    }
+  };
+  stay(fold.key->reduction->initial, fold.definition.reduction->initial, once_of(fold));
+  stay(fold.key->reduction->values, fold.definition.reduction->values, each_step);
   for (const Node& node : graph.stages) {
     if (&node == &fold) continue;
     const Var place = place_in(graph, node, fold);
@@ -76,8 +85,10 @@ void check_inner_stages(const Graph& graph, const Node& fold, const ir::ExprSet&
                          return !reads_of(node.definition, p.first.definition()).empty();
                        });
     const bool inner = std::ranges::any_of(captured, [&](const Expr& v) { return uses(node, v); });
-    if (is_at(place, step_of(fold)) || (!steps && (!inner || is_at(place, once_of(fold)))))
-      continue;
+    const bool inside = place.defined() &&
+                        fold.position_of(place) >= fold.position_of(once_of(fold)) &&
+                        fold.position_of(place) <= step_position(fold);
+    if (is_at(place, each_step) || (!steps && (!inner || inside))) continue;
     refuse("compute " + node.name() + " outside", fold, steps ? step_of(fold) : once_of(fold),
            "it depends on the fold's " + std::string(steps ? "step or state" : "axes"),
            "Compute it at that loop, or inside a stage that is");
@@ -103,6 +114,11 @@ void place_inner_stages(Graph& graph, const Key& fold) {
 void check_folds(const Graph& graph) {
   for (const Node& node : graph.stages) {
     if (!node.definition.is_fold()) continue;
+    if (const auto history = tensor::as_history(*node.key);
+        history && (node.host || graph.find(history->recurrence.definition())->host)) {
+      refuse("place", node, {}, "it is written by " + history->recurrence.name() + ", step by step",
+             "Leave both outside other stages");
+    }
     for (const Loop& loop : node.loops) {
       if (!loop.combines || !loop.is_spread()) continue;
       refuse("spread", node, loop.var, "each step of a fold needs the one before it",
@@ -155,11 +171,19 @@ Expr captures_in_range(const Nest& nest) {
   return fold != nullptr ? steps_in_range(*fold) : true;
 }
 
-bool is_carried(const Nest& nest) {
+std::size_t step_position(const Node& fold) {
+  return fold.loops.rend() -
+         std::ranges::find_if(fold.loops.rbegin(), fold.loops.rend(), &Loop::combines) - 1;
+}
+
+bool is_carried_whole(const Nest& nest, std::size_t axis) {
   if (nest.host == nullptr || !nest.host->node.definition.has_inner_stages()) return false;
-  return std::ranges::any_of(tensor::carried(*nest.host->node.key), [&](const auto& pair) {
-    return pair.first.definition() == nest.node.key || pair.second.definition() == nest.node.key;
-  });
+  const auto needs_all = [&](const Expr& name) {
+    return is_read_of(name, nest.node.key) && name->args[axis].constant();
+  };
+  const tensor::Reduction& fold = *nest.host->node.key->reduction;
+  return std::ranges::any_of(fold.initial, needs_all) ||
+         std::ranges::any_of(fold.values, needs_all);
 }
 
 std::vector<Nest> replacements(const KernelNests& kernel, const Nest& fold) {
@@ -173,6 +197,18 @@ std::vector<Nest> replacements(const KernelNests& kernel, const Nest& fold) {
              "Tile both alike, or store " + next.name() + " in shared memory");
     }
     const std::vector<Var>& axes = copy.node.definition.axes;
+    for (std::size_t d = 0; d < axes.size(); ++d) {
+      const Var& theirs = source.node.definition.axes[d];
+      if (is_carried_whole(copy, d) ||
+          arith::proves(copy.origins.at(axes[d]) == source.origins.at(theirs) &&
+                            copy.extents.at(axes[d]) == source.extents.at(theirs),
+                        kernel.facts)) {
+        continue;
+      }
+      refuse("carry " + state.name() + " along", fold.node, step_of(fold.node),
+             "a step needs more of it than it computes of " + next.name(),
+             "Give all the stages of a step the same memory and the same tile");
+    }
     copy.node.definition.body = {next(std::vector<Expr>(axes.begin(), axes.end()))};
     copy.node.prefetches.clear();
   }

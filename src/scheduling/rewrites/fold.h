@@ -21,8 +21,12 @@ Expr captures_in_range(const Nest& nest);
 /// The same for the stages inside this fold.
 Expr steps_in_range(const Nest& fold);
 
-/// Whether the stage is a fold's state or replaces it, and so is computed whole.
-bool is_carried(const Nest& nest);
+/// The position of the innermost loop over a fold's steps.
+std::size_t step_position(const Node& fold);
+
+/// Whether the stage is a fold's state, replaces it or is a step's output, and the steps need all
+/// of this axis of it.
+bool is_carried_whole(const Nest& nest, std::size_t axis);
 /// For each tensor of a fold's state, its loops with a body that copies its replacement.
 std::vector<Nest> replacements(const KernelNests& kernel, const Nest& fold);
 

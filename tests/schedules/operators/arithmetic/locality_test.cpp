@@ -166,6 +166,18 @@ void add_attention(std::vector<Case>& all) {
   }
 }
 
+void add_scans(std::vector<Case>& all) {
+  const auto later_along = [](int axis) -> Reads {
+    return [=](const Sizes& from, const Sizes& to) {
+      return same_row(axis)(from, to) && from[axis] <= to[axis];
+    };
+  };
+  const Shape mamba{2, 5, 9};
+  all.push_back({"selective_scan", {mamba, mamba, {5, 2}}, {}, later_along(2)});
+  all.push_back({"wkv6", {{2, 2, 9, 4}}, {}, later_along(2), 2});
+  all.push_back({"rg_lru", {{2, 9, 5}}, {}, later_along(1)});
+}
+
 std::vector<Case> cases() {
   std::vector<Case> all;
   add_rows(all, 0);
@@ -174,6 +186,7 @@ std::vector<Case> cases() {
   add_products(all);
   add_windows(all);
   add_attention(all);
+  add_scans(all);
   return all;
 }
 
