@@ -323,6 +323,16 @@ bool Facts::search(const Polynomial& p, int depth, Search& state) const {
           return true;
         }
       }
+      // x / d <= n where x < (n + 1) * d. Cancelling cannot show that for a run-time d.
+      if (atom->op == Op::div && term.atoms.size() == 1 && term.coefficient == -1 &&
+          !ir::as_integer(atom->args[1]) && range(atom->args[1], state.ranges).low > 0) {
+        const Polynomial by = Polynomial::of(atom->args[1]);
+        const Polynomial x = Polynomial::of(atom->args[0]);
+        if (by.lone_atom() != nullptr && magnitude(by.constant) < largest_scale && is_modest(x) &&
+            search((p - term + 1) * by - 1 - x, depth - 1, state)) {
+          return true;
+        }
+      }
       if (range(cofactor, state.ranges).low < 0) continue;
       if (!state.limits.contains(atom)) state.limits[atom] = limits_of(atom, state.ranges);
       for (const Polynomial& limit : state.limits[atom]) {
