@@ -23,6 +23,17 @@ struct Resources {
   std::int64_t shared_bytes = 0;  ///< Apart from any that the launch asks for.
 };
 
+/// What the blocks that are resident on one multiprocessor share.
+struct Multiprocessor {
+  int schedulers = 4;
+  int warps = 0;          ///< Of each scheduler.
+  int registers = 0;      ///< Of each scheduler, for each lane.
+  int register_step = 8;  ///< A warp takes a multiple of this many.
+  int blocks = 0;
+  std::int64_t shared_bytes = 0;
+  std::int64_t reserved_bytes = 0;  ///< Shared memory that each block takes beside its own.
+};
+
 /// Programs given to a back end have been through the pipeline with its rules. Every member may be
 /// called from many threads at once.
 class Backend {
@@ -63,6 +74,10 @@ class Backend {
   /// One entry a function, or none where there is no assembler to ask.
   virtual std::vector<Resources> resources(const ir::Program& /*program*/,
                                            const ir::TargetInfo& /*target*/) const {
+    return {};
+  }
+  /// None where it is not known.
+  virtual std::optional<Multiprocessor> multiprocessor(const ir::TargetInfo& /*target*/) const {
     return {};
   }
 

@@ -264,6 +264,8 @@ void Checker::start(std::uint64_t seed, std::int64_t loop_limit) {
   state_->call.reset(new Call{.run = {.thorough = true, .seed = seed, .loop_limit = loop_limit}});
 }
 
+Counters Checker::counters() const { return state_->call->run.counters; }
+
 Findings Checker::finish() {
   const std::unique_ptr<Call> call = std::move(state_->call);
   const bool finished = !call->run.log.stopped();

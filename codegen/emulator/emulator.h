@@ -36,6 +36,8 @@ class Checker {
   /// Call these before and after each call of the kernel. See Run::seed.
   void start(std::uint64_t seed, std::int64_t loop_limit);
   Findings finish();
+  /// The totals so far, between those two.
+  Counters counters() const;
 
  private:
   struct State;

@@ -123,6 +123,23 @@ ir::TargetInfo ChipBackend::describe(const std::string& arch, std::optional<int>
   return target;
 }
 
+std::optional<Multiprocessor> ChipBackend::multiprocessor(const ir::TargetInfo& target) const {
+  const Chip& chip = chip_named(target.arch);
+  const bool for_servers =
+      chip.capability == 80 || (chip.capability >= 90 && chip.capability < 110);
+  const int reserved_kib = chip.has_ampere_instructions() ? 1 : 0;
+  Multiprocessor unit{.warps = 16,
+                      .registers = 512,
+                      .blocks = 32,
+                      .shared_bytes = (chip.shared_kib + reserved_kib) << 10,
+                      .reserved_bytes = reserved_kib << 10};
+  if (!for_servers) {
+    unit.warps = chip.has_ampere_instructions() ? 12 : 8;
+    unit.blocks = chip.capability >= 89 ? 24 : 16;
+  }
+  return unit;
+}
+
 ir::TargetInfo ChipBackend::describe_device(const DeviceInfo& device) const {
   return describe(std::string(best_chip(device, false).arch), {});
 }

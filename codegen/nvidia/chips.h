@@ -43,6 +43,7 @@ class ChipBackend : public Backend {
   ir::TargetInfo describe_device(const DeviceInfo& device) const final;
   bool runs_on(const ir::TargetInfo& target, const DeviceInfo& device) const final;
   std::vector<std::string> device_archs(const ir::TargetInfo& target) const final;
+  std::optional<Multiprocessor> multiprocessor(const ir::TargetInfo& target) const final;
 
  private:
   std::string kind_;

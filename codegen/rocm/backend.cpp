@@ -160,6 +160,17 @@ class RocmBackend final : public Backend {
     return generate(program, target, format, false);
   }
 
+  // On RDNA a block's waves spread over a pair of compute units, so that pair is the unit here.
+  std::optional<Multiprocessor> multiprocessor(const ir::TargetInfo& target) const override {
+    const rocm::Chip& chip = chip_named(target.arch);
+    const int wide = target.warp_size / chip.family.warp_size;
+    return Multiprocessor{.warps = chip.simd.waves,
+                          .registers = chip.simd.registers / wide,
+                          .register_step = chip.simd.register_step / wide,
+                          .blocks = 4 * chip.simd.waves,
+                          .shared_bytes = chip.shared_bytes * 64 / chip.family.warp_size};
+  }
+
   // The assembly ends with the code object's metadata, in which each kernel's keys are sorted.
   std::vector<Resources> resources(const ir::Program& program,
                                    const ir::TargetInfo& target) const override {

@@ -49,6 +49,24 @@ struct Counters {
   std::int64_t cross_lane_operations = 0;  ///< Likewise.
 };
 
+/// One kernel that a call launched on a GPU.
+struct LaunchReport {
+  std::string name;
+  std::int64_t blocks = 0;
+  int threads = 0;                            ///< Of a block.
+  std::int64_t shared_bytes = 0;              ///< Likewise.
+  std::optional<std::int64_t> read_bytes;     ///< Of global memory, from the emulator.
+  std::optional<std::int64_t> written_bytes;  ///< Likewise.
+  std::optional<int> registers;               ///< From the assembler.
+  /// The share of a multiprocessor's warps that these registers and shared memory let it hold.
+  std::optional<double> occupancy;
+  int multiprocessors = 0;  ///< Of a typical device with the target's chip.
+
+  /// Whether most multiprocessors get no block.
+  bool leaves_chip_idle() const { return 2 * blocks < multiprocessors; }
+  std::string to_string() const;
+};
+
 struct CheckOptions {
   /// The run-time sizes and scalars by name, for inputs that are generated.
   std::map<std::string, double> sizes;
@@ -85,8 +103,9 @@ struct CheckReport {
   std::vector<Array> outputs;               ///< On the CPU.
   /// What makes the check worth less without being a fault, such as an output that is all NaN.
   std::vector<std::string> notes;
+  std::vector<LaunchReport> launches;  ///< For an operator on a GPU, in order.
 
-  /// A line of figures, and then the faults and the notes.
+  /// A line of figures, and then the faults, the notes and the launches.
   std::string to_string() const;
 };
 

@@ -26,38 +26,68 @@ void mark_outputs(const Operator& op, const Target& target, const std::vector<nb
 }
 
 void bind_check(nb::module_& m) {
-  nb::class_<Fault>(m, "Fault")
-      .def_prop_ro("kind", [](const Fault& fault) { return std::string(fault.name()); })
-      .def_ro("message", &Fault::message)
+  nb::class_<Fault>(m, "Fault", "Something that a check found wrong.")
+      .def_prop_ro(
+          "kind", [](const Fault& fault) { return std::string(fault.name()); },
+          "Such as 'race' or 'out_of_range'.")
+      .def_ro("message", &Fault::message, "Where it is, and what happened.")
       .def("__repr__",
            [](const Fault& fault) { return std::string(fault.name()) + ": " + fault.message; });
   nb::class_<Counters>(m, "Counters",
                        "What the emulator counted, over all the kernels of one call.")
-      .def_ro("global_read_bytes", &Counters::global_read_bytes)
-      .def_ro("global_written_bytes", &Counters::global_written_bytes)
-      .def_ro("narrowest_access", &Counters::narrowest_access)
-      .def_ro("widest_access", &Counters::widest_access)
-      .def_ro("sectors", &Counters::sectors)
-      .def_ro("min_sectors", &Counters::min_sectors)
-      .def_ro("bank_conflicts", &Counters::bank_conflicts)
-      .def_ro("barriers", &Counters::barriers)
-      .def_ro("cross_lane_operations", &Counters::cross_lane_operations);
-  nb::class_<CheckReport>(m, "CheckReport")
-      .def_ro("target", &CheckReport::target)
-      .def_prop_ro("ran_on",
-                   [](const CheckReport& report) {
-                     return std::array{"nothing", "device", "emulator"}.at(
-                         static_cast<std::size_t>(report.ran_on));
-                   })
-      .def_ro("not_checked", &CheckReport::not_checked)
-      .def_ro("ok", &CheckReport::ok)
-      .def_ro("faults", &CheckReport::faults)
-      .def_ro("notes", &CheckReport::notes)
-      .def_ro("kernels", &CheckReport::kernels)
-      .def_ro("error", &CheckReport::error)
-      .def_ro("counters", &CheckReport::counters)
-      .def_ro("registers", &CheckReport::registers)
-      .def_ro("spill_bytes", &CheckReport::spill_bytes)
+      .def_ro("global_read_bytes", &Counters::global_read_bytes, "Summed over all threads.")
+      .def_ro("global_written_bytes", &Counters::global_written_bytes, "Summed over all threads.")
+      .def_ro("narrowest_access", &Counters::narrowest_access,
+              "To global memory by one thread, in bytes.")
+      .def_ro("widest_access", &Counters::widest_access,
+              "To global memory by one thread, in bytes.")
+      .def_ro("sectors", &Counters::sectors, "Of 32 bytes, summed over each warp's accesses.")
+      .def_ro("min_sectors", &Counters::min_sectors, "If each of those accesses were contiguous.")
+      .def_ro("bank_conflicts", &Counters::bank_conflicts, "Extra passes over shared memory.")
+      .def_ro("barriers", &Counters::barriers, "The most that one thread passes.")
+      .def_ro("cross_lane_operations", &Counters::cross_lane_operations,
+              "The most that one thread does.")
+      .def("__repr__", [](const Counters& c) {
+        return nb::str(
+                   "<Counters: read {} B, written {} B, sectors {} (least {}), bank conflicts {}>")
+            .format(c.global_read_bytes, c.global_written_bytes, c.sectors, c.min_sectors,
+                    c.bank_conflicts);
+      });
+  nb::class_<LaunchReport>(m, "LaunchReport", "One kernel that a checked call launched on a GPU.")
+      .def_ro("name", &LaunchReport::name, "The kernel's name.")
+      .def_ro("blocks", &LaunchReport::blocks, "How many it launched.")
+      .def_ro("threads", &LaunchReport::threads, "Of a block.")
+      .def_ro("shared_bytes", &LaunchReport::shared_bytes, "Of a block.")
+      .def_ro("read_bytes", &LaunchReport::read_bytes, "Of global memory, from the emulator.")
+      .def_ro("written_bytes", &LaunchReport::written_bytes, "Of global memory, from the emulator.")
+      .def_ro("registers", &LaunchReport::registers, "Of a thread, from the assembler.")
+      .def_ro("occupancy", &LaunchReport::occupancy,
+              "The share of a multiprocessor's warps that its registers and shared memory allow.")
+      .def_prop_ro("leaves_chip_idle", &LaunchReport::leaves_chip_idle,
+                   "Whether most multiprocessors get no block.")
+      .def("__repr__", &LaunchReport::to_string);
+  nb::class_<CheckReport>(m, "CheckReport", "What a check found. It is true if all is well.")
+      .def_ro("target", &CheckReport::target, "The target's full name.")
+      .def_prop_ro(
+          "ran_on",
+          [](const CheckReport& report) {
+            return std::array{"nothing", "device", "emulator"}.at(
+                static_cast<std::size_t>(report.ran_on));
+          },
+          "'device', 'emulator' or 'nothing'.")
+      .def_ro("not_checked", &CheckReport::not_checked,
+              "If it ran on nothing: why, and what to install.")
+      .def_ro("ok", &CheckReport::ok, "Whether it ran, with no fault.")
+      .def_ro("faults", &CheckReport::faults, "What is wrong.")
+      .def_ro("notes", &CheckReport::notes,
+              "What makes the check worth less, without being a fault.")
+      .def_ro("kernels", &CheckReport::kernels, "How many the call has.")
+      .def_ro("launches", &CheckReport::launches, "For an operator on a GPU, each kernel in order.")
+      .def_ro("error", &CheckReport::error,
+              "The largest difference from the reference, over the largest value.")
+      .def_ro("counters", &CheckReport::counters, "From the emulator.")
+      .def_ro("registers", &CheckReport::registers, "The most that a kernel uses.")
+      .def_ro("spill_bytes", &CheckReport::spill_bytes, "The most that a kernel spills.")
       .def_prop_ro(
           "outputs",
           [](const CheckReport& report) {
@@ -65,39 +95,47 @@ void bind_check(nb::module_& m) {
             for (const Array& output : report.outputs) arrays.push_back(Exchange().give(output));
             return arrays;
           },
-          nb::sig("def outputs(self) -> list[Array]"))
+          nb::sig("def outputs(self) -> list[Array]"), "The results, on the CPU.")
       .def("__bool__", [](const CheckReport& report) { return report.ok; })
       .def("__repr__", &CheckReport::to_string);
   m.def(
-      "check",
+      "_check",
       [](const Operator& op, const TargetOrName& target, const std::vector<nb::object>& inputs,
-         const Sizes& sizes, std::uint64_t seed, bool emulate, std::optional<double> relative,
-         std::optional<double> absolute) {
+         const Sizes& sizes, std::uint64_t seed, bool emulate, bool assemble, bool compare,
+         bool verify, std::optional<double> relative, std::optional<double> absolute,
+         std::int64_t loop_limit) {
         Exchange exchange;
         const std::vector<Argument> arguments = exchange.arguments(nb::cast(inputs));
         mark_outputs(op, target_of(target), inputs);
         const CheckOptions options{.sizes = sizes,
                                    .seed = seed,
                                    .emulate = emulate,
+                                   .assemble = assemble,
+                                   .compare = compare,
+                                   .verify = verify,
                                    .relative_tolerance = relative,
-                                   .absolute_tolerance = absolute};
+                                   .absolute_tolerance = absolute,
+                                   .loop_limit = loop_limit};
         return without_gil([&] { return check(op, target_of(target), arguments, options); });
       },
-      "op"_a, "target"_a, "inputs"_a = nb::list(), nb::kw_only(), "sizes"_a = Sizes(), "seed"_a = 0,
-      "emulate"_a = false, "relative_tolerance"_a = nb::none(), "absolute_tolerance"_a = nb::none(),
-      "Runs once, on the target's device or else in the emulator, and reports what is wrong.");
+      "op"_a, "target"_a, "inputs"_a, "sizes"_a, "seed"_a, "emulate"_a, "assemble"_a, "compare"_a,
+      "verify"_a, "relative_tolerance"_a.none(), "absolute_tolerance"_a.none(), "loop_limit"_a);
 }
 
 void bind_tune(nb::module_& m) {
-  nb::class_<TuneReport>(m, "TuneReport")
-      .def_ro("seconds", &TuneReport::seconds)
-      .def_ro("candidates", &TuneReport::candidates)
-      .def_ro("refused", &TuneReport::refused)
-      .def_ro("wrong", &TuneReport::wrong)
-      .def_ro("before_ms", &TuneReport::before_ms)
-      .def_ro("speedup", &TuneReport::speedup)
-      .def_ro("knobs", &TuneReport::knobs)
-      .def_ro("file", &TuneReport::file);
+  nb::class_<TuneReport>(m, "TuneReport", "What tune() tried, and what it gained.")
+      .def_ro("seconds", &TuneReport::seconds, "The time that it took.")
+      .def_ro("candidates", &TuneReport::candidates, "How many were timed.")
+      .def_ro("refused", &TuneReport::refused, "How many were illegal, or did not fit the device.")
+      .def_ro("wrong", &TuneReport::wrong, "How many gave another result.")
+      .def_ro("before_ms", &TuneReport::before_ms, "The time of a call at the start.")
+      .def_ro("speedup", &TuneReport::speedup, "Of the best candidate over the start.")
+      .def_ro("knobs", &TuneReport::knobs, "The best candidate's.")
+      .def_ro("file", &TuneReport::file, "The tuning file that holds them.")
+      .def("__repr__", [](const TuneReport& report) {
+        return nb::str("<TuneReport: {:.2f} times as fast with {}, of {} candidates>")
+            .format(report.speedup, report.knobs, report.candidates);
+      });
   m.def(
       "tune",
       [](const Make& make, const TargetOrName& target, double seconds, int threads,
@@ -118,7 +156,7 @@ void bind_tune(nb::module_& m) {
 }
 
 void bind_code(nb::module_& m) {
-  nb::enum_<Format>(m, "Format")
+  nb::enum_<Format>(m, "Format", "A form of a kernel's code, for emit().")
       .value("ir", Format::ir)
       .value("source", Format::source)
       .value("llvm", Format::llvm)

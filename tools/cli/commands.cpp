@@ -89,6 +89,19 @@ Json to_json(const BackendStatus& status) {
           {"device_problem", status.device_problem}};
 }
 
+Json to_json(const LaunchReport& launch) {
+  Json object{{"name", launch.name},
+              {"blocks", launch.blocks},
+              {"threads", launch.threads},
+              {"shared_bytes", launch.shared_bytes},
+              {"leaves_chip_idle", launch.leaves_chip_idle()}};
+  if (launch.read_bytes) object["read_bytes"] = *launch.read_bytes;
+  if (launch.written_bytes) object["written_bytes"] = *launch.written_bytes;
+  if (launch.registers) object["registers"] = *launch.registers;
+  if (launch.occupancy) object["occupancy"] = *launch.occupancy;
+  return object;
+}
+
 Json to_json(const CheckReport& report) {
   constexpr std::array places{"nothing", "device", "emulator"};
   Json object{{"target", report.target},
@@ -115,6 +128,7 @@ Json to_json(const CheckReport& report) {
     object["faults"].push_back({{"kind", fault.name()}, {"message", fault.message}});
   }
   object["notes"] = report.notes;
+  for (const LaunchReport& launch : report.launches) object["launches"].push_back(to_json(launch));
   return object;
 }
 

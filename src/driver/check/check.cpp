@@ -11,11 +11,13 @@
 #include "driver/check/compare.h"
 #include "driver/check/formulas.h"
 #include "driver/check/ir_text.h"
+#include "driver/check/launches.h"
 #include "driver/check/mirror.h"
 #include "driver/check/samples.h"
 #include "driver/jit.h"
 #include "ir/text.h"
 #include "runtime/arguments.h"
+#include "runtime/driver.h"
 #include "runtime/index_error.h"
 #include "tensor/reference.h"
 #include "warpfold/tune.h"
@@ -99,6 +101,7 @@ class Check {
     }
     bind(inputs);
     Findings findings = call(options_.seed, report_.outputs);
+    report_.launches = launches_;
     report_.target = target_.name();
     report_.ran_on = emulated_ ? RanOn::emulator : RanOn::device;
     if (emulated_) report_.counters = findings.counters;
@@ -139,7 +142,12 @@ class Check {
       report_.registers = std::max(report_.registers.value_or(0), used.registers);
       report_.spill_bytes = std::max(report_.spill_bytes.value_or(0), used.spill_bytes);
     }
-    return module;
+    if (!target_.is_gpu()) return module;
+    std::function<Counters()> counted;
+    if (emulated_) counted = [this] { return checker_.counters(); };
+    return recording(module ? std::move(module) : runtime::context_of(device_).load(code), program,
+                     target_, std::move(resources), std::move(counted),
+                     [this](LaunchReport launch) { launches_.push_back(std::move(launch)); });
   }
 
   std::unique_ptr<runtime::Module> emulate(const ir::Program& program,
@@ -212,6 +220,7 @@ class Check {
 
     checker_.start(seed, options_.loop_limit);
     bad_index_ = false;
+    launches_.clear();
     try {
       kernel_.run(arguments);
       synchronize(device_);
@@ -318,9 +327,10 @@ class Check {
   std::optional<ir::Program> program_;  ///< That the emulator runs.
   CheckReport report_;
   Samples host_;
-  std::vector<std::size_t> outputs_;  ///< Their positions among the parameters.
-  bool bad_index_ = false;            ///< Whether the last call reported an index out of range.
-  std::vector<Array> originals_;      ///< Of the inputs that outputs overwrite.
+  std::vector<std::size_t> outputs_;    ///< Their positions among the parameters.
+  bool bad_index_ = false;              ///< Whether the last call reported an index out of range.
+  std::vector<Array> originals_;        ///< Of the inputs that outputs overwrite.
+  std::vector<LaunchReport> launches_;  ///< Of the last call.
   Kernel kernel_;
 };
 
@@ -432,6 +442,7 @@ std::string CheckReport::to_string() const {
   if (spill_bytes) text += fmt::format(", spills {} B", *spill_bytes);
   for (const Fault& fault : faults) text += fmt::format("\n  {}: {}", fault.name(), fault.message);
   for (const std::string& note : notes) text += "\n  note: " + note;
+  for (const LaunchReport& launch : launches) text += "\n  kernel " + launch.to_string();
   return text;
 }
 

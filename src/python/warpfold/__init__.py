@@ -14,6 +14,7 @@ import typing as _typing
 from . import _arguments as _arguments  # It wraps the extension, so it comes first.
 from . import _nvidia_wheels
 from . import ops as ops
+from ._checking import check as check
 from ._checking import check_kernel as check_kernel
 from ._compiled_model import CompiledModel as CompiledModel
 from ._compiling import compile as compile

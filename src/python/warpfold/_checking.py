@@ -1,11 +1,57 @@
-"""The checker, for kernels that other compilers made."""
+"""The checker, for operators and for kernels that other compilers made."""
 
 import operator
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, overload
 
 from . import _core
-from ._core import CheckReport, InputError, Target
+from ._compiling import Parameters, as_operator, as_target
+from ._core import CheckReport, InputError, Operator, Target
+
+Checked = Operator | Parameters | Callable[[Target], Operator]
+
+
+@overload
+def check(
+    op: Checked, target: Target | str, inputs: Sequence[Any] = ..., **options: Any
+) -> CheckReport: ...
+@overload
+def check(
+    op: Checked, target: None = ..., inputs: Sequence[Any] = ..., **options: Any
+) -> list[CheckReport]: ...
+def check(  # type: ignore[misc]
+    op: Checked,
+    target: Target | str | None = None,
+    inputs: Sequence[Any] = (),
+    *,
+    sizes: Mapping[str, float] | None = None,
+    seed: int = 0,
+    emulate: bool = False,
+    assemble: bool = True,
+    compare: bool = True,
+    verify: bool = False,
+    relative_tolerance: float | None = None,
+    absolute_tolerance: float | None = None,
+    loop_limit: int = 1 << 28,
+) -> CheckReport | list[CheckReport]:
+    """Runs once, on the target's device or else in the emulator, and reports what is wrong.
+
+    `op` is an Operator, a function that gives one for a target, or a list of parameters to schedule
+    automatically. With no target, the result is a report for each of representative_targets().
+    Without `inputs` they are generated, from the run-time sizes and scalars in `sizes`.
+    docs/checker.md describes the other options.
+    """
+    options = seed, emulate, assemble, compare, verify, relative_tolerance, absolute_tolerance
+
+    def report(on: Target) -> CheckReport:
+        made = as_operator("check", op(on) if callable(op) else op, on)
+        return _core._check(made, on, inputs, sizes or {}, *options, loop_limit)
+
+    if isinstance(op, _core.Kernel):
+        raise TypeError("check() takes what compile() does, not the kernel that it made")
+    if target is None:
+        return [report(each) for each in _core.representative_targets()]
+    return report(as_target("check", target))
 
 
 def sizes(what: str, given: Any) -> list[int]:
