@@ -27,6 +27,17 @@ struct OnnxBindings {
   std::map<std::string, Array> values;
 };
 
+/// Which of a file's inputs and outputs stay in a State between runs.
+struct OnnxState {
+  /// For each such input, the output that is its next value. With none, the pasts and presents of
+  /// attention are found.
+  std::map<std::string, std::string> pairs;
+  /// The most rows that a cache may hold: its one symbolic size that no other input has.
+  std::int64_t capacity = 0;
+  /// By name, any other symbolic sizes of theirs that the other inputs do not settle.
+  std::map<std::string, std::int64_t> sizes;
+};
+
 using OnnxAttribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>,
                                    std::vector<double>, std::vector<std::string>, Array>;
 
@@ -55,6 +66,9 @@ class OnnxFile {
   /// attribute that is not supported.
   explicit OnnxFile(const std::string& path);
 
+  /// The same file, without those inputs and outputs. Its models are run with a State.
+  OnnxFile with_state(const OnnxState& state) const;
+
   /// As the file declares them, less those that have an initializer.
   const std::vector<Port>& inputs() const;
   const std::vector<std::string>& output_names() const;
@@ -77,11 +91,16 @@ class OnnxModel {
 
   /// The plan for inputs like these, compiled the first time that it is needed.
   Model plan_for(std::span<const Array> inputs) const;
+  Model plan_for(const State& state, std::span<const Array> inputs) const;
 
   /// As for a Model.
   void run(std::span<const Array> inputs, std::vector<Array>& outputs,
            const RunOptions& options = {}) const;
   std::vector<Array> operator()(const std::vector<Array>& inputs,
+                                const RunOptions& options = {}) const;
+  void run(State& state, std::span<const Array> inputs, std::vector<Array>& outputs,
+           const RunOptions& options = {}) const;
+  std::vector<Array> operator()(State& state, const std::vector<Array>& inputs,
                                 const RunOptions& options = {}) const;
 
  private:

@@ -24,6 +24,8 @@ using Value = std::variant<Tensor, Tensors>;
 using Values = std::vector<Value>;
 using Body = std::function<Expr(const Index&)>;
 
+struct Cache;
+
 /// What the nodes of one import share.
 struct Context {
   ModelBuilder builder;
@@ -35,6 +37,9 @@ struct Context {
   ir::ExprSet stretchable;
   /// The tensors that stand for ones of a small type.
   std::map<std::shared_ptr<const tensor::Definition>, const SmallType*> small_types;
+  std::vector<std::shared_ptr<Cache>> caches;
+  /// The tensors whose one element has become a run-time size.
+  std::map<std::shared_ptr<const tensor::Definition>, Var> sizes_read;
 
   Tensor constant(const Array& values);
   Tensor constant(const Packed& values);

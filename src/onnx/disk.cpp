@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <system_error>
 
 #include "runtime/settings.h"
@@ -69,16 +68,13 @@ void FileCopy::refuse(std::string_view problem) const {
   throw InputError(fmt::format("cannot read {}: {}", quote(path_.filename().native()), problem));
 }
 
-std::shared_ptr<char> FileCopy::read(std::size_t offset, std::size_t count) {
-  // Pages that are never written take no memory.
-  if (!bytes_) bytes_.reset(static_cast<char*>(std::calloc(size_ + 1, 1)), std::free);
-  if (!bytes_) refuse("it is too large for this machine's memory");
+void FileCopy::read(char* to, std::size_t offset, std::size_t count) const {
   // A model may have more files than a process may keep open.
   const Descriptor file(path_);
   std::size_t at = offset;
   for (const bool same = version_of(file.number) == version_; same && at < offset + count;) {
     const ssize_t got =
-        pread(file.number, bytes_.get() + at, offset + count - at, static_cast<off_t>(at));
+        pread(file.number, to + (at - offset), offset + count - at, static_cast<off_t>(at));
     if (got < 0 && errno != EINTR) refuse(last_error());
     if (got == 0) break;
     at += std::max<ssize_t>(got, 0);
@@ -86,10 +82,27 @@ std::shared_ptr<char> FileCopy::read(std::size_t offset, std::size_t count) {
   if (at < offset + count || version_of(file.number) != version_) {
     refuse("it changed while it was being read. Open the model once it has been saved");
   }
-  return {bytes_, bytes_.get() + offset};
 }
 
-ExternalData::ExternalData(const fs::path& model) {
+std::shared_ptr<char> FileCopy::keep(WeightFile& store, std::size_t offset, std::size_t count) {
+  std::shared_ptr<char>& part = parts_[{offset, count}];
+  const auto source = [&](char* to, std::size_t first, std::size_t bytes) {
+    read(to, offset + first, bytes);
+  };
+  if (!part) part = store.add(count, source);
+  return part;
+}
+
+void FileCopy::write_contents(char* to) const {
+  std::fill_n(to, size_, 0);
+  for (const auto& [place, part] : parts_) {
+    const auto [offset, count] = place;
+    std::copy_n(part.get(), count, to + offset);
+    release_pages(Array::view(part.get(), {static_cast<std::int64_t>(count)}, u8));
+  }
+}
+
+ExternalData::ExternalData(const fs::path& model, WeightFile& store) : store_(store) {
   std::error_code error;
   folder_ = fs::canonical(fs::absolute(model, error).parent_path(), error);
   if (!error) real_folder_ = fs::canonical(model, error).parent_path();
@@ -140,7 +153,7 @@ std::shared_ptr<void> ExternalData::find(const std::map<std::string, std::string
     throw InputError(fmt::format("the tensors so far take {} bytes from files that hold only {}",
                                  taken_bytes_, stored_bytes_));
   }
-  return file->read(offset, size);
+  return file->keep(store_, offset, size);
 }
 
 }  // namespace warpfold::graph::onnx

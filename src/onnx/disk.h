@@ -8,11 +8,12 @@
 #include <string>
 #include <tuple>
 
+#include "graph/weight_file.h"
 #include "onnx/file.h"
 
 namespace warpfold::graph::onnx {
 
-/// A copy in memory of the parts of a regular file that have been read. Unlike a mapping, it is
+/// A copy of the parts of a regular file that have been kept. Unlike a mapping of that file, it is
 /// safe from whatever happens to the file later.
 class FileCopy {
  public:
@@ -20,9 +21,11 @@ class FileCopy {
 
   std::size_t size() const { return size_; }
   /// Copies these bytes, which lie within the file. Throws if the file has changed meanwhile.
-  std::shared_ptr<char> read(std::size_t offset, std::size_t count);
-  /// The whole file, with zeros for the parts that were never read.
-  std::string_view contents() const { return {bytes_.get(), bytes_ ? size_ : 0}; }
+  void read(char* to, std::size_t offset, std::size_t count) const;
+  /// The same, into `store`.
+  std::shared_ptr<char> keep(WeightFile& store, std::size_t offset, std::size_t count);
+  /// Writes the whole file to `to`, with zeros for the parts that were not kept.
+  void write_contents(char* to) const;
 
  private:
   /// The device, the inode, the size and the time of the last write.
@@ -34,14 +37,15 @@ class FileCopy {
   std::filesystem::path path_;
   Version version_;
   std::size_t size_ = 0;
-  std::shared_ptr<char> bytes_;
+  std::map<std::pair<std::size_t, std::size_t>, std::shared_ptr<char>>
+      parts_;  ///< By offset and count.
 };
 
 /// The weights that a model keeps in other files. With links followed, each is within the folder
 /// that the model's path names or the one that holds the model itself.
 class ExternalData {
  public:
-  explicit ExternalData(const std::filesystem::path& model);
+  ExternalData(const std::filesystem::path& model, WeightFile& store);
 
   /// The `size` read-only bytes at `entries`: a location, and perhaps an offset and a length.
   std::shared_ptr<void> find(const std::map<std::string, std::string>& entries, std::size_t size);
@@ -51,6 +55,7 @@ class ExternalData {
  private:
   std::filesystem::path resolve(const std::string& location) const;
 
+  WeightFile& store_;
   std::filesystem::path folder_;
   std::filesystem::path real_folder_;
   std::map<std::filesystem::path, std::shared_ptr<FileCopy>> by_real_path_;

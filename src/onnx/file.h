@@ -123,11 +123,25 @@ class Refusals {
 
 using DataFiles = std::map<std::string, std::shared_ptr<const FileCopy>>;
 
+/// An input and an output that stay in the model between runs.
+struct KeptPair {
+  using Source = std::pair<std::size_t, std::size_t>;  ///< An input, and one of its axes.
+
+  std::string past;
+  std::string present;
+  DType type;
+  std::vector<std::variant<std::int64_t, Source>> shape;
+  std::optional<int> axis;  ///< The one that grows, whose size here is the capacity.
+  std::size_t length = 0;   ///< Which of the file's says how far it has grown.
+};
+
 struct File {
   std::string path;
   Graph graph;
   Functions functions;
   std::vector<Port> ports;
+  std::vector<KeptPair> state;  ///< These are not among the graph's inputs and outputs.
+  Strings lengths;
   /// The model and its external data as they were read, from which it can be opened again.
   std::function<std::string()> serialize;
   DataFiles data_files;

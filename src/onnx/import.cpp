@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "onnx/converters.h"
+#include "onnx/state.h"
 
 namespace warpfold::graph::onnx {
 namespace {
@@ -74,6 +75,12 @@ class InputSizes {
              fmt::format("input {} has no declared shape. Give it one", quote(input.name)));
       declare(*shape, example);
     }
+    for (const std::string& name : file.lengths) {
+      const std::size_t at = scope.shapes.size();
+      const Var& length = lengths.emplace_back(name);
+      if (at < examples.size()) example_values[length] = examples[at].shape()[0];
+      scope.shapes.push_back({length, 0});
+    }
   }
 
   Expr resolve(Expr size) const {
@@ -87,6 +94,7 @@ class InputSizes {
     if (guard->op != ir::Op::eq) return false;
     Expr kept = resolve(guard->args[0]);
     Expr dropped = resolve(guard->args[1]);
+    if (ir::is_among(kept, lengths) || ir::is_among(dropped, lengths)) return false;
     if (!is_variable(dropped)) std::swap(kept, dropped);
     if (!is_variable(dropped) || !(is_variable(kept) || kept.constant())) return false;
     return !ir::equal(kept, dropped) && aliases_.emplace(dropped, kept).second;
@@ -94,6 +102,7 @@ class InputSizes {
 
   Scope scope;
   ir::ExprMap<Expr> example_values;
+  std::vector<Var> lengths;  // Of the state's caches.
 
  private:
   void declare(const std::vector<Dimension>& declared, const Array* example) {
@@ -127,9 +136,10 @@ class Importer {
       scopes_.pop_back();
       return outputs;
     };
+    std::vector<Shape> shapes;
     for (std::size_t i = 0; i < file.graph.inputs.size(); ++i) {
       const Input& input = file.graph.inputs[i];
-      Shape shape;
+      Shape& shape = shapes.emplace_back();
       Integers least;
       for (const Expr& own : sizes.scope.shapes[i]) {
         const Expr& size = shape.emplace_back(sizes.resolve(own));
@@ -150,8 +160,18 @@ class Importer {
         return values_read[i];
       });
     }
+    for (const Var& length : sizes.lengths) {
+      context.builder.state(length);
+      context.sizes.add_input(length, value_of(length, sizes.example_values));
+    }
+    for (const KeptPair& pair : file.state) {
+      context.caches.push_back(
+          std::make_shared<Cache>(add_cache(context, pair, shapes, sizes.lengths)));
+      scopes_.back()[pair.past] = context.caches.back()->past;
+    }
 
     const Values outputs = convert(file.graph);
+    for (const std::shared_ptr<Cache>& cache : context.caches) keep(*cache);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const std::string& name = file.graph.outputs[i];
       const Tensor* tensor = std::get_if<Tensor>(&outputs[i]);
@@ -168,6 +188,19 @@ class Importer {
   std::map<std::size_t, Array> values_read;
 
  private:
+  void keep(const Cache& cache) {
+    const std::string place = fmt::format("the state {}: ", quote(cache.pair.past));
+    context.sizes.set_place(place);
+    context.builder.label(cache.pair.present);
+    try {
+      const Value present = look_up({cache.pair.present})[0];
+      expect(std::holds_alternative<Tensor>(present), "its present is a sequence");
+      keep_present(context, cache, std::get<Tensor>(present));
+    } catch (const InputError& error) {
+      throw InputError(place + error.what());
+    }
+  }
+
   Tensor from_port(const Input& input, const Tensor& x) {
     if (input.small == nullptr) return x;
     return context.decode(*input.small, x.shape(),

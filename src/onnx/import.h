@@ -26,7 +26,8 @@ struct Imported {
   Scope scope;
 };
 
-/// `examples` are none, or one for each input. Wherever the graph depends on more than symbolic
+/// `examples` are none, or one for each input and then, for each of the file's lengths, an empty
+/// array with that many rows. Wherever the graph depends on more than symbolic
 /// sizes can tell, the import follows them and narrows its scope.
 Imported import_file(const File& file, const OnnxBindings& bindings,
                      std::span<const Array> examples);

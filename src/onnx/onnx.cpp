@@ -7,8 +7,11 @@
 #include <list>
 #include <mutex>
 
+#include "graph/compile/lower.h"
+#include "graph/compile/weights.h"
 #include "onnx/converters.h"
 #include "onnx/import.h"
+#include "onnx/state.h"
 #include "runtime/fork.h"
 #include "runtime/network.h"
 
@@ -22,7 +25,7 @@ class Plans {
   Plans(OnnxFile file, Target target, CompileOptions options)
       : file_(std::move(file)), target_(std::move(target)), options_(options) {}
 
-  Model find_or_compile(std::span<const Array> inputs) {
+  Model find_or_compile(std::span<const Array> inputs, runtime::StateStore* state = nullptr) {
     const File& file = file_.file();
     if (inputs.size() != file.ports.size()) {
       std::vector<std::string> names;
@@ -30,12 +33,20 @@ class Plans {
       throw InputError(fmt::format("{} takes {} inputs ({}), not {}", file.path, names.size(),
                                    fmt::join(names, ", "), inputs.size()));
     }
+    std::vector<Array> with_lengths;
+    if (!file.lengths.empty()) {
+      with_lengths.assign(inputs.begin(), inputs.end());
+      for (const std::string& name : file.lengths) {
+        with_lengths.push_back(Array::view(nullptr, {length_in(state, name), 0}, u8));
+      }
+      inputs = with_lengths;
+    }
     if (const std::optional<Model> model = find(inputs)) return *model;
     // Runs that have their plans go on meanwhile.
     const std::scoped_lock compiling(compile_mutex_);
     if (const std::optional<Model> model = find(inputs)) return *model;
     Imported imported = import_file(file, {}, inputs);
-    Model model = compile(imported.builder, target_, options_);
+    Model model = compile_sharing(imported.builder, target_, options_, &weights_);
     const std::scoped_lock lock(mutex_);
     plans_.push_front({model, std::move(imported.scope)});
     // A graph may replay a captured plan at any time, so its weights stay.
@@ -47,7 +58,6 @@ class Plans {
   }
 
  private:
-  /// Each plan holds its own packed weights.
   static constexpr std::size_t most_plans = 16;
   static constexpr std::size_t most_remembered = 64;
 
@@ -68,6 +78,13 @@ class Plans {
     }
   };
 
+  static std::int64_t length_in(runtime::StateStore* state, const std::string& name) {
+    if (state == nullptr) return 0;
+    const std::scoped_lock lock(state->mutex);
+    const auto found = state->sizes.find(name);
+    return found == state->sizes.end() ? 0 : found->second;
+  }
+
   std::optional<Model> find(std::span<const Array> inputs) {
     const std::scoped_lock lock(mutex_);
     for (auto plan = plans_.begin(); plan != plans_.end(); ++plan) {
@@ -82,6 +99,7 @@ class Plans {
   Target target_;
   CompileOptions options_;
   runtime::ForkSafeMutex compile_mutex_;
+  SharedWeights weights_;  // Guarded by `compile_mutex_`.
   runtime::ForkSafeMutex mutex_;
   std::list<Plan> plans_;
 };
@@ -103,6 +121,17 @@ OnnxFile::OnnxFile(const std::string& path) {
   }
 }
 
+OnnxFile OnnxFile::with_state(const OnnxState& state) const {
+  OnnxFile result = *this;
+  try {
+    result.file_ =
+        std::make_shared<const graph::onnx::File>(graph::onnx::with_state(*file_, state));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", file_->path, error.what()));
+  }
+  return result;
+}
+
 const std::vector<Port>& OnnxFile::inputs() const { return file_->ports; }
 const std::vector<std::string>& OnnxFile::output_names() const { return file_->graph.outputs; }
 
@@ -115,6 +144,23 @@ OnnxModel::OnnxModel(const OnnxFile& file, const Target& target, const CompileOp
 
 Model OnnxModel::plan_for(std::span<const Array> inputs) const {
   return plans_->find_or_compile(inputs);
+}
+
+Model OnnxModel::plan_for(const State& state, std::span<const Array> inputs) const {
+  return plans_->find_or_compile(inputs, &state.store());
+}
+
+void OnnxModel::run(State& state, std::span<const Array> inputs, std::vector<Array>& outputs,
+                    const RunOptions& options) const {
+  const std::scoped_lock turn(state.store().planning);
+  plan_for(state, inputs).run(state, inputs, outputs, options);
+}
+
+std::vector<Array> OnnxModel::operator()(State& state, const std::vector<Array>& inputs,
+                                         const RunOptions& options) const {
+  std::vector<Array> outputs;
+  run(state, inputs, outputs, options);
+  return outputs;
 }
 
 void OnnxModel::run(std::span<const Array> inputs, std::vector<Array>& outputs,

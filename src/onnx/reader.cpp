@@ -1,14 +1,19 @@
 // From protobuf's messages to the plain data of file.h.
 #include <fmt/format.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <malloc.h>
 #include <onnx_schema.pb.h>
 
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <mutex>
+#include <ranges>
 #include <set>
 
 #include "onnx/disk.h"
 #include "onnx/file.h"
+#include "runtime/fork.h"
 
 namespace warpfold::graph::onnx {
 namespace {
@@ -76,10 +81,47 @@ Array from_codes(const Field& field, std::int64_t count, const Integers& shape, 
 using Model = std::shared_ptr<schema::ModelProto>;
 using Opsets = google::protobuf::RepeatedPtrField<schema::OperatorSetIdProto>;
 
+/// A model's message, whose raw data has moved to a WeightFile.
+class Skeleton {
+ public:
+  explicit Skeleton(Model model) : model_(std::move(model)) {}
+
+  schema::ModelProto& message() const { return *model_; }
+
+  Array take_raw_data(schema::TensorProto& tensor, WeightFile& store, const Integers& shape,
+                      DType type) {
+    const std::string raw = std::move(*tensor.mutable_raw_data());
+    const std::shared_ptr<char> data = store.add(
+        raw.size(),
+        [&](char* to, std::size_t first, std::size_t count) { raw.copy(to, count, first); });
+    moved_.emplace_back(&tensor, Array::view(data, {std::ssize(raw)}, u8));
+    return from_bytes(data, shape, type, raw.size());
+  }
+
+  std::string serialize() {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [tensor, bytes] : moved_) {
+      tensor->mutable_raw_data()->assign(bytes.data<char>(), bytes.size());
+      release_pages(bytes);
+    }
+    std::string text = model_->SerializeAsString();
+    for (const auto& [tensor, bytes] : moved_) std::string().swap(*tensor->mutable_raw_data());
+    return text;
+  }
+
+ private:
+  Model model_;
+  std::vector<std::pair<schema::TensorProto*, Array>> moved_;
+  runtime::ForkSafeMutex mutex_;
+};
+
 class Reader {
  public:
-  Reader(Model model, const std::string& path, Refusals& unsupported)
-      : model_(std::move(model)), external_(path), unsupported_(unsupported) {
+  Reader(Skeleton& skeleton, const std::string& path, Refusals& unsupported)
+      : skeleton_(skeleton),
+        model_(&skeleton.message()),
+        external_(path, store_),
+        unsupported_(unsupported) {
     use(model_->opset_import(), opsets_);
   }
 
@@ -260,11 +302,11 @@ class Reader {
       return from_bytes(external_.find(entries, bytes), shape, type, bytes);
     }
     if (tensor.has_raw_data()) {
-      std::string& raw = *tensor.mutable_raw_data();
+      const std::string& raw = tensor.raw_data();
       if (raw.size() != bytes) {
         throw InputError(fmt::format("it has {} bytes, but its shape needs {}", raw.size(), bytes));
       }
-      return from_bytes({model_, raw.data()}, shape, type, bytes);
+      return skeleton_.take_raw_data(tensor, store_, shape, type);
     }
     if (type == f32) return from_field(tensor.float_data(), shape, type, bytes);
     if (type == f64) return from_field(tensor.double_data(), shape, type, bytes);
@@ -273,7 +315,9 @@ class Reader {
     return from_field(tensor.int32_data(), shape, type, bytes);
   }
 
-  Model model_;  // Arrays view its bytes, and keep it alive.
+  Skeleton& skeleton_;
+  schema::ModelProto* model_;
+  WeightFile store_;
   ExternalData external_;
   Refusals& unsupported_;
   Versions opsets_;
@@ -281,8 +325,26 @@ class Reader {
   int nodes_ = 0;
 };
 
+/// Feeds the parser a piece at a time, so that the file is not in memory beside its message.
+class Pieces : public google::protobuf::io::CopyingInputStream {
+ public:
+  static constexpr int bytes = 256 << 10;
+
+  explicit Pieces(const FileCopy& file) : file_(file) {}
+
+  int Read(void* to, int most) override {
+    const std::size_t count = std::min<std::size_t>(most, file_.size() - position_);
+    file_.read(static_cast<char*>(to), std::exchange(position_, position_ + count), count);
+    return static_cast<int>(count);
+  }
+
+ private:
+  const FileCopy& file_;
+  std::size_t position_ = 0;
+};
+
 Model parse(const std::string& path) {
-  FileCopy file(path);
+  const FileCopy file(path);
   if (file.size() >= std::numeric_limits<int>::max()) {
     throw InputError("it is past protobuf's limit of 2 GiB. Save its weights as external data");
   }
@@ -292,7 +354,9 @@ Model parse(const std::string& path) {
   parser_budget = (std::size_t{256} << 20) + 8 * file.size();
   const auto arena = std::make_shared<google::protobuf::Arena>(options);
   Model model(arena, google::protobuf::Arena::CreateMessage<schema::ModelProto>(arena.get()));
-  if (!model->ParseFromArray(file.read(0, file.size()).get(), static_cast<int>(file.size())) ||
+  Pieces pieces(file);
+  google::protobuf::io::CopyingInputStreamAdaptor stream(&pieces, Pieces::bytes);
+  if (!model->ParseFromBoundedZeroCopyStream(&stream, static_cast<int>(file.size())) ||
       !model->has_graph()) {
     throw InputError("it is truncated, or is not an ONNX model");
   }
@@ -303,11 +367,13 @@ Model parse(const std::string& path) {
 }  // namespace
 
 File read_file(const std::string& path, Refusals& unsupported) {
-  const Model model = parse(path);
-  Reader reader(model, path, unsupported);
-  File file{.path = path, .graph = reader.graph(*model->mutable_graph())};
+  const auto skeleton = std::make_shared<Skeleton>(parse(path));
+  Reader reader(*skeleton, path, unsupported);
+  File file{.path = path, .graph = reader.graph(*skeleton->message().mutable_graph())};
   file.functions = reader.functions();
-  file.serialize = [model] { return model->SerializeAsString(); };
+  file.serialize = [skeleton] { return skeleton->serialize(); };
+  // The C library would keep the memory that the raw data had.
+  if (std::ranges::any_of(file.graph.initializers | std::views::values, is_on_disk)) malloc_trim(0);
   file.data_files = reader.data_files();
   for (const Input& input : file.graph.inputs) file.ports.push_back(input.port());
   if (file.graph.outputs.empty()) throw InputError("its graph has no output");

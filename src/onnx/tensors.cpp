@@ -6,6 +6,7 @@
 
 #include "graph/indexing.h"
 #include "onnx/call.h"
+#include "onnx/state.h"
 
 namespace warpfold::graph::onnx {
 
@@ -138,6 +139,7 @@ Tensor Call::transpose(const Tensor& x, const std::vector<int>& order) const {
 }
 
 Tensor Call::concat(const Tensors& parts, int axis) const {
+  if (Tensor all = append_to_cache(*this, parts, axis); all.definition()) return all;
   // A chain of selects is kept this short, so that no expression grows deep.
   constexpr std::size_t most_parts = 64;
   Tensors kept;

@@ -1,8 +1,8 @@
 // ModelBuilder, and the model that it compiles to. warpfold/_compiled_model.py wraps the latter.
 #include "graph/graph.h"
 #include "python/arrays.h"
-#include "python/autograd.h"
 #include "python/interrupts.h"
+#include "python/model_runs.h"
 #include "runtime/network.h"
 #include "runtime/run_layout.h"
 #include "warpfold/model.h"
@@ -101,6 +101,20 @@ void bind_model_builder(nb::module_& m) {
            "A run-time size with the value of an integer tensor that has no axes.")
       .def("require", &ModelBuilder::require, "condition"_a, "message"_a,
            "Makes a run raise InputError unless its sizes meet the condition.")
+      .def("state",
+           nb::overload_cast<const std::string&, const Shape&, DType>(&ModelBuilder::state),
+           "name"_a, "shape"_a, "dtype"_a.sig("f32") = f32,
+           "Adds a tensor that stays in a State between runs, and starts as zeros.")
+      .def("state", nb::overload_cast<const Var&>(&ModelBuilder::state), "length"_a,
+           "Makes a Var a run-time size that stays in the State, and starts as 0.")
+      .def("update", nb::overload_cast<const Tensor&, const Tensor&>(&ModelBuilder::update),
+           "state"_a, "next"_a, "Leaves a value in that state for the next run.")
+      .def("update", nb::overload_cast<const Var&, const Expr&>(&ModelBuilder::update), "length"_a,
+           "next"_a, "Leaves a value in that size for the next run.")
+      .def("append", &ModelBuilder::append, "cache"_a, "rows"_a, "axis"_a, "length"_a,
+           "Adds rows to a cache in place, and their number to its length. Returns all its rows.")
+      .def("rows_of", &ModelBuilder::rows_of, "cache"_a, "axis"_a, "length"_a,
+           "The first rows of a cache, without copying them.")
       .def("label", &ModelBuilder::label, "text"_a,
            "Names the layers that are added from now on, for profiles and errors.")
       .def("__repr__", describe_builder);
@@ -114,27 +128,22 @@ std::vector<Array> borrow_all(Exchange& exchange, const nb::list& tensors) {
   return arrays;
 }
 
-std::vector<nb::object> run(const Model& model, const nb::list& tensors, int threads,
-                            std::optional<std::uintptr_t> stream) {
-  refuse_if_differentiated(tensors, "a model");
-  Exchange exchange(stream);
-  const std::vector<Array> inputs = borrow_all(exchange, tensors);
-  std::vector<Array> outputs;
-  exchange.queue([&](const runtime::Allocator& scratch) {
-    runtime::RunHooks hooks{.scratch = scratch};
-    if (model.device().kind == exchange.device().kind) hooks.outputs = exchange.allocator();
-    model.network().run(inputs, outputs, {.stream = exchange.stream(), .threads = threads}, hooks);
-  });
-  std::vector<nb::object> results;
-  for (const Array& output : outputs) results.push_back(exchange.give(output));
-  return results;
+std::vector<nb::object> run(const Model& model, const nb::list& tensors, const nb::list& outputs,
+                            State* state, int threads, std::optional<std::uintptr_t> stream) {
+  const auto plans_on = [&](Device) -> PlanFinder {
+    return [&](std::span<const Array>) { return model; };
+  };
+  return run_model(plans_on, tensors, outputs, state, threads, stream);
 }
 
-std::vector<LayerProfile> profile(const Model& model, const nb::list& tensors, int threads) {
+std::vector<LayerProfile> profile(const Model& model, const nb::list& tensors, State* given,
+                                  int threads) {
   Exchange exchange;
   const std::vector<Array> inputs = borrow_all(exchange, tensors);
-  return without_gil(
-      [&] { return model.profile(inputs, {.stream = exchange.stream(), .threads = threads}); });
+  State state = given != nullptr ? *given : State();
+  return without_gil([&] {
+    return model.profile(state, inputs, {.stream = exchange.stream(), .threads = threads});
+  });
 }
 
 // Only the first phase can be laid out without a run.
@@ -149,7 +158,7 @@ std::vector<Sizes> output_shapes(const Model& model, const std::vector<Sizes>& s
     inputs.push_back(Array::view(&unread, shapes.at(i), model.inputs()[i].type));
   }
   runtime::RunLayout layout(network.plan(), network.kernels());
-  layout.set_sizes(inputs, {});
+  layout.set_sizes(inputs, Sizes(network.plan().kept_sizes.size()));
   layout.phase(0);
   std::vector<Sizes> results;
   for (std::size_t i = 0; i < model.outputs().size(); ++i) {
@@ -186,12 +195,12 @@ void bind_network(nb::module_& m) {
       .def("kernels", &Model::kernels)
       .def("weight_bytes", [](const Model& self) { return self.network().weight_bytes(); })
       .def("output_shapes", output_shapes, "shapes"_a)
-      .def("profile", profile, "tensors"_a, "threads"_a,
-           nb::sig("def profile(self, tensors: list[typing.Any], threads: int) -> "
-                   "list[LayerProfile]"))
-      .def("run", run, "tensors"_a, "threads"_a, "stream"_a.none(),
-           nb::sig("def run(self, tensors: list[typing.Any], threads: int, stream: int | None) -> "
-                   "list[typing.Any]"));
+      .def("profile", profile, "tensors"_a, "state"_a.none(), "threads"_a,
+           nb::sig("def profile(self, tensors: list[typing.Any], state: State | None, "
+                   "threads: int) -> list[LayerProfile]"))
+      .def("run", run, "tensors"_a, "outputs"_a, "state"_a.none(), "threads"_a, "stream"_a.none(),
+           nb::sig("def run(self, tensors: list[typing.Any], outputs: list[typing.Any], "
+                   "state: State | None, threads: int, stream: int | None) -> list[typing.Any]"));
 }
 
 }  // namespace

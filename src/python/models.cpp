@@ -3,18 +3,24 @@
 
 #include "onnx/disk.h"
 #include "python/arrays.h"
-#include "python/autograd.h"
-#include "runtime/network.h"
+#include "python/interrupts.h"
+#include "python/model_runs.h"
+#include "runtime/driver.h"
 #include "warpfold/onnx.h"
 
 namespace warpfold::python {
 namespace {
 
+using Pairs = std::map<std::string, std::string>;
+using NamedSizes = std::map<std::string, std::int64_t>;
+
 // A file, and its plans for each target that its inputs have called for. The GIL guards it.
 class Loaded {
  public:
-  Loaded(const std::string& path, const std::optional<TargetOrName>& target, bool emulate)
-      : file(path), options_{.emulate = emulate} {
+  Loaded(const std::string& path, const std::optional<TargetOrName>& target, bool emulate,
+         const std::optional<Pairs>& pairs, std::int64_t capacity, const NamedSizes& sizes)
+      : file(pairs ? OnnxFile(path).with_state({*pairs, capacity, sizes}) : OnnxFile(path)),
+        options_{.emulate = emulate} {
     if (!target) return;
     const Target named = target_of(*target);
     named_.emplace(file, named, options_);
@@ -44,37 +50,45 @@ class Loaded {
   std::map<std::string, OnnxModel> by_arch_;
 };
 
-std::vector<nb::object> run(Loaded& self, const nb::list& tensors, int threads,
-                            std::optional<std::uintptr_t> stream) {
-  refuse_if_differentiated(tensors, "a model");
-  Exchange exchange(stream);
+std::vector<nb::object> run(Loaded& self, const nb::list& tensors, const nb::list& outputs,
+                            State* state, int threads, std::optional<std::uintptr_t> stream) {
+  const auto plans_on = [&](Device device) -> PlanFinder {
+    return [&plans = self.model_for(device), state](std::span<const Array> inputs) {
+      return state != nullptr ? plans.plan_for(*state, inputs) : plans.plan_for(inputs);
+    };
+  };
+  return run_model(plans_on, tensors, outputs, state, threads, stream);
+}
+
+std::vector<LayerProfile> profile(Loaded& self, const nb::list& tensors, State* given,
+                                  int threads) {
+  Exchange exchange;
   std::vector<Array> inputs;
   for (const nb::handle tensor : tensors) inputs.push_back(aligned(exchange.borrow(tensor)));
   const OnnxModel& plans = self.model_for(exchange.device());
-  std::vector<Array> outputs;
-  exchange.queue([&](const runtime::Allocator& scratch) {
-    const Model model = plans.plan_for(inputs);
-    runtime::RunHooks hooks{.scratch = scratch};
-    if (model.device().kind == exchange.device().kind) hooks.outputs = exchange.allocator();
-    model.network().run(inputs, outputs, {.stream = exchange.stream(), .threads = threads}, hooks);
+  State state = given != nullptr ? *given : State();
+  return without_gil([&] {
+    return plans.plan_for(state, inputs)
+        .profile(state, inputs, {.stream = exchange.stream(), .threads = threads});
   });
-  std::vector<nb::object> results;
-  for (const Array& output : outputs) results.push_back(exchange.give(output));
-  return results;
 }
 
 // The model as it was opened, and then its external data.
 nb::dict files(const Loaded& self) {
   const graph::onnx::File& file = self.file.file();
   nb::dict contents;
-  const auto add = [&](const std::string& name, std::string_view bytes) {
-    contents[nb::steal(PyUnicode_DecodeFSDefault(name.c_str()))] =
-        nb::bytes(bytes.data(), bytes.size());
+  const auto add = [&](const std::string& name, const nb::bytes& bytes) {
+    contents[nb::steal(PyUnicode_DecodeFSDefault(name.c_str()))] = bytes;
   };
   std::string name = std::filesystem::path(file.path).filename();
   while (file.data_files.contains(name)) name += ".onnx";
-  add(name, file.serialize());
-  for (const auto& [location, copy] : file.data_files) add(location, copy->contents());
+  const std::string model = file.serialize();
+  add(name, nb::bytes(model.data(), model.size()));
+  for (const auto& [location, copy] : file.data_files) {
+    const nb::bytes bytes(nullptr, copy->size());
+    copy->write_contents(PyBytes_AsString(bytes.ptr()));
+    add(location, bytes);
+  }
   return contents;
 }
 
@@ -87,15 +101,21 @@ void bind_models(nb::module_& m) {
       .def_ro("shape", &Port::shape)
       .def("__repr__",
            [](const Port& port) { return port.name + ": " + port.type.name() + port.shape_text; });
+  bind_state(m);
   nb::class_<Loaded>(m, "_Onnx")
-      .def(nb::init<const std::string&, const std::optional<TargetOrName>&, bool>(), "path"_a,
-           "target"_a.none(), "emulate"_a, WithoutGil())
+      .def(nb::init<const std::string&, const std::optional<TargetOrName>&, bool,
+                    const std::optional<Pairs>&, std::int64_t, const NamedSizes&>(),
+           "path"_a, "target"_a.none(), "emulate"_a, "pairs"_a.none(), "capacity"_a, "sizes"_a,
+           WithoutGil())
       .def("inputs", [](const Loaded& self) { return std::vector(self.file.inputs()); })
       .def("output_names", [](const Loaded& self) { return self.file.output_names(); })
       .def("files", files, nb::sig("def files(self) -> dict[str, bytes]"))
-      .def("run", run, "tensors"_a, "threads"_a, "stream"_a.none(),
-           nb::sig("def run(self, tensors: list[typing.Any], threads: int, stream: int | None) -> "
-                   "list[typing.Any]"));
+      .def("profile", profile, "tensors"_a, "state"_a.none(), "threads"_a,
+           nb::sig("def profile(self, tensors: list[typing.Any], state: State | None, "
+                   "threads: int) -> list[LayerProfile]"))
+      .def("run", run, "tensors"_a, "outputs"_a, "state"_a.none(), "threads"_a, "stream"_a.none(),
+           nb::sig("def run(self, tensors: list[typing.Any], outputs: list[typing.Any], "
+                   "state: State | None, threads: int, stream: int | None) -> list[typing.Any]"));
 }
 
 }  // namespace warpfold::python

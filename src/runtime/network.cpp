@@ -203,6 +203,12 @@ class Network::Session : public Claimable {
     const std::vector<std::int64_t>& shape = layout_.shape(b);
     if (output.type() != buffer.type || output.device() != device_ || output.shape() != shape ||
         (output.data() == nullptr && output.size() != 0)) {
+      if (b - inputs.size() < hooks_->is_bound.size() && hooks_->is_bound[b - inputs.size()]) {
+        throw InputError(fmt::format("the output {} must be {} [{}] on {}, but is {} [{}] on {}",
+                                     buffer.name, buffer.type.name(), fmt::join(shape, ", "),
+                                     device_.name(), output.type().name(),
+                                     fmt::join(output.shape(), ", "), output.device().name()));
+      }
       output = hooks_->outputs ? hooks_->outputs(shape, buffer.type)
                                : Array(shape, buffer.type, device_);
       if (fits_kernels(output)) return output;

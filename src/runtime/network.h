@@ -36,6 +36,7 @@ struct RunHooks {
   Allocator outputs;
   Allocator scratch;  ///< For the arenas.
   StateStore* state = nullptr;
+  std::vector<bool> is_bound;  ///< Marks the outputs that must fit as they are given.
 };
 
 class Network {

@@ -26,6 +26,8 @@ struct StateStore {
   void check_names(const NetworkPlan& plan) const;
 
   ForkSafeMutex mutex;
+  /// Held, before `mutex`, from choosing a plan by the sizes until that plan has run.
+  ForkSafeMutex planning;
   std::map<std::string, Entry> tensors;
   std::map<std::string, std::int64_t> sizes;
 };

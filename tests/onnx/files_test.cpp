@@ -110,10 +110,11 @@ TEST_F(ExternalWeights, StayAsTheyWereWhenTheModelWasOpened) {
 }
 
 TEST_F(ExternalWeights, AreRefusedIfTheyChangeWhileTheyAreRead) {
-  graph::onnx::FileCopy copy(folder / "m/w.bin");
-  copy.read(0, 4);
+  const graph::onnx::FileCopy copy(folder / "m/w.bin");
+  std::array<char, 4> bytes{};
+  copy.read(bytes.data(), 0, 4);
   fs::resize_file(folder / "m/w.bin", 16);
-  EXPECT_THAT([&] { copy.read(4, 4); }, refuses("changed while it was being read"));
+  EXPECT_THAT([&] { copy.read(bytes.data(), 4, 4); }, refuses("changed while it was being read"));
 }
 
 TEST_F(ExternalWeights, MustBeInARegularFileAtASaneOffset) {

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._core import InputError, LayerProfile, Port, _Network
+from ._core import InputError, LayerProfile, Port, State, _Network
 
 
 class Profile(list[LayerProfile]):
@@ -44,6 +44,17 @@ def in_order(inputs: Mapping[str, Any], ports: Sequence[Port]) -> list[Any]:
     return [inputs[name] for name in names]
 
 
+def bound(outputs: Mapping[str, Any] | None, names: Sequence[str]) -> list[Any]:
+    """A tensor or None for each output, or an empty list if none is bound."""
+    if outputs is None:
+        return []
+    if not isinstance(outputs, Mapping):
+        raise TypeError(f"outputs must be a dict whose keys are among {list(names)}")
+    if not outputs.keys() <= set(names):
+        raise InputError(f"the model has the outputs {list(names)}, not {list(outputs)}")
+    return [outputs.get(name) for name in names]
+
+
 class CompiledModel:
     """What compile() makes of a ModelBuilder. It may be run from many threads at once.
 
@@ -55,19 +66,33 @@ class CompiledModel:
         self.inputs: list[Port] = network.inputs()
         self.outputs: list[Port] = network.outputs()
 
-    def __call__(self, *inputs: Any, threads: int = 0, stream: int | None = None) -> list[Any]:
+    def __call__(
+        self, *inputs: Any, state: State | None = None, threads: int = 0, stream: int | None = None
+    ) -> list[Any]:
         """The same as run(), with the inputs in order."""
-        return self._network.run(list(inputs), threads, stream)
+        return self._network.run(list(inputs), [], state, threads, stream)
 
     def run(
-        self, inputs: Mapping[str, Any], *, threads: int = 0, stream: int | None = None
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        state: State | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        threads: int = 0,
+        stream: int | None = None,
     ) -> list[Any]:
-        """The outputs in order, as tensors of the first input's library."""
-        return self._network.run(in_order(inputs, self.inputs), threads, stream)
+        """The outputs in order, as tensors of the first input's library.
 
-    def profile(self, inputs: Mapping[str, Any], *, threads: int = 0) -> Profile:
+        Those that `outputs` names are written to the tensors that it gives.
+        """
+        given = bound(outputs, [port.name for port in self.outputs])
+        return self._network.run(in_order(inputs, self.inputs), given, state, threads, stream)
+
+    def profile(
+        self, inputs: Mapping[str, Any], *, state: State | None = None, threads: int = 0
+    ) -> Profile:
         """Runs once, and times each kernel call."""
-        return Profile(self._network.profile(in_order(inputs, self.inputs), threads))
+        return Profile(self._network.profile(in_order(inputs, self.inputs), state, threads))
 
     def output_shapes(self, shapes: Mapping[str, Sequence[int]]) -> list[tuple[int, ...]]:
         """The shapes that inputs of these shapes would give. Nothing is run."""

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ._compiled_model import Profile, bound, in_order
 from ._compiling import warn_of_tuning
-from ._core import InputError, Port, Target, _Onnx
+from ._core import InputError, Port, State, Target, _Onnx
 
 
 class Model:
@@ -19,6 +20,10 @@ class Model:
 
     The file and its weights are read when it is opened. A pickle holds them as they were then, so
     the process that loads it needs no shared disk.
+
+    With `state`, pairs of an input and an output stay in a State between runs. True finds the pasts
+    and presents of attention, and a dict gives each such input its output. `capacity` is the most
+    rows that a cache may hold, and `sizes` gives its other symbolic sizes that no input settles.
     """
 
     def __init__(
@@ -27,16 +32,29 @@ class Model:
         target: Target | str | None = None,
         *,
         emulate: bool = False,
+        state: bool | Mapping[str, str] = False,
+        capacity: int | None = None,
+        sizes: Mapping[str, int] | None = None,
     ) -> None:
-        self._options = target, emulate
-        self._onnx = _Onnx(os.fspath(path), target, emulate)
+        if not state and (capacity is not None or sizes):
+            raise InputError("capacity and sizes describe a model's state. Pass state=True too")
+        pairs = dict(state) if isinstance(state, Mapping) else {}
+        named = dict(sizes or {})
+        kept = {"state": pairs or True, "capacity": capacity, "sizes": named}
+        self._options = (target, emulate, kept) if state else (target, emulate)
+        self._onnx = _Onnx(
+            os.fspath(path), target, emulate, pairs if state else None, capacity or 0, named
+        )
         self.inputs: list[Port] = self._onnx.inputs()
         self.output_names: list[str] = self._onnx.output_names()
-        self._names = [port.name for port in self.inputs]
 
     @classmethod
     def from_files(
-        cls, files: Mapping[str, bytes], target: Target | str | None = None, emulate: bool = False
+        cls,
+        files: Mapping[str, bytes],
+        target: Target | str | None = None,
+        emulate: bool = False,
+        **options: Any,
     ) -> "Model":
         """From the contents of an ONNX file and then of its external data, by relative path."""
         with tempfile.TemporaryDirectory(prefix="warpfold-") as folder:
@@ -46,17 +64,31 @@ class Model:
                     raise InputError(f"the path {name} leaves the model's folder")
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(contents)
-            return cls(paths[0], target, emulate=emulate)
+            return cls(paths[0], target, emulate=emulate, **options)
 
     def run(
-        self, inputs: Mapping[str, Any], *, threads: int = 0, stream: int | None = None
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        state: State | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        threads: int = 0,
+        stream: int | None = None,
     ) -> list[Any]:
-        """The outputs in order, as tensors of the first input's library."""
-        if inputs.keys() != set(self._names):
-            raise InputError(f"the model takes the inputs {self._names}, not {list(inputs)}")
-        outputs = self._onnx.run([inputs[name] for name in self._names], threads, stream)
+        """The outputs in order, as tensors of the first input's library.
+
+        Those that `outputs` names are written to the tensors that it gives.
+        """
+        given = bound(outputs, self.output_names)
+        results = self._onnx.run(in_order(inputs, self.inputs), given, state, threads, stream)
         warn_of_tuning()
-        return outputs
+        return results
+
+    def profile(
+        self, inputs: Mapping[str, Any], *, state: State | None = None, threads: int = 0
+    ) -> Profile:
+        """Runs once, and times each kernel call."""
+        return Profile(self._onnx.profile(in_order(inputs, self.inputs), state, threads))
 
     def __reduce__(self) -> tuple[Any, ...]:
         files = self._onnx.files()
@@ -68,8 +100,12 @@ def _checksums(files: Mapping[str, bytes]) -> list[int]:
 
 
 def _unpickle(
-    files: Mapping[str, bytes], checksums: list[int], target: Target | str | None, emulate: bool
+    files: Mapping[str, bytes],
+    checksums: list[int],
+    target: Target | str | None,
+    emulate: bool,
+    options: Mapping[str, Any] | None = None,
 ) -> Model:
     if _checksums(files) != checksums:
         raise InputError("this stored model is damaged. Open its file and pickle it again")
-    return Model.from_files(files, target, emulate)
+    return Model.from_files(files, target, emulate, **options or {})
