@@ -103,7 +103,10 @@ def rounded_to_bf16(x):
 def test_math_bf16_rounds_the_factors_and_sums_in_f32(transposed):
     target = runnable("x86-64-v4+vnni+bf16", ",math=bf16")
     random = np.random.default_rng(7)
-    a, b = random.standard_normal((33, 75), np.float32), random.standard_normal((75, 40), np.float32)
+    a, b = (
+        random.standard_normal((33, 75), np.float32),
+        random.standard_normal((75, 40), np.float32),
+    )
     a[2, 74] = np.nan  # It shares its word with padding.
     parameters = product(
         (33, 75, 40), (wf.f32, wf.f32), transposed=transposed, factor=lambda x, side: x
@@ -126,7 +129,9 @@ def test_quantising_rounds_to_even_and_saturates(name, zero):
     stored = wf.compute("stored", x.shape, code)
     again = wf.compute("again", x.shape, lambda i: wf.cast(wf.f32, wf.cast(wf.i32, code(i)) - zero))
     limits = np.iinfo(TYPES[name])
-    expected = np.where(np.isnan(values), 0, np.clip(np.rint(values) + zero, limits.min, limits.max))
+    expected = np.where(
+        np.isnan(values), 0, np.clip(np.rint(values) + zero, limits.min, limits.max)
+    )
     assert np.array_equal(wf.compile([x, stored], "cpu")(values), expected)
     centred = (expected - zero + 0.0).astype(np.float32)
     assert wf.compile([x, again], "cpu")(values).tobytes() == centred.tobytes()

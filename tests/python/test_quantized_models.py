@@ -16,7 +16,9 @@ class Net:
         self.nodes, self.constants = [], []
 
     def constant(self, values):
-        self.constants.append(numpy_helper.from_array(np.asarray(values), f"c{len(self.constants)}"))
+        self.constants.append(
+            numpy_helper.from_array(np.asarray(values), f"c{len(self.constants)}")
+        )
         return self.constants[-1].name
 
     def codes(self, dtype, shape):
@@ -75,7 +77,9 @@ def residual_network(activations, weights, has_zeros, width):
     x = net.requantized(x, -3, activations(np.iinfo(activations).min))
     x = net.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     skip = net.requantized(x, -3, activations(np.iinfo(activations).min))
-    x = net.requantized(net.conv(skip, (width, width, 3, 3), weights, has_zeros, pads=[1] * 4), 1, zero)
+    x = net.requantized(
+        net.conv(skip, (width, width, 3, 3), weights, has_zeros, pads=[1] * 4), 1, zero
+    )
     x = net.conv(x, (width, 1, 3, 3), weights, has_zeros, pads=[1] * 4, group=width)
     x = net.conv(net.requantized(x, 2, zero), (width, width, 1, 1), weights, has_zeros)
     x = net.requantized(net.add("Add", net.requantized(x, 4, zero), skip), 4, zero)

@@ -171,6 +171,12 @@ def run_networks(report: Report, options: argparse.Namespace) -> None:
     networks.run(report, files, options.threads, options.rounds)
 
 
+def run_precision(report: Report, options: argparse.Namespace) -> None:
+    from . import precision
+
+    precision.run(report, options.models, options.only, options.threads, options.rounds)
+
+
 def run_gpu_networks(report: Report, options: argparse.Namespace) -> None:
     from . import gpu_networks
 
@@ -193,6 +199,7 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "interface": run_interface,
     "tuning": run_tuning,
     "networks": run_networks,
+    "precision": run_precision,
     "gpu": run_gpu,
     "gpu-networks": run_gpu_networks,
 }

@@ -47,23 +47,37 @@ USUAL_SIDE, USUAL_LENGTH = 224, 128
 SAMPLE_SECONDS, SAMPLED_SECONDS = 1e-4, 0.2
 
 
+def exported(name: str, folder: Path) -> Path:
+    """Exports it if the folder lacks it."""
+    path = folder / f"{name}.torchscript.onnx"
+    script = Path(__file__).parents[1] / "export_onnx.py"
+    command = [
+        sys.executable,
+        str(script),
+        "export",
+        str(folder),
+        name,
+        "--exporter",
+        "torchscript",
+    ]
+    if not path.exists() and subprocess.run(command, check=False).returncode != 0:
+        raise RuntimeError(f"{script} could not export {name}")
+    return path
+
+
 def standard_files(folder: Path, only: str) -> list[Path]:
-    """Exports those that the folder lacks."""
-    files = {n: folder / f"{n}.torchscript.onnx" for n in NETWORKS if re.search(only, n)}
-    if missing := [name for name, path in files.items() if not path.exists()]:
-        script = Path(__file__).parents[1] / "export_onnx.py"
-        command = [sys.executable, str(script), "export", str(folder), *missing]
-        if subprocess.run([*command, "--exporter", "torchscript"], check=False).returncode != 0:
-            raise RuntimeError(f"{script} could not export {', '.join(missing)}")
-    return list(files.values())
+    return [exported(name, folder) for name in NETWORKS if re.search(only, name)]
 
 
-def session_for(path: Path, threads: int, *, arena: bool = True) -> Any:
+def session_for(path: Path, threads: int, *, arena: bool = True, optimized: bool = True) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.enable_cpu_mem_arena = arena
+    options.log_severity_level = 3
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
@@ -75,13 +89,15 @@ def import_openvino() -> Any:
     return openvino
 
 
-def openvino_call(path: Path, inputs: dict[str, Any], threads: int) -> Callable[[], Any]:
-    """In f32, where it would choose bf16 on some processors. Like ours, it knows the shapes."""
+def openvino_call(
+    path: Path, inputs: dict[str, Any], threads: int, precision: str = "f32"
+) -> Callable[[], Any]:
+    """Left to itself it would choose bf16 on some processors. Like ours, it knows the shapes."""
     core = import_openvino().Core()
     model = core.read_model(path)
     model.reshape({name: list(x.shape) for name, x in inputs.items()})
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         # It would pin the calling thread, which the other candidates share.
@@ -210,11 +226,15 @@ def load_times(report: Report, path: Path) -> None:
     report.bar(f"{path.name}, seconds to load", statistics.median(cached), 0.5, at_most=True)
 
 
-def run(report: Report, files: list[Path], thread_counts: list[int], rounds: int) -> None:
+def describe_peers(report: Report) -> None:
     import onnxruntime
 
     openvino_version = import_openvino().__version__.partition("-")[0]
     report.describe("versions", {THEIRS: onnxruntime.__version__, OPENVINO: openvino_version})
+
+
+def run(report: Report, files: list[Path], thread_counts: list[int], rounds: int) -> None:
+    describe_peers(report)
     table = report.table("ms", ["threads", *TARGETS, *PEERS, "speedup", "with fast"])
     rows = []
     for path in files:

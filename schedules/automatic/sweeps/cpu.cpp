@@ -55,14 +55,17 @@ SweepTile cpu_sweep_tile(const tensor::Sweep& sweep, std::int64_t most_rows, con
                          const Target& target) {
   const int lanes = target.vector_bytes() / sweep.type.bytes();
   const int group = most_vectors(target) * lanes;
-  const int keys = knobs.choose("keys", 64, {32, 128, 256});
-  if (most_rows > 0 && most_rows <= most_single_rows) return {1, keys};
+  const int most_keys = knobs.choose("keys", 64, {32, 128, 256});
+  const auto keys = static_cast<int>(
+      even_part(sweep.key.extent.constant().value_or(most_keys), most_keys, 2 * tile_height));
+  if (most_rows > 0 && most_rows <= most_single_rows) return {1, most_keys};
   if (most_rows > 0 && most_rows <= group)
     return {static_cast<int>(round_up(most_rows, lanes)), keys};
   const SweepWidths widths(sweep);
   const bool is_wide = 2 * group * (widths.depth + 2 * widths.values) * sweep.type.bytes() >
                        target.cache_bytes() / 2;
-  return {knobs.choose("groups", is_wide ? 1 : 2, {1, 2, 3, 4}) * group, keys};
+  const int rows = knobs.choose("groups", is_wide ? 1 : 2, {1, 2, 3, 4}) * group;
+  return {static_cast<int>(even_part(most_rows > 0 ? most_rows : rows, rows, lanes)), keys};
 }
 
 void tile_sweep_on_cpu(const Schedule& s, const Stages& stages, const SweepFold& fold,
@@ -72,6 +75,17 @@ void tile_sweep_on_cpu(const Schedule& s, const Stages& stages, const SweepFold&
   Stage(root.stage).parallel(root.task);
   if (fold.values.definition()) in_vectors(root.stage, root.column, vectors * lanes);
   if (fold.tile_rows == 1) return tile_one_row(s, fold, lanes);
+
+  // Both of these transpose a tile. They follow the rows of the side that is not in the cache yet.
+  for (const Tensor& tile : fold.lefts) {
+    Stage copy = s[tile];
+    const auto [depths, depth] = copy.split(copy.axis(0), lanes);
+    copy.reorder({copy.axis(1), depths, depth}).unroll(depth);
+  }
+  if (Stage results = s[fold.tiles[0]];
+      fold.values.definition() && !ir::equal(results.axis(-1), root.column)) {
+    in_vectors(results, results.axis(-1), lanes);
+  }
 
   for (const Tensor& tile : key_tiles(fold)) {
     const bool is_plain = TileLoad(stages, tile).is_bare;

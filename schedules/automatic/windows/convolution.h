@@ -101,7 +101,9 @@ Tiled direct(const Convolution& conv, const Target& target);
 /// skip its padding. Nothing if the image must be converted first, or its size is not a constant.
 std::optional<Tiled> direct_in_rows(const Convolution& conv, const Target& target);
 
-/// Nothing if it cannot apply or, unless `insist`, would be slower than `direct`.
-std::optional<Tiled> winograd(const Convolution& conv, const Target& target, bool insist);
+/// Nothing if it cannot apply or, unless `insist`, would be slower than `direct` with so many
+/// steps for each tap.
+std::optional<Tiled> winograd(const Convolution& conv, const Target& target, bool insist,
+                              std::int64_t direct_steps);
 
 }  // namespace warpfold::ops

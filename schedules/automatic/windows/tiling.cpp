@@ -29,8 +29,11 @@ bool try_tile_window(const Context& context, const Stages& stages, const schedul
   const bool insist = context.algorithm == ConvAlgorithm::winograd;
   const bool allowed = context.algorithm == ConvAlgorithm::fastest && target.math() != Math::strict;
   std::optional<Tiled> method;
-  if (conv && !insist) conv->use_dots();
-  if (conv && (insist || (allowed && !conv->dot))) method = winograd(*conv, target, insist);
+  if (conv) {
+    const Convolution in_floats = *conv;
+    conv->use_dots();
+    if (insist || allowed) method = winograd(in_floats, target, insist, conv->channels);
+  }
   if (insist && !method) {
     throw InputError(
         "Winograd needs a CPU, weights of a constant shape, one group, no dilation, at most 8 "

@@ -358,7 +358,8 @@ Tiled convolve(const Convolution& conv, const Plan& plan, const Target& target) 
 
 }  // namespace
 
-std::optional<Tiled> winograd(const Convolution& conv, const Target& target, bool insist) {
+std::optional<Tiled> winograd(const Convolution& conv, const Target& target, bool insist,
+                              std::int64_t direct_steps) {
   const std::int64_t folds = conv.slides[0].stride * conv.slides[1].stride;
   if (!conv.type.is_float() || conv.groups != 1 ||
       conv.slides[0].dilation * conv.slides[1].dilation != 1 ||
@@ -374,7 +375,7 @@ std::optional<Tiled> winograd(const Convolution& conv, const Target& target, boo
                           block_patches, false, conv.type, target, conv.registers());
   double least =
       insist ? std::numeric_limits<double>::infinity()
-             : plain.cycles * static_cast<double>(conv.taps(0) * conv.taps(1) * conv.channels);
+             : plain.cycles * static_cast<double>(conv.taps(0) * conv.taps(1) * direct_steps);
   std::optional<Plan> best;
   for (std::int64_t height = 1; height <= longest(0); ++height) {
     for (std::int64_t width = 1; width <= longest(1); ++width) {

@@ -16,6 +16,10 @@ void multiply_codes(Graph& graph, const Target& target);
 /// run once, and writes constants with one element as literals.
 void fold_constants(Graph& graph, bool only_scalars = false);
 
+/// With `math=bf16` on a CPU that has the instruction: rounds a value where it is made, if only
+/// products with weights read it.
+void round_operands(Graph& graph, const Target& target);
+
 /// Moves elementwise formulas into those that read them, wherever no work is repeated. Products
 /// and windows take none yet.
 void inline_formulas(Graph& graph);
