@@ -6,6 +6,7 @@
 #include "python/interrupts.h"
 #include "python/model_runs.h"
 #include "runtime/driver.h"
+#include "runtime/network.h"
 #include "warpfold/onnx.h"
 
 namespace warpfold::python {
@@ -73,6 +74,14 @@ std::vector<LayerProfile> profile(Loaded& self, const nb::list& tensors, State* 
   });
 }
 
+std::size_t weight_bytes(Loaded& self, const nb::list& tensors) {
+  Exchange exchange;
+  std::vector<Array> inputs;
+  for (const nb::handle tensor : tensors) inputs.push_back(aligned(exchange.borrow(tensor)));
+  const OnnxModel& plans = self.model_for(exchange.device());
+  return without_gil([&] { return plans.plan_for(State(), inputs).network().weight_bytes(); });
+}
+
 // The model as it was opened, and then its external data.
 nb::dict files(const Loaded& self) {
   const graph::onnx::File& file = self.file.file();
@@ -110,6 +119,8 @@ void bind_models(nb::module_& m) {
       .def("inputs", [](const Loaded& self) { return std::vector(self.file.inputs()); })
       .def("output_names", [](const Loaded& self) { return self.file.output_names(); })
       .def("files", files, nb::sig("def files(self) -> dict[str, bytes]"))
+      .def("weight_bytes", weight_bytes, "tensors"_a,
+           nb::sig("def weight_bytes(self, tensors: list[typing.Any]) -> int"))
       .def("profile", profile, "tensors"_a, "state"_a.none(), "threads"_a,
            nb::sig("def profile(self, tensors: list[typing.Any], state: State | None, "
                    "threads: int) -> list[LayerProfile]"))

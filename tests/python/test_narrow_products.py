@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 import warpfold as wf
 
 LEVELS = ["x86-64-v2", "x86-64-v3", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni+bf16"]

@@ -3,9 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-import warpfold as wf
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+
+import warpfold as wf
 
 GPUS = ["nvptx:sm_80", "rocm:gfx942"]
 
@@ -66,7 +67,7 @@ def reference(path, x):
 
 
 def weight_bytes(path, x):
-    return wf.Model(path).memory({"x": x}).weight_bytes
+    return wf.Model(path).weight_bytes({"x": x})
 
 
 def residual_network(activations, weights, has_zeros, width):

@@ -90,6 +90,10 @@ class Model:
         """Runs once, and times each kernel call."""
         return Profile(self._onnx.profile(in_order(inputs, self.inputs), state, threads))
 
+    def weight_bytes(self, inputs: Mapping[str, Any]) -> int:
+        """The memory that the weights take, as they are packed for inputs like these."""
+        return self._onnx.weight_bytes(in_order(inputs, self.inputs))
+
     def __reduce__(self) -> tuple[Any, ...]:
         files = self._onnx.files()
         return _unpickle, (files, _checksums(files), *self._options)
