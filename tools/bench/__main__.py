@@ -177,6 +177,14 @@ def run_precision(report: Report, options: argparse.Namespace) -> None:
     precision.run(report, options.models, options.only, options.threads, options.rounds)
 
 
+def run_decoding(report: Report, options: argparse.Namespace) -> None:
+    from . import decoding
+
+    decoding.run(
+        report, options.models, options.only, options.threads, options.rounds, quick=options.quick
+    )
+
+
 def run_gpu_networks(report: Report, options: argparse.Namespace) -> None:
     from . import gpu_networks
 
@@ -200,6 +208,7 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "tuning": run_tuning,
     "networks": run_networks,
     "precision": run_precision,
+    "decoding": run_decoding,
     "gpu": run_gpu,
     "gpu-networks": run_gpu_networks,
 }
@@ -222,6 +231,7 @@ def main() -> int:
     add("--time-all", action="store_true", help="for --against: time unchanged machine code too")
     add("--json", type=Path, default=BUILD / "benchmarks.json", metavar="FILE")
     add("--rehearse", action="store_true", help="for gpu and gpu-networks: check, and time nothing")
+    add("--quick", action="store_true", help="for decoding: a few turns beside ONNX Runtime alone")
     add("--page", action="store_true", help="rewrite the figures and plots of docs/benchmarks.md")
     options = parser.parse_args()
     if options.page and (options.only or options.family or options.onnx or options.target):
