@@ -9,6 +9,7 @@
 #include "schedules/automatic/epilogues.h"
 #include "schedules/automatic/products/products.h"
 #include "schedules/automatic/products/quantized.h"
+#include "schedules/automatic/products/tropical.h"
 #include "schedules/automatic/recurrences/recurrences.h"
 #include "schedules/automatic/rows/rows.h"
 #include "schedules/automatic/scatters.h"
@@ -60,6 +61,7 @@ void add_kernels(const Context& context) {
   const auto& [schedule, target, choices, parameters, constants, algorithm] = context;
   const Sweeps sweeps(context);
   multiply_codes(context);
+  use_plain_comparisons(context);
   const std::set<scheduling::Key> recurrences = tile_recurrences(context);
   absorb_scatters(schedule);
   fuse_epilogues(context);
