@@ -1,11 +1,16 @@
 // Compiling and calling kernels.
 
+#include <nanobind/stl/tuple.h>
+
+#include <algorithm>
+
 #include "driver/stored.h"
 #include "python/arrays.h"
 #include "python/autograd.h"
 #include "python/interrupts.h"
 #include "runtime/arguments.h"
 #include "runtime/driver.h"
+#include "scheduling/graph.h"
 
 namespace warpfold::python {
 namespace {
@@ -115,6 +120,38 @@ Compiled compile_kernel(const Operator& op, const TargetOrName& given, bool emul
   return {without_gil([&] { return compile(op, target, {emulate, verify}); }), store};
 }
 
+// A copy of the operator that also stores each of `stages`, from the place where it computes them.
+// Gives the position of each among the outputs, and how many of those are new.
+std::tuple<Operator, std::vector<std::size_t>, std::size_t> storing(
+    const Operator& op, const std::vector<Tensor>& stages) {
+  if (op.variants().empty()) throw InputError("IR text has no stages to show");
+  std::vector<Variant> variants = op.variants();
+  std::vector<Tensor> outputs;
+  for (const Parameter& parameter : variants[0].parameters) {
+    const auto& definition = parameter.tensor.definition();
+    if (definition && !definition->is_input()) outputs.push_back(parameter.tensor);
+  }
+  const std::size_t own = outputs.size();
+  std::vector<std::size_t> positions;
+  for (const Tensor& stage : stages) {
+    for (int i = 0; i < std::ssize(stage.definition()->types); ++i) {
+      const Tensor value(stage.definition(), i);
+      if (std::ranges::count(outputs, value) == 0) outputs.push_back(value);
+    }
+    positions.push_back(std::ranges::find(outputs, stage) - outputs.begin());
+  }
+  for (auto& [schedule, parameters] : variants) {
+    schedule = schedule.clone();
+    for (const Tensor& added : std::span(outputs).subspan(own)) {
+      scheduling::Node& node = const_cast<scheduling::Graph&>(schedule.graph()).at(added);
+      node.output = true;
+      node.inlined = false;
+      parameters.emplace_back(added);
+    }
+  }
+  return {Operator(std::move(variants)), positions, outputs.size() - own};
+}
+
 }  // namespace
 
 void bind_kernels(nb::module_& m) {
@@ -137,6 +174,7 @@ void bind_kernels(nb::module_& m) {
       });
   m.def("_call_by_name", call_by_name,
         nb::sig("def _call_by_name(*arguments: object) -> typing.Any"));
+  m.def("_storing", storing, "op"_a, "stages"_a);
   m.def("_compile", compile_kernel, "op"_a, "target"_a, "emulate"_a, "verify"_a);
   m.def(
       "synchronize",

@@ -154,6 +154,7 @@ void bind_operator(nb::module_& m) {
                       "A schedule with the order of its kernel's arguments.")
       .def(nb::init<Schedule, std::vector<Parameter>>(), "schedule"_a, "parameters"_a)
       .def_ro("schedule", &Variant::schedule, "Its schedule, which can be printed and changed.")
+      .def_ro("parameters", &Variant::parameters, "Its kernel's arguments, in order.")
       .def("__repr__",
            [](const Variant& self) { return "<Variant (" + describe(self.parameters) + ")>"; });
   nb::class_<Operator>(m, "Operator", constructed_in_python(),

@@ -19,6 +19,7 @@ from ._core import (
     Tensor,
     Var,
 )
+from ._showing import ShowingKernel
 
 Shape = Sequence[Expr | int]
 Parameters = Sequence[Parameter | Tensor | Var]
@@ -99,13 +100,23 @@ def compile(
     emulate: bool = ...,
     verify: bool = ...,
 ) -> Kernel: ...
+@overload
+def compile(
+    what: Operator | Parameters | Schedule,
+    *rest: Parameters | Target | str,
+    target: Target | str = ...,
+    emulate: bool = ...,
+    verify: bool = ...,
+    show: Sequence[Tensor],
+) -> ShowingKernel: ...
 def compile(
     what: Any,
     *rest: Any,
     target: Target | str | None = None,
     emulate: bool = False,
     verify: bool = False,
-) -> Kernel | CompiledModel:
+    show: Sequence[Tensor] = (),
+) -> Kernel | CompiledModel | ShowingKernel:
     """Compiles for a target, by default "cpu".
 
         compile([x, y], target)            parameters, to be scheduled automatically
@@ -114,7 +125,7 @@ def compile(
         compile(builder, target)           a ModelBuilder, which gives a CompiledModel
 
     With `emulate`, a GPU target's code runs in the emulator, on CPU tensors. `verify` checks the
-    IR after every pass.
+    IR after every pass. Each call prints the stages that `show` lists, as the kernel computed them.
     """
     if isinstance(what, Schedule):
         if not rest or not isinstance(rest[0], list | tuple):
@@ -124,6 +135,8 @@ def compile(
     if len(targets) > 1:
         raise TypeError(f"compile() takes one target, but was given {len(targets)}")
     chosen = as_target("compile", targets[0] if targets else "cpu")
+    if show:
+        return compile_showing(what, show, chosen, emulate, verify)
     if isinstance(what, ModelBuilder):
         model = CompiledModel(_core._Network(what, chosen, emulate, verify))
         warn_of_tuning()
@@ -131,6 +144,19 @@ def compile(
     op = as_operator("compile", what, chosen)
     warn_of_tuning()
     return _core._compile(op, chosen, bool(emulate), bool(verify))
+
+
+def compile_showing(
+    what: object, stages: Sequence[Tensor], target: Target, emulate: bool, verify: bool
+) -> ShowingKernel:
+    if isinstance(what, ModelBuilder):
+        raise TypeError("show is for kernels. To see a model's value, make it an output")
+    op, positions, added = _core._storing(as_operator("compile", what, target), stages)
+    if not isinstance(what, Operator):
+        # The automatic schedule could inline or replace a stage that it does not know to keep.
+        op = _core.auto_schedule(op.variants[0].parameters, target)
+    shown = [(stage.name, position) for stage, position in zip(stages, positions, strict=True)]
+    return ShowingKernel(_core._compile(op, target, emulate, verify), added, shown)
 
 
 def operator(
