@@ -6,7 +6,7 @@ build_packages=(
   clang-22 lld-22 llvm-22-dev liblld-22-dev llvm-22-tools zlib1g-dev libzstd-dev
   libfmt-dev libcli11-dev nlohmann-json3-dev libdlpack-dev libpthreadpool-dev libboost-context-dev
   libonnx-dev libonnx-testdata libprotobuf-dev protobuf-compiler
-  pkgconf libgdk-pixbuf-2.0-dev libgtest-dev libgmock-dev librapidcheck-dev
+  pkgconf libgdk-pixbuf-2.0-dev libzip-dev libgtest-dev libgmock-dev librapidcheck-dev
   libamdhip64-dev rocm-device-libs
   spirv-tools intel-opencl-icd ocl-icd-opencl-dev
 )

@@ -54,6 +54,42 @@ TEST_F(OnnxProgram, Runs) {
               HasSubstr("takes 1 input"));
 }
 
+TEST_F(OnnxProgram, TakesNamedInputsFromAnArchive) {
+  Net net;
+  const std::string a = net.input("a", "1,2");
+  net.output(net.add("Sub", {a, net.input("b", "1,2")})).save(folder / "sub.onnx");
+  save("a.npy", "<f4", floats({2}, {1, 2}));
+  save("b.npy", "<f8", Array::from_values({2}, f64, {10, 30}));
+  const auto archive = [&](const std::string& name, const std::string& members) {
+    const std::string command = fmt::format("cd '{}' && '{}' -E tar cf {} --format=zip {}",
+                                            (folder / "").string(), CMAKE_PROGRAM, name, members);
+    ASSERT_EQ(std::system(command.c_str()), 0);  // NOLINT(bugprone-command-processor)
+  };
+  archive("both.npz", "b.npy a.npy");
+  run("run sub.onnx -i both.npz -o y.npy");
+  EXPECT_THAT(read_file(folder / "y.npy"),
+              testing::EndsWith(std::string(floats({2}, {-9, -28}).data<char>(), 8)));
+
+  archive("few.npz", "a.npy x.npy");
+  EXPECT_THAT(run("bench sub.onnx -i few.npz", 2), HasSubstr("has no array \"b\". The model takes"));
+  archive("many.npz", "a.npy b.npy x.npy");
+  EXPECT_THAT(run("bench sub.onnx -i many.npz", 2), HasSubstr("it has 3 arrays"));
+  write_file(folder / "cut.npz", read_file(folder / "both.npz").substr(0, 100));
+  EXPECT_THAT(run("bench sub.onnx -i cut.npz", 2), HasSubstr("it is not an .npz file"));
+}
+
+TEST_F(OnnxProgram, ProfilesLayersUnderTheirNodesNames) {
+  Net net;
+  net.output(net.add("MatMul", {net.input("x", "4,2"), net.constant(counting({2, 3}))}));
+  net.last_node().set_name("/head/dense");
+  net.save(folder / "named.onnx");
+  EXPECT_THAT(run("bench named.onnx --profile"),
+              AllOf(HasSubstr("median"), HasSubstr("/head/dense"), HasSubstr("1 calls of")));
+  EXPECT_THAT(run("bench named.onnx --profile --json"),
+              AllOf(HasSubstr("median_ms"), HasSubstr(R"("layers":[{"name":"/head/dense")")));
+  EXPECT_THAT(run("bench softmax --shape 4,4 --profile", 2), HasSubstr("Name an .onnx file"));
+}
+
 TEST_F(OnnxProgram, TakesDoublesForFloatsAndANameInCapitals) {
   std::filesystem::rename(folder / "model.onnx", folder / "M.ONNX");
   save("doubles.npy", "<f8", Array::from_values({2}, f64, {1, 2}));

@@ -12,6 +12,7 @@
 #include "tools/cli/json.h"
 #include "tools/cli/npy.h"
 #include "tools/cli/onnx.h"
+#include "tools/cli/profile.h"
 #include "tools/cli/timing.h"
 #include "warpfold/check.h"
 
@@ -212,9 +213,9 @@ std::vector<Array> run_model(const Target& target, const Options& options) {
   return outputs;
 }
 
-/// Times `call`, which reads `inputs` and leaves its results in `outputs`.
+/// Times `call`, which reads `inputs` and leaves its results in `outputs`. `profile` may be null.
 void report_times(const Target& target, const Options& options, const std::vector<Array>& inputs,
-                  const std::vector<Array>& outputs, const std::function<void()>& call) {
+                  const std::vector<Array>& outputs, const std::function<void()>& call, const Json& profile = {}) {
   const Device device{target.device_kind()};
   const std::vector<double> times = time_calls(device, call);
   std::vector<std::vector<std::int64_t>> shapes;
@@ -236,6 +237,7 @@ void report_times(const Target& target, const Options& options, const std::vecto
                 {"p10_ms", percentile(10)}, {"p90_ms", percentile(90)},
                 {"samples", times.size()},  {"gb_per_s", gb_per_s}};
     if (!target.is_gpu()) object["threads"] = options.threads;
+    if (!profile.is_null()) object.update(profile);
     print_json(object);
     return;
   }
@@ -243,6 +245,7 @@ void report_times(const Target& target, const Options& options, const std::vecto
   for (const auto& shape : shapes) fmt::print(" [{}]", fmt::join(shape, ", "));
   fmt::print(" on {} ({}): median {:.4g} ms (10% to 90%: {:.4g} to {:.4g}), {:.1f} GB/s\n",
              target.name(), device_name, percentile(50), percentile(10), percentile(90), gb_per_s);
+  if (!profile.is_null()) print_profile(profile);
 }
 
 std::vector<passes::Pass> passes_named(const std::vector<std::string>& names) {
@@ -354,9 +357,11 @@ ExitStatus bench_command(const Options& options) {
     const Model model = compile(workload.builder(), target);
     std::vector<Array> outputs;
     report_times(target, options, inputs, outputs,
-                 [&] { model.run(inputs, outputs, run_options); });
+                 [&] { model.run(inputs, outputs, run_options); },
+                 options.profile ? profile_of(model, inputs, 10, options.threads) : Json());
     return success;
   }
+  if (options.profile) throw InputError("--profile lists a model's layers. Name an .onnx file");
   const Workload workload(options);
   const Instance instance = workload.instantiate(target);
   const Device device = device_to_time(target);

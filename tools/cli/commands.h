@@ -24,6 +24,7 @@ struct Options : WorkloadOptions {
   bool emulate = false;
   bool compare = true;
   bool json = false;
+  bool profile = false;
   bool print_after_all = false;
   ImagenetOptions imagenet;
   LaunchOptions launch;

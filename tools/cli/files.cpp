@@ -46,7 +46,7 @@ std::string canonical(const std::string& path) {
 
 }  // namespace
 
-InputFile::InputFile(std::string path) : path_(std::move(path)) {
+InputFile::InputFile(const std::string& path) : path_(path) {
   struct stat status{};
   if (stat(path_.c_str(), &status) != 0) fail(std::strerror(errno));
   // Only a known size lets us refuse an absurd header before allocating for it.
@@ -56,10 +56,14 @@ InputFile::InputFile(std::string path) : path_(std::move(path)) {
   remaining_ = status.st_size;
 }
 
+InputFile::InputFile(std::string name, std::string contents)
+    : path_(std::move(name)), contents_(std::move(contents)), remaining_(contents_.size()) {}
+
 void InputFile::read(void* data, std::uint64_t bytes) {
-  if (bytes > remaining_ || (bytes > 0 && std::fread(data, bytes, 1, file_.get()) != 1)) {
+  if (bytes > remaining_ || (file_ && bytes > 0 && std::fread(data, bytes, 1, file_.get()) != 1)) {
     fail("the file is cut short");
   }
+  if (!file_) contents_.copy(static_cast<char*>(data), bytes, contents_.size() - remaining_);
   remaining_ -= bytes;
 }
 

@@ -13,8 +13,11 @@ namespace warpfold::cli {
 /// A regular file, read from start to end. Every failure is an InputError.
 class InputFile {
  public:
-  explicit InputFile(std::string path);
+  InputFile(const std::string& path);
+  /// Bytes that are in memory already, and the name that errors give them.
+  InputFile(std::string name, std::string contents);
 
+  const std::string& path() const { return path_; }
   std::uint64_t remaining() const { return remaining_; }
   void read(void* data, std::uint64_t bytes);
   std::string read(std::uint64_t bytes);
@@ -23,6 +26,7 @@ class InputFile {
  private:
   std::string path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
+  std::string contents_;  // If there is no file.
   std::uint64_t remaining_ = 0;
 };
 

@@ -15,6 +15,7 @@
 #include "tools/cli/files.h"
 #include "tools/cli/json.h"
 #include "tools/cli/photo.h"
+#include "tools/cli/profile.h"
 #include "warpfold/onnx.h"
 
 namespace warpfold::cli {
@@ -26,16 +27,9 @@ constexpr std::int64_t usual_side = 224;
 constexpr std::size_t classes_shown = 5;
 constexpr int warm_up_runs = 2;
 constexpr double tolerance = 1e-3;  // Of the largest output.
-constexpr double mebibyte = 1 << 20;
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
-
-// Names come from files, and must not break a table.
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-  return text;
 }
 
 struct Subject {
@@ -186,26 +180,6 @@ Json top_classes(const Array& output, const std::vector<std::string>& labels) {
   return classes;
 }
 
-// The least time of a few runs, for each layer.
-Json profile_of(const Model& model, const std::vector<Array>& inputs, int runs, int threads) {
-  std::vector<LayerProfile> best = model.profile(inputs, {.threads = threads});
-  for (int run = 1; run < runs; ++run) {
-    const std::vector<LayerProfile> layers = model.profile(inputs, {.threads = threads});
-    for (std::size_t i = 0; i < best.size(); ++i) {
-      best[i].milliseconds = std::min(best[i].milliseconds, layers[i].milliseconds);
-    }
-  }
-  Json layers = Json::array();
-  for (const LayerProfile& layer : best) {
-    layers.push_back({{"name", layer.name},
-                      {"kind", layer.kind},
-                      {"shape", layer.shape},
-                      {"live_bytes", layer.live_bytes}});
-    if (layer.milliseconds) layers.back()["ms"] = *layer.milliseconds;
-  }
-  return layers;
-}
-
 Json measure(const Subject& subject, const Target& target, const Options& options) {
   const ImagenetOptions& own = options.imagenet;
   const bool emulated = options.emulate && target.is_gpu();
@@ -236,36 +210,13 @@ Json measure(const Subject& subject, const Target& target, const Options& option
     result["compile_ms"] = compile_ms;
     add_times(result, model, inputs, own, threads);
   }
-  if (!emulated || own.profile) {
-    const ModelMemory memory = model.memory(inputs);
-    result["weight_bytes"] = memory.weight_bytes;
-    result["arena_bytes"] = memory.arena_bytes;
-  }
   if (own.profile) {
-    result["layers"] = profile_of(model, inputs, emulated ? 1 : std::min(own.repeat, 10), threads);
+    result.update(profile_of(model, inputs, emulated ? 1 : std::min(own.repeat, 10), threads));
+  } else if (!emulated) {
+    result.update(memory_of(model, inputs));
   }
   if (!own.image.empty()) result["top"] = top_classes(outputs[0], labels);
   return result;
-}
-
-void print_profile(const Json& result) {
-  constexpr auto row = "  {:<40} {:<11} {:<22} {:>9} {:>9}\n";
-  fmt::print(row, "Layer", "Kind", "Result", "ms", "live MiB");
-  double peak = 0;
-  for (const Json& layer : result["layers"]) {
-    const double live = layer["live_bytes"].get<double>() / mebibyte;
-    peak = std::max(peak, live);
-    fmt::print(row, printable(layer["name"]), layer["kind"].get<std::string>(),
-               fmt::format("{}", fmt::join(layer["shape"].get<std::vector<std::int64_t>>(), "x")),
-               layer.contains("ms") ? fmt::format("{:.3f}", layer["ms"].get<double>()) : "-",
-               fmt::format("{:.2f}", live));
-  }
-  fmt::print(
-      "  {} calls of {} kernels. Peak memory {:.2f} MiB, in an arena of {:.2f} MiB; weights {:.2f} "
-      "MiB\n",
-      result["layers"].size(), result["kernels"].get<int>(), peak,
-      result["arena_bytes"].get<double>() / mebibyte,
-      result["weight_bytes"].get<double>() / mebibyte);
 }
 
 void print_heading(const ImagenetOptions& options, bool emulated) {

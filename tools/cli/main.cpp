@@ -40,6 +40,7 @@ class CommandLine {
     add_launch(check);
 
     CLI::App& bench = add_workload("bench", "Time on a device", bench_command);
+    bench.add_flag("--profile", options_.profile, "Add the time and memory of a model's layers");
     add_threads(bench);
     add_json(bench);
 
@@ -170,7 +171,7 @@ class CommandLine {
         .add_option("WHAT", options_.what,
                     "An .onnx file, an IR text file, or one of " + by_name::operator_names())
         ->required();
-    add_list(command, "-i,--input", options_.inputs, "IN.npy", "Once for each input");
+    add_list(command, "-i,--input", options_.inputs, "IN.npy", "Once for each input, or one .npz with a model's inputs by name");
     add_list(command, "--shape", options_.shapes, "SIZES",
              "An input's, such as 64,1000; a name, as in rows,1000, is a run-time size");
     command.add_option("--dtype", options_.dtype, "By default the input files', else f32");

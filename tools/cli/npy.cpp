@@ -188,8 +188,7 @@ std::optional<std::uint64_t> data_bytes(const Header& header) {
 
 }  // namespace
 
-Array read_npy_as_saved(const std::string& path, DType expected) {
-  InputFile file(path);
+Array read_npy_as_saved(InputFile file, DType expected) {
   Header header = read_header(file, expected);
   const std::optional<std::uint64_t> bytes = data_bytes(header);
   if (bytes != file.remaining()) {
@@ -218,8 +217,9 @@ Array read_npy_as_saved(const std::string& path, DType expected) {
       .to({});
 }
 
-Array read_npy(const std::string& path, DType type) {
-  Array array = read_npy_as_saved(path, type);
+Array read_npy(InputFile file, DType type) {
+  const std::string path = file.path();
+  Array array = read_npy_as_saved(std::move(file), type);
   const DType own = array.type();
   const bool floats = own.part().is_float() && type.part().is_float();
   const bool alike =

@@ -9,6 +9,7 @@
 #include "graph/compile/inspect.h"
 #include "onnx/import.h"
 #include "tools/cli/npy.h"
+#include "tools/cli/npz.h"
 
 namespace warpfold::cli {
 namespace {
@@ -92,11 +93,12 @@ OnnxWorkload::OnnxWorkload(const WorkloadOptions& options, bool needs_inputs, st
     : file_(options.what) {
   const std::vector<Input>& wanted = file_.file().graph.inputs;
   const std::vector<Shape> shapes = by_name::parse_shapes(options.shapes);
+  const bool archived = options.inputs.size() == 1 && is_npz(options.inputs[0]);
   if (shapes.size() > wanted.size() ||
-      (!options.inputs.empty() && options.inputs.size() != wanted.size())) {
+      (!archived && !options.inputs.empty() && options.inputs.size() != wanted.size())) {
     std::vector<std::string> names;
     for (const auto& input : wanted) names.push_back(quote(input.name));
-    throw InputError(fmt::format("{} takes {} input{} ({}). Give one -i or --shape for each",
+    throw InputError(fmt::format("{} takes {} input{} ({}). Give one -i or --shape for each, or one .npz",
                                  options.what, names.size(), names.size() == 1 ? "" : "s",
                                  fmt::join(names, ", ")));
   }
@@ -112,8 +114,9 @@ OnnxWorkload::OnnxWorkload(const WorkloadOptions& options, bool needs_inputs, st
     std::vector<std::int64_t>& fixed = bindings.shapes[wanted[i].name];
     for (const Expr& size : shapes[i]) fixed.push_back(size.constant().value_or(-1));
   }
-  for (const std::string& path : options.inputs) {
-    inputs_.push_back(read_npy(path, wanted[inputs_.size()].type));
+  if (archived) inputs_ = read_npz(options.inputs[0], file_.inputs());
+  for (std::size_t i = 0; !archived && i < options.inputs.size(); ++i) {
+    inputs_.push_back(read_npy(options.inputs[i], wanted[i].type));
   }
   if (needs_inputs && inputs_.empty()) inputs_ = generate_inputs(wanted, shapes, settings, seed);
   if (!needs_inputs) kernel_ = settings.integer("kernel");
