@@ -63,6 +63,7 @@ void bind_arrays(nb::module_& m);
 void bind_kernels(nb::module_& m);
 void bind_models(nb::module_& m);
 void bind_builder(nb::module_& m);
+void bind_converters(nb::module_& m);
 void bind_tools(nb::module_& m);
 void bind_foreign(nb::module_& m);
 void bind_process(nb::module_& m);

@@ -138,6 +138,7 @@ NB_MODULE(_core, m) {
   bind_kernels(m);
   bind_models(m);
   bind_builder(m);
+  bind_converters(m);
   bind_tools(m);
   bind_foreign(m);
   bind_process(m);

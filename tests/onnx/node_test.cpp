@@ -12,20 +12,24 @@ namespace fs = std::filesystem;
 /// The tests that need something which is not supported.
 const std::regex& refused_names() {
   static const std::regex names(
-      // Training and random numbers.
-      "adagrad.*|adam.*|.*momentum.*|bernoulli.*|training_dropout(_default)?(_mask)?|"
+      // Training.
+      "adagrad.*|adam.*|.*momentum.*|"
       // Values that are not tensors of numbers.
       ".*STRING.*|strnormalizer.*|tfidf.*|sequence_.*|optional_.*|(identity|if)_(opt|seq).*|"
       // Loops and recurrent layers.
       "loop.*|scan.*|range_.*_expanded|gru_.*|lstm_.*|(simple_)?rnn_.*|"
-      // Other operators.
-      "det_.*|dft.*|stft.*|melweightmatrix|gridsample.*|roialign.*|nonmaxsuppression.*|"
-      "maxunpool.*|unique_.*|"
       // An input of these does not have the shape that their file declares.
-      "castlike_.*BFLOAT16.*|"
-      // Runtimes disagree on these.
-      "resize_downsample_scales_(cubic|linear)_align_corners");
+      "castlike_.*BFLOAT16.*");
   return names;
+}
+
+/// These expect NumPy's random numbers, or results that later releases of ONNX have corrected.
+/// tests/python/test_onnx_nodes.py runs the corrected ones.
+bool is_left_out(const std::string& name) {
+  static const std::regex names(
+      "bernoulli.*|training_dropout(_default)?(_mask)?|maxunpool_export_with_output_shape|"
+      "resize_downsample_scales_(cubic|linear)_align_corners");
+  return std::regex_match(name, names);
 }
 
 Names all_names() {
@@ -33,6 +37,7 @@ Names all_names() {
   for (const auto& entry : fs::directory_iterator(ONNX_NODE_TESTS)) {
     names.push_back(entry.path().filename().string().substr(std::string_view("test_").size()));
   }
+  std::erase_if(names, is_left_out);
   std::ranges::sort(names);
   return names;
 }
@@ -85,8 +90,8 @@ using NodeTest = testing::TestWithParam<std::string>;
 TEST_P(NodeTest, PassesOrIsRefused) {
   const auto run = [] { run_node_test(GetParam(), "cpu"); };
   if (is_refused(GetParam())) {
-    EXPECT_THAT(run, testing::ThrowsMessage<InputError>(testing::ContainsRegex(
-                         "not supported|not a dense|runtimes disagree|must have the shape")));
+    EXPECT_THAT(run, testing::ThrowsMessage<InputError>(
+                         testing::ContainsRegex("not supported|not a dense|must have the shape")));
   } else {
     run();
   }

@@ -88,6 +88,8 @@ def test_damaged_and_misused_tensors_are_refused():
     weights.append(numpy_helper.from_array(np.int8(0), "zero"))
     with pytest.raises(wf.InputError, match="its zero point must be int4, not i8"):
         run("DequantizeLinear", "w", "scale", "zero")
-    weights[0] = onnx.TensorProto(name="w", data_type=code_of(x.dtype), dims=[17], raw_data=bytes(8))
+    weights[0] = onnx.TensorProto(
+        name="w", data_type=code_of(x.dtype), dims=[17], raw_data=bytes(8)
+    )
     with pytest.raises(wf.InputError, match='"w": it has 8 bytes, but its shape needs 9'):
         run("Identity", "w")

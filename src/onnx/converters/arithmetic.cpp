@@ -101,14 +101,6 @@ Tensor where(const Call& c) {
                [](const Tuple& v) { return select(v[0], v[1], v[2]); });
 }
 
-Values dropout(const Call& c) {
-  if (c.has(2) && c.integer(2) != 0) {
-    expect(c.has(1) && c.reals(1) == Reals{0}, "dropping elements at random is not supported");
-  }
-  const DType mask = c.opset < 10 ? c[0].type() : boolean;
-  return {c[0], c.compute(c[0].shape(), [&](const Index&) { return number(mask, 1); })};
-}
-
 Converters converters() {
   using enum Takes;
   return {
@@ -121,8 +113,6 @@ Converters converters() {
       {"BitwiseOr", {18}, 2, "", binary<integers, operator| >},
       {"BitwiseXor", {18}, 2, "", binary<integers, operator^ >},
       {"Div", {7}, 2, "", binary<numbers, divide>},
-      {"Dropout", {7, 11}, 1, "ratio", dropout},
-      {"Dropout", {12}, 3, "seed", dropout},
       {"Equal", {7}, 2, "", binary<anything, operator== >},
       {"Greater", {9}, 2, "", binary<numbers, (operator>)>},
       {"GreaterOrEqual", {12}, 2, "", binary<numbers, (operator>=)>},

@@ -1,13 +1,19 @@
 // Operators that move elements to places that other tensors give.
-#include "warpfold/ops/indexing.h"
-
 #include <fmt/format.h>
 
 #include "onnx/converters.h"
+#include "onnx/converters/ordering.h"
 #include "onnx/converters/rows.h"
 
 namespace warpfold::graph::onnx {
 namespace {
+
+/// A stage takes its node's name, which an index out of range is reported under, only if it has an
+/// axis.
+Tensor gathered(const Call& c, const Shape& shape, const Body& body) {
+  if (!shape.empty()) return c.compute(shape, body);
+  return c.reshape(c.compute({1}, [&](const Index&) { return body({}); }), {});
+}
 
 Tensor gather(const Call& c) {
   const Tensor x = c[0];
@@ -27,11 +33,12 @@ Tensor gather(const Call& c) {
                                 c.sizes.text(x.shape())));
     fixed = index < 0 ? c.sizes.simplify(size + place) : place;
   }
-  return c.compute(shape, [&](const Index& i) {
+  const Body element = [&](const Index& i) {
     const int end = axis + at.rank();
     const Expr place = fixed.defined() ? fixed : from_end(at(part(i, axis, end)), size);
     return x(joined(inserted(part(i, 0, axis), axis, place), part(i, end)));
-  });
+  };
+  return fixed.defined() ? c.compute(shape, element) : gathered(c, shape, element);
 }
 
 /// The axis of GatherElements or ScatterElements, once the indices are found to fit the data.
@@ -70,7 +77,7 @@ Tensor gather_nd(const Call& c) {
   const Tensor at = c.conform(c[1], joined(part(x.shape(), 0, batch), part(c[1].shape(), batch)));
   const int rows = at.rank() - 1;
   const Shape shape = joined(part(at.shape(), 0, rows), part(x.shape(), batch + length));
-  return c.compute(shape, [&](const Index& i) {
+  return gathered(c, shape, [&](const Index& i) {
     Index from = part(i, 0, batch);
     for (int k = 0; k < length; ++k) {
       from.push_back(from_end(at(joined(part(i, 0, rows), {k})), x.shape()[batch + k]));
@@ -139,26 +146,6 @@ Tensor scatter_nd(const Call& c) {
   });
 }
 
-/// The positions, in order, from 0 to `count - 1` at which `holds`. Their number is a run-time
-/// size.
-Tensor positions_where(const Call& c, const Expr& count,
-                       const std::function<Expr(const Expr&)>& holds) {
-  const Tensor before = c.compute({count}, [&](const Index& i) {
-    return scan_sum(cast(i64, holds(i[0])), Var(i[0]), {.exclusive = true});
-  });
-  const Tensor total = c.compute({}, [&](const Index&) {
-    const Var k = reduce_axis("k", count);
-    return reduce_sum(cast(i64, holds(k)), k);
-  });
-  const Var found = c.builder.size_from(total, before.shape()[0]);
-  c.sizes.add_computed(found, before.shape()[0]);
-  return c.compute({found}, [&](const Index& i) {
-    const Var k = reduce_axis("k", before.shape()[0]);
-    return scatter(Reducer::last(i64), {cast(i64, k), true}, k, {{i[0], before(k)}},
-                   {.where = holds(k)})[0];
-  });
-}
-
 Tensor non_zero(const Call& c) {
   const Tensor x = c[0];
   const Tensor flat = positions_where(c, element_count(x.shape()), [&](const Expr& k) {
@@ -208,20 +195,6 @@ Tensor reverse_sequence(const Call& c) {
   });
 }
 
-Values top_k(const Call& c) {
-  const int axis = c.axis(-1, c[0].rank());
-  const std::int64_t k = c.opset < 10 ? c.need<std::int64_t>("k") : c.integer(1);
-  c.sizes.require(k >= 0 && c[0].shape()[axis] >= k,
-                  fmt::format("cannot take {} elements along axis {} of {}", k, axis,
-                              c.sizes.text(c[0].shape())));
-  if (k == 0) {
-    const Tensor none = c.narrow(c[0], axis, 0, 0);
-    return {none, c.compute(none.shape(), [](const Index&) { return 0; })};
-  }
-  const ops::TopK top = ops::topk(c[0], {.k = k, .axis = axis, .largest = c.flag("largest", true)});
-  return {top.values, top.indices};
-}
-
 Converters converters() {
   return {
       {"Compress", {9}, 2, "axis", compress},
@@ -234,8 +207,6 @@ Converters converters() {
       {"Scatter", {9, 10}, 3, "axis", scatter_elements},
       {"ScatterElements", {11}, 3, "axis reduction@16=none|add|mul|max|min|mean", scatter_elements},
       {"ScatterND", {11}, 3, "reduction@16=none|add|mul|max|min|mean", scatter_nd},
-      {"TopK", {1, 9}, 1, "axis k", top_k},
-      {"TopK", {10}, 2, "axis largest@11 sorted@11", top_k},
   };
 }
 

@@ -178,11 +178,6 @@ void stretch_by_scales(const Call& c, const Reals& scales, std::vector<Stretch>&
     }
     const Expr length = cast(f32, s.from) * s.scale;
     s.to = scales[k] == 1 ? s.from : c.host.evaluate(cast(i64, floor(length)));
-    if (scales[k] != std::floor(scales[k]) && transformation(c) == "align_corners") {
-      c.sizes.require(c.host.evaluate(cast(i64, ceil(length))) == s.to,
-                      "runtimes disagree on align_corners where a scaled size is not whole. Give "
-                      "sizes in place of scales");
-    }
   }
 }
 

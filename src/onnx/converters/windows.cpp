@@ -6,6 +6,7 @@
 #include "onnx/converters.h"
 #include "onnx/converters/products.h"
 #include "onnx/converters/rows.h"
+#include "onnx/converters/sampling.h"
 
 namespace warpfold::graph::onnx {
 namespace {
@@ -20,22 +21,28 @@ Integers numbers(const Call& c, const char* name, std::size_t count, std::int64_
   return values;
 }
 
+/// The size of a window. `weights` is undefined for a pool.
+Integers window_size(const Call& c, const Tensor& x, const Tensor& weights) {
+  expect(x.rank() > 2, "its input must have three axes or more");
+  if (!weights.definition()) {
+    c.need<Integers>("kernel_shape");
+    return numbers(c, "kernel_shape", x.rank() - 2, 1);
+  }
+  expect(weights.rank() == x.rank(), "its input and its weights differ in their numbers of axes");
+  Integers size;
+  for (const Expr& extent : part(weights.shape(), 2)) size.push_back(c.sizes.constant(extent));
+  expect(c.find<Integers>("kernel_shape").value_or(size) == size,
+         "its kernel_shape is not that of its weights");
+  return size;
+}
+
 /// A window's size and movement.
 struct Sliding : Window {
-  /// `weights` is undefined for a pool.
   Sliding(const Call& c, const Tensor& x, const Tensor& weights = {})
-      : count(std::max(x.rank() - 2, 0)), auto_pad(c.text("auto_pad", "NOTSET")) {
-    expect(count > 0, "its input must have three axes or more");
-    if (weights.definition()) {
-      expect(weights.rank() == x.rank(),
-             "its input and its weights differ in their numbers of axes");
-      for (const Expr& extent : part(weights.shape(), 2)) size.push_back(c.sizes.constant(extent));
-      expect(c.find<Integers>("kernel_shape").value_or(size) == size,
-             "its kernel_shape is not that of its weights");
-    } else {
-      c.need<Integers>("kernel_shape");
-      size = numbers(c, "kernel_shape", count, 1);
-    }
+      : Sliding(c, window_size(c, x, weights)) {}
+
+  Sliding(const Call& c, const Integers& sizes)
+      : count(sizes.size()), auto_pad(c.text("auto_pad", "NOTSET")), size(sizes) {
     strides = numbers(c, "strides", count, 1);
     dilations = numbers(c, "dilations", count, 1);
     const Integers pads = numbers(c, "pads", 2 * count, 0);
@@ -202,21 +209,125 @@ Tensor global_pool(const Call& c) {
   });
 }
 
+Tensor max_unpool(const Call& c) {
+  const Tensor x = c[0];
+  const Tensor at = c.conform(c.indices(1), x.shape());
+  const Sliding window(c, x);
+  Shape shape = c.has(2) ? c.formulas(2) : x.shape();
+  expect(shape.size() == x.shape().size(), "its output_shape needs a size for each axis");
+  for (std::size_t axis = 0; axis < window.count && !c.has(2); ++axis) {
+    shape[axis + 2] = (shape[axis + 2] - 1) * window.strides[axis] +
+                      (window.size[axis] - window.pads_before[axis] - window.pads_after[axis]);
+  }
+  for (const Expr& size : shape) c.sizes.require(size >= 0, "its result has a negative size");
+  const Tensor flat = c.compute({element_count(shape)}, [&](const Index& i) {
+    const std::vector<Var> axes = reduce_axes(x.shape());
+    const Index from(axes.begin(), axes.end());
+    return scatter(Reducer::last(x.type()), {x(from), true}, axes, {{i[0], at(from)}},
+                   {.initial = {number(x.type(), 0), true}})[0];
+  });
+  return c.reshape(flat, shape);
+}
+
+/// How many places a window has along each axis of an image.
+Shape places_of(const Call& c, const Sliding& window, const Shape& image) {
+  Shape places;
+  for (std::size_t axis = 0; axis < window.count; ++axis) {
+    const Expr room =
+        image[axis] + (window.pads_before[axis] + window.pads_after[axis] - window.reach(axis));
+    c.sizes.require(room >= 0, "its window is larger than its image, " + c.sizes.text(image));
+    places.push_back(c.sizes.simplify(room / window.strides[axis] + 1));
+  }
+  return places;
+}
+
+Tensor columns_to_image(const Call& c) {
+  const Shape image = c.formulas(1);
+  const Sliding window(c, c.integers(2));
+  expect(c[0].rank() == 3 && image.size() == window.count,
+         "its input must have three axes, and its image and block one length");
+  for (const Expr& size : image) c.sizes.require(size >= 0, "its image has a negative size");
+  for (const std::int64_t size : window.size) expect(modest(size) > 0, "its block is empty");
+  checked_bytes(window.size, u8);
+  const Shape block(window.size.begin(), window.size.end());
+  const Shape places = places_of(c, window, image);
+  const Expr cells = element_count(block);
+  const Shape planes{c[0].shape()[0], c.sizes.simplify(c[0].shape()[1] / cells)};
+  const Tensor x = c.conform(c[0], {planes[0], planes[1] * cells, element_count(places)});
+  return c.compute(joined(planes, image), [&](const Index& i) {
+    const std::vector<Var> cell = reduce_axes(block);
+    Index place;
+    Expr inside = true;
+    for (std::size_t axis = 0; axis < window.count; ++axis) {
+      const Expr start =
+          i[axis + 2] + window.pads_before[axis] - cell[axis] * window.dilations[axis];
+      place.push_back(start / window.strides[axis]);
+      inside = inside && start >= 0 && start % window.strides[axis] == 0 &&
+               place.back() < places[axis];
+    }
+    const Expr row = i[1] * cells + flatten({cell.begin(), cell.end()}, block);
+    return cast(x.type(), reduce_sum(select(inside, x(i[0], row, flatten(place, places)), 0), cell));
+  });
+}
+
+/// Samples each window's cells into a column, and multiplies the columns by the weights.
+Tensor deformable_conv(const Call& c) {
+  const Tensor weights = c.like(1, c.floats(0));
+  const Sliding window(c, c[0], weights);
+  const std::int64_t groups = groups_of(c);
+  const std::int64_t shifts = modest(c.whole("offset_group", 1));
+  const Expr& filters = weights.shape()[0];
+  const Expr& each = weights.shape()[1];
+  const Tensor x = c.conform(c[0], replaced(c[0].shape(), 1, each * groups));
+  c.sizes.require(shifts > 0 && x.shape()[1] % shifts == 0 && filters % groups == 0,
+                  "its groups must divide its channels and its filters");
+  const Shape block = part(weights.shape(), 2);
+  const Shape places = places_of(c, window, part(x.shape(), 2));
+  const Expr& batch = x.shape()[0];
+  const Expr cells = element_count(block);
+  const Tensor offsets =
+      c.conform(c.like(2, x), joined({batch, shifts * cells * window.count}, places));
+  const Tensor mask =
+      c.has(4) ? c.conform(c.like(4, x), joined({batch, shifts * cells}, places)) : Tensor();
+  const Tensor columns = c.compute(joined({batch, x.shape()[1], cells}, places), [&](const Index& i) {
+    const Expr row = i[1] / (x.shape()[1] / shifts) * cells + i[2];
+    const Index place = part(i, 3);
+    const Index cell = unflatten(i[2], block);
+    Tuple at;
+    for (std::size_t axis = 0; axis < window.count; ++axis) {
+      const Expr shift = widen(offsets(joined({i[0], row * window.count + axis}, place)));
+      at.push_back(shift + cast(shift.type(), place[axis] * window.strides[axis] +
+                                                  cell[axis] * window.dilations[axis] -
+                                                  window.pads_before[axis]));
+    }
+    const Expr value = sample(x, part(i, 0, 2), at, {});
+    return c.has(4) ? value * widen(mask(joined({i[0], row}, place))) : value;
+  });
+  const Tensor y = matmul(
+      c, c.reshape(c.as(columns.type(), weights), {groups, filters / groups, each * cells}),
+      c.reshape(columns, {batch, groups, each * cells, element_count(places)}));
+  const Tensor image = c.reshape(y, joined({batch, filters}, places));
+  return c.as(x.type(), with_bias(c, image, c.has(3) ? c.like(3, x) : Tensor()));
+}
+
 Converters converters() {
   const std::string common = window_attributes;
   return {
       {"AveragePool", {7}, 1, common + "ceil_mode@10 count_include_pad dilations@19", average_pool},
+      {"Col2Im", {18}, 3, "dilations pads strides", columns_to_image},
       {"Conv", {1}, 3, common + "dilations group", conv},
       {"ConvTranspose",
        {1},
        3,
        common + "dilations group output_padding output_shape",
        conv_transpose},
+      {"DeformConv", {19}, 5, "dilations group kernel_shape offset_group pads strides", deformable_conv},
       {"GlobalAveragePool", {1}, 1, "", global_pool},
       {"GlobalLpPool", {2}, 1, "p", global_pool},
       {"GlobalMaxPool", {1}, 1, "", global_pool},
       {"LpPool", {2}, 1, common + "p ceil_mode@18 dilations@18", lp_pool},
       {"MaxPool", {8}, 1, common + "storage_order=0|1 ceil_mode@10 dilations@10", max_pool},
+      {"MaxUnpool", {9}, 3, "kernel_shape pads strides", max_unpool},
   };
 }
 
