@@ -11,6 +11,7 @@
 
 #include "warpfold/compile.h"
 #include "warpfold/ops/convolution.h"
+#include "warpfold/recurrence.h"
 
 namespace warpfold {
 
@@ -28,6 +29,20 @@ using ops::Window;
 struct PoolEdges {
   bool ceil_mode = false;      ///< Keep a last window that overhangs the padding.
   bool count_padding = false;  ///< An average divides by the padded cells too.
+};
+
+/// What the body of a loop gives.
+struct Iteration {
+  std::vector<Tensor> state;
+  std::vector<Tensor> outputs;  ///< Each is appended to those so far, along its first axis.
+  Expr go_on = true;
+};
+
+struct LoopOptions {
+  Expr count;             ///< The most iterations, if there is a limit.
+  Expr condition = true;  ///< Whether there is a first iteration.
+  /// For each tensor of the state, the axes whose sizes may change from one iteration to the next.
+  std::vector<std::vector<int>> varying_axes;
 };
 
 /// Describes a network whose values are ordinary tensors. The members below give placeholders, for
@@ -69,10 +84,24 @@ class ModelBuilder {
             const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
 
   /// A run-time size with the value of `count`, an integer tensor with no axes, from 0 to `most`.
-  /// Reading it is the only time that a run waits for a GPU.
+  /// A run waits for a GPU to read it.
   Var size_from(const Tensor& count, const Expr& most);
   /// Makes a run throw InputError with `message` unless its sizes meet `condition`.
   void require(const Expr& condition, const std::string& message);
+
+  /// Loops and branches lie at most this deep inside each other.
+  static constexpr int deepest_nesting = 16;
+  /// A run computes only one of two lists of tensors, which have like types and numbers of axes.
+  /// Each function is called once, and may use the builder and any tensor from outside. Here and in
+  /// `loop`, a condition or a count may use sizes and read tensors, as `size_from` does.
+  std::vector<Tensor> branch(const Expr& condition,
+                             const std::function<std::vector<Tensor>()>& then,
+                             const std::function<std::vector<Tensor>()>& otherwise);
+  /// A run repeats what `body` describes. The iteration's number, from 0, is a size. Returns the
+  /// last state, and the outputs of all iterations.
+  Steps loop(const std::vector<Tensor>& initial,
+             const std::function<Iteration(const Var& i, const std::vector<Tensor>& state)>& body,
+             const LoopOptions& options = {});
 
   /// A tensor that stays in a State between runs, and starts as zeros. The inputs' shapes must
   /// settle its own. It has the value that the last run left, also after `update`.

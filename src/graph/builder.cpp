@@ -43,6 +43,7 @@ const graph::Graph& ModelBuilder::graph() const { return draft_->graph; }
 void ModelBuilder::label(const std::string& text) { draft_->set_label(text); }
 
 Tensor ModelBuilder::input(const std::string& name, const Shape& shape, DType type) {
+  draft_->refuse_in_body(name);
   check_unique(draft_->graph.inputs, name);
   Tensor tensor = placeholder(name, shape, type);
   for (const Expr& size : tensor.shape()) {
@@ -63,12 +64,14 @@ Tensor ModelBuilder::constant(const Array& values, const std::string& name) {
 }
 
 void ModelBuilder::output(const std::string& name, const Tensor& tensor) {
+  draft_->refuse_in_body(name);
   check_unique(draft_->graph.outputs, name);
   draft_->graph.outputs.push_back(
       {name, draft_->value_of(tensor), tensor::text_of(graph::simplified(tensor.shape()))});
 }
 
 Tensor ModelBuilder::state(const std::string& name, const Shape& shape, DType type) {
+  draft_->refuse_in_body(name);
   check_unique(draft_->graph.inputs, name);
   Tensor tensor = placeholder(name, shape, type);
   draft_->graph.inputs.push_back(
@@ -77,6 +80,7 @@ Tensor ModelBuilder::state(const std::string& name, const Shape& shape, DType ty
 }
 
 void ModelBuilder::update(const Tensor& state, const Tensor& next) {
+  draft_->refuse_in_body(state.name());
   graph::Graph& graph = draft_->graph;
   const auto found = std::ranges::find(graph.inputs, draft_->value_of(state), &graph::Graph::Port::value);
   if (found == graph.inputs.end() || !found->is_state) {
@@ -99,6 +103,7 @@ void ModelBuilder::update(const Tensor& state, const Tensor& next) {
 }
 
 void ModelBuilder::state(const Var& length) {
+  draft_->refuse_in_body(length.name());
   std::vector<graph::Graph::Size>& sizes = draft_->graph.sizes;
   const auto clashes = [&](const graph::Graph::Size& size) {
     return ir::equal(size.callers, length) ||
@@ -113,6 +118,7 @@ void ModelBuilder::state(const Var& length) {
 }
 
 void ModelBuilder::update(const Var& length, const Expr& next) {
+  draft_->refuse_in_body(length.name());
   const auto is_it = [&](const graph::Graph::Size& size) { return ir::equal(size.callers, length); };
   const auto size = std::ranges::find_if(draft_->graph.sizes, is_it);
   if (size == draft_->graph.sizes.end() || !size->next.defined()) {

@@ -57,7 +57,7 @@ std::vector<Parameter> parameters_of(const Node& node) {
   for (std::size_t i = 0; i < node.group.size(); ++i) {
     add_stage(node.group[i], fmt::format("stage{}", i));
   }
-  add_stage(node, node.category.empty() ? "fused" : node.category);
+  if (node.kind == Kind::formula) add_stage(node, node.category.empty() ? "fused" : node.category);
   for (const Tensor& result : node.results) parameters.emplace_back(renamed.at(result));
   if (node.overwritten.definition()) parameters.back().overwritten = renamed.at(node.overwritten);
   return parameters;

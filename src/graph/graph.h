@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -30,7 +31,11 @@ enum class Kind : std::uint8_t {
   formula,  ///< A definition, for the automatic schedule.
   call,     ///< An operator that the user scheduled.
   size,     ///< Reads a run-time size from its operand. It has no result.
+  recurrence,  ///< For the automatic schedule too. Its stages are its group, which no pass changes.
+  control,     ///< A loop or a branch.
 };
+
+struct Control;
 
 struct Node {
   Kind kind = Kind::formula;
@@ -55,6 +60,10 @@ struct Node {
   std::size_t size = 0;  ///< Its position among the graph's.
   Expr most;
 
+  std::shared_ptr<const Control> control;
+
+  /// Whether it gives run-time sizes, and so runs even if nothing reads its results.
+  bool sets_sizes() const { return kind == Kind::size || kind == Kind::control; }
   /// Whether it is a formula with no reduction, scan or scatter.
   bool is_map() const { return kind == Kind::formula && !definition.reduction; }
 };
@@ -88,6 +97,29 @@ struct Graph {
   /// lose that check.
   ValueSet gathered;
   std::vector<Node> nodes;  ///< Each after those that it reads.
+};
+
+/// A loop or a branch. Each body is a graph of its own, whose inputs are among the node's operands
+/// and results. A loop's first operands are copied to its first results, which are its state.
+struct Control {
+  struct Assignment {
+    std::size_t size = 0;  ///< Its position among the graph's.
+    Expr value;
+  };
+  struct Destination {
+    Tensor result;
+    Expr offset = 0;  ///< In elements. Those before it are kept.
+  };
+  struct Body {
+    Graph graph;
+    std::vector<Destination> destinations;  ///< For each of its outputs.
+    std::vector<Assignment> sizes;          ///< Made together, at its end.
+  };
+
+  Expr condition;  ///< Of sizes. A loop runs while it holds, and a branch's first body if it does.
+  std::vector<Body> bodies;  ///< A loop has one, and a branch two.
+  std::size_t carried = 0;   ///< The tensors of a loop's state.
+  std::vector<Assignment> first_sizes;
 };
 
 /// The expressions of a formula and its group.

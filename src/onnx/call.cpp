@@ -18,7 +18,7 @@ Tensor Context::constant(const Array& values) {
                    [&](const Index&) { return element_of(values, 0); });
   }
   Tensor tensor = builder.constant(values);
-  host.add_source(tensor, [values] { return values; });
+  host.add_source(tensor, [values] { return values; }, false);
   return tensor;
 }
 
@@ -57,16 +57,15 @@ bool Call::wants(std::size_t output) const {
 }
 
 Tensor Call::operator[](std::size_t input) const {
-  expect(has(input), fmt::format("it lacks input {}", input));
-  const Tensor* tensor = std::get_if<Tensor>(&inputs_[input]);
+  const Tensor* tensor = std::get_if<Tensor>(&value(input));
   expect(tensor != nullptr, fmt::format("input {} must be a tensor, not a sequence", input));
+  expect(tensor->definition() != nullptr, fmt::format("input {} is an empty optional", input));
   return *tensor;
 }
 
-const Tensors& Call::sequence(std::size_t input) const {
-  const Tensors* tensors = has(input) ? std::get_if<Tensors>(&inputs_[input]) : nullptr;
-  expect(tensors != nullptr, fmt::format("input {} must be a sequence", input));
-  return *tensors;
+const Value& Call::value(std::size_t input) const {
+  expect(has(input), fmt::format("it lacks input {}", input));
+  return inputs_[input];
 }
 
 Tensor Call::floats(std::size_t input, int least_rank) const {

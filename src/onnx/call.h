@@ -19,8 +19,18 @@ namespace warpfold::graph::onnx {
 inline constexpr int latest_opset = 29;
 
 using Tensors = std::vector<Tensor>;
-/// A tensor, which is undefined if it is absent, or a sequence whose length is known.
-using Value = std::variant<Tensor, Tensors>;
+/// A sequence whose length only a run can tell: the items of `stacked`, and then those of `tail`.
+struct LongSequence {
+  Tensor stacked;  ///< With the items along its first axis. It may be undefined.
+  Tensors tail;
+  /// Not null in a loop's body that is given only the items that it adds. Whoever needs the earlier
+  /// ones sets it.
+  std::shared_ptr<bool> needs_earlier;
+  /// If it is set, `stacked` is items of different lengths, joined along this axis, moved first.
+  std::optional<int> joined_axis;
+};
+/// A tensor, which is undefined if it is absent or an empty optional, or a sequence.
+using Value = std::variant<Tensor, Tensors, LongSequence>;
 using Values = std::vector<Value>;
 using Body = std::function<Expr(const Index&)>;
 
@@ -30,9 +40,12 @@ struct Cache;
 struct Context {
   ModelBuilder builder;
   Sizes sizes;
-  Host host{sizes};
-  /// The outputs of a node's own graph, which takes no inputs but sees the values around it.
-  std::function<Values(const Graph&)> convert;
+  Host host{sizes, builder};
+  /// The outputs of a node's own graph, which also sees the values around it.
+  std::function<Values(const Graph&, const Values& inputs)> convert;
+  /// What importing loops and branches has cost so far: bodies converted again, or written out.
+  int attempts = 0;
+  int unrolled = 0;
   /// The sizes that have been broadcast, and of which only a run can tell whether they are 1.
   ir::ExprSet stretchable;
   /// The tensors that stand for ones of a small type.
@@ -74,7 +87,7 @@ class Call {
   Tensor like(std::size_t input, const Tensor& model) const;
   /// All the inputs, which must be of one type.
   Tensors all() const;
-  const Tensors& sequence(std::size_t input) const;
+  const Value& value(std::size_t input) const;
   /// A read of an input's only element.
   Expr scalar(std::size_t input) const;
   /// The type that the file sees, which may be a small one.

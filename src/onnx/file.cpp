@@ -25,7 +25,10 @@ std::string escaped(std::string_view name) {
 using Names = std::set<std::string_view>;
 
 /// Sorts a graph and those inside it, and returns the names that it takes from outside.
-std::set<std::string> sort_and_find_captures(Graph& graph) {
+std::set<std::string> sort_and_find_captures(Graph& graph, int depth = 0) {
+  if (depth > ModelBuilder::deepest_nesting) {
+    throw InputError(fmt::format("its loops and branches are nested more than {} deep", depth - 1));
+  }
   Names given;
   const auto define = [&](std::string_view name) {
     if (!given.insert(name).second) throw InputError(quote(name) + " is defined twice");
@@ -50,7 +53,7 @@ std::set<std::string> sort_and_find_captures(Graph& graph) {
     std::set<std::string> reads(node.inputs.begin(), node.inputs.end());
     for (const auto& [name, attribute] : node.attributes) {
       if (const auto* inner = std::get_if<std::shared_ptr<Graph>>(&attribute)) {
-        reads.merge(sort_and_find_captures(**inner));
+        reads.merge(sort_and_find_captures(**inner, depth + 1));
       }
     }
     for (const std::string& name : reads) {

@@ -6,9 +6,11 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "arith/fold.h"
 #include "runtime/half.h"
+#include "tensor/reads.h"
 #include "tensor/reference.h"
 
 namespace warpfold::graph::onnx {
@@ -22,6 +24,14 @@ constexpr int most_depth = 1000;
 constexpr std::int64_t largest_numerator = std::int64_t{1} << 23;
 constexpr std::int64_t largest_denominator = 1024;
 
+/// A size that a run reads is clamped to this, which no memory holds and no loop reaches.
+constexpr std::int64_t largest_size = std::int64_t{1} << 48;
+
+/// The nearest integer round the value catches this, if it may be deferred.
+struct OnDevice : InputError {
+  using InputError::InputError;
+};
+
 bool is_constant(const Expr& e) { return e->op == Op::constant; }
 bool holds_sizes(DType type) { return type == index_type || type == i64 || type == i32; }
 
@@ -33,6 +43,35 @@ Expr fold(const Expr& e) {
   const Tensor scalar = compute("scalar", {}, [&](const std::vector<Expr>&) { return e; });
   const Expr value = element_of(tensor::evaluate({scalar}, {}).at(0), 0);
   return e->type.is_index() ? as_index(value) : value;
+}
+
+/// Whether a glance at the stages behind it shows that a number is never negative.
+bool is_natural(const Expr& e, int& budget) {
+  const auto holds = [&](const Expr& part) { return is_natural(part, budget); };
+  if (--budget < 0) return false;
+  if (e->type.is_bool()) return true;
+  switch (e->op) {
+    case Op::constant: return e->integer >= 0 && e->real >= 0;
+    case Op::variable: return e->type.is_index();
+    case Op::abs: return true;
+    case Op::cast: return (e->type.bits >= 32 || e->type.is_float()) && holds(e->args[0]);
+    case Op::max: return holds(e->args[1]) || holds(e->args[0]);
+    case Op::select: return holds(e->args[1]) && holds(e->args[2]);
+    case Op::add:
+    case Op::mul:
+    case Op::min:
+    case Op::ceil:
+    case Op::floor: return std::ranges::all_of(e->args, holds);
+    case Op::read: break;
+    default: return false;
+  }
+  const tensor::Definition& stage = *tensor::tensor_of(e).definition();
+  if (stage.is_input() || stage.is_fold()) return false;
+  if (!stage.reduction) return holds(stage.body[e->integer]);
+  const tensor::Reduction& reduction = *stage.reduction;
+  const std::optional<Op> op = reduction.combiner->single_op(0);
+  return (op == Op::add || op == Op::max) && reduction.initial.empty() &&
+         holds(ir::substitute(stage.body[e->integer], {{reduction.results[0], reduction.values[0]}}));
 }
 
 }  // namespace
@@ -54,24 +93,122 @@ Expr element_of(const Array& array, std::int64_t position) {
                          : ir::constant(type, static_cast<std::int64_t>(bits));
 }
 
-void Host::add_source(const Tensor& placeholder, std::function<Array()> values) {
-  sources_[placeholder.definition()] = std::move(values);
+void Host::add_source(const Tensor& placeholder, std::function<Array()> values, bool is_input) {
+  sources_[placeholder.definition()] = {std::move(values), is_input};
+}
+
+void Host::in_body(const std::function<void()>& work) {
+  Known outer = known_;
+  try {
+    work();
+  } catch (...) {
+    known_ = std::move(outer);
+    throw;
+  }
+  known_ = std::move(outer);
+}
+
+bool Host::reads_data(const Expr& e) {
+  const auto is_data = [&](const Definition& stage) {
+    const auto source = sources_.find(stage);
+    return source != sources_.end() ? source->second.is_input : stage->is_input();
+  };
+  return ir::contains(e, [&](const Expr& part) {
+    if (part->op != Op::read) return false;
+    const Tensor tensor = tensor::tensor_of(part);
+    const auto [entry, is_new] = is_data_.try_emplace(tensor.definition());
+    if (is_new) entry->second = std::ranges::any_of(tensor::dependencies({tensor}), is_data);
+    return entry->second;
+  });
+}
+
+Expr Host::condition(const Expr& e) {
+  try {
+    if (!reads_data(e)) return evaluate(e);
+  } catch (const OnDevice&) {
+    return e;
+  }
+  return e;
 }
 
 Expr Host::evaluate(const Expr& e) {
   Values known;
-  const Expr value = evaluate(e, known);
-  return value->type == u64 && value->integer < 0 ? highest(index_type) : as_index(value);
+  depth_ = 0;
+  try {
+    const Expr value = evaluate(e, known);
+    return value->type == u64 && value->integer < 0 ? highest(index_type) : as_index(value);
+  } catch (const OnDevice&) {
+    if (deferral_ == Deferral::nothing || !e->type.is_integer()) throw;
+    return size_for(e);
+  }
 }
 
-Expr Host::constant(const Expr& e) { return fixed(evaluate(e)); }
+Expr Host::constant(const Expr& e) {
+  const Deferral usual = std::exchange(deferral_, Deferral::nothing);
+  try {
+    Expr value = fixed(evaluate(e));
+    deferral_ = usual;
+    return value;
+  } catch (...) {
+    deferral_ = usual;
+    throw;
+  }
+}
 
 Expr Host::fixed(const Expr& value) {
   if (is_constant(value)) return value;
+  if (sizes_.depends_on_data(value)) {
+    throw OnDevice(fmt::format("it needs the value of {} before the model runs, but that depends on the data",
+                               value.to_string()));
+  }
   if (!value->type.is_float()) return ir::constant(value->type, sizes_.constant(value));
   std::vector<Expr> args;
   for (const Expr& arg : value->args) args.push_back(fixed(arg));
   return fold(ir::with_args(value, std::move(args)));
+}
+
+// Sizes are never negative, so a number that may be is the difference of two.
+Expr Host::size_for(const Expr& value) {
+  const auto [entry, is_new] = known_.sizes.try_emplace(value);
+  if (!is_new) return entry->second;
+  has_deferred_ = true;
+  const auto size_of = [&](const Expr& part) -> Expr {
+    const Var size = builder_.size_from(compute("size", {}, [&] { return max(part, 0); }), largest_size);
+    sizes_.add_computed(size, largest_size);
+    return size;
+  };
+  const Expr clamped = select(value > largest_size, largest_size, cast(i64, value));
+  const Expr positive = size_of(clamped);
+  int budget = 100;
+  return entry->second =
+             is_natural(value, budget) ? positive : positive - size_of(-max(clamped, -largest_size));
+}
+
+bool Host::is_deferred(const Tensor& tensor, const std::vector<Expr>& index) {
+  if (deferral_ == Deferral::nothing) return false;
+  const tensor::Definition& stage = *tensor.definition();
+  const auto is_one = [](const Expr& size) { return size.constant() == 1; };
+  const bool is_scalar = deferral_ == Deferral::scalars && std::ranges::all_of(stage.shape, is_one);
+  const bool defers = stage.is_input() ? is_scalar || tensor.type().is_float()
+                                       : stage.reduction.has_value();
+  return defers && reads_data(tensor(index));
+}
+
+Expr Host::read(const Tensor& tensor, const std::vector<Expr>& index) {
+  const int depth = depth_;
+  try {
+    if (is_deferred(tensor, index)) {
+      has_deferred_ = true;
+      throw OnDevice("it needs the value of " + tensor.name() + " before the model runs");
+    }
+    Integers position;
+    for (const Expr& i : index) position.push_back(fixed(i)->integer);
+    return element(tensor, position);
+  } catch (const OnDevice&) {
+    if (deferral_ == Deferral::nothing || !tensor.type().is_integer()) throw;
+    depth_ = depth;
+    return size_for(tensor(index));
+  }
 }
 
 Expr Host::evaluate(const Expr& e, Values& known) {
@@ -91,9 +228,7 @@ Expr Host::evaluate(const Expr& e, Values& known) {
     }
   }
   if (e->op == Op::read) {
-    Integers index;
-    for (const Expr& arg : args) index.push_back(sizes_.constant(arg));
-    value = element(tensor::tensor_of(e), index);
+    value = read(tensor::tensor_of(e), args);
   } else if (!value.defined()) {
     value = apply(e, std::move(args));
   }
@@ -199,7 +334,7 @@ Expr Host::element(const Tensor& tensor, const Integers& index) {
     }
   }
   if (const auto source = sources_.find(tensor.definition()); source != sources_.end()) {
-    const Array array = source->second();
+    const Array array = source->second.values();
     std::int64_t position = 0;
     for (std::size_t i = 0; i < index.size(); ++i)
       position = position * array.shape()[i] + index[i];
@@ -207,13 +342,13 @@ Expr Host::element(const Tensor& tensor, const Integers& index) {
   }
   if (definition.is_input() || definition.is_scatter() || definition.is_fold() ||
       definition.moved_to.defined()) {
-    throw InputError(fmt::format(
+    throw OnDevice(fmt::format(
         "a shape or an axis depends on the result of {}, which only the device computes",
         definition.name));
   }
 
-  const std::tuple key(tensor.definition(), tensor.component(), index);
-  if (const auto found = elements_.find(key); found != elements_.end()) return found->second;
+  const std::tuple key(tensor.definition(), tensor.component(), index, deferral_);
+  if (known_.elements.contains(key)) return known_.elements.at(key);
   for (std::size_t i = 0; i < index.size(); ++i) known[definition.axes[i]] = index[i];
   if (definition.reduction) {
     const Tuple results = combine(definition, known);
@@ -221,7 +356,7 @@ Expr Host::element(const Tensor& tensor, const Integers& index) {
       known[definition.reduction->results[i]] = results[i];
     }
   }
-  return elements_[key] = evaluate(definition.body.at(tensor.component()), known);
+  return known_.elements[key] = evaluate(definition.body.at(tensor.component()), known);
 }
 
 Tuple Host::combine(const tensor::Definition& definition, const Values& axes) {
@@ -246,8 +381,8 @@ Tuple Host::combine(const tensor::Definition& definition, const Values& axes) {
   const std::function<void(std::size_t, Values)> loop = [&](std::size_t level, Values known) {
     if (level < loops.size()) {
       const Tuple bounds = evaluate_all({loops[level].begin, loops[level].extent}, axes);
-      const std::int64_t begin = sizes_.constant(bounds[0]);
-      const std::int64_t extent = sizes_.constant(bounds[1]);
+      const std::int64_t begin = fixed(bounds[0])->integer;
+      const std::int64_t extent = fixed(bounds[1])->integer;
       for (std::int64_t i = 0; i < extent; ++i) {
         known[loops[level].var] = begin + i;
         loop(level + 1, known);

@@ -129,13 +129,9 @@ class InputSizes {
 class Importer {
  public:
   Importer(const File& file, const InputSizes& sizes, const OnnxBindings& bindings,
-           std::span<const Array> examples) {
-    context.convert = [this](const Graph& graph) {
-      scopes_.emplace_back();
-      Values outputs = convert(graph);
-      scopes_.pop_back();
-      return outputs;
-    };
+           std::span<const Array> examples, Context& context)
+      : context(context) {
+    context.convert = std::bind_front(&Importer::convert_body, this);
     std::vector<Shape> shapes;
     for (std::size_t i = 0; i < file.graph.inputs.size(); ++i) {
       const Input& input = file.graph.inputs[i];
@@ -152,13 +148,16 @@ class Importer {
       const auto bound = bindings.values.find(input.name);
       scopes_.back()[input.name] = from_port(
           input, bound == bindings.values.end() ? tensor : context.constant(bound->second.to({})));
-      context.host.add_source(tensor, [this, &input, examples, i] {
-        expect(!examples.empty(), fmt::format("it needs the value of input {} before the model "
-                                              "runs. Bind it, or use an OnnxModel",
-                                              quote(input.name)));
-        if (!values_read.contains(i)) values_read[i] = examples[i].to({});
-        return values_read[i];
-      });
+      context.host.add_source(
+          tensor,
+          [this, &input, examples, i] {
+            expect(!examples.empty(), fmt::format("it needs the value of input {} before the model "
+                                                  "runs. Bind it, or use an OnnxModel",
+                                                  quote(input.name)));
+            if (!values_read.contains(i)) values_read[i] = examples[i].to({});
+            return values_read[i];
+          },
+          true);
     }
     for (const Var& length : sizes.lengths) {
       context.builder.state(length);
@@ -184,7 +183,7 @@ class Importer {
     }
   }
 
-  Context context;
+  Context& context;
   std::map<std::size_t, Array> values_read;
 
  private:
@@ -216,6 +215,19 @@ class Importer {
                                                                      : nullptr;
     if (small == nullptr || small->held_as != x.type()) return x;
     return compute("codes", x.shape(), [&](const Index& i) { return small->encode(x(i)); });
+  }
+
+  Values convert_body(const Graph& graph, const Values& inputs) {
+    std::map<std::string, Value>& scope = scopes_.emplace_back();
+    for (std::size_t i = 0; i < inputs.size(); ++i) scope[graph.inputs[i].name] = inputs[i];
+    try {
+      Values outputs = convert(graph);
+      scopes_.pop_back();
+      return outputs;
+    } catch (const InputError&) {
+      scopes_.pop_back();
+      throw;
+    }
   }
 
   Values convert(const Graph& graph) {
@@ -254,9 +266,44 @@ class Importer {
     return values;
   }
 
-  /// The values of the file's graph, and then of each branch that is being converted.
+  /// The values of the file's graph, and then of each body that is being converted.
   std::vector<std::map<std::string, Value>> scopes_{1};
 };
+
+bool has_loop(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.op == "Loop" || std::ranges::any_of(node.attributes, [](const auto& attribute) {
+             const auto* body = std::get_if<std::shared_ptr<Graph>>(&attribute.second);
+             return body != nullptr && has_loop(**body);
+           });
+  });
+}
+
+/// `has_deferred` tells whether a failure may be due to the sizes that were left for a run to read.
+Imported import_with(Host::Deferral deferral, const File& file, const OnnxBindings& bindings,
+                     std::span<const Array> examples, bool& has_deferred) {
+  InputSizes sizes(file, bindings, examples);
+  // An import that finds two sizes equal is repeated with one name for both, which spares the
+  // kernels their checks of indices.
+  std::map<std::size_t, Array> values;
+  while (true) {
+    Context context;
+    context.host.defer(deferral);
+    try {
+      values.merge(Importer(file, sizes, bindings, examples, context).values_read);
+    } catch (const InputError&) {
+      has_deferred = context.host.has_deferred();
+      throw;
+    }
+    bool again = false;
+    for (const Guard& guard : context.sizes.guards()) {
+      again |= guard.on_inputs && sizes.learn(guard.condition);
+    }
+    if (again) continue;
+    sizes.scope.values = std::move(values);
+    return {context.builder, std::move(sizes.scope)};
+  }
+}
 
 }  // namespace
 
@@ -284,27 +331,24 @@ bool Scope::admits_values(std::span<const Array> inputs) const {
   });
 }
 
+// A plan that reads its sizes as it runs serves all values. Where a node needs a constant, the plan
+// is for the examples' values instead. An integer input of a loop is likely a count, and so to
+// change.
 Imported import_file(const File& file, const OnnxBindings& bindings,
                      std::span<const Array> examples) {
-  try {
-    InputSizes sizes(file, bindings, examples);
-    // An import that finds two sizes equal is repeated with one name for both, which spares the
-    // kernels their checks of indices.
-    std::map<std::size_t, Array> values;
-    while (true) {
-      Importer importer(file, sizes, bindings, examples);
-      values.merge(importer.values_read);
-      bool again = false;
-      for (const Guard& guard : importer.context.sizes.guards()) {
-        again |= guard.on_inputs && sizes.learn(guard.condition);
-      }
-      if (again) continue;
-      sizes.scope.values = std::move(values);
-      return {importer.context.builder, std::move(sizes.scope)};
+  using enum Host::Deferral;
+  std::optional<std::string> first_error;
+  for (const Host::Deferral deferral : {scalars, computed, nothing}) {
+    if (deferral == scalars && !has_loop(file.graph)) continue;
+    bool has_deferred = false;
+    try {
+      return import_with(deferral, file, bindings, examples, has_deferred);
+    } catch (const InputError& error) {
+      if (!first_error || examples.empty()) first_error = error.what();
     }
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", file.path, error.what()));
+    if (!has_deferred) break;
   }
+  throw InputError(fmt::format("{}: {}", file.path, first_error.value_or("")));
 }
 
 }  // namespace warpfold::graph::onnx

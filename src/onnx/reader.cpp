@@ -127,7 +127,8 @@ class Reader {
 
   const DataFiles& data_files() const { return external_.files(); }
 
-  Graph graph(schema::GraphProto& message) {
+  /// The inputs of a body take the types of whatever they are given.
+  Graph graph(schema::GraphProto& message, bool is_body = false) {
     Graph result;
     std::set<std::string> constants;
     for (schema::TensorProto& tensor : *message.mutable_initializer()) {
@@ -150,7 +151,8 @@ class Reader {
                        "sparse tensors are not supported");
     }
     for (const schema::ValueInfoProto& info : message.input()) {
-      if (!constants.contains(info.name())) result.inputs.push_back(input(info));
+      if (!constants.contains(info.name()))
+        result.inputs.push_back(is_body ? Input{info.name()} : input(info));
     }
     for (schema::NodeProto& each : *message.mutable_node()) result.nodes.push_back(node(each));
     for (const schema::ValueInfoProto& info : message.output()) {
@@ -258,7 +260,8 @@ class Reader {
       case Kind::INTS: return Integers(message.ints().begin(), message.ints().end());
       case Kind::FLOATS: return Reals(message.floats().begin(), message.floats().end());
       case Kind::STRINGS: return Strings(message.strings().begin(), message.strings().end());
-      case Kind::GRAPH: return std::make_shared<Graph>(graph(*message.mutable_g()));
+      case Kind::GRAPH: return std::make_shared<Graph>(graph(*message.mutable_g(), true));
+      case Kind::TYPE_PROTO: return std::string("a type");
       case Kind::TENSOR:
         return constant(
             *message.mutable_t(),

@@ -39,6 +39,25 @@ void Sizes::add_computed(const Var& size, const Expr& most) {
   facts_.assume(size >= 0 && size <= most);
 }
 
+void Sizes::add_computed(const Shape& shape) {
+  for (const Expr& size : shape) {
+    if (size->op == ir::Op::variable) facts_.assume(size >= 0);
+  }
+}
+
+std::vector<Guard> Sizes::leave_body(Sizes outer) {
+  std::vector<Guard> own;
+  for (std::size_t i = outer.guards_.size(); i < guards_.size(); ++i) {
+    const Guard& guard = guards_[i];
+    (example(guard.condition) ? outer.guards_ : own).push_back(guard);
+    if (!example(guard.condition)) continue;
+    outer.guarded_.insert(guard.condition);
+    outer.facts_.assume(guard.condition);
+  }
+  *this = std::move(outer);
+  return own;
+}
+
 Expr Sizes::simplify(const Expr& e) const {
   if (e->op == ir::Op::constant) return e;
   const Expr simple = arith::simplify(e, facts_);

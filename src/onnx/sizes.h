@@ -24,6 +24,11 @@ class Sizes {
   void add_input(const Var& size, std::optional<std::int64_t> example);
   /// Declares a size that depends on the data.
   void add_computed(const Var& size, const Expr& most);
+  /// Declares those in a shape that a loop or a branch gives.
+  void add_computed(const Shape& shape);
+  /// Goes back to `outer`, a copy from before the body of a loop or a branch. Guards that the
+  /// examples settled stay, as the plan's. Returns the others, which only that body needs.
+  std::vector<Guard> leave_body(Sizes outer);
   /// Starts the messages of the guards that follow.
   void set_place(std::string place) { place_ = std::move(place); }
 

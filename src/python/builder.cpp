@@ -1,4 +1,6 @@
 // ModelBuilder, and the model that it compiles to. warpfold/_compiled_model.py wraps the latter.
+#include <nanobind/stl/tuple.h>
+
 #include "graph/graph.h"
 #include "python/arrays.h"
 #include "python/interrupts.h"
@@ -80,6 +82,30 @@ void bind_layers(nb::class_<ModelBuilder>& builder) {
            "The logarithm of the softmax along an axis.");
 }
 
+void bind_control(nb::class_<ModelBuilder>& builder) {
+  using Tensors = std::vector<Tensor>;
+  using Body = std::function<std::tuple<Tensors, Tensors, Expr>(Var, Tensors)>;
+  builder.def("branch", &ModelBuilder::branch, "condition"_a, "then"_a, "otherwise"_a,
+              "A run computes only the tensors of one function. The condition may read tensors.");
+  builder.def(
+      "loop",
+      [](ModelBuilder& self, const Tensors& initial, const Body& body,
+         const std::optional<Expr>& count, const Expr& condition,
+         const std::vector<std::vector<int>>& varying_axes) {
+        const auto iterate = [&](const Var& i, const Tensors& state) {
+          const auto [next, outputs, go_on] = body(i, state);
+          return Iteration{next, outputs, go_on};
+        };
+        const Steps all =
+            self.loop(initial, iterate, {count.value_or(Expr()), condition, varying_axes});
+        return std::tuple(all.state, all.outputs);
+      },
+      "initial"_a, "body"_a, nb::kw_only(), "count"_a = nb::none(), "condition"_a = true,
+      "varying_axes"_a = std::vector<std::vector<int>>(),
+      "A run repeats body(i, state), which returns the next state, outputs to append, and whether "
+      "to go on. Returns the last state and all the outputs.");
+}
+
 void bind_model_builder(nb::module_& m) {
   nb::class_<ModelBuilder> builder(
       m, "ModelBuilder", constructed_in_python(),
@@ -119,6 +145,7 @@ void bind_model_builder(nb::module_& m) {
            "Names the layers that are added from now on, for profiles and errors.")
       .def("__repr__", describe_builder);
   bind_layers(builder);
+  bind_control(builder);
 }
 
 std::vector<Array> borrow_all(Exchange& exchange, const nb::list& tensors) {
@@ -152,6 +179,7 @@ std::vector<Sizes> output_shapes(const Model& model, const std::vector<Sizes>& s
   if (const auto& read = network.plan().phases[0].read) {
     throw InputError("the size " + read->name + " depends on the inputs' values. Run the model");
   }
+  if (network.plan().phases[0].jump) throw InputError("it has a loop or a branch. Run the model");
   std::vector<Array> inputs;
   std::int64_t unread = 0;
   for (std::size_t i = 0; i < model.inputs().size(); ++i) {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "runtime/holding.h"
+#include "runtime/interrupt.h"
 #include "runtime/layout.h"
 #include "runtime/run_layout.h"
 
@@ -35,6 +37,7 @@ class Network::Session : public Claimable {
         layout_(plan_, network.kernels_),
         addresses_(plan_.buffers.size()),
         arenas_(plan_.phases.size()),
+        carried_(network.carried_.size()),
         kept_(plan_.kept_sizes.size()) {}
 
   std::size_t run(Device device, std::span<const Array> inputs, std::vector<Array>& outputs,
@@ -49,19 +52,21 @@ class Network::Session : public Claimable {
     context.error_words().raise();
     const bool capturing = context.capturing(options.stream.handle());
     if (capturing) network_.prepare_capture(device);
-    loaded_ = &network_.load(device);
+    bind_weights(network_.load(device));
     layout_.phase(0);  // A run that breaks a requirement leaves the state alone.
     bind_state(capturing);
     outputs.resize(network_.outputs_.size());
     std::size_t bytes = 0;
-    for (std::size_t p = 0; p < plan_.phases.size(); ++p) {
+    for (std::size_t p = 0; p < plan_.phases.size(); p = follow_jump(p)) {
       RunLayout::Phase& phase = layout_.phase(p);
       const std::int64_t arena = take_arena(p, phase.total, options.workspace);
       bind_buffers(phase, arena, inputs, outputs);
-      bytes += p == 0 ? pack_inputs(inputs, options.workspace, phase.total) : phase.total;
+      if (p == 0) bytes = pack_inputs(inputs, options.workspace, phase.total);
       for (std::size_t i = 0; i < phase.calls.size(); ++i) call(p, i, arena);
       if (const auto& read = plan_.phases[p].read) layout_.set_read_size(p, fetch(read->count));
     }
+    for (const Holding& arena : std::span(arenas_).subspan(1)) bytes += arena.bytes();
+    for (const Holding& buffer : carried_) bytes += buffer.bytes();
     for (const NetworkPlan::KeptSize& size : plan_.kept_sizes) {
       hooks.state->sizes[size.name] = std::max<std::int64_t>(layout_.evaluate(size.next), 0);
     }
@@ -69,8 +74,9 @@ class Network::Session : public Claimable {
   }
 
   void finish() {
-    for (std::optional<Scratch>& arena : arenas_) arena.reset();
-    packed_.reset();
+    for (Holding& arena : arenas_) arena.release();
+    for (Holding& buffer : carried_) buffer.release();
+    packed_.release();
     options_ = {};
     release();
   }
@@ -164,11 +170,10 @@ class Network::Session : public Claimable {
     return start + total;
   }
 
-  std::int64_t take(std::optional<Scratch>& scratch, GrowingList<Workspace>& kept,
-                    std::size_t bytes) {
-    scratch.emplace("this model", hooks_->scratch, kept, context_of(device_),
-                    options_.stream.handle(), bytes);
-    return reinterpret_cast<std::int64_t>(scratch->data());
+  std::int64_t take(Holding& memory, GrowingList<Workspace>& kept, std::size_t bytes,
+                    std::size_t in_use = 0) {
+    return memory.reserve({hooks_->scratch, kept, context_of(device_), options_.stream.handle()},
+                          bytes, in_use);
   }
 
   std::int64_t take_arena(std::size_t p, std::size_t bytes, std::span<std::byte> workspace) {
@@ -181,6 +186,13 @@ class Network::Session : public Claimable {
         bytes, max_alignment, workspace.size(), brought));
   }
 
+  void bind_weights(const Loaded& loaded) {
+    if (std::exchange(loaded_, &loaded) == &loaded) return;
+    for (std::size_t b = 0; b < plan_.buffers.size(); ++b) {
+      if (plan_.buffers[b].home == Home::weights) addresses_[b] = loaded.addresses[b];
+    }
+  }
+
   void bind_buffers(const RunLayout::Phase& phase, std::int64_t arena,
                     std::span<const Array> inputs, std::vector<Array>& outputs) {
     for (std::size_t i = 0; i < phase.buffers.size(); ++i) {
@@ -188,8 +200,6 @@ class Network::Session : public Claimable {
       const NetworkPlan::Buffer& buffer = plan_.buffers[b];
       if (buffer.home == Home::arena) {
         addresses_[b] = arena + phase.offsets[phase.calls.size() + i];
-      } else if (buffer.home == Home::weights) {
-        addresses_[b] = loaded_->addresses[b];
       } else if (buffer.home == Home::output) {
         addresses_[b] = address_of(prepare_output(b, inputs, outputs));
       }
@@ -249,6 +259,26 @@ class Network::Session : public Claimable {
     hooks_->observer({step, call.arguments, layout_.live_bytes(p, i)}, queue);
   }
 
+  // Returns the phase that follows.
+  std::size_t follow_jump(std::size_t p) {
+    const std::optional<NetworkPlan::Jump>& jump = plan_.phases[p].jump;
+    if (!jump || layout_.evaluate(jump->condition) == 0) return p + 1;
+    if (jump->phase <= p) poll_interrupt();
+    for (const auto& [from, to, offset] : jump->copies) {
+      const std::int64_t width = plan_.buffers[to].type.bytes();
+      std::int64_t bytes = width;
+      for (const Formula& size : from.shape) bytes *= layout_.evaluate(size);
+      if (bytes == 0) continue;
+      const std::int64_t start = layout_.evaluate(offset) * width;
+      addresses_[to] = take(carried_[to], network_.carried_[to], start + bytes, start);
+      const std::int64_t source = addresses_[from.buffer] + layout_.evaluate(from.offset) * width;
+      context_of(device_).copy(reinterpret_cast<void*>(addresses_[to] + start),
+                               reinterpret_cast<void*>(source), bytes, options_.stream.handle());
+    }
+    layout_.assign(*jump);
+    return jump->phase;
+  }
+
   std::int64_t fetch(const NetworkPlan::View& count) const {
     Context& context = context_of(device_);
     std::int64_t value = 0;
@@ -269,9 +299,10 @@ class Network::Session : public Claimable {
   RunOptions options_;
   const RunHooks* hooks_ = nullptr;
   const Loaded* loaded_ = nullptr;
-  std::vector<std::int64_t> addresses_;         // For each buffer.
-  std::vector<std::optional<Scratch>> arenas_;  // For each phase.
-  std::optional<Scratch> packed_;
+  std::vector<std::int64_t> addresses_;  // For each buffer.
+  std::vector<Holding> arenas_;          // For each phase.
+  std::vector<Holding> carried_;         // As the network's.
+  Holding packed_;
   std::vector<std::int64_t> kept_;  // The sizes from its state.
 };
 
@@ -281,9 +312,12 @@ Network::Network(NetworkPlan plan, std::vector<Kernel> kernels, Weights weights,
       kernels_(std::move(kernels)),
       weights_(std::move(weights)),
       packer_(std::move(packing_kernels)),
-      arenas_(plan_.phases.size()) {
+      arenas_(plan_.phases.size()),
+      carried_(std::ranges::any_of(plan_.phases, [](const auto& it) { return it.jump.has_value(); })
+                   ? plan_.buffers.size()
+                   : 0) {
   for (const NetworkPlan::Buffer& buffer : plan_.buffers) {
-    if (buffer.home == Home::weights || buffer.home == Home::arena) continue;
+    if (!buffer.is_port()) continue;
     std::vector<Port>& ports =
         buffer.home == Home::input ? inputs_ : (buffer.home == Home::output ? outputs_ : state_);
     Port& port = ports.emplace_back();
@@ -344,6 +378,10 @@ void Network::prepare_capture(Device device) {
     throw InputError(
         fmt::format("a graph cannot capture this model, because the host must wait for the size {}",
                     read->name));
+  }
+  if (plan_.phases.front().jump) {
+    throw InputError(
+        "a graph cannot capture this model, because the host runs its loops and branches");
   }
   for (const NetworkPlan::KeptSize& size : plan_.kept_sizes) {
     const auto uses_it = [&](const NetworkPlan::Step& step) {

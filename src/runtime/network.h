@@ -82,7 +82,8 @@ class Network {
   ForkSafeMutex load_mutex_;
   GrowingList<Loaded> loaded_;
   std::atomic<bool> captured_ = false;
-  std::deque<GrowingList<Workspace>> arenas_;  ///< For each phase.
+  std::deque<GrowingList<Workspace>> arenas_;   ///< For each phase.
+  std::deque<GrowingList<Workspace>> carried_;  ///< For each buffer, if the plan has jumps.
   GrowingList<Workspace> packed_inputs_;
   GrowingList<Session> sessions_;
 };

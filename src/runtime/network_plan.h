@@ -13,7 +13,8 @@ namespace warpfold::runtime {
 /// The slots of its formulas are the model's run-time sizes. An input's size that is a lone slot
 /// sets that slot, if no earlier one did.
 struct NetworkPlan {
-  enum class Home : std::uint8_t { input, output, weights, arena, state };
+  /// A `carried` buffer is a result of a loop or a branch. Jumps fill it, and it grows as they need.
+  enum class Home : std::uint8_t { input, output, weights, arena, state, carried };
 
   /// Row-major memory. The inputs come first, in order, then the outputs, and then the state.
   struct Buffer {
@@ -23,6 +24,8 @@ struct NetworkPlan {
     std::vector<Formula> shape;
     std::string shape_text;   ///< "[batch, 1000]", for messages.
     std::int64_t offset = 0;  ///< Among the weights, in bytes.
+
+    bool is_port() const { return home == Home::input || home == Home::output || home == Home::state; }
   };
 
   /// Part of a buffer. The offset and the strides count elements.
@@ -62,11 +65,30 @@ struct NetworkPlan {
     Formula next;
   };
 
+  /// Goes on with another phase. It first makes its copies, and then sets its slots together.
+  struct Jump {
+    struct Copy {
+      View from;  ///< It is row-major.
+      std::size_t to = 0;
+      Formula offset;  ///< In elements. The buffer keeps those before it.
+    };
+    struct Assignment {
+      std::size_t slot = 0;
+      Formula value;
+    };
+
+    Formula condition;
+    std::size_t phase = 0;
+    std::vector<Copy> copies;
+    std::vector<Assignment> sizes;
+  };
+
   /// Steps whose sizes are all known before the first of them runs. Each has an arena of its own.
   struct Phase {
     std::vector<Requirement> requirements;
     std::vector<Step> steps;
     std::optional<SizeRead> read;  ///< After the steps.
+    std::optional<Jump> jump;      ///< Taken at the end, if its condition holds.
   };
 
   Device device;  ///< It runs on any of this kind. This one is for a run with no inputs.

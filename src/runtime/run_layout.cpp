@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "runtime/layout.h"
 
@@ -70,6 +71,9 @@ RunLayout::RunLayout(const NetworkPlan& plan, std::span<const Kernel> kernels)
       ++time;
     }
     if (const auto& read = plan.phases[p].read) use(read->count);
+    if (const auto& jump = plan.phases[p].jump) {
+      for (const NetworkPlan::Jump::Copy& copy : jump->copies) use(copy.from);
+    }
   }
   for (const std::optional<Lifetime>& lifetime : lifetimes) used_.push_back(lifetime.has_value());
   for (std::size_t p = 0; p < plan.phases.size(); ++p) {
@@ -96,8 +100,7 @@ void RunLayout::evaluate(const std::vector<Formula>& formulas, Numbers& values) 
 
 void RunLayout::set_slot(std::size_t slot, std::int64_t value, std::size_t phase) {
   if (slots_[slot] == value) return;
-  current_ = std::min(current_, phase);
-  for (Phase& each : phases_) each.changed |= bit_of(slot);
+  for (Phase& later : phases_ | std::views::drop(phase)) later.changed |= bit_of(slot);
   slots_[slot] = value;
 }
 
@@ -141,11 +144,16 @@ void RunLayout::set_read_size(std::size_t phase, std::int64_t value) {
   set_slot(read.slot, value, phase + 1);
 }
 
-RunLayout::Phase& RunLayout::phase(std::size_t p) {
-  if (current_ <= p) {
-    lay_out(plan_.phases[p], phases_[p]);
-    current_ = p + 1;
+void RunLayout::assign(const NetworkPlan::Jump& jump) {
+  assigned_.clear();
+  for (const auto& [slot, value] : jump.sizes) assigned_.push_back(evaluate(value));
+  for (std::size_t i = 0; i < assigned_.size(); ++i) {
+    set_slot(jump.sizes[i].slot, assigned_[i], jump.phase);
   }
+}
+
+RunLayout::Phase& RunLayout::phase(std::size_t p) {
+  if (phases_[p].changed != 0) lay_out(plan_.phases[p], phases_[p]);
   return phases_[p];
 }
 

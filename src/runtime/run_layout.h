@@ -53,7 +53,9 @@ class RunLayout {
   void set_sizes(std::span<const Array> inputs, std::span<const std::int64_t> kept);
   /// Takes the size that was read at the end of a phase.
   void set_read_size(std::size_t phase, std::int64_t value);
-  /// Lays a phase out, if its sizes are new. Ask for the phases in order.
+  /// Sets the slots that a jump assigns.
+  void assign(const NetworkPlan::Jump& jump);
+  /// Lays a phase out, if its sizes are new. Ask for a phase only when a run has reached it.
   Phase& phase(std::size_t p);
 
   const Numbers& shape(std::size_t buffer) const { return shapes_[buffer]; }
@@ -76,7 +78,7 @@ class RunLayout {
   std::vector<Numbers> shapes_;
   std::vector<bool> used_;
   std::deque<Phase> phases_;
-  std::size_t current_ = 0;  ///< This many phases are up to date with the slots.
+  Numbers assigned_;
 };
 
 /// The operand of a formula that is one step of this kind.

@@ -85,6 +85,9 @@ struct Reader {
   void operator()(std::vector<NetworkPlan::KeptSize>& sizes) {
     if (version > 1) operator()<NetworkPlan::KeptSize>(sizes);
   }
+  void operator()(std::optional<NetworkPlan::Jump>& jump) {
+    if (version > 1) operator()<NetworkPlan::Jump>(jump);
+  }
   void operator()(std::string& text) { text = take(word()); }
   template <class T>
   void operator()(std::vector<T>& list) {

@@ -131,7 +131,7 @@ Call call_for(const Node& node, const ValueSet& constants, const Graph& graph,
             .tensors = node.kind == Kind::formula ? inputs_of(node) : node.operands};
   call.tensors.insert(call.tensors.end(), node.results.begin(), node.results.end());
   if (node.kind == Kind::call) complete_user_call(node, graph, target, call);
-  if (node.kind != Kind::formula) return call;
+  if (node.kind != Kind::formula && node.kind != Kind::recurrence) return call;
 
   const std::vector<Parameter> parameters = parameters_of(node);
   Promises promises;

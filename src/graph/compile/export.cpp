@@ -1,10 +1,12 @@
 #include "warpfold/export.h"
 
+#include <algorithm>
 #include <set>
 
 #include "driver/export/library_writer.h"
 #include "driver/plan_builder.h"
 #include "graph/compile/lower.h"
+#include "runtime/driver.h"
 
 namespace warpfold {
 namespace {
@@ -15,7 +17,7 @@ using Home = runtime::NetworkPlan::Home;
 std::vector<PlanParameter> ports_of(const runtime::NetworkPlan& plan) {
   std::vector<PlanParameter> ports;
   for (const runtime::NetworkPlan::Buffer& buffer : plan.buffers) {
-    if (buffer.home == Home::weights || buffer.home == Home::arena) continue;
+    if (!buffer.is_port()) continue;
     ports.push_back({.name = (buffer.home == Home::state ? "state " : "") + buffer.name,
                      .role = buffer.home == Home::output ? PlanParameter::Role::output
                                                         : PlanParameter::Role::input,
@@ -28,9 +30,32 @@ std::vector<PlanParameter> ports_of(const runtime::NetworkPlan& plan) {
   return ports;
 }
 
+// A library holds a model's weights as one block.
+Array join_weights(graph::LoweredModel& lowered) {
+  if (lowered.weights.size() == 1) return lowered.weights[0]->on({});
+  const auto padded = [](std::int64_t bytes) {
+    return (bytes + runtime::max_alignment - 1) & -runtime::max_alignment;
+  };
+  std::int64_t bytes = 0;
+  for (const auto& block : lowered.weights) bytes += padded(block->size());
+  const Array joined({bytes}, u8);
+  std::fill_n(joined.data<char>(), bytes, 0);
+  bytes = 0;
+  for (const auto& block : lowered.weights) {
+    std::copy_n(block->on({}).data<char>(), block->size(), joined.data<char>() + bytes);
+    for (runtime::NetworkPlan::Buffer& buffer : lowered.plan.buffers) {
+      const bool is_later = buffer.home == Home::weights && buffer.offset >= bytes + block->size();
+      if (is_later) buffer.offset += padded(block->size()) - block->size();
+    }
+    bytes += padded(block->size());
+  }
+  return joined;
+}
+
 void add_model(driver::LibraryWriter& writer, std::size_t entry, const ModelBuilder& model,
                const Target& target) {
-  const graph::LoweredModel lowered = graph::lower_model(model.graph(), target);
+  graph::LoweredModel lowered = graph::lower_model(model.graph(), target);
+  const Array weights = join_weights(lowered);
   runtime::Build build{std::vector<runtime::Plan>(lowered.kernels.size()), lowered.plan};
   graph::in_parallel(build.kernels.size(), [&](std::size_t i) {
     const graph::KernelSource& source = lowered.kernels[i];
@@ -47,7 +72,6 @@ void add_model(driver::LibraryWriter& writer, std::size_t entry, const ModelBuil
     build.kernels.push_back(
         driver::PlanBuilder(graph::input_packer(buffer.type, rank, target), target).complete());
   }
-  const Array& weights = lowered.weights.at(0)->on({});
   writer.add(entry, target, std::move(build), ports_of(lowered.plan),
              {weights.data<char>(), static_cast<std::size_t>(weights.size())});
 }

@@ -68,26 +68,37 @@ class Compiler {
         buffer.shape_text = port.shape_text;
       }
     }
+    // The bodies of loops and branches share weights with each other, as a file's plans do.
+    SharedWeights own;
+    const bool has_bodies = std::ranges::count(graph_.nodes, Kind::control, &Node::kind) > 0;
+    add_steps(planner, options, shared == nullptr && has_bodies ? &own : shared);
+    planner.add_kept_sizes();
+    return std::move(planner).finish();
+  }
+
+ private:
+  void add_steps(NetworkPlanner& planner, const CompileOptions& options, SharedWeights* shared) {
     const std::vector<Tensor> roots = constants_read_by(steps_);
-    MadeWeights weights = make_weights(graph_, places_, setup_, roots, tables(), options, shared);
-    for (std::size_t i = 0; i < roots.size(); ++i) {
-      planner.add_buffer(roots[i], Home::weights).offset = weights.offsets[i];
-    }
+    planner.add_weights(roots,
+                        make_weights(graph_, places_, setup_, roots, tables(), options, shared));
+    const auto add_body = [&](const Control::Body& body) {
+      Compiler compiler(body.graph, target_);
+      NetworkPlanner inner(planner, compiler.graph_, compiler.places_);
+      compiler.add_steps(inner, options, shared);
+      return inner.leave(body);
+    };
     for (const Step& step : steps_) {
       if (step.op) {
         planner.add_step(step.node->name, step.call, *step.op);
+      } else if (step.node->control) {
+        planner.add_control(*step.node, add_body);
       } else {
         planner.add_size_read(*step.node);
       }
     }
     planner.add_requirements();
-    planner.add_kept_sizes();
-    LoweredModel lowered = std::move(planner).finish();
-    lowered.weights = std::move(weights.blocks);
-    return lowered;
   }
 
- private:
   bool is_constant(const Tensor& value) const {
     const Tensor root = root_of(value, places_);
     return graph_.constants.contains(root) || computed_once_.contains(root);

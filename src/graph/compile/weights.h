@@ -16,7 +16,7 @@ namespace warpfold::graph {
 struct Step {
   const Node* node;
   Call call;
-  std::optional<Operator> op;  ///< None for the read of a size.
+  std::optional<Operator> op;  ///< None for a loop, a branch or the read of a size.
 };
 
 /// The weights that earlier plans of one file hold, by how they were made. That file must outlive

@@ -55,7 +55,7 @@ Expr literal_for(const Expr& read, const Graph& graph) {
 }
 
 bool uses_sizes(const Node& node, const ir::ExprSet& sizes) {
-  bool found = node.kind == Kind::size || (node.kind == Kind::call && node.operands.empty());
+  bool found = node.sets_sizes() || (node.kind == Kind::call && node.operands.empty());
   const auto search = [&](const Expr& e) {
     found = found || ir::contains(e, [&](const Expr& part) { return sizes.contains(part); });
   };
@@ -202,7 +202,7 @@ void remove_dead_nodes(Graph& graph) {
   std::vector<Node> kept;
   for (Node& node : std::views::reverse(graph.nodes)) {
     const auto is_live = [&](const Tensor& result) { return live.contains(result); };
-    if (node.kind != Kind::size && std::ranges::none_of(node.results, is_live)) continue;
+    if (!node.sets_sizes() && std::ranges::none_of(node.results, is_live)) continue;
     for (const Tensor& input : inputs_of(node)) live.insert(input);
     kept.push_back(std::move(node));
   }

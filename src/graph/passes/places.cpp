@@ -16,8 +16,11 @@ class Placer {
 
   ValueMap<Place> run() && {
     for (const Node& node : graph_.nodes) {
-      for (const Tensor& result : node.results) is_constant_[result] = node.constant;
-      if (node.kind != Kind::call && !node.definition.is_scatter()) continue;
+      // The runtime gives the results of a loop or a branch their memory.
+      for (const Tensor& result : node.results) {
+        if (!node.control) is_constant_[result] = node.constant;
+      }
+      if (node.kind != Kind::call && !node.control && !node.definition.is_scatter()) continue;
       for (const Tensor& input : inputs_of(node)) dense_only_.insert(input);
       dense_only_.insert(node.results.begin(), node.results.end());
     }

@@ -1,17 +1,48 @@
-// Sequences and branches that are resolved while importing, as exporters write them for lists of
-// tensors and for tests of sizes.
+// Sequences and optionals. Neither exists when the model runs: a sequence is a list of tensors, or
+// one tensor of all its items, and an optional is its value or an undefined tensor.
+#include "onnx/converters/sequences.h"
+
 #include <fmt/format.h>
+
+#include <numeric>
 
 #include "onnx/converters.h"
 
 namespace warpfold::graph::onnx {
+
+bool is_sequence(const Value& value) { return !std::holds_alternative<Tensor>(value); }
+
+LongSequence as_long(const Value& value) {
+  expect(is_sequence(value), "it needs a sequence, but is given a tensor");
+  const auto* list = std::get_if<Tensors>(&value);
+  return list != nullptr ? LongSequence{.tail = *list} : std::get<LongSequence>(value);
+}
+
+Tensor move_axis(const Call& c, const Tensor& x, int from, int to) {
+  std::vector<int> order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return from == to ? x : c.transpose(x, order);
+}
+
+Tensor stack(const Call& c, const LongSequence& sequence) {
+  expect(!sequence.joined_axis,
+         "a sequence whose items a loop made of different lengths can only be concatenated");
+  Tensors parts;
+  if (sequence.stacked.definition()) parts.push_back(sequence.stacked);
+  for (const Tensor& x : sequence.tail) parts.push_back(c.reshape(x, inserted(x.shape(), 0, 1)));
+  return parts.empty() ? Tensor() : c.concat(parts, 0);
+}
+
 namespace {
 
 constexpr std::int64_t longest_sequence = 4096;
 
-Values branch(const Call& c) {
-  const char* taken = c.integer(0) != 0 ? "then_branch" : "else_branch";
-  return c.context.convert(*c.need<std::shared_ptr<Graph>>(taken));
+void expect_whole(const LongSequence& sequence) {
+  if (!sequence.needs_earlier) return;
+  *sequence.needs_earlier = true;
+  throw InputError("it needs the items that a sequence had before this iteration");
 }
 
 Values split_to_sequence(const Call& c) {
@@ -19,39 +50,110 @@ Values split_to_sequence(const Call& c) {
   const int axis = c.axis(0, x.rank());
   const Expr& size = x.shape()[axis];
   Shape lengths = c.has(1) ? c.formulas(1) : Shape{1};
-  if (!c.has(1) || c[1].rank() == 0) {
+  // The specification ignores keepdims beside a length. But PyTorch writes unbind with a length of
+  // 1, and ONNX Runtime reads it so.
+  const bool is_even = !c.has(1) || c[1].rank() == 0;
+  const bool keeps = !is_even || lengths[0].constant() != 1 || c.flag("keepdims", true);
+  if (is_even) {
     const Expr each = lengths[0];
     c.sizes.require(each > 0, "the length of its parts must be positive");
+    if (each.constant() == 1 && !size.constant()) {
+      const Tensor items = keeps ? c.reshape(x, inserted(x.shape(), axis + 1, 1)) : x;
+      return {LongSequence{move_axis(c, items, axis, 0)}};
+    }
     const std::int64_t count = c.sizes.constant(ceil_div(size, each));
     expect(count <= longest_sequence, fmt::format("{} parts are too many", count));
     lengths.assign(count, each);
     if (count > 0) lengths.back() = size - each * (count - 1);
   }
   Tensors parts = c.split(x, axis, lengths);
-  if (!c.has(1) && !c.flag("keepdims", true)) {
+  if (!keeps) {
     for (Tensor& each : parts) each = c.reshape(each, without(each.shape(), axis));
   }
   return {Value(parts)};
 }
 
+/// Input `input` as a position from 0 to `count - 1 + past`.
+std::int64_t position_in(const Call& c, std::size_t input, std::int64_t count, std::int64_t past) {
+  const std::int64_t at = c.integer(input);
+  expect(at >= -count && at < count + past, fmt::format("there is no item {} among {}", at, count));
+  return at < 0 ? at + count : at;
+}
+
 Tensor sequence_at(const Call& c) {
-  const Tensors& items = c.sequence(0);
-  const std::int64_t at = c.integer(1);
-  const std::int64_t count = std::ssize(items);
-  expect(at >= -count && at < count, fmt::format("there is no item {} among {}", at, count));
-  return items[at < 0 ? at + count : at];
+  const Expr at = cast(i64, c.scalar(1));
+  const auto* list = std::get_if<Tensors>(&c.value(0));
+  if (list != nullptr && !c.sizes.depends_on_data(c.host.evaluate(at))) {
+    return list->at(position_in(c, 1, std::ssize(*list), 0));
+  }
+  const Tensor items = all_items(c, as_long(c.value(0)));
+  return c.compute(part(items.shape(), 1), [&](const Index& i) {
+    return items(inserted(i, 0, from_end(at, items.shape()[0])));
+  });
 }
 
 Tensor sequence_length(const Call& c) {
-  return c.compute({}, [&](const Index&) { return c.sequence(0).size(); });
+  const LongSequence sequence = as_long(c.value(0));
+  expect_whole(sequence);
+  const Expr count = sequence.stacked.definition() ? stack(c, sequence).shape()[0] : sequence.tail.size();
+  return c.compute({}, [&](const Index&) { return count; });
+}
+
+Values sequence_insert(const Call& c) {
+  if (const auto* list = std::get_if<Tensors>(&c.value(0))) {
+    Tensors items = *list;
+    const std::int64_t count = std::ssize(items);
+    items.insert(items.begin() + (c.has(2) ? position_in(c, 2, count, 1) : count), c[1]);
+    return {Value(items)};
+  }
+  expect(!c.has(2), "a sequence whose length depends on the run takes new items only at its end");
+  LongSequence sequence = as_long(c.value(0));
+  sequence.tail.push_back(c[1]);
+  return {sequence};
+}
+
+Values sequence_erase(const Call& c) {
+  if (const auto* list = std::get_if<Tensors>(&c.value(0))) {
+    Tensors items = *list;
+    expect(!items.empty(), "its sequence is empty");
+    items.erase(c.has(1) ? items.begin() + position_in(c, 1, std::ssize(items), 0) : items.end() - 1);
+    return {Value(items)};
+  }
+  const Tensor items = all_items(c, as_long(c.value(0)));
+  const Expr& count = items.shape()[0];
+  Expr at = c.has(1) ? c.host.evaluate(cast(i64, c.scalar(1))) : -1;
+  c.sizes.require(at >= -count && at < count, "its sequence has no such item");
+  at = c.sizes.simplify(select(at < 0, at + count, at));
+  return {LongSequence{c.compute(replaced(items.shape(), 0, count - 1), [&](const Index& i) {
+    return items(replaced(i, 0, select(i[0] < at, i[0], i[0] + 1)));
+  })}};
 }
 
 Tensor concat_from_sequence(const Call& c) {
-  Tensors parts = c.sequence(0);
+  const LongSequence sequence = as_long(c.value(0));
+  expect_whole(sequence);
+  const bool stacks = c.flag("new_axis");
+  const auto axis_among = [&](int rank) {
+    return position(c.need<std::int64_t>("axis"), stacks ? rank + 1 : rank);
+  };
+  Tensors parts = sequence.tail;
+  if (const Tensor& rows = sequence.stacked; sequence.joined_axis) {
+    const int axis = *sequence.joined_axis;
+    expect(!stacks && axis == axis_among(rows.rank()), "its items differ along another axis");
+    parts.insert(parts.begin(), move_axis(c, rows, 0, axis));
+    return c.concat(parts, axis);
+  }
+  if (sequence.stacked.definition()) {
+    const int axis = axis_among(sequence.stacked.rank() - 1);
+    const Tensor items = move_axis(c, stacks ? stack(c, sequence) : sequence.stacked, 0, axis);
+    if (stacks) return items;
+    const Shape& shape = items.shape();
+    parts.insert(parts.begin(), c.reshape(items, replaced(without(shape, axis), axis, shape[axis] * shape[axis + 1])));
+    return c.concat(parts, axis);
+  }
   expect(!parts.empty(), "its sequence is empty");
   const int rank = parts[0].rank();
-  const bool stacks = c.flag("new_axis");
-  const int axis = position(c.need<std::int64_t>("axis"), stacks ? rank + 1 : rank);
+  const int axis = axis_among(rank);
   for (Tensor& x : parts) {
     expect(x.rank() == rank, "its items differ in their numbers of axes");
     if (stacks) x = c.reshape(x, inserted(x.shape(), axis, 1));
@@ -59,12 +161,30 @@ Tensor concat_from_sequence(const Call& c) {
   return c.concat(parts, axis);
 }
 
+bool has_element(const Call& c) {
+  return c.has(0) && (is_sequence(c.value(0)) || std::get<Tensor>(c.value(0)).definition());
+}
+
+Tensor optional_has_element(const Call& c) {
+  return c.compute({}, [&](const Index&) { return Expr(has_element(c)); });
+}
+
+Values optional_get_element(const Call& c) {
+  expect(has_element(c), "its optional is empty");
+  return {c.value(0)};
+}
+
 Converters converters() {
   return {
       {"ConcatFromSequence", {11}, 1, "axis new_axis", concat_from_sequence},
-      {"If", {1}, 1, "else_branch then_branch", branch},
+      {"Optional", {15}, 1, "type", +[](const Call& c) { return Values{c.has(0) ? c.value(0) : Value()}; }},
+      {"OptionalGetElement", {15}, 1, "", optional_get_element},
+      {"OptionalHasElement", {15}, 1, "", optional_has_element},
       {"SequenceAt", {11}, 2, "", sequence_at},
       {"SequenceConstruct", {11}, many, "", +[](const Call& c) { return Values{Value(c.all())}; }},
+      {"SequenceEmpty", {11}, 0, "dtype", +[](const Call&) { return Values{Value(Tensors())}; }},
+      {"SequenceErase", {11}, 2, "", sequence_erase},
+      {"SequenceInsert", {11}, 3, "", sequence_insert},
       {"SequenceLength", {11}, 1, "", sequence_length},
       {"SplitToSequence", {11}, 2, "axis keepdims", split_to_sequence},
   };
@@ -73,4 +193,12 @@ Converters converters() {
 const Family family(converters);
 
 }  // namespace
+
+Tensor all_items(const Call& c, const LongSequence& sequence) {
+  expect_whole(sequence);
+  Tensor items = stack(c, sequence);
+  expect(items.definition() != nullptr, "it reads a sequence that starts empty");
+  return items;
+}
+
 }  // namespace warpfold::graph::onnx

@@ -68,7 +68,8 @@ Tensor range(const Call& c) {
   const DType type = c.all()[0].type();
   expect(!type.is_bool(), "it does not take bool");
   const auto given = [&](int input) { return widen(c.scalar(input)); };
-  const Expr start = c.host.evaluate(given(0));
+  const bool is_read = type.is_float() && c.host.reads_data(given(0));
+  const Expr start = is_read ? given(0) : c.host.evaluate(given(0));
   const Expr step = c.host.constant(given(2));
   expect(step->integer != 0 || step->real != 0, "its step is zero");
   Expr count;
@@ -244,7 +245,7 @@ Converters converters() {
       {"Flatten", {9}, 1, "axis", flatten_input},
       {"HammingWindow", {17}, 1, "output_datatype periodic alpha@29 beta@29", hamming_window},
       {"HannWindow", {17}, 1, "output_datatype periodic", hann_window},
-      {"Identity", {1}, 1, "", +[](const Call& c) { return c[0]; }},
+      {"Identity", {1}, 1, "", +[](const Call& c) { return Values{c.value(0)}; }},
       {"Range", {11}, 3, "stash_type@27=1", range},
       {"Reshape", {5}, 2, "allowzero@14", reshape},
       {"Shape", {1}, 1, "start@15 end@15", shape},
