@@ -4,6 +4,7 @@
 
 #include "python/bindings.h"
 #include "python/interrupts.h"
+#include "schedules/automatic/constants.h"
 #include "warpfold/knobs.h"
 #include "warpfold/ops/named.h"
 
@@ -178,6 +179,14 @@ void bind_operator(nb::module_& m) {
       },
       "parameters"_a, "target"_a = "cpu",
       "Schedules the computed tensors among the parameters, in few kernels.");
+  m.def(
+      "_auto_schedule_in_few",
+      [](const std::vector<Parameter>& parameters, const Target& target, std::size_t most) {
+        return without_gil([&] {
+          return ops::auto_schedule_packed(parameters, {}, target, {.most_variants = most}).run;
+        });
+      },
+      "parameters"_a, "target"_a, "most_variants"_a);
   m.def(
       "_named",
       [](const std::string& name, const std::vector<Shape>& shapes, DType type,

@@ -1,6 +1,6 @@
 """Finds or compiles the kernel for a call of a library operator."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from . import _core
@@ -14,6 +14,8 @@ _INTEGERS = {"to_i32": _core.i32, "to_i64": _core.i64}
 
 # Each distinct size of a call as a kernel takes it: a constant, or None for a run-time size.
 Sizes = tuple[int | None, ...]
+# One of the library's, or a function of the shapes, the target and the settings.
+Name = str | Callable[..., Operator]
 Built = tuple[tuple[Sizes, Kernel], ...]
 
 # A shortcut. Its kernels are all in `_by_pattern` too, so emptying it unloads nothing.
@@ -45,8 +47,10 @@ def _drop_oldest_kernels() -> None:
 
 
 def _operator(
-    name: str, shapes: list[Shape], dtype: DType, target: Target, settings: dict[str, Setting]
+    name: Name, shapes: list[Shape], dtype: DType, target: Target, settings: dict[str, Setting]
 ) -> Operator:
+    if not isinstance(name, str):
+        return name(shapes, target, **settings)
     if name not in _INTEGERS:
         return operator(name, shapes, dtype, target, **settings)
     wanted = _INTEGERS[name]
@@ -62,7 +66,7 @@ def _operator(
     return _core.auto_schedule([x, compute(name, shapes[0], clamped)], target)
 
 
-def _kernel_for(name: str, inputs: tuple[Any, ...], settings: dict[str, Setting]) -> Kernel:
+def _kernel_for(name: Name, inputs: tuple[Any, ...], settings: dict[str, Setting]) -> Kernel:
     """A size starts as a constant, and becomes a run-time size once a call changes it."""
     if len(_by_call) >= MOST_REMEMBERED:
         _by_call.clear()
@@ -102,7 +106,7 @@ def _kernel_for(name: str, inputs: tuple[Any, ...], settings: dict[str, Setting]
 
 
 def call(
-    name: str, inputs: tuple[Any, ...], rest: tuple[Any, ...] = (), **settings: Setting
+    name: Name, inputs: tuple[Any, ...], rest: tuple[Any, ...] = (), **settings: Setting
 ) -> Any:
     """The first input decides the type and the device. `rest` are scalars or outputs."""
     for key, value in settings.items():

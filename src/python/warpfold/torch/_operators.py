@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import ops
-from ._dispatch import call
-from ._torch_library import autocast_to_float32, operator
+from .. import ops
+from .._dispatch import call
+from ._library import autocast_to_float32, operator
 
 Tangents = Sequence[Tensor]
 
@@ -40,6 +40,7 @@ def _softmax_backward(y: Tensor, dy: Tensor, axis: int) -> Tensor:
     saves_output=0,
 )
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The softmax along an axis."""
     return ops.softmax(x, axis)
 
 
@@ -55,6 +56,7 @@ def _log_softmax_backward(y: Tensor, dy: Tensor, axis: int) -> Tensor:
     saves_output=0,
 )
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The logarithm of the softmax along an axis."""
     return ops.log_softmax(x, axis)
 
 
@@ -80,6 +82,7 @@ def _layer_norm_jvp(tangents: Tangents, x: Tensor, scale: Tensor, _: Tensor, eps
     jvp=_layer_norm_jvp,
 )
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+    """Normalises over as many of the last axes as the scale has."""
     wide, scale, bias = _promoted(x, scale, bias)
     return ops.layer_norm(wide, scale, bias, eps).to(x.dtype)
 
@@ -100,6 +103,7 @@ def _rms_norm_jvp(tangents: Tangents, x: Tensor, scale: Tensor, eps: float) -> T
     _like, vjp=lambda dy, x, scale, eps: _rms_norm_backward(x, scale, dy, eps), jvp=_rms_norm_jvp
 )
 def rms_norm(x: Tensor, scale: Tensor, eps: float = 1e-5) -> Tensor:
+    """Divides by the root mean square over as many of the last axes as the scale has."""
     wide, scale = _promoted(x, scale)
     return ops.rms_norm(wide, scale, eps).to(x.dtype)
 
@@ -129,6 +133,7 @@ def _cross_entropy_jvp(
 def cross_entropy(
     logits: Tensor, labels: Tensor, axis: int = -1, ignore_index: int | None = -100
 ) -> Tensor:
+    """A loss for each label."""
     return ops.cross_entropy(logits, labels, axis, ignore_index)
 
 

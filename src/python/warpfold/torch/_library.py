@@ -23,7 +23,7 @@ def _no_second_derivative(*_: Any) -> Any:
     raise RuntimeError("Warpfold's operators have no second derivatives. Use PyTorch's own there")
 
 
-def _autograd_kernel(op: Any, saves_output: int | None, vjp: Function, jvp: Function) -> Function:
+def _autograd_kernel(op: Any, vjp: Function, jvp: Function, saves_output: int | None) -> Function:
     """Like PyTorch's own kernels it handles one level of torch.func, and passes on the rest."""
     tensors = sum(str(argument.type) == "Tensor" for argument in op._schema.arguments)
     defaults = tuple(argument.default_value for argument in op._schema.arguments)
@@ -35,7 +35,8 @@ def _autograd_kernel(op: Any, saves_output: int | None, vjp: Function, jvp: Func
     def forward(keys: Any, *arguments: Any) -> Any:
         # A Function turns both modes off, but the outer levels need them.
         with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
-            return below(keys, *arguments)
+            result = below(keys, *arguments)
+        return tuple(result) if isinstance(result, list) else result
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         saved = inputs[1 : 1 + tensors]
@@ -45,14 +46,16 @@ def _autograd_kernel(op: Any, saves_output: int | None, vjp: Function, jvp: Func
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
         ctx.settings = inputs[1 + tensors :]
+        results = output if isinstance(output, tuple) else (output,)
+        ctx.float_results = [y.is_floating_point() for y in results]
 
-    def backward(ctx: Any, dy: Any, *_: Any) -> tuple[Any, ...]:
-        gradients = vjp(dy, *ctx.saved_tensors, *ctx.settings)
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        gradients = vjp(ctx, cotangents)
         return None, *gradients, *[None] * (len(defaults) - len(gradients))
 
     def tangent(ctx: Any, _: None, *tangents: Any) -> Any:
         with forward_ad._set_fwd_grad_enabled(True):
-            return jvp(tangents[:tensors], *map(_primal, ctx.saved_tensors), *ctx.settings)
+            return jvp(ctx, tangents[:tensors], list(map(_primal, ctx.saved_tensors)))
 
     methods: dict[str, Any] = {"forward": forward, "setup_context": setup_context}
     methods |= {"backward": backward, "jvp": tangent}
@@ -73,6 +76,35 @@ def _autograd_kernel(op: Any, saves_output: int | None, vjp: Function, jvp: Func
     return kernel
 
 
+def define(
+    library: Any,
+    schema: str,
+    function: Function,
+    fake: Function,
+    vjp: Function = _no_second_derivative,
+    jvp: Function = _no_second_derivative,
+    saves_output: int | None = None,
+) -> Any:
+    """Registers an operator whose arguments are tensors and then settings.
+
+    `vjp` takes autograd's context and the results' gradients. `jvp` takes that context, the inputs'
+    tangents and the saved tensors. The context has `settings`, and `float_results`, which says of
+    each result whether it holds floats.
+    """
+    name = schema.partition("(")[0]
+    library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    op = getattr(getattr(torch.ops, library.ns), name).default
+
+    def run(*arguments: Any) -> Any:
+        with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
+            return function(*arguments)
+
+    torch.library.register_kernel(op, None, run, lib=library)
+    torch.library.register_fake(op, fake, lib=library)
+    library.impl(name, _autograd_kernel(op, vjp, jvp, saves_output), "Autograd", with_keyset=True)
+    return op
+
+
 def operator(
     fake: Function,
     vjp: Function = _no_second_derivative,
@@ -87,19 +119,16 @@ def operator(
     """
 
     def register(function: Function) -> Any:
-        name = function.__name__.lstrip("_")
-        schema = torch.library.infer_schema(function, mutates_args=())
-        _library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
-        op = getattr(torch.ops.warpfold, name).default
-
-        def run(*arguments: Any) -> Any:
-            with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
-                return function(*arguments)
-
-        torch.library.register_kernel(op, None, run, lib=_library)
-        torch.library.register_fake(op, fake, lib=_library)
-        kernel = _autograd_kernel(op, saves_output, vjp, jvp)
-        _library.impl(name, kernel, "Autograd", with_keyset=True)
+        op = define(
+            _library,
+            function.__name__.lstrip("_") + torch.library.infer_schema(function, mutates_args=()),
+            function,
+            fake,
+            lambda ctx, dy: vjp(dy[0], *ctx.saved_tensors, *ctx.settings),
+            lambda ctx, tangents, saved: jvp(tangents, *saved, *ctx.settings),
+            saves_output,
+        )
+        op.__doc__ = function.__doc__
         return op
 
     return register
