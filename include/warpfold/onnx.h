@@ -68,6 +68,9 @@ class OnnxFile {
 
   /// The same file, without those inputs and outputs. Its models are run with a State.
   OnnxFile with_state(const OnnxState& state) const;
+  /// The same file with these outputs, which may be any values that its main graph names. What they
+  /// do not need is not computed.
+  OnnxFile with_outputs(const std::vector<std::string>& names) const;
 
   /// As the file declares them, less those that have an initializer.
   const std::vector<Port>& inputs() const;

@@ -132,6 +132,27 @@ OnnxFile OnnxFile::with_state(const OnnxState& state) const {
   return result;
 }
 
+OnnxFile OnnxFile::with_outputs(const std::vector<std::string>& names) const {
+  using namespace graph::onnx;
+  File file = *file_;
+  for (const std::string& name : names) {
+    const auto gives = [&](const Node& node) { return std::ranges::count(node.outputs, name) > 0; };
+    if (name.empty() || (std::ranges::count(file.graph.outputs, name) == 0 &&
+                         std::ranges::none_of(file.graph.nodes, gives))) {
+      throw InputError(fmt::format("{}: no node gives {}. Its own outputs are {}", file.path,
+                                   quote(name), fmt::join(file.graph.outputs, ", ")));
+    }
+    if (std::ranges::count(names, name) > 1) {
+      throw InputError(fmt::format("the output {} is chosen twice", quote(name)));
+    }
+  }
+  if (names.empty()) throw InputError("no output is chosen. Name at least one");
+  file.graph.outputs = names;
+  OnnxFile result = *this;
+  result.file_ = std::make_shared<const File>(std::move(file));
+  return result;
+}
+
 const std::vector<Port>& OnnxFile::inputs() const { return file_->ports; }
 const std::vector<std::string>& OnnxFile::output_names() const { return file_->graph.outputs; }
 

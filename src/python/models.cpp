@@ -1,6 +1,8 @@
 // ONNX models.
+#include <algorithm>
 #include <filesystem>
 
+#include "graph/graph.h"
 #include "onnx/disk.h"
 #include "python/arrays.h"
 #include "python/interrupts.h"
@@ -14,14 +16,22 @@ namespace {
 
 using Pairs = std::map<std::string, std::string>;
 using NamedSizes = std::map<std::string, std::int64_t>;
+using Names = std::optional<std::vector<std::string>>;
+using Sizes = std::vector<std::int64_t>;
+
+OnnxFile choosing(const OnnxFile& file, const Names& outputs) {
+  return outputs ? file.with_outputs(*outputs) : file;
+}
 
 // A file, and its plans for each target that its inputs have called for. The GIL guards it.
 class Loaded {
  public:
   Loaded(const std::string& path, const std::optional<TargetOrName>& target, bool emulate,
-         const std::optional<Pairs>& pairs, std::int64_t capacity, const NamedSizes& sizes)
-      : file(pairs ? OnnxFile(path).with_state({*pairs, capacity, sizes}) : OnnxFile(path)),
-        options_{.emulate = emulate} {
+         const std::optional<Pairs>& pairs, std::int64_t capacity, const NamedSizes& sizes,
+         const Names& outputs, bool verify)
+      : file(choosing(pairs ? OnnxFile(path).with_state({*pairs, capacity, sizes}) : OnnxFile(path),
+                      outputs)),
+        options_{.emulate = emulate, .verify = verify} {
     if (!target) return;
     const Target named = target_of(*target);
     named_.emplace(file, named, options_);
@@ -82,6 +92,23 @@ std::size_t weight_bytes(Loaded& self, const nb::list& tensors) {
   return without_gil([&] { return plans.plan_for(State(), inputs).network().weight_bytes(); });
 }
 
+// None stands for a size that depends on the inputs' values.
+auto output_shapes(const Loaded& self, const std::map<std::string, Sizes>& shapes) {
+  const ModelBuilder builder = without_gil([&] { return self.file.import({.shapes = shapes}); });
+  std::vector<std::vector<std::optional<std::int64_t>>> results;
+  for (const graph::Graph::Port& port : builder.graph().outputs) {
+    auto& shape = results.emplace_back();
+    for (const Expr& size : port.value.shape()) shape.push_back(size.constant());
+  }
+  return results;
+}
+
+nb::object zeros(const Sizes& shape, DType type, const TargetOrName& target) {
+  const Array array(shape, type);
+  std::fill_n(array.data<std::byte>(), array.size() * type.bytes(), std::byte{});
+  return Exchange().give(array.to({target_of(target).device_kind()}));
+}
+
 // The model as it was opened, and then its external data.
 nb::dict files(const Loaded& self) {
   const graph::onnx::File& file = self.file.file();
@@ -104,20 +131,23 @@ nb::dict files(const Loaded& self) {
 }  // namespace
 
 void bind_models(nb::module_& m) {
-  nb::class_<Port>(m, "Port", "An input of a model. A size of -1 is known only at run time.")
-      .def_ro("name", &Port::name)
-      .def_ro("dtype", &Port::type)
-      .def_ro("shape", &Port::shape)
+  m.def("_zeros", zeros, "shape"_a, "dtype"_a, "target"_a);
+  nb::class_<Port>(m, "Port", "An input or an output of a model.")
+      .def_ro("name", &Port::name, "The key for it in a run's inputs or outputs.")
+      .def_ro("dtype", &Port::type, "The type of its elements.")
+      .def_ro("shape", &Port::shape, "A size of -1 is known only at run time.")
       .def("__repr__",
            [](const Port& port) { return port.name + ": " + port.type.name() + port.shape_text; });
   bind_state(m);
-  nb::class_<Loaded>(m, "_Onnx")
+  nb::class_<Loaded>(m, "_Onnx", constructed_in_python())
       .def(nb::init<const std::string&, const std::optional<TargetOrName>&, bool,
-                    const std::optional<Pairs>&, std::int64_t, const NamedSizes&>(),
+                    const std::optional<Pairs>&, std::int64_t, const NamedSizes&, const Names&,
+                    bool>(),
            "path"_a, "target"_a.none(), "emulate"_a, "pairs"_a.none(), "capacity"_a, "sizes"_a,
-           WithoutGil())
+           "output_names"_a.none(), "verify"_a, WithoutGil())
       .def("inputs", [](const Loaded& self) { return std::vector(self.file.inputs()); })
       .def("output_names", [](const Loaded& self) { return self.file.output_names(); })
+      .def("output_shapes", output_shapes, "shapes"_a)
       .def("files", files, nb::sig("def files(self) -> dict[str, bytes]"))
       .def("weight_bytes", weight_bytes, "tensors"_a,
            nb::sig("def weight_bytes(self, tensors: list[typing.Any]) -> int"))

@@ -71,3 +71,30 @@ def test_backend():
         np.testing.assert_array_equal(prepared.run(inputs)["y"], X @ WEIGHTS)
     node = onnx.helper.make_node("Clip", ["x", "", "most"], ["y"])
     np.testing.assert_array_equal(backend.run_node(node, [X, np.float32(1)])[0], X.clip(max=1))
+
+
+def test_tells_its_output_shapes_and_warms_up(tmp_path):
+    onnx.save(dense_layer(), tmp_path / "dense.onnx")
+    model = wf.Model(tmp_path / "dense.onnx")
+    assert repr(model) == "<Model (x: f32[batch, 2]) -> (y, z)>"
+    assert model.output_shapes() == [(None, 300)] * 2
+    assert model.output_shapes({"x": (7, 2)}) == [(7, 300)] * 2
+    with pytest.raises(wf.InputError, match="x"):
+        model.output_shapes({"x": (7, 3)})
+    for inputs in (None, {"x": (5, 2)}, {"x": X}):
+        model.warm_up(inputs)
+    with pytest.raises(wf.InputError, match="x"):
+        model.warm_up({"x": (5, 3)})
+
+
+def test_computes_only_the_chosen_outputs(tmp_path):
+    proto = dense_layer()
+    del proto.graph.output[0]
+    proto.graph.node.append(onnx.helper.make_node("Softmax", ["z"], ["p"]))
+    proto.graph.output[0].name = "p"
+    onnx.save(proto, tmp_path / "dense.onnx")
+    model = pickle.loads(pickle.dumps(wf.Model(tmp_path / "dense.onnx", output_names=["y"])))
+    np.testing.assert_array_equal(model.run({"x": X}), [X @ WEIGHTS])
+    assert [layer.kind for layer in model.profile({"x": X})] == ["matmul"]
+    with pytest.raises(wf.InputError, match=r'no node gives "q". Its own outputs are p'):
+        wf.Model(tmp_path / "dense.onnx", output_names=["q"])

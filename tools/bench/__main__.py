@@ -191,8 +191,21 @@ def run_gpu_networks(report: Report, options: argparse.Namespace) -> None:
     gpu_networks.run(report, options.only, options.target, options.rounds, options.rehearse)
 
 
+def run_torch_compile(report: Report, options: argparse.Namespace) -> None:
+    from . import torch_compile
+
+    torch_compile.run(report, options.only, options.threads, options.rounds)
+
+
+def run_gpu_torch_compile(report: Report, options: argparse.Namespace) -> None:
+    from . import torch_compile
+
+    torch_compile.run_on_gpu(report, options.only, options.rounds, options.rehearse)
+
+
 BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "python": run_python,  # First, because `cpu` changes how the process allocates memory.
+    "torch-compile": run_torch_compile,
     "cpu": run_cpu,
     "plain": run_plain,
     "attention": run_attention,
@@ -211,6 +224,7 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "decoding": run_decoding,
     "gpu": run_gpu,
     "gpu-networks": run_gpu_networks,
+    "gpu-torch-compile": run_gpu_torch_compile,
 }
 COMPARED = ["cpu", "sizes", "tropical", "plain", "networks"]  # By --against.
 
@@ -230,7 +244,7 @@ def main() -> int:
     add("--against", type=Path, metavar="BUILD", help="time this build beside that one, not peers")
     add("--time-all", action="store_true", help="for --against: time unchanged machine code too")
     add("--json", type=Path, default=BUILD / "benchmarks.json", metavar="FILE")
-    add("--rehearse", action="store_true", help="for gpu and gpu-networks: check, and time nothing")
+    add("--rehearse", action="store_true", help="for those on a GPU: check, and time nothing")
     add("--quick", action="store_true", help="for decoding: a few turns beside ONNX Runtime alone")
     add("--page", action="store_true", help="rewrite the figures and plots of docs/benchmarks.md")
     options = parser.parse_args()

@@ -5,6 +5,7 @@ Run as a program, it prints the seconds of one case's first call, for one back e
 
 import copy
 import functools
+import importlib
 import os
 import re
 import statistics
@@ -19,6 +20,7 @@ import torch
 from torch.nn import functional
 
 from . import timing
+from .native import import_warpfold
 from .report import Report
 from .timing import Call
 
@@ -82,6 +84,11 @@ CASES: dict[str, Callable[[], Case]] = {
 }
 
 
+def back_end() -> Any:
+    """Importing it registers it."""
+    return importlib.import_module(".torch", import_warpfold().__name__)
+
+
 def made(name: str, device: str) -> Case:
     torch.manual_seed(0)
     model, x = CASES[name]()
@@ -103,7 +110,7 @@ def call_of(name: str, case: Case, candidate: str) -> Call:
     model, x = copy.deepcopy(case[0]), case[1]
     function = next_token_loss if name == TRAINING else first_result
     if candidate == OURS:
-        import warpfold.torch  # noqa: F401 (It registers the back end.)
+        back_end()
     if candidate != EAGER:
         function = torch.compile(function, fullgraph=True, dynamic=False, **SETTINGS[candidate])
     if name != TRAINING:
@@ -121,8 +128,6 @@ def call_of(name: str, case: Case, candidate: str) -> Call:
 
 def checked_calls(report: Report, name: str, case: Case, peers: list[str]) -> dict[str, Call]:
     """Ours and the peers, each of which has given eager mode's answer."""
-    import warpfold.torch
-
     torch.compiler.reset()
     expected: Any = call_of(name, case, EAGER)()
     calls = {candidate: call_of(name, case, candidate) for candidate in (OURS, *peers)}
@@ -130,7 +135,7 @@ def checked_calls(report: Report, name: str, case: Case, peers: list[str]) -> di
         error = float((call() - expected).abs().max() / expected.abs().max())
         if not error <= TOLERANCE:
             raise RuntimeError(f"{candidate} is off by {error:.1e} of the largest output of {name}")
-    if left := warpfold.torch.report().left_to_pytorch:
+    if left := back_end().report().left_to_pytorch:
         report.fail(f"{name} left {', '.join(left)} to PyTorch")
     return calls
 

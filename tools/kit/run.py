@@ -19,6 +19,8 @@ KIT = Path(__file__).resolve().parent
 PROGRAM = str(KIT / "bin/warpfold")
 # Seconds for each step. What one does not use goes to those after it.
 LIMITS = {"targets": 10, "tests": 170, "benchmarks": 150, "networks": 90, "sanitizer": 60}
+# Inductor takes longer than all of those, so this step is run only when it is named.
+LIMITS_IF_NAMED = {"compile": 1500}
 WIDTH = min(len(os.sched_getaffinity(0)), 12)  # Each process takes GPU memory.
 
 # Most tests of these programs need a compiler or the build folder, and none of those needs a GPU.
@@ -172,6 +174,10 @@ def run_steps(runner: Runner, options: argparse.Namespace, scratch: Path) -> Non
         # One back end, as there are hundreds of kernels to compile. The last is the quickest.
         arguments = ["gpu-networks", f"--only={only}", each_target[-1], *rehearse]
         run_benchmark(runner, "networks", scratch, arguments)
+    if "compile" in options.steps:
+        only = options.only or ("Llama" if options.rehearse else "")
+        arguments = ["gpu-torch-compile", f"--only={only}", *rehearse]
+        run_benchmark(runner, "compile", scratch, arguments)
     if "sanitizer" in options.steps:
         run_sanitizer(runner, targets, options.rehearse)
 
@@ -180,21 +186,23 @@ def main() -> int:
     steps = ["tests", "benchmarks", "networks", "sanitizer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results"), help="a folder")
-    parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
+    parser.add_argument("--steps", nargs="+", choices=[*steps, *LIMITS_IF_NAMED], default=steps)
     parser.add_argument("--tests", default="", metavar="FILTER", help="GoogleTest's")
     parser.add_argument("--only", default="", metavar="REGEX", help="the benchmark's cases")
     parser.add_argument(
         "--family", nargs="+", help="modules of bench/families, or all; else softmax"
     )
-    parser.add_argument("--seconds", type=float, default=sum(LIMITS.values()), help="for all steps")
+    parser.add_argument("--seconds", type=float, help="for all steps")
     parser.add_argument("--rehearse", action="store_true", help="use the stand-in driver")
     options = parser.parse_args()
 
     # The steps that are chosen share all the time. The emulator is far slower than a GPU.
     chosen = ["targets", *options.steps]
-    scale = options.seconds / sum(LIMITS[name] for name in chosen)
+    limits = LIMITS | LIMITS_IF_NAMED
+    seconds = options.seconds or sum(limits[name] for name in {*LIMITS, *chosen})
+    scale = seconds / sum(limits[name] for name in chosen)
     runner = Runner(
-        options.out, {name: LIMITS[name] * (30 if options.rehearse else scale) for name in chosen}
+        options.out, {name: limits[name] * (30 if options.rehearse else scale) for name in chosen}
     )
     if options.rehearse:
         os.environ.update(

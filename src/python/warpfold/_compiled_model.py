@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._core import InputError, LayerProfile, Port, State, _Network
+from ._core import InputError, LayerProfile, Port, State, Target, _Network, _zeros
 
 
 class Profile(list[LayerProfile]):
@@ -55,14 +55,26 @@ def bound(outputs: Mapping[str, Any] | None, names: Sequence[str]) -> list[Any]:
     return [outputs.get(name) for name in names]
 
 
+def examples(
+    given: Mapping[str, Any] | None, ports: Sequence[Port], target: Target | str
+) -> dict[str, Any]:
+    """Inputs for a warm-up. A size that nothing gives is 2, as 1 would broadcast."""
+    inputs = {port.name: [2 if n < 0 else n for n in port.shape] for port in ports}
+    values = in_order(inputs | dict(given or {}), ports)
+    return {
+        port.name: _zeros(x, port.dtype, target) if isinstance(x, list | tuple) else x
+        for port, x in zip(ports, values, strict=True)
+    }
+
+
 class CompiledModel:
     """What compile() makes of a ModelBuilder. It may be run from many threads at once.
 
     `inputs` and `outputs` list the name, type and shape of each.
     """
 
-    def __init__(self, network: _Network) -> None:
-        self._network = network
+    def __init__(self, network: _Network, runs_on: Target | str = "cpu") -> None:
+        self._network, self._runs_on = network, runs_on
         self.inputs: list[Port] = network.inputs()
         self.outputs: list[Port] = network.outputs()
 
@@ -93,6 +105,13 @@ class CompiledModel:
     ) -> Profile:
         """Runs once, and times each kernel call."""
         return Profile(self._network.profile(in_order(inputs, self.inputs), state, threads))
+
+    def warm_up(self, inputs: Mapping[str, Any] | None = None, *, threads: int = 0) -> None:
+        """Does what a first run must, so that later ones only compute.
+
+        An input may be a tensor, a shape or left out. Those that are not tensors are zeros.
+        """
+        self.run(examples(inputs, self.inputs, self._runs_on), state=State(), threads=threads)
 
     def output_shapes(self, shapes: Mapping[str, Sequence[int]]) -> list[tuple[int, ...]]:
         """The shapes that inputs of these shapes would give. Nothing is run."""

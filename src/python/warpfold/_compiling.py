@@ -138,7 +138,9 @@ def compile(
     if show:
         return compile_showing(what, show, chosen, emulate, verify)
     if isinstance(what, ModelBuilder):
-        model = CompiledModel(_core._Network(what, chosen, emulate, verify))
+        model = CompiledModel(
+            _core._Network(what, chosen, emulate, verify), "cpu" if emulate else chosen
+        )
         warn_of_tuning()
         return model
     op = as_operator("compile", what, chosen)

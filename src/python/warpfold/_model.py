@@ -3,11 +3,11 @@
 import os
 import tempfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ._compiled_model import Profile, bound, in_order
+from ._compiled_model import Profile, bound, examples, in_order
 from ._compiling import warn_of_tuning
 from ._core import InputError, Port, State, Target, _Onnx
 
@@ -24,6 +24,9 @@ class Model:
     With `state`, pairs of an input and an output stay in a State between runs. True finds the pasts
     and presents of attention, and a dict gives each such input its output. `capacity` is the most
     rows that a cache may hold, and `sizes` gives its other symbolic sizes that no input settles.
+
+    `output_names` chooses other outputs than the file's, among all the values that it names. What
+    they do not need is not computed. `emulate` and `verify` are as for compile().
     """
 
     def __init__(
@@ -35,16 +38,29 @@ class Model:
         state: bool | Mapping[str, str] = False,
         capacity: int | None = None,
         sizes: Mapping[str, int] | None = None,
+        output_names: Sequence[str] | None = None,
+        verify: bool = False,
     ) -> None:
         if not state and (capacity is not None or sizes):
             raise InputError("capacity and sizes describe a model's state. Pass state=True too")
         pairs = dict(state) if isinstance(state, Mapping) else {}
         named = dict(sizes or {})
-        kept = {"state": pairs or True, "capacity": capacity, "sizes": named}
-        self._options = (target, emulate, kept) if state else (target, emulate)
         self._onnx = _Onnx(
-            os.fspath(path), target, emulate, pairs if state else None, capacity or 0, named
+            os.fspath(path),
+            target,
+            emulate,
+            pairs if state else None,
+            capacity or 0,
+            named,
+            output_names,
+            verify,
         )
+        more: dict[str, Any] = {"state": pairs or True, "capacity": capacity} if state else {}
+        more |= {"sizes": named} if named else {}
+        more |= {"output_names": list(output_names)} if output_names else {}
+        more |= {"verify": True} if verify else {}
+        self._options = (target, emulate, more) if more else (target, emulate)
+        self._runs_on = "cpu" if emulate or target is None else target
         self.inputs: list[Port] = self._onnx.inputs()
         self.output_names: list[str] = self._onnx.output_names()
 
@@ -89,6 +105,26 @@ class Model:
     ) -> Profile:
         """Runs once, and times each kernel call."""
         return Profile(self._onnx.profile(in_order(inputs, self.inputs), state, threads))
+
+    def warm_up(self, inputs: Mapping[str, Any] | None = None, *, threads: int = 0) -> None:
+        """Compiles, loads and runs once, so that later runs only compute.
+
+        An input may be a tensor, a shape or left out. Those that are not tensors are zeros, on the
+        device of the model's target.
+        """
+        self.run(examples(inputs, self.inputs, self._runs_on), state=State(), threads=threads)
+
+    def output_shapes(
+        self, shapes: Mapping[str, Sequence[int]] | None = None
+    ) -> list[tuple[int | None, ...]]:
+        """The shapes that inputs of these shapes would give. Nothing is compiled or run.
+
+        None stands for a size that depends on the inputs' values, or on a shape that is not given.
+        """
+        return [tuple(shape) for shape in self._onnx.output_shapes(shapes or {})]
+
+    def __repr__(self) -> str:
+        return f"<Model ({', '.join(map(repr, self.inputs))}) -> ({', '.join(self.output_names)})>"
 
     def weight_bytes(self, inputs: Mapping[str, Any]) -> int:
         """The memory that the weights take, as they are packed for inputs like these."""

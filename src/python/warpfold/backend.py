@@ -38,6 +38,8 @@ def _target_of(device: str) -> str:
 
 
 class WarpfoldRep(BackendRep):
+    """A model that is ready to run."""
+
     def __init__(self, model: Model, output_types: Sequence[int] = ()) -> None:
         self.model = model
         self._output_types = output_types or [0] * len(model.output_names)
@@ -63,6 +65,7 @@ class WarpfoldBackend(Backend):
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **_: Any) -> WarpfoldRep:
+        """Reads a model, which is compiled when it first runs."""
         return WarpfoldRep(
             Model.from_files({"model.onnx": model.SerializeToString()}, _target_of(device)),
             [output.type.tensor_type.elem_type for output in model.graph.output],
@@ -77,6 +80,7 @@ class WarpfoldBackend(Backend):
         outputs_info: Any = None,
         **options: Any,
     ) -> tuple[Any, ...]:
+        """Runs one node as a model of its own."""
         arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
         given = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
@@ -89,6 +93,7 @@ class WarpfoldBackend(Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether such a device is present."""
         try:
             return Target(_target_of(device)).has_device
         except Error:

@@ -28,55 +28,67 @@ def _along(name: str, x: Tensor, axis: int | None) -> Tensor:
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """exp(x) over its sum along an axis."""
     return _call("softmax", (x,), axis=axis)
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The logarithm of the softmax."""
     return _call("log_softmax", (x,), axis=axis)
 
 
 def logsumexp(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    """The logarithm of the sum of exp(x), without overflow. None stands for every axis."""
     return _over("logsumexp", x, axis)
 
 
 def sum(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    """The sum along an axis, several, or with None all."""
     return _over("sum", x, axis)
 
 
 def prod(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    """The product along an axis, several, or with None all."""
     return _over("prod", x, axis)
 
 
 def mean(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    """The mean along an axis, several, or with None all."""
     return _over("mean", x, axis)
 
 
 def var(x: Tensor, axis: Axes | None = -1) -> Tensor:
-    """It divides by the number of elements."""
+    """The variance. It divides by the number of elements."""
     return _over("var", x, axis)
 
 
 def max(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    """The greatest along an axis, several, or with None all. A NaN wins."""
     return _over("max", x, axis)
 
 
 def min(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    """The least along an axis, several, or with None all. A NaN wins."""
     return _over("min", x, axis)
 
 
 def any(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    """Whether any is true along an axis, several, or with None all."""
     return _over("any", x, axis)
 
 
 def all(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    """Whether all are true along an axis, several, or with None all."""
     return _over("all", x, axis)
 
 
 def argmax(x: Tensor, axis: int | None = -1) -> Tensor:
+    """The position of the first greatest along an axis, or with None in the flat tensor."""
     return _along("argmax", x, axis)
 
 
 def argmin(x: Tensor, axis: int | None = -1) -> Tensor:
+    """The position of the first least along an axis, or with None in the flat tensor."""
     return _along("argmin", x, axis)
 
 
@@ -93,10 +105,12 @@ def sort(x: Tensor, axis: int = -1, descending: bool = False) -> tuple[Tensor, T
 
 
 def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    """The positions that sort() gives."""
     return _call("argsort", (x,), axis=axis, descending=descending)
 
 
 def cumsum(x: Tensor, axis: int | None = -1) -> Tensor:
+    """The running sum along an axis, or with None of the flat tensor."""
     return _along("cumsum", x, axis)
 
 
@@ -137,6 +151,7 @@ def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Ten
 
 
 def rms_norm(x: Tensor, scale: Tensor, eps: float = 1e-5) -> Tensor:
+    """Divides by the root mean square, over as many of the last axes as the scale has."""
     return _call("rms_norm", (x, scale), axes=len(scale.shape), eps=eps)
 
 
@@ -146,10 +161,12 @@ def add_rms_norm(x: Tensor, residual: Tensor, scale: Tensor, eps: float = 1e-5) 
 
 
 def group_norm(x: Tensor, scale: Tensor, bias: Tensor, groups: int, eps: float = 1e-5) -> Tensor:
+    """Normalises groups of the channels of [batch, channels, ...], then scales and shifts each."""
     return _call("group_norm", (x, scale, bias), groups=groups, eps=eps)
 
 
 def l2_normalize(x: Tensor, axis: int = -1, eps: float = 1e-12) -> Tensor:
+    """Divides by the length along an axis, or by eps if that is larger."""
     return _call("l2_normalize", (x,), axis=axis, eps=eps)
 
 
@@ -182,12 +199,14 @@ def scatter_(
 
 
 def segment_reduce(x: Tensor, offsets: Tensor, axis: int = -1, reduce: str = "sum") -> Tensor:
+    """Reduces each run along an axis, from one offset up to the next."""
     return _call("segment_reduce", (x, _as_integers(offsets)), axis=axis, reduce=reduce)
 
 
 def segment_reduce_by_ids(
     x: Tensor, ids: Tensor, segments: int, axis: int = -1, reduce: str = "sum"
 ) -> Tensor:
+    """Reduces the slices along an axis that have the same id."""
     return _call(
         "segment_reduce_by_ids", (x, _as_integers(ids)), segments=segments, axis=axis, reduce=reduce
     )
@@ -199,6 +218,7 @@ def transpose(x: Tensor, axes: tuple[int, ...] | list[int] | None = None) -> Ten
 
 
 def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    """The matrix product, with NumPy's rules for shapes."""
     return _call("matmul", (a, b), transpose_a=transpose_a, transpose_b=transpose_b)
 
 
@@ -210,12 +230,14 @@ def tropical_matmul(a: Tensor, b: Tensor, semiring: str = "max_plus", argmax: bo
 def conv2d(
     x: Tensor, weights: Tensor, stride: Pair = 1, pad: Pair = 0, dilation: Pair = 1, groups: int = 1
 ) -> Tensor:
+    """Cross-correlates [batch, channels, h, w] with [filters, channels / groups, h, w]."""
     return _call("conv2d", (x, weights), stride=stride, pad=pad, dilation=dilation, groups=groups)
 
 
 def max_pool(
     x: Tensor, size: Axes, stride: Axes = 1, pad: Axes = 0, ceil_mode: bool = False
 ) -> Tensor:
+    """The maximum of each window of [batch, channels, spatial...]."""
     return _call("max_pool", (x,), size=size, stride=stride, pad=pad, ceil_mode=ceil_mode)
 
 
@@ -227,6 +249,7 @@ def average_pool(
     ceil_mode: bool = False,
     count_padding: bool = False,
 ) -> Tensor:
+    """The mean of each window of [batch, channels, spatial...]."""
     return _call(
         "average_pool",
         (x,),
@@ -285,4 +308,5 @@ def gate_experts(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def int4_matvec(x: Tensor, weights: Tensor, scales: Tensor, group: int = 128) -> Tensor:
+    """A product with weights of four bits. docs/inference.md has their layout."""
     return _call("int4_matvec", (x, weights, scales), group=group)

@@ -51,7 +51,7 @@ def traced_forms(op, args, kwargs):
         op = getattr(getattr(aten, name[:-1]), overload, None)
     yield op, args, kwargs
     if name in ("native_batch_norm", "_native_batch_norm_legit") and len(args) == 8:
-        x, weight, bias, mean, variance, training, *rest = args
+        x, weight, bias, mean, _, training, *rest = args
         if mean is None:
             yield aten._native_batch_norm_legit.no_stats, (x, weight, bias, training, *rest), {}
         else:

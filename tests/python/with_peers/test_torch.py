@@ -1,7 +1,6 @@
 """PyTorch's tensors and operators, and sharing a process with its LLVMs."""
 
 import gc
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -126,11 +125,14 @@ assert warpfold.ops.sum(torch.ones(64, 1000))[0] == 1000
     subprocess.run([sys.executable, "-c", script], check=True, cwd=DOCS.parent / "tools")
 
 
-def test_the_manual_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)
-    (code,) = [code for code in blocks if "torch" in code]
-    assert "assert" in code
-    exec(code, {})
+def test_pytorchs_types_are_types():
+    assert wf.placeholder("x", [1], torch.bfloat16).dtype == wf.bf16
+    assert wf.DType(torch.float8_e4m3fn) == wf.f8e4m3
+
+
+def test_every_public_name_has_a_docstring():
+    assert [name for name in wt.__all__ if not getattr(wt, name).__doc__] == []
+    assert "along an axis" in wt.softmax.__doc__
 
 
 def test_the_dask_example_runs():

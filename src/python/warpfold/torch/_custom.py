@@ -122,7 +122,7 @@ def _register(
     schema: str,
     definition: Definition,
     divide: Callable[[Sequence[Any]], tuple[Sequence[Any], Sequence[Any]]],
-    *derivatives: Function,
+    **derivatives: Any,
 ) -> Any:
     """`divide` parts the operator's arguments into tensors and settings."""
     run = _runner(definition)
@@ -144,7 +144,7 @@ def _register(
         schema,
         lambda *arguments: returned(run(*divide(arguments))),
         lambda *arguments: returned(_traced(definition, *divide(arguments))),
-        *derivatives,
+        **derivatives,
     )
     TABLE[op] = Row(convert)
     return op
@@ -240,6 +240,6 @@ def custom_op(function: Function, name: str | None = None) -> Any:
         results = tuple(next(found) if is_float else None for is_float in ctx.float_results)
         return results if len(results) > 1 else results[0]
 
-    op = _register(library, own + signature.schema(), forward, signature.divide, vjp, jvp)
+    op = _register(library, own + signature.schema(), forward, signature.divide, vjp=vjp, jvp=jvp)
     op.__doc__ = function.__doc__
     return op

@@ -35,7 +35,7 @@ def _is_arithmetic(node: Node) -> bool:
     return is_number and not is_item(node) and (packet is None or packet in _SIZE_READERS)
 
 
-def _hashable(value: Any) -> Hashable:
+def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else (type(value), value)
 
 

@@ -149,7 +149,9 @@ def _in_one_call(
 
     A call's tensors are dense, so each crosses with its axes in the order that it was traced with.
     """
-    outer, inner, views = [], [], []
+    outer: list[wf.Tensor] = []
+    inner: list[wf.Tensor] = []
+    views = []
     for x, layout in zip(inputs, layouts, strict=True):
         if x is not None:
             order = layout.order if layout else range(x.rank)

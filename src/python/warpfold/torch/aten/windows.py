@@ -117,7 +117,7 @@ def _weight_gradient(c: Call, dy: wf.Tensor, x: wf.Tensor, window: _Window, grou
     """A product of the gradient's pixels with the patches of the image that they came from."""
     batch, filters, *outputs = shape_of(dy)
     width, channels = filters // groups, shape_of(x)[1] // groups
-    depth = product([batch, *outputs])
+    depth, taps = product([batch, *outputs]), product(window.taps)
 
     def patch(i: Index) -> wf.Expr:
         n, *output = i[1 : x.rank]
@@ -129,9 +129,10 @@ def _weight_gradient(c: Call, dy: wf.Tensor, x: wf.Tensor, window: _Window, grou
     pixels = c.permuted(grouped, [1, 0, *range(3, grouped.rank), 2])
     sums = c.builder.matmul(
         c.permuted(c.reshaped(pixels, [groups, depth, width]), [0, 2, 1]),
-        c.reshaped(patches, [groups, depth, product([*window.taps, channels])]),
+        c.reshaped(patches, [groups, depth, taps * channels]),
     )
-    by_tap = c.reshaped(sums, [filters, *window.taps, channels])
+    shape: list[Size] = [filters, *window.taps, channels]
+    by_tap = c.reshaped(sums, shape)
     return c.permuted(by_tap, [0, x.rank - 1, *range(1, x.rank - 1)])
 
 
