@@ -286,8 +286,7 @@ class Program:
     def ragged(self):
         x = self.source()
         *rows, size = self.shape_of(x)
-        # The automatic schedule refuses some bounds that use an axis of size 1.
-        count = max(self.size(), 2)
+        count = self.size()
         ends = self.indices([count], size + 1)
 
         def body(i):

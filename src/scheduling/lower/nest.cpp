@@ -65,7 +65,12 @@ class Inference {
   }
 
   void bound_reduction(Nest& nest) {
-    const AxisMap elements = nest.elements(nest.offsets);
+    AxisMap elements = nest.elements(nest.offsets);
+    // An axis of size 1 may be fused into any loop, and still changes no bound.
+    const tensor::Definition& stage = nest.node.definition;
+    for (std::size_t d = 0; d < stage.axes.size(); ++d) {
+      if (ir::is_constant(stage.shape[d], 1)) elements[stage.axes[d]] = 0;
+    }
     const auto settle = [&](const Var& axis, const Expr& bound, const std::string& suffix) -> Expr {
       const Expr value = ir::substitute(bound, elements);
       for (std::size_t i = first_accumulating_loop(nest.node); i < nest.node.loops.size(); ++i) {
