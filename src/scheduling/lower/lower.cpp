@@ -3,12 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "arith/simplify.h"
 #include "arith/statements.h"
 #include "ir/text.h"
 #include "scheduling/axis_classes.h"
 #include "scheduling/emit/emit.h"
+#include "scheduling/lower/concatenation.h"
 #include "scheduling/lower/overwrite.h"
 #include "scheduling/lower/pipeline.h"
 #include "scheduling/lower/placement.h"
@@ -95,15 +98,60 @@ bool is_read_by_another_kernel(const Graph& graph, const Node& node, const Tenso
   });
 }
 
+// Lets a stage take over the temporary of an earlier one of its name, such as the previous slice of
+// a large tensor, once no kernel reads that. Messages about the buffer then still have its name.
+class TemporaryPool {
+ public:
+  TemporaryPool(const Graph& graph, Globals& globals) : globals_(globals) {
+    for (const Node& node : graph.stages) {
+      for (const Expr& read : reads_of(node.definition)) {
+        const Node*& last = last_readers_[tensor::tensor_of(read).definition()];
+        last = std::max(last, &root_of(graph, node), std::less());
+      }
+    }
+  }
+
+  void add(const Node& node, const Tensor& tensor) {
+    if (node.host || node.definition.is_scatter() || !node.storage.empty() ||
+        tensor::as_history(*node.key))
+      return globals_.add_temporary(tensor, node.storage);
+    std::vector<Buffer>& buffers = buffers_[tensor.name()];
+    const auto free = std::ranges::find_if(buffers, [&](const Buffer& buffer) {
+      const auto fits = [](const Expr& a, const Expr& b) { return arith::proves(a <= b, {}); };
+      return std::less()(buffer.last_reader, &node) && buffer.first.type() == tensor.type() &&
+             std::ranges::equal(tensor.shape(), buffer.first.shape(), fits);
+    });
+    const Node* const last_reader = std::max(last_readers_[node.key], &node, std::less());
+    if (free == buffers.end()) {
+      globals_.add_temporary(tensor);
+      buffers.push_back({tensor, last_reader});
+      return;
+    }
+    globals_.tensors[{node.key, tensor.component()}] = *globals_.find(free->first);
+    free->last_reader = last_reader;
+  }
+
+ private:
+  struct Buffer {
+    Tensor first;
+    const Node* last_reader;
+  };
+
+  Globals& globals_;
+  std::map<Key, const Node*> last_readers_;  // The outermost stages of their kernels.
+  std::map<std::string, std::vector<Buffer>> buffers_;
+};
+
 // A value needs a temporary if it passes between kernels and is not a parameter.
-void add_temporaries(const Graph& graph, const Node& node, Globals& globals) {
+void add_temporaries(const Graph& graph, const Node& node, const Globals& globals,
+                     TemporaryPool& pool) {
   bool taken = false;
   for (int i = 0; i < std::ssize(node.key->types); ++i) {
     const Tensor tensor(node.key, i);
     taken = taken || globals.find(tensor) != nullptr;
     if (globals.find(tensor) != nullptr) continue;
     if (node.host && !(node.output && is_read_by_another_kernel(graph, node, tensor))) continue;
-    globals.add_temporary(tensor, node.storage);
+    pool.add(node, tensor);
   }
   if (node.output && !taken) {
     throw InputError("the output " + node.name() + " is not among the parameters");
@@ -205,8 +253,13 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
       check_overwrite(graph, parameter.tensor, parameter.overwritten);
     }
   }
+  std::set<Key> concatenations;
   for (const Node& node : graph.stages) {
-    add_temporaries(graph, node, globals);
+    if (node.output && store_parts_in_place(graph, node, globals)) concatenations.insert(node.key);
+  }
+  TemporaryPool pool(graph, globals);
+  for (const Node& node : graph.stages) {
+    add_temporaries(graph, node, globals, pool);
     if (tensor::as_history(*node.key)) globals.histories.push_back(node.key);
   }
   const std::vector<Var> scalar_list = ir::scalars_of(program);
@@ -222,7 +275,7 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
     }
   }
   for (const Node& node : graph.stages) {
-    if (node.host || tensor::as_history(*node.key)) continue;
+    if (node.host || tensor::as_history(*node.key) || concatenations.contains(node.key)) continue;
     if (const auto inputs = sparse.find(node.key); inputs != sparse.end()) {
       program.functions.push_back(
           emit_copy_if_apart(node.key, inputs->second, facts, scalars, globals, target));

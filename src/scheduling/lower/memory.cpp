@@ -75,6 +75,11 @@ const Globals::Entry* Globals::find(const Tensor& tensor) const {
 
 Expr Globals::index(const Tensor& tensor, const std::vector<Expr>& indices) const {
   const Entry& entry = *find(tensor);
+  if (entry.whole.definition()) {
+    std::vector<Expr> moved = entry.origin;
+    for (std::size_t d = 0; d < moved.size(); ++d) moved[d] = indices[d] + moved[d];
+    return index(entry.whole, moved);
+  }
   if (entry.strides.empty())
     return flat_index(global_place(tensor.shape(), indices, entry.storage));
   Expr sum = 0;

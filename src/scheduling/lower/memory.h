@@ -17,7 +17,9 @@ struct Globals {
     ir::Buffer buffer;
     std::vector<Var> strides;
     std::vector<StorageStep> storage;
-    Tensor overwriter;  ///< For an input: the output that may take its place.
+    Tensor overwriter;         ///< For an input: the output that may take its place.
+    Tensor whole;              ///< For a part of a concatenation: the output that it is stored in.
+    std::vector<Expr> origin;  ///< Where it starts there.
   };
 
   void add_temporary(const Tensor& tensor, const std::vector<StorageStep>& storage = {});
