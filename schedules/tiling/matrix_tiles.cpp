@@ -55,6 +55,11 @@ Stage load_tile(Stage stage, int outer, int depth, const TileSource& source,
   const Var line = stage.axis(other);
   if (keeps_order) {
     const auto [part, lane] = stage.split(stage.axis(last), run_of(source, target));
+    if (source.rows_each > 1) {
+      const auto [rows, row] = stage.split(line, source.rows_each);
+      stage.reorder({rows, part, row, lane}).unroll(row).vectorize(lane);
+      return stage.bind(stage.fuse({rows, part}), all_threads);
+    }
     stage.reorder({line, part, lane}).vectorize(lane);
     return stage.bind(stage.fuse({line, part}), all_threads);
   }

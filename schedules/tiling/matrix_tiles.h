@@ -12,6 +12,9 @@ struct TileSource {
   bool along_depth = true;  ///< Whether neighbours in the source lie along the depth.
   int vector = 1;           ///< The elements of its whole, aligned runs.
   bool is_copy = true;      ///< Whether each element is one that is in memory, or else zero.
+  /// The neighbouring rows from which a thread takes a run each. If they are short, one address
+  /// and constant offsets serve them all.
+  int rows_each = 1;
 
   /// Whether the tile keeps the order of its source. If not, it is stored along the depth.
   bool keeps_order(const ir::TargetInfo& target) const;

@@ -80,6 +80,16 @@ void simplify_loop(ir::For loop, const Facts& facts, Block& out) {
     splice(simplify(ir::substitute(std::move(loop.body), {{loop.var, loop.begin}}), facts), out);
     return;
   }
+  // A loop of one iteration or none is a branch.
+  const auto ends_at = [&](int way, int end) { return ir::is_constant(loop.end->args[way], end); };
+  if (ir::is_constant(loop.begin, 0) && loop.end->op == ir::Op::select &&
+      ((ends_at(1, 0) && ends_at(2, 1)) || (ends_at(1, 1) && ends_at(2, 0)))) {
+    const Expr& test = loop.end->args[0];
+    const ir::If branch{ends_at(1, 1) ? test : !test,
+                        ir::substitute(std::move(loop.body), {{loop.var, loop.begin}})};
+    splice(simplify({branch}, facts), out);
+    return;
+  }
   loop.body = simplify(std::move(loop.body), inside(loop, facts));
   if (const auto end = guarded_end(loop)) {
     loop.end = *end;

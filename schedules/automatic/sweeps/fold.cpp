@@ -7,6 +7,7 @@
 
 #include "arith/simplify.h"
 #include "ir/matrix_unit.h"
+#include "ir/target_info.h"
 #include "schedules/tiling/counts.h"
 #include "schedules/tiling/multiply_add.h"
 #include "tensor/reads.h"
@@ -19,6 +20,9 @@ using tensor::Mask;
 using tensor::ReduceAxis;
 using tensor::Sweep;
 using Values = ir::ExprMap<Expr>;
+
+// Wider sums leave no registers for a total in each of a lane's columns.
+constexpr std::int64_t widest_with_lane_totals = 128;
 
 // A hidden key has the weight -0, which tells it from one whose weight is +0.
 Expr hidden_weight(DType type) { return -cast(type, 0); }
@@ -60,6 +64,12 @@ class Writer {
  public:
   Writer(SweepFold& fold, const Sweep& sweep, const SweepTile& tile, const Target& target)
       : out_(fold), s_(sweep), tile_(tile), target_(target), wide_(sweep.wide_sum()) {
+    const int block = target.info().lanes().block_columns();
+    if (tile_.unit_type && wide_ != nullptr && s_.sums.size() > 1 &&
+        s_.column.extent.constant() >= block &&
+        s_.column.extent.constant() <= widest_with_lane_totals) {
+      lane_columns_ = block;
+    }
     if (!s_.peak) return;
     score_ = s_.peak->score;
     // A positive scale does not change which score is the highest, so it can wait for the exponent.
@@ -82,6 +92,7 @@ class Writer {
       top_ = i[blocks] * tile_.rows;
       return fold_over_keys(tile_.parts > 1 ? i[blocks - 1] : 0, i[blocks + 1], i[blocks + 2]);
     });
+    if (lane_columns_ > 0) add_up_lanes(shape);
     if (blocks > s_.batch.size()) merge(part(shape, s_.batch.size(), blocks));
   }
 
@@ -177,6 +188,10 @@ class Writer {
         out_.sums = compute("sums", {width_of(s_.column), tile_.rows},
                             [&](Var, Var) { return ir::constant(s_.type, 0); });
         results.push_back(state.emplace_back(out_.sums)(column, row));
+      } else if (lane_columns_ > 0) {
+        out_.lane_totals.push_back(compute("total", {lane_columns_, tile_.rows},
+                                           [&](Var, Var) { return ir::constant(s_.type, 0); }));
+        results.push_back(state.emplace_back(out_.lane_totals.back())(column % lane_columns_, row));
       } else {
         results.push_back(add_row_state("total", ir::constant(s_.type, 0)));
       }
@@ -318,6 +333,16 @@ class Writer {
         next.push_back(add_values(weights, rescale, marks));
         continue;
       }
+      if (lane_columns_ > 0) {
+        next.push_back(compute("next_total", before.shape(), [&](Var c, Var i) {
+          Expr more = weights(c, i);
+          for (int first = lane_columns_; first < tile_.keys; first += lane_columns_)
+            more = more + weights(first + c, i);
+          return added(before(c, i), rescale, i, more);
+        }));
+        out_.lane_totals.push_back(next.back());
+        continue;
+      }
       next.push_back(compute("next_total", {tile_.rows}, [&](Var i) {
         return added(before(i), rescale, i, reduce_sum(weights(j, i), j));
       }));
@@ -378,6 +403,26 @@ class Writer {
            });
   }
 
+  void add_up_lanes(const Shape& shape) {
+    const std::vector<Tensor> steps = out_.tiles;
+    out_.steps = steps[0];
+    out_.tiles = compute("tiles", shape, [&](const Index& i) {
+      Tuple values;
+      for (const Tensor& result : steps) values.push_back(result(i));
+      for (std::size_t n = 0; n < s_.sums.size(); ++n) {
+        if (&s_.sums[n] == wide_) continue;
+        const std::size_t place = steps.size() - s_.sums.size() + n;
+        const Var lane = reduce_axis("lane", lane_columns_);
+        const Shape rows = part(shape, 0, shape.size() - 1);
+        out_.totals.push_back(compute("totals", rows, [&](const Index& row) {
+          return reduce_sum(steps[place](joined(row, {lane})), lane);
+        }));
+        values[place] = out_.totals.back()(part(i, 0, rows.size()));
+      }
+      return values;
+    });
+  }
+
   // The same rescaling joins the parts.
   void merge(const Shape& parts) {
     Tuple identity(out_.symbols.size(), ir::constant(s_.type, 0));
@@ -413,6 +458,7 @@ class Writer {
   const SweepTile tile_;
   const Target& target_;
   const Sweep::Sum* const wide_;
+  int lane_columns_ = 0;  // Of `lane_totals`, or 0 if there are none.
   Expr score_;
   Expr scale_;  // That the scores lack, if any.
   Values outer_;

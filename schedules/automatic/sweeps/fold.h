@@ -48,6 +48,12 @@ struct SweepFold {
   Tensor probe;
   Tensor careful_sums;
 
+  /// Beside a wide sum on a matrix unit, each lane keeps its own share of a row's totals. The lanes
+  /// add those up only after the last step, and `tiles` is then no fold but reads `steps`.
+  std::vector<Tensor> lane_totals;  ///< [column of a block, row]: the state, and the next one.
+  Tensor steps;                     ///< The fold, with the shape of `tiles`.
+  std::vector<Tensor> totals;       ///< Without its columns.
+
   /// [batch..., parts..., tile of rows, row, column], with a value for each symbol.
   std::vector<Tensor> tiles;
   /// [batch..., row, column]: those combined over the parts, if there are any.

@@ -11,6 +11,7 @@ namespace {
 constexpr int rows_each = 4;
 constexpr int lanes = 16;
 constexpr int longest_side = 64;
+constexpr int slab_depth = 32;
 // Shared memory for the warps of a block to combine one value.
 constexpr int exchange_bytes = 256;
 
@@ -34,7 +35,8 @@ std::optional<SweepTile> gpu_sweep_tile(const tensor::Sweep& sweep, const Target
     const std::int64_t row = tile.rows + rows_each;
     std::int64_t bytes = exchange_bytes;
     for (const tensor::Sweep::Product& product : sweep.products) {
-      const std::int64_t depth = *product.depth.extent.constant();
+      const std::int64_t whole = *product.depth.extent.constant();
+      const std::int64_t depth = is_deep(whole) ? slab_depth : whole;
       bytes +=
           depth * row * bytes_of(product.left) + tile.keys * (depth * bytes_of(product.right) + 4);
     }
@@ -63,6 +65,12 @@ void tile_sweep_on_gpu(const Schedule& s, const SweepFold& fold, const SweepRoot
     if (!t.definition()) continue;
     const std::vector<Var> inner = spread(s[t], s[t].axis(1), s[t].axis(0));
     s[t].reorder({s[t].reduce_axis(), inner[0], inner[1]});
+  }
+  for (std::size_t p = 0; p < fold.products.size(); ++p) {
+    if (!is_deep(*fold.rights[p].shape()[1].constant())) continue;
+    Stage product = s[fold.products[p]];
+    const Var slab = product.split(product.reduce_axis(), slab_depth)[0];
+    for (const Tensor& t : {fold.lefts[p], fold.rights[p]}) s[t].compute_at(product, slab);
   }
 
   const auto share_out = [&](Stage stage, const Var& slow, const Var& fast) {

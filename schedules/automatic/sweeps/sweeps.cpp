@@ -20,21 +20,49 @@ using ir::Op;
 using scheduling::Key;
 using scheduling::Node;
 using tensor::Definition;
+using tensor::Fit;
 using tensor::Sweep;
 
 // On a GPU, a wider tile would leave a block too few rows.
 constexpr std::int64_t widest_on_gpu = 1024;
+// The sums of wider values crowd a GPU's registers.
+constexpr std::int64_t widest_in_registers = 256;
+// With fewer keys than this many times its depth, a deep product is cheap to store.
+constexpr std::int64_t least_keys_per_depth = 4;
 // Up to this many rows of a size that is not known get a GPU's smallest tile.
 constexpr int most_decoding_rows = 16;
 // A block that shares the keys with others takes at least this many.
 constexpr int fewest_keys_of_part = 256;
 constexpr int most_parts = 32;
+// The keys of a deep product are so much work that every multiprocessor should have some.
+constexpr int most_deep_parts = 256;
 
-bool fits(const Sweep& sweep, const Target& target) {
-  if (!sweep.column.extent.constant()) return false;
-  if (!target.is_gpu()) return true;
+Fit fit_of(const Sweep& sweep, const Target& target) {
+  if (!sweep.column.extent.constant()) return Fit::not_at_all;
+  if (!target.is_gpu()) return Fit::well;
   const SweepWidths widths(sweep);
-  return widths.depth + widths.values <= widest_on_gpu && gpu_sweep_tile(sweep, target);
+  const std::int64_t least_keys = least_keys_per_depth * widths.depth;
+  const bool is_narrow = widths.values <= widest_in_registers;
+  const bool suits_slabs =
+      is_narrow && sweep.key.extent.constant().value_or(least_keys) >= least_keys;
+  if ((widths.depth + widths.values > widest_on_gpu && !suits_slabs) ||
+      !gpu_sweep_tile(sweep, target)) {
+    return Fit::not_at_all;
+  }
+  return is_narrow ? Fit::well : Fit::badly;
+}
+
+void add_slices(Schedule& schedule, const tensor::Slices& slices) {
+  // A formula brings its new stages in the order in which it reads them. So one that reads all the
+  // parts stands in for the first sum, until they have their places.
+  const Tensor& first = slices.formulas[0].first;
+  schedule.redefine(first, compute("parts", first.shape(), [&](const Index&) {
+                      Expr all = cast(f32, 0);
+                      for (const Tensor& part : slices.parts)
+                        all = all + cast(f32, part(Index(part.rank(), 0)));
+                      return cast(first.type(), all);
+                    }));
+  for (const auto& [sum, formula] : slices.formulas) schedule.redefine(sum, formula);
 }
 
 // The stages that the outputs still need, and that read `key`.
@@ -104,10 +132,15 @@ int count_parts(const Sweep& sweep, std::int64_t row_tiles, const Context& conte
   for (const auto* axes : {&sweep.batch, &sweep.parts}) {
     for (const tensor::ReduceAxis& axis : *axes) blocks *= axis.extent.constant().value_or(1);
   }
-  if (blocks == 0 || !context.target.is_gpu() || context.target.is_batch_invariant()) return 1;
+  if (!context.target.is_gpu()) return 1;
+  // If the rows are not known, or must not matter, only a deep product is worth the second kernel.
+  const bool deep = is_deep(SweepWidths(sweep).depth);
+  const bool counts_rows = blocks > 0 && !context.target.is_batch_invariant();
+  if (!counts_rows && !deep) return 1;
   const Expr& keys = sweep.key.extent;
   const auto parts = std::min<std::int64_t>(
-      {2 * context.target.info().multiprocessors / blocks, most_parts,
+      {counts_rows ? 2 * context.target.info().multiprocessors / blocks : most_parts,
+       deep ? most_deep_parts : most_parts,
        keys.constant().value_or(most_parts * fewest_keys_of_part) / fewest_keys_of_part});
   return parts > 2 && context.choices.holds(keys >= 4 * fewest_keys_of_part)
              ? static_cast<int>(parts)
@@ -158,7 +191,7 @@ bool is_one_sweep(const Tensor& stage, const Target& target) {
   std::erase_if(stages, [](const Key& key) { return key->is_input(); });
   const std::vector<Sweep> sweeps =
       tensor::find_sweeps(stages, {stage.definition()}, [&](const Sweep& sweep) {
-        return fits(sweep, target);
+        return fit_of(sweep, target);
       }).sweeps;
   const auto reduces = [](const Key& key) { return key->reduction.has_value(); };
   return sweeps.size() == 1 && std::cmp_equal(std::ranges::count_if(stages, reduces),
@@ -180,8 +213,9 @@ Sweeps::Sweeps(const Context& context) : context_(context) {
     if (node.output) outputs.push_back(node.key);
   }
   const tensor::SweepPlan found = tensor::find_sweeps(
-      stages, outputs, [&](const Sweep& sweep) { return fits(sweep, context.target); });
+      stages, outputs, [&](const Sweep& sweep) { return fit_of(sweep, context.target); });
   for (const auto& [stage, formula] : found.gatherers) context.schedule.redefine(stage, formula);
+  for (const tensor::Slices& slices : found.slices) add_slices(context.schedule, slices);
   for (const Sweep& sweep : found.sweeps) add(sweep);
 }
 
@@ -220,6 +254,13 @@ void Sweeps::add(const Sweep& sweep) {
       value = ir::substitute(value, {{formula.reduction->results[0], result}});
     formula.reduction.reset();
     s.redefine({member.stage, 0}, tensor::stage_of(formula));
+  }
+
+  // These get no kernels of their own, and the tiles are not inlined.
+  if (kernel.fold.steps.definition()) {
+    const Stage tiles = s[kernel.fold.tiles[0]];
+    s[kernel.fold.steps].compute_at(tiles, tiles.axis(-1));
+    for (const Tensor& totals : kernel.fold.totals) s[totals].compute_at(tiles, tiles.axis(-1));
   }
 
   // The last map takes in what lies between it and the fold. Every column holds its row's totals,
@@ -283,7 +324,7 @@ void Sweeps::tile(Stages& stages) const {
       loops.end()[-2] = block;
       loops.insert(loops.end() - 1, row);
       root.stage.reorder(loops);
-    } else {
+    } else if (!fold.steps.definition()) {
       // An axis of the batch that no inner stage uses starts inside the steps.
       std::vector<Var> order = loops;
       order.insert(order.end() - 2, {root.stage.reduce_axis(0), root.stage.reduce_axis(1)});

@@ -21,12 +21,14 @@ struct SweepRoot {
 
 /// The depths of its products, and the width of its values, added up.
 struct SweepWidths {
-  SweepWidths() = default;
   explicit SweepWidths(const tensor::Sweep& sweep);
 
   std::int64_t depth = 0;
   std::int64_t values = 0;
 };
+
+/// Whether a GPU takes a product of this depth in slabs, and keeps neither of its factors whole.
+inline bool is_deep(std::int64_t depth) { return depth > 256; }
 
 /// How a tile of a factor gets its elements, once other stages are inlined into it.
 struct TileLoad {

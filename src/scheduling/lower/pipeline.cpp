@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "arith/statements.h"
 #include "scheduling/reads.h"
 
 namespace warpfold::scheduling {
@@ -144,8 +145,10 @@ Block Pipeline::iteration(Block rest) const {
   if (!to_registers_.empty()) {
     // Not `<`, which would let partition_loops peel the last iteration. LLVM then sinks that
     // iteration's arithmetic into the guarded stores after the loop, and spills registers.
-    out.emplace_back(
-        ir::If{counter_ + 1 != trips_, ir::instantiate(to_registers_, {{counter_, counter_ + 1}})});
+    arith::Facts facts = kernel_.facts;
+    facts.assume(0 <= counter_ && counter_ + 1 < trips_);
+    const Block next = ir::instantiate(to_registers_, {{counter_, counter_ + 1}});
+    out.emplace_back(ir::If{counter_ + 1 != trips_, arith::simplify(next, facts)});
   }
   const Block refill = distance_ ? start(counter_ + *distance_) : Block();
   if (!async_stores_.empty()) out.emplace_back(ir::Wait{ir::Wait::For::copies, *distance_ - 1});

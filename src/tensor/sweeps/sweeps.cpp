@@ -50,8 +50,8 @@ bool is_large(const Definition& product) {
 class Finder {
  public:
   Finder(const std::vector<Key>& stages, const std::vector<Key>& outputs,
-         const std::function<bool(const Sweep&)>& fits)
-      : stages_(stages), outputs_(outputs.begin(), outputs.end()), fits_(fits) {}
+         const std::function<Fit(const Sweep&)>& fit)
+      : stages_(stages), outputs_(outputs.begin(), outputs.end()), fit_(fit) {}
 
   SweepPlan run() {
     // The products that each stage's elements are a formula of.
@@ -136,7 +136,10 @@ class Finder {
     for (const ProductReader& reader : readers) {
       bool joined = false;
       for (std::size_t i = 0; i < leaders.size() && !joined; ++i) {
-        joined = found.sweeps[i].peak && join_sweep(found.sweeps[i], leaders[i], reader, products_);
+        Sweep larger = found.sweeps[i];
+        joined = larger.peak && join_sweep(larger, leaders[i], reader, products_) &&
+                 fit_(larger) != Fit::not_at_all;
+        if (joined) found.sweeps[i] = std::move(larger);
       }
       if (joined) continue;
       if (std::optional<Sweep> sweep = start_sweep(reader, products_)) {
@@ -146,18 +149,46 @@ class Finder {
         stored.merge(formula_of(*reader.stage).products);
       }
     }
+    if (stored.empty()) slice_wide_sums(found);
     for (const Sweep& sweep : found.sweeps) {
       const Formula formula = formula_of(*sweep.members[0].stage);
       // A maximum alone, as in pooling, is served well enough unless the product is large.
       const bool pays =
           !sweep.sums.empty() ||
           std::ranges::all_of(formula.products, [](const Key& p) { return is_large(*p); });
-      if (pays && fits_(sweep)) continue;
+      if (pays && fit_(sweep) != Fit::not_at_all) continue;
       for (const Sweep::Member& member : sweep.members)
         stored.merge(formula_of(*member.stage).products);
     }
     for (const Key& product : stored) products_.erase(product);
     return stored.empty() ? std::optional(std::move(found)) : std::nullopt;
+  }
+
+  // Sums share their slices where they can, so that the product is computed only once for all.
+  void slice_wide_sums(SweepPlan& found) const {
+    std::vector<std::vector<Key>> groups;
+    for (const Sweep& sweep : found.sweeps) {
+      if (sweep.peak || sweep.wide_sum() == nullptr || fit_(sweep) == Fit::well) continue;
+      const Key& sum = sweep.members[0].stage;
+      const std::vector<Key> sources = dependencies({{sum, 0}});
+      const auto group = std::ranges::find_if(groups, [&](const std::vector<Key>& others) {
+        const StageSet products = formula_of(*others[0]).products;
+        return std::ranges::any_of(formula_of(*sum).products,
+                                   [&](const Key& p) { return products.contains(p); }) &&
+               std::ranges::find_first_of(sources, others) == sources.end();
+      });
+      (group != groups.end() ? *group : groups.emplace_back()).push_back(sum);
+    }
+    StageSet large;
+    for (const auto& [stage, formula] : formulas_) large.insert(stage);
+    for (const std::vector<Key>& group : groups) {
+      std::optional<Slices> slices = in_slices(group, large);
+      if (!slices) continue;
+      found.slices.push_back(std::move(*slices));
+      std::erase_if(found.sweeps, [&](const Sweep& sweep) {
+        return std::ranges::count(group, sweep.members[0].stage) > 0;
+      });
+    }
   }
 
   // Each sweep may round a product differently, so none may compare it with a result of another,
@@ -254,7 +285,7 @@ class Finder {
 
   const std::vector<Key>& stages_;
   const StageSet outputs_;
-  const std::function<bool(const Sweep&)>& fits_;
+  const std::function<Fit(const Sweep&)>& fit_;
   StageSet products_;
   std::map<Key, Formula> formulas_;  // The products, and the elementwise stages that follow them.
 };
@@ -262,8 +293,8 @@ class Finder {
 }  // namespace
 
 SweepPlan find_sweeps(const std::vector<Key>& stages, const std::vector<Key>& outputs,
-                      const std::function<bool(const Sweep&)>& fits) {
-  return Finder(stages, outputs, fits).run();
+                      const std::function<Fit(const Sweep&)>& fit) {
+  return Finder(stages, outputs, fit).run();
 }
 
 }  // namespace warpfold::tensor

@@ -5,6 +5,7 @@
 // of the same scores: it uses the running maximum as its shift, and is rescaled as that rises.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -12,6 +13,7 @@
 
 #include "tensor/index.h"
 #include "tensor/sweeps/masks.h"
+#include "tensor/sweeps/slices.h"
 
 namespace warpfold::tensor {
 
@@ -71,12 +73,17 @@ struct SweepPlan {
   std::vector<Sweep> sweeps;
   /// Stages that gather a few of a product's elements, each with a formula that recomputes those.
   std::vector<std::pair<Tensor, Tensor>> gatherers;
+  std::vector<Slices> slices;
 };
 
+/// How a target would run a sweep. Unless that is well, slices of its product serve in its place
+/// where they can.
+enum class Fit : std::uint8_t { not_at_all, badly, well };
+
 /// `stages` are those of `outputs`, each after those that it reads. A product is left alone unless
-/// every sweep that would need it `fits`.
+/// each of its readers has a sweep that fits, or slices.
 SweepPlan find_sweeps(const std::vector<std::shared_ptr<const Definition>>& stages,
                       const std::vector<std::shared_ptr<const Definition>>& outputs,
-                      const std::function<bool(const Sweep&)>& fits);
+                      const std::function<Fit(const Sweep&)>& fit);
 
 }  // namespace warpfold::tensor

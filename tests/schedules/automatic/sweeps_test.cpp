@@ -210,6 +210,52 @@ TEST_P(Sweeps, CrossEntropyAndItsGradientsNeverStoreTheLogits) {
   EXPECT_LT(workspace_of(large, target), std::int64_t{4096} * 128000 / 2);
 }
 
+TEST_P(Sweeps, TheLogitsOfWideLayersAreStoredOnlyInSlices) {
+  for (const int width : {512, 2048, 8192}) {
+    const Operator op =
+        auto_schedule(linear_with_cross_entropy(type(), 4096, 128256, width), target);
+    // A slice of the logits' gradient, and two running totals of the input's.
+    const std::int64_t elements = std::int64_t{4096} * (128256 / 7 + 2 * width);
+    EXPECT_LT(workspace_of(op, target), elements * f32.bytes()) << width;
+  }
+}
+
+TEST_P(Sweeps, ADeepProductIsTakenInSlabs) {
+  // 300 is no multiple of a slab, and 140 keys take two tiles.
+  const std::vector<Parameter> all = linear_with_cross_entropy(type(), 5, 140, 300);
+  const Operator loss = auto_schedule({all[0], all[1], all[2], all[4]}, target);
+  EXPECT_LT(workspace_of(loss, target), 5 * 140 * f32.bytes());
+  checked(loss);
+}
+
+// The weights are never stored whole. The first result has a part for each slice of the rows, and
+// the second adds those slices up.
+TEST(SlicedProducts, ServeSumsWhoseWidthIsKnownOnlyAtRunTime) {
+  const Var width("width");
+  const Tensor a = placeholder("a", {20000, 2}, f32);
+  const Tensor b = placeholder("b", {40, 2}, f32);
+  const Tensor u = placeholder("u", {40, width}, f32);
+  const Tensor v = placeholder("v", {20000, width}, f32);
+  const Var d = reduce_axis("d", 2);
+  const Var row = reduce_axis("row", 20000);
+  const Var key = reduce_axis("key", 40);
+  const Tensor z =
+      compute("z", {20000, 40}, [&](Var i, Var j) { return reduce_sum(a(i, d) * b(j, d), d); });
+  const Tensor w =
+      compute("w", z.shape(), [&](Var i, Var j) { return select(j <= i / 400, tanh(z(i, j)), 0); });
+  const Tensor along = compute("along", v.shape(), [&](Var i, Var c) {
+    return reduce_sum(w(i, key) * u(key, c), key) + cast(f32, i % 7);
+  });
+  const Tensor across = compute("across", u.shape(), [&](Var j, Var c) {
+    return reduce_sum(w(row, j) * v(row, c), row) / 2;
+  });
+  const Operator op = auto_schedule({a, b, u, v, along, across}, "cpu");
+  for (const ir::Buffer& buffer : driver::lower(op, "cpu").temporaries)
+    EXPECT_LE(buffer->size.constant().value_or(0), 20000 * 40 / 7) << buffer->name;
+  const CheckReport report = check(op, "cpu", {}, {.sizes = {{"width", 20}}});
+  EXPECT_TRUE(report.ok) << report.to_string();
+}
+
 std::vector<std::string> sweep_targets() {
   std::vector<std::string> names = matrix_chips();
   for (const std::string& name : target_names()) {
