@@ -21,6 +21,10 @@ using scheduling::reads_of;
 using tensor::Definition;
 
 constexpr int warps_per_block = 4;
+// A block that takes several updates works on this many at a time, each with that many warps.
+constexpr int updates_at_once = 4;
+// Reading the indices of other updates should add no more than this part to the traffic.
+constexpr int traffic_per_index_byte = 12;
 
 // The least power of two that covers a run-time count or a constant one, up to `limit`.
 int threads_for(const Expr& count, int limit) {
@@ -68,6 +72,8 @@ struct Tile {
     row_axis = axes.slice[axes.slice.size() - 2];
     rows = threads_for(axes.sizes.at(row_axis), threads / columns);
   }
+
+  std::int64_t elements() const { return std::int64_t{rows} * columns * lanes; }
 
   Var row_axis;
   Var column_axis;
@@ -232,24 +238,59 @@ Definition with_own_producers(const Context& context, Stages& stages, const Node
   return scatter.definition;
 }
 
+// Each block reads the indices of the later updates, which are half of them on average. Past this
+// many updates, a block takes several so as to read those only once.
+std::int64_t most_blocks(const Definition& scatter, const Tile& tile, const Target& target) {
+  std::int64_t moved = 0;
+  for (const DType type : scatter.types) moved += 2 * tile.elements() * type.bytes();
+  return std::max<std::int64_t>(2 * moved / (traffic_per_index_byte * i64.bytes()),
+                                target.multiprocessors() / 2);
+}
+
+bool has_room_for_several(const std::vector<Tensor>& parts, const Axes& axes, const Tile& tile,
+                          const Target& target) {
+  std::int64_t bytes = 0;
+  for (const Tensor& part : parts) {
+    const bool has_rows = tile.rows > 1 && ir::is_among(tile.row_axis, part.definition()->axes);
+    bytes += tile.elements() / (has_rows ? 1 : tile.rows) * part.type().bytes();
+  }
+  // The copy of the indices may take two thirds.
+  return axes.updates.size() == 1 && 3 * updates_at_once * bytes < target.info().shared_bytes &&
+         updates_at_once * tile.rows * tile.columns <= target.max_threads();
+}
+
+// `are_compared` says that each update looks at the others' indices.
 void block_for_each(const Context& context, Stages& stages, const Node& root, const Axes& axes,
-                    const Tile& tile) {
+                    const Tile& tile, bool are_compared) {
   Schedule& schedule = context.schedule;
   const Tensor tensor(root.key, 0);
   std::vector<Tensor> shared_parts;
+  const std::int64_t update_blocks = most_blocks(root.definition, tile, context.target);
+  bool takes_several = false;
   const auto from_zero = [](const auto& axis) { return ir::is_constant(axis.begin, 0); };
   if ((scheduling::has_distinct_indices(root) || scheduling::last_update_wins(root)) &&
       std::ranges::all_of(root.definition.reduction->axes, from_zero)) {
     Definition formula = with_own_producers(context, stages, root);
     shared_parts = SharedParts(formula, axes, tile).stages();
     schedule.redefine(tensor, tensor::stage_of(std::move(formula)));
+    takes_several = are_compared &&
+                    has_room_for_several(shared_parts, axes, tile, context.target) &&
+                    !context.choices.holds(axes.count(axes.updates) <= update_blocks);
+  }
+  // A thread's run of a wider type in shared memory must still be one vector, or neighbouring
+  // threads would meet in the same banks.
+  int run = tile.lanes;
+  for (const Tensor& part : shared_parts) {
+    if (ir::is_among(tile.column_axis, part.definition()->axes))
+      run = std::min(run, context.target.vector_bytes() / part.type().bytes());
   }
 
   Stage stage = schedule[tensor];
   std::vector<Var> blocks = axes.slice;
-  const auto [column_tile, column, lane] = stage.split(tile.column_axis, tile.columns, tile.lanes);
+  const auto [column_tile, step, column, lane] =
+      stage.split(tile.column_axis, tile.lanes / run, tile.columns, run);
   blocks.back() = column_tile;
-  std::vector<Var> inner{column, lane};
+  std::vector<Var> inner{column, step, lane};
   if (tile.row_axis.defined()) {
     const auto [row_tile, row] = stage.split(tile.row_axis, tile.rows);
     blocks[blocks.size() - 2] = row_tile;
@@ -260,10 +301,16 @@ void block_for_each(const Context& context, Stages& stages, const Node& root, co
   for (const auto& part : {axes.updates, blocks, axes.scattered, inner}) {
     order.insert(order.end(), part.begin(), part.end());
   }
-  stage.reorder(order).bind(column, thread_x);
-  if (tile.lanes > 1) stage.vectorize(lane);
+  stage.reorder(order).bind(column, thread_x).unroll(step);
+  if (run > 1) stage.vectorize(lane);
   if (!axes.steering.empty()) stage.bind(stage.fuse(axes.steering), block_z);
-  stage.bind(stage.fuse(axes.updates), block_y);
+  Var updates = stage.fuse(axes.updates);
+  if (takes_several) {
+    const auto [turns, own] = stage.split(updates, updates_at_once);
+    stage.bind(own, thread_z);
+    updates = stage.divide(turns, update_blocks)[0];
+  }
+  stage.bind(updates, block_y);
   const Var block = stage.fuse(blocks);
   stage.bind(block, block_x);
 
@@ -316,12 +363,13 @@ bool try_spread_updates(const Context& context, Stages& stages, const Node& root
   const bool distinct = scheduling::has_distinct_indices(root);
   // Where there are rows enough for a thread each, no thread need look at another's updates.
   if (!distinct && axes.count(axes.steering).constant() >= enough_threads(target)) return false;
-  if (!distinct) context.choices.holds(count <= scheduling::most_compared_updates(root));
+  const bool are_compared =
+      !distinct && context.choices.holds(count <= scheduling::most_compared_updates(root));
 
   std::optional<Tile> tile;
   if (!axes.slice.empty()) tile.emplace(axes, root.definition, target);
   if (tile && tile->rows * tile->columns * tile->lanes >= target.warp_size() && tile->columns > 1) {
-    block_for_each(context, stages, root, axes, *tile);
+    block_for_each(context, stages, root, axes, *tile, are_compared);
   } else {
     thread_for_each(context.schedule[Tensor(root.key, 0)], root, axes, target);
   }

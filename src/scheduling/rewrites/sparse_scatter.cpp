@@ -102,9 +102,13 @@ class UpdateStage {
 
     for (const Var& axis : loops_from(scatter_, axes_of_indices(scatter_))) {
       const std::size_t position = *scatter_.position_of(axis);
+      const Loop& loop = scatter_.loops[position];
       host_loop_ = std::max(host_loop_, position);
-      is_block_wide_ = is_block_wide_ && scatter_.loops[position].on_blocks();
+      if (loop.on_blocks()) block_loop_ = std::max(block_loop_.value_or(0), position);
+      is_block_wide_ = is_block_wide_ && (!loop.on_threads() || loop.index == thread_z);
+      takes_several_ = takes_several_ || !loop.on_blocks();
     }
+    is_block_wide_ = is_block_wide_ && block_loop_;
   }
 
   void rewrite() {
@@ -190,6 +194,12 @@ class UpdateStage {
     return arith::proves(updates_.size() <= most_compared_updates(scatter_), facts);
   }
 
+  // The block's other stages may need the rest of its shared memory.
+  bool has_room_for_copy() const {
+    const std::int64_t most = updates_.size().constant().value_or(most_compared_updates(scatter_));
+    return target_ != nullptr && 3 * most * i64.bytes() <= 2 * target_->shared_bytes;
+  }
+
   // Adds a stage with an element for each update, which a block or a thread computes for its own.
   // Returns its values.
   Tuple add_guest(Definition definition) {
@@ -222,20 +232,50 @@ class UpdateStage {
     }
   }
 
-  // Whether the update of that number goes to the same element as this one, which is taken. Its
-  // indices need no check, as they are in range if they match.
+  // Whether the update of that number is not dropped. This reports no index out of range.
+  Expr is_wanted(const Expr& number) const {
+    const Expr wanted = ir::rewrite(reduction().where, [](const Expr& e) -> Expr {
+      const bool checks =
+          e->op == Op::select && ir::is_true(e->args[1]) && is_out_of_range(e->args[2]);
+      return checks ? true : e;
+    });
+    return ir::substitute(wanted, updates_.point(number));
+  }
+
+  // Whether it goes to the same element as this one, which is taken. Its indices need no check, as
+  // they are in range if they match.
   Expr meets(const Expr& number) const {
     const AxisMap other = updates_.point(number);
     Expr same = true;
     for (const Destination& to : reduction().destinations()) {
       same = arith::both(same, ir::substitute(to.index, other) == place_.at(to.axis));
     }
-    const Expr wanted = ir::rewrite(reduction().where, [](const Expr& e) -> Expr {
-      const bool checks =
-          e->op == Op::select && ir::is_true(e->args[1]) && is_out_of_range(e->args[2]);
-      return checks ? true : e;
-    });
-    return ir::is_true(wanted) ? same : select(ir::substitute(wanted, other), same, false);
+    const Expr wanted = is_wanted(number);
+    return ir::is_true(wanted) ? same : select(wanted, same, false);
+  }
+
+  // The same, from a copy of the indices that a block loads once for all its updates.
+  Expr meets_in_copy(const Expr& number) {
+    const Destination& to = reduction().destinations()[0];
+    const Var other("other");
+    const Expr index = cast(i64, ir::substitute(to.index, updates_.point(other)));
+    Definition copy{.name = "indices", .body = {select(is_wanted(other), index, -1)}};
+    for (const auto& axis : all_updates_.axes) {
+      if (ir::is_among(axis.var, combined_axes(scatter_))) continue;
+      copy.axes.push_back(axis.var);
+      copy.shape.push_back(axis.extent);
+    }
+    const Index element = joined({copy.axes.begin(), copy.axes.end()}, {number});
+    copy.axes.push_back(other);
+    copy.shape.push_back(updates_.size());
+    Node guest = make_node(std::move(copy));
+    guest.host = key_;
+    guest.host_axis = scatter_.loops[*block_loop_].var;
+    guest.memory = shared;
+    guest.loops.back().index = all_threads;
+    const Expr read = Tensor(guest.key, 0)(element);
+    graph_.insert_before(key_, std::move(guest));
+    return read == place_.at(to.axis);
   }
 
   // Finds the group by looking at every other update.
@@ -248,12 +288,16 @@ class UpdateStage {
         Symmetry::bitwise);
     const Var first("first", i32);
     const Var last("last", i32);
+    const bool copies = last_leads && is_block_wide_ && takes_several_ &&
+                        reduction().destinations().size() == 1 && has_room_for_copy();
+    // The bounds show that the copy need not hold the earlier updates.
+    const Expr later = min(max(other, updates_.number() + 1), updates_.size() - 1);
     Definition group{.name = "group",
                      .reduction = Reduction{
                          .combiner = ends.combiner(),
                          .values = {cast(i32, other), cast(i32, other)},
                          .where = select(last_leads ? taken_ && other > updates_.number() : taken_,
-                                         meets(other), false),
+                                         copies ? meets_in_copy(later) : meets(other), false),
                          .axes = {{other, 0, updates_.size()}},
                          .results = {first, last}}};
     group.body = last_leads ? Tuple{taken_ && last < own} : Tuple{first == own, last};
@@ -291,7 +335,9 @@ class UpdateStage {
   Box updates_;      // The reduction's axes.
   Box all_updates_;  // The steering axes, and then those.
   std::size_t host_loop_ = 0;
-  bool is_block_wide_ = true;  // Whether all a block's threads work on the same update.
+  std::optional<std::size_t> block_loop_;  // The last of the indices' loops that is on blocks.
+  bool is_block_wide_ = true;   // Whether all the threads along x and y work on the same update.
+  bool takes_several_ = false;  // Whether a block has more than one update.
   Var member_{"member"};
   Expr taken_;     // Whether the update is neither dropped nor out of range.
   AxisMap place_;  // Its index along each scattered axis.

@@ -105,7 +105,27 @@ TEST_P(SparseScatter, RotatesAndAppendsInOneKernel) {
   const CheckReport report = counted(op, inputs({7, 0, 11, 3}));
   // The 16 KiB are read once and written once.
   if (target.is_gpu()) expect_traffic(report, 1.1 * 2 * 16384);
+  if (target.is_gpu()) EXPECT_EQ(report.counters->bank_conflicts, 0);
   if (is_full_run()) checked(op, inputs({7, -1, 7, 3}));
+}
+
+TEST_P(SparseScatter, ManyUpdatesShareTheirReadsOfTheIndices) {
+  constexpr std::int64_t width = 512;
+  const Var count("count");
+  const Tensor x = placeholder("x", {400, width}, f32);
+  const Tensor fresh = placeholder("fresh", {count, width}, f32);
+  const Tensor to = placeholder("to", {count}, i64);
+  const Var t = reduce_axis("t", count);
+  const Tensor y = compute("y", x.shape(), [&](Var s, Var d) {
+    return scatter(Reducer::last(f32), {fresh(t, d), true}, t, {{s, to(t)}},
+                   {.initial = {x(s, d), true}, .where = to(t) >= 0})[0];
+  });
+  const Operator op = auto_schedule({x, fresh, to, in_place(y, x)}, target);
+  // Some are dropped, and others repeat the index of a neighbour or of an update far away.
+  const auto place = [](auto i) { return i % 50 == 3 ? -1 : (i % 41 == 1 ? i - 1 : i % 300); };
+  const CheckReport report = counted(
+      op, {counting({400, width}, f32), counting({331, width}, f32, 5), array({331}, i64, place)});
+  if (target.is_gpu()) expect_traffic(report, 1.1 * 2 * 331 * width * f32.bytes());
 }
 
 TEST_P(SparseScatter, CombinesRepeatedIndicesInOrder) {
