@@ -1,8 +1,8 @@
-"""Gradients that are derived from plain definitions, beside the hand-written backward operators.
+"""Gradients that are derived from plain definitions, beside hand-written backward passes.
 
-The hand-written backward passes of softmax and log-softmax are given the forward pass's output,
-and so are the derived ones. That of log-softmax still starts from the input, so both are also timed
-with their forward passes.
+Those of layer norm and cross entropy are the library's. The library derives the others, so their
+formulas are here. Softmax and log-softmax are given the forward pass's output on both sides, and
+are also timed with their forward passes.
 """
 
 import functools
@@ -72,6 +72,46 @@ def layer_norm(x: Any, scale: Any, bias: Any) -> Any:
     return wf.compute("shifted", x.shape, lambda i, j: normal[i, j] + bias[j])
 
 
+def softmax_by_hand(shape: tuple[int, int]) -> list[Any]:
+    y, dy = wf.placeholder("y", shape), wf.placeholder("dy", shape)
+    total = row_sums("total", y, lambda i, j: dy[i, j] * y[i, j])
+    return [y, dy, wf.compute("dx", shape, lambda i, j: y[i, j] * (dy[i, j] - total[i]))]
+
+
+def log_softmax_by_hand(shape: tuple[int, int]) -> list[Any]:
+    y, dy = wf.placeholder("y", shape), wf.placeholder("dy", shape)
+    total = row_sums("total", y, lambda i, j: dy[i, j])
+    return [y, dy, wf.compute("dx", shape, lambda i, j: dy[i, j] - wf.fast_exp(y[i, j]) * total[i])]
+
+
+def rms_norm_by_hand(shape: tuple[int, int]) -> list[Any]:
+    """With n the normalised values and g = dy * scale, dx = gain * (g - n * mean(g * n))."""
+    rows, columns = shape
+    x, dy = wf.placeholder("x", shape), wf.placeholder("dy", shape)
+    scale = wf.placeholder("scale", [columns])
+    k, r = wf.reduce_axis("k", columns), wf.reduce_axis("r", rows)
+    zero = wf.cast(wf.f32, 0)
+    both = wf.Reducer([zero, zero], lambda a, b: [a[0] + b[0], a[1] + b[1]], wf.Symmetry.bitwise)
+    squares, products = wf.compute(
+        "sums",
+        [rows],
+        lambda i: wf.reduce(both, [x[i, k] * x[i, k], dy[i, k] * scale[k] * x[i, k]], k),
+    )
+
+    def means(i: Any) -> list[Any]:
+        own = wf.rsqrt(squares[i] / columns + EPSILON)
+        return [own, products[i] / columns * own]
+
+    gain, slope = wf.compute("means", [rows], means)
+    dx = wf.compute(
+        "dx", shape, lambda i, j: (dy[i, j] * scale[j] - x[i, j] * gain[i] * slope[i]) * gain[i]
+    )
+    dscale = wf.compute(
+        "dscale", [columns], lambda j: wf.reduce_sum(dy[r, j] * (x[r, j] * gain[r]), r)
+    )
+    return [x, scale, dy, dx, dscale]
+
+
 @dataclass(frozen=True)
 class Subject:
     """The library's operator is named after `define`. Both functions take the same inputs."""
@@ -80,6 +120,7 @@ class Subject:
     reference: Callable[..., Tensor]
     factors: int = 0  # Inputs with an element for each column.
     takes_output: bool = False  # Whether the hand-written pass starts from the forward result.
+    by_hand: Callable[[tuple[int, int]], list[Any]] | None = None  # Unless the library has one.
 
     @property
     def name(self) -> str:
@@ -91,10 +132,17 @@ class Subject:
 
 
 SUBJECTS = [
-    Subject(softmax, lambda x: x.softmax(-1), takes_output=True),
-    Subject(log_softmax, lambda x: x.log_softmax(-1), takes_output=True),
+    Subject(softmax, lambda x: x.softmax(-1), takes_output=True, by_hand=softmax_by_hand),
+    Subject(
+        log_softmax, lambda x: x.log_softmax(-1), takes_output=True, by_hand=log_softmax_by_hand
+    ),
     Subject(layer_norm, lambda x, s, b: functional.layer_norm(x, s.shape, s, b, EPSILON), 2),
-    Subject(rms_norm, lambda x, s: functional.rms_norm(x, s.shape, s, EPSILON), 1),
+    Subject(
+        rms_norm,
+        lambda x, s: functional.rms_norm(x, s.shape, s, EPSILON),
+        1,
+        by_hand=rms_norm_by_hand,
+    ),
     Subject(cross_entropy, functools.partial(functional.cross_entropy, reduction="none")),
 ]
 
@@ -129,7 +177,11 @@ class Contest:
             for saves in (False, subject.takes_output)
         }
         self.forward = wf.compile(wf.operator(subject.name, [shape]))
-        self.backward = wf.compile(wf.operator(f"{subject.name}_backward", [shape]))
+        self.backward = wf.compile(
+            subject.by_hand(shape)
+            if subject.by_hand
+            else wf.operator(f"{subject.name}_backward", [shape])
+        )
 
     def calls(self, threads: int, *, with_forward: bool) -> dict[str, timing.Call]:
         given = [self.y] if self.subject.takes_output else self.inputs[:2]

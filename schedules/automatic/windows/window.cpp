@@ -12,6 +12,7 @@ namespace {
 using arith::Polynomial;
 using ir::Op;
 
+constexpr double filters_of_tile = 16;
 // Threads or lanes can share a reduction of more terms than this.
 constexpr double most_serial_taps = 64;
 
@@ -133,14 +134,19 @@ bool is_long_reduction(const WindowedReduction& window) {
                                slide.stride / slide.dilation;
   }
   // Each filter is another output of the same window.
+  double filters = 1;
   for (std::size_t a = 0; a < window.definition.axes.size() && window.weight.defined(); ++a) {
     if (!ir::uses(window.pixel, window.definition.axes[a]) &&
         ir::uses(window.weight, window.definition.axes[a]) && outputs > 1) {
-      outputs *= count(window.definition.shape[a]);
+      filters *= count(window.definition.shape[a]);
     }
   }
+  // However large the window, as in the gradient of a convolution's weights, enough filters share
+  // each pixel to fill a register tile.
+  const bool fills_tiles = filters >= filters_of_tile;
   if (!window.weight.defined() && axes.size() > window.slides.size()) return true;
-  return (axes.size() == 1 && !overlaps) || (terms > most_serial_taps && terms > outputs);
+  return (axes.size() == 1 && !overlaps) ||
+         (terms > most_serial_taps && terms > outputs * filters && !fills_tiles);
 }
 
 }  // namespace

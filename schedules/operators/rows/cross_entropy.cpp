@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "schedules/operators/rows/softmax.h"
+#include "warpfold/gradients.h"
 #include "warpfold/ops/gradients.h"
 #include "warpfold/ops/norms.h"
 
@@ -35,22 +36,25 @@ struct CrossEntropy {
   Tensor logits, labels, peak, e, total;
 };
 
-// For y the forward pass's output, dx = y * (dy - sum(dy * y)), or dy - exp(y) * sum(dy) for logs.
+// The gradient reads the forward pass's output in place of its input.
 Operator through_softmax(const std::string& name, const Shape& shape, DType type, int axis,
                          bool logarithm, const Target& target) {
   require_float(name, type);
   const Rows rows(name, shape, axis);
+  const Tensor x = placeholder("x", shape, type);
+  const Exponentials shifted(rows, x);
+  const Tensor total =
+      rows.per_row("total", [&](const Index& i, const Index&) { return rows.sum(shifted.e(i)); });
+  const Tensor result = compute("result", shape, [&](const Index& i) {
+    const Index row = rows.row_of(i);
+    return logarithm ? widened(x(i)) - shifted.peak(row) - log(total(row))
+                     : shifted.e(i) / total(row);
+  });
   const Tensor y = placeholder("y", shape, type);
   const Tensor dy = placeholder("dy", shape, type);
-  const Tensor total = rows.per_row("total", [&](const Index& i, const Index&) {
-    return rows.sum(logarithm ? widened(dy(i)) : widened(dy(i)) * widened(y(i)));
-  });
-  const Tensor dx = compute("dx", shape, [&](const Index& i) {
-    const Expr value = widened(y(i));
-    const Expr gradient = widened(dy(i));
-    const Expr sum = total(rows.row_of(i));
-    return cast(type, logarithm ? gradient - fast_exp(value) * sum : value * (gradient - sum));
-  });
+  const Tensor saved = compute("saved", shape, [&](const Index& i) { return widened(y(i)); });
+  const Tensor slope = gradients({result}, {x}, {dy}, {saved})[0];
+  const Tensor dx = compute("dx", shape, [&](const Index& i) { return slope(i); });
   return auto_schedule({y, dy, dx}, target);
 }
 
@@ -66,6 +70,7 @@ Operator cross_entropy(const Shape& shape, DType type, int axis,
   return auto_schedule({c.logits, c.labels, loss}, target);
 }
 
+// A derived gradient would check the label, and compare it in 64 bits, at every class.
 Operator cross_entropy_backward(const Shape& shape, DType type, int axis,
                                 std::optional<std::int64_t> ignored, const Target& target) {
   const CrossEntropy c("cross_entropy_backward", shape, type, axis, ignored);

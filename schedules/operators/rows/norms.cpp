@@ -3,6 +3,7 @@
 
 #include "schedules/operators/rows/moments.h"
 #include "schedules/tiling/multiply_add.h"
+#include "warpfold/gradients.h"
 #include "warpfold/ops/gradients.h"
 
 namespace warpfold::ops {
@@ -50,58 +51,6 @@ Tensor rms_norm_of(const std::string& name, const Rows& rows, const Tensor& x, c
   return compute(name, rows.shape, [&](const Index& i) {
     return cast(x.type(), widened(x(i)) * gain(rows.row_of(i)) * widened(scale(rows.factor_of(i))));
   });
-}
-
-// With n the normalised values and g = dy * scale, dx = gain * (g - mean(g) - n * mean(g * n)).
-// RMS norm is not `centred`, and lacks the term mean(g).
-Operator backward(const std::string& name, const Shape& shape, DType type, const Axes& axes,
-                  bool centred, double epsilon, const Target& target) {
-  require_float(name, type);
-  const Rows rows(name, shape, axes);
-  const Tensor x = placeholder("x", shape, type);
-  const Tensor scale = placeholder("scale", rows.factor_shape(), type);
-  const Tensor dy = placeholder("dy", shape, type);
-  const Tensor origin = origin_of(rows, x);
-  const auto distance = [&](const Index& i) {
-    return centred ? widened(x(i)) - origin(rows.row_of(i)) : widened(x(i));
-  };
-  const auto g = [&](const Index& i) { return widened(dy(i)) * widened(scale(rows.factor_of(i))); };
-  const std::vector<Tensor> sums = rows.per_row("sums", [&](const Index& i, const Index&) {
-    const Expr value = distance(i);
-    Tuple terms{value * value, g(i) * value};
-    if (centred) terms.insert(terms.end(), {g(i), value});
-    return sum_each(terms, rows.along());
-  });
-  // The gain and mean(g * n); then mean(g) and the offset of the mean.
-  const std::vector<Tensor> means = compute("means", rows.row_shape(), [&](const Index& row) {
-    const auto mean = [&](int which) { return rows.average(sums[which](row)); };
-    const Expr gain =
-        gain_of(centred ? variance_from(rows, sums[3](row), sums[0](row)) : mean(0), epsilon);
-    if (!centred) return Tuple{gain, mean(1) * gain};
-    return Tuple{gain, (mean(1) - mean(2) * mean(3)) * gain, mean(2), mean(3)};
-  });
-  const auto normal = [&](const Index& i) {
-    const Index row = rows.row_of(i);
-    return (centred ? distance(i) - means[3](row) : distance(i)) * means[0](row);
-  };
-  const Tensor dx = compute("dx", shape, [&](const Index& i) {
-    const Index row = rows.row_of(i);
-    const Expr rest = (centred ? g(i) - means[2](row) : g(i)) - normal(i) * means[1](row);
-    return cast(type, rest * means[0](row));
-  });
-  // dscale and dbias.
-  const std::vector<Var> row = reduce_axes(rows.row_shape());
-  const auto totals = compute("dfactor", rows.factor_shape(), [&](const Index& factor) {
-    const Index i = rows.element({row.begin(), row.end()}, factor);
-    Tuple terms{widened(dy(i)) * normal(i)};
-    if (centred) terms.push_back(widened(dy(i)));
-    terms = sum_each(terms, row);
-    for (Expr& total : terms) total = cast(type, total);
-    return terms;
-  });
-  std::vector<Parameter> parameters{x, scale, dy, dx};
-  parameters.insert(parameters.end(), totals.begin(), totals.end());
-  return auto_schedule(parameters, target);
 }
 
 }  // namespace
@@ -160,14 +109,57 @@ Operator l2_normalize(const Shape& shape, DType type, const Axes& axes, double e
   return auto_schedule({x, y}, target);
 }
 
+// With n the normalised values and g = dy * scale, dx = gain * (g - mean(g) - n * mean(g * n)).
+// A derived gradient that is as accurate does more for each row, which short rows show.
 Operator layer_norm_backward(const Shape& shape, DType type, const Axes& axes, double epsilon,
                              const Target& target) {
-  return backward("layer_norm_backward", shape, type, axes, /*centred=*/true, epsilon, target);
+  require_float("layer_norm_backward", type);
+  const Rows rows("layer_norm_backward", shape, axes);
+  const Tensor x = placeholder("x", shape, type);
+  const Tensor scale = placeholder("scale", rows.factor_shape(), type);
+  const Tensor dy = placeholder("dy", shape, type);
+  const Tensor origin = origin_of(rows, x);
+  const auto distance = [&](const Index& i) { return widened(x(i)) - origin(rows.row_of(i)); };
+  const auto g = [&](const Index& i) { return widened(dy(i)) * widened(scale(rows.factor_of(i))); };
+  const std::vector<Tensor> sums = rows.per_row("sums", [&](const Index& i, const Index&) {
+    const Expr value = distance(i);
+    return sum_each({value * value, g(i) * value, g(i), value}, rows.along());
+  });
+  // The gain, mean(g * n), mean(g) and the offset of the mean.
+  const std::vector<Tensor> means = compute("means", rows.row_shape(), [&](const Index& row) {
+    const auto mean = [&](int which) { return rows.average(sums[which](row)); };
+    const Expr gain = gain_of(variance_from(rows, sums[3](row), sums[0](row)), epsilon);
+    return Tuple{gain, (mean(1) - mean(2) * mean(3)) * gain, mean(2), mean(3)};
+  });
+  const auto normal = [&](const Index& i) {
+    const Index row = rows.row_of(i);
+    return (distance(i) - means[3](row)) * means[0](row);
+  };
+  const Tensor dx = compute("dx", shape, [&](const Index& i) {
+    const Index row = rows.row_of(i);
+    return cast(type, (g(i) - means[2](row) - normal(i) * means[1](row)) * means[0](row));
+  });
+  // dscale and dbias.
+  const std::vector<Var> row = reduce_axes(rows.row_shape());
+  const auto totals = compute("dfactor", rows.factor_shape(), [&](const Index& factor) {
+    const Index i = rows.element({row.begin(), row.end()}, factor);
+    const Tuple terms = sum_each({widened(dy(i)) * normal(i), widened(dy(i))}, row);
+    return Tuple{cast(type, terms[0]), cast(type, terms[1])};
+  });
+  return auto_schedule({x, scale, dy, dx, totals[0], totals[1]}, target);
 }
 
 Operator rms_norm_backward(const Shape& shape, DType type, const Axes& axes, double epsilon,
                            const Target& target) {
-  return backward("rms_norm_backward", shape, type, axes, /*centred=*/false, epsilon, target);
+  require_float("rms_norm_backward", type);
+  const Rows rows("rms_norm_backward", shape, axes);
+  const Tensor x = placeholder("x", shape, type);
+  const Tensor scale = placeholder("scale", rows.factor_shape(), type);
+  const Tensor dy = placeholder("dy", shape, type);
+  const std::vector<Tensor> slopes =
+      gradients({rms_norm_of("y", rows, x, scale, epsilon)}, {x, scale}, {dy});
+  const Tensor dx = compute("dx", shape, [&](const Index& i) { return slopes[0](i); });
+  return auto_schedule({x, scale, dy, dx, slopes[1]}, target);
 }
 
 }  // namespace warpfold::ops

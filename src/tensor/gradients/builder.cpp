@@ -83,6 +83,7 @@ bool is_product(const Term& value, const Axes& axes) {
 
 Expr StageBuilder::expression(Terms terms, DType type) const {
   for (Term& term : terms) {
+    term = logarithms_.shortened(std::move(term));
     for (const Factor& factor : std::vector(term.factors)) {
       const Expr& read = factor.base;
       if (read->op != Op::read || factor.power < 0) continue;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tensor/gradients/inversion.h"
+#include "tensor/gradients/logarithms.h"
 
 namespace warpfold::tensor::autodiff {
 
@@ -49,6 +50,7 @@ class StageBuilder {
 
   void note(const Tensor& dividend, Quotient quotient);
   void note(const Tensor& operand_gradient, Shortcut shortcut);
+  SavedLogarithms& logarithms() { return logarithms_; }
 
  private:
   using Key = std::shared_ptr<const Definition>;
@@ -63,6 +65,7 @@ class StageBuilder {
   std::map<Key, std::vector<Expr>> supports_;  ///< Over each stage's own axes.
   std::map<std::pair<Key, int>, Quotient> quotients_;
   std::map<Key, Shortcut> shortcuts_;
+  SavedLogarithms logarithms_;
 };
 
 /// Whether `value` multiplies tensors none of which has an element for each point of `axes`, as the

@@ -157,6 +157,7 @@ class StageRule {
                              ? copy[i](point_of(axes_))
                              : cast(copy[i].type(), own_element(own - stage_.body.begin())));
     }
+    adjoints_.builder().logarithms().note_results(key_, results_);
     seeds_.resize(copy.size());
     const auto is_wanted = [&](const Expr& leaf) { return adjoints_.wants(leaf); };
     reduction_varies_ =
@@ -204,10 +205,11 @@ class StageRule {
 };
 
 std::vector<Tensor> derive(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
-                           const std::vector<Tensor>& cotangents) {
+                           const std::vector<Tensor>& cotangents, bool are_saved) {
   const std::vector<Key> stages = dependencies(outputs);
   Adjoints adjoints(wanted_stages(stages, outputs, inputs));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (are_saved) adjoints.builder().logarithms().add(outputs[i]);
     Axes axes;
     for (const Expr& size : outputs[i].shape()) axes.push_back({Var("i"), size});
     const Index element = point_of(axes);
@@ -263,7 +265,8 @@ std::vector<Tensor> gradients(const std::vector<Tensor>& outputs, const std::vec
   };
   if (!saved.empty() && !std::ranges::equal(saved, outputs, is_like))
     throw InputError("gradients needs a saved tensor of each output's shape and type, or none");
-  std::vector<Tensor> derived = tensor::autodiff::derive(outputs, inputs, cotangents);
+  std::vector<Tensor> derived =
+      tensor::autodiff::derive(outputs, inputs, cotangents, !saved.empty());
   return saved.empty() ? derived : tensor::autodiff::from_saved(std::move(derived), outputs, saved);
 }
 
