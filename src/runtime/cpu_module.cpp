@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "runtime/driver.h"
+#include "runtime/recording.h"
 #include "runtime/threads.h"
 
 namespace warpfold::runtime {
@@ -57,27 +58,13 @@ class CpuModule : public Module {
   CpuModule(std::vector<CpuFunction> functions, std::shared_ptr<void> owner)
       : functions_(std::move(functions)), owner_(std::move(owner)) {}
 
+  CpuLaunch prepare(const LaunchCall& call) const {
+    return {functions_[call.index], call.blocks, call.slots[threads_slot],
+            call.code.launches[call.index].scratch_bytes.evaluate(call.slots)};
+  }
+
   void launch(const LaunchCall& call) override {
-    const RunOptions& options = call.options;
-    const auto threads = static_cast<int>(call.slots[threads_slot]);
-    Work work{functions_[call.index], call.arguments.data(), call.blocks,
-              threads == 1 ? 1 : std::min(call.blocks, threads * tasks_per_thread),
-              static_cast<std::size_t>(
-                  call.code.launches[call.index].scratch_bytes.evaluate(call.slots))};
-    if (work.tasks == 1) {
-      work.run(0);
-    } else if (options.parallel_for) {
-      options.parallel_for(static_cast<int>(work.tasks), [&work](int task) { work.run(task); });
-    } else {
-      const Task run = [](void* self, std::size_t task) noexcept {
-        static_cast<Work*>(self)->run(static_cast<std::int64_t>(task));
-      };
-      run_in_pool(threads, work.tasks, run, &work);
-    }
-    if (work.out_of_memory) {
-      throw Error(fmt::format("out of memory on cpu: {} needs {} bytes for each thread",
-                              call.plan.name, work.scratch_bytes));
-    }
+    prepare(call).run(call.arguments.data(), call.options, call.plan.name);
   }
 
  private:
@@ -86,6 +73,32 @@ class CpuModule : public Module {
 };
 
 }  // namespace
+
+std::optional<CpuLaunch> CpuLaunch::of(const Module& module, const LaunchCall& call) {
+  const auto* native = dynamic_cast<const CpuModule*>(&module);
+  return native != nullptr ? std::optional(native->prepare(call)) : std::nullopt;
+}
+
+void CpuLaunch::run(const std::int64_t* arguments, const RunOptions& options,
+                    const std::string& name) const {
+  Work work{function, arguments, blocks,
+            threads == 1 ? 1 : std::min(blocks, threads * tasks_per_thread),
+            static_cast<std::size_t>(scratch_bytes)};
+  if (work.tasks == 1) {
+    work.run(0);
+  } else if (options.parallel_for) {
+    options.parallel_for(static_cast<int>(work.tasks), [&work](int task) { work.run(task); });
+  } else {
+    const Task task = [](void* self, std::size_t index) noexcept {
+      static_cast<Work*>(self)->run(static_cast<std::int64_t>(index));
+    };
+    run_in_pool(static_cast<int>(threads), work.tasks, task, &work);
+  }
+  if (work.out_of_memory) {
+    throw Error(fmt::format("out of memory on cpu: {} needs {} bytes for each thread", name,
+                            scratch_bytes));
+  }
+}
 
 std::unique_ptr<Module> make_cpu_module(std::vector<CpuFunction> functions,
                                         std::shared_ptr<void> owner) {

@@ -9,8 +9,8 @@
 #include "runtime/containers.h"
 #include "runtime/driver.h"
 #include "runtime/fork.h"
-#include "runtime/index_error.h"
 #include "runtime/layout.h"
+#include "runtime/recording.h"
 #include "runtime/threads.h"
 #include "runtime/workspace.h"
 
@@ -45,7 +45,8 @@ class Executable {
   const Plan& plan() const { return plan_; }
 
   void run(std::span<const Argument> arguments, const RunOptions& options,
-           const Allocator& allocator = {}, std::optional<std::string_view> layer = {}) {
+           const Allocator& allocator = {}, std::optional<std::string_view> layer = {},
+ Recording* recording = nullptr) {
     StackArray<std::int64_t> storage(plan_.slots);
     std::int64_t* slots = storage.data();
     const auto [device, empty] = bind_arguments(plan_, arguments, slots);
@@ -78,15 +79,18 @@ class Executable {
     }
 
     // On the host a call is over when it returns, so it can have an error word of its own.
-    std::int32_t error = 0;
+    std::int32_t own_error = 0;
+    std::int32_t& error = recording != nullptr ? recording->error_word() : own_error;
+    error = 0;
     const bool queued = code.sets_error && device.kind != Device::Kind::cpu;
     slots[error_slot] = reinterpret_cast<std::int64_t>(
         queued ? context.error_words().word_for(layer.value_or(plan_.name)) : &error);
-    for (std::size_t i = 0; i < code.launches.size(); ++i) launch(module, code, i, slots, options);
-    if (error != 0) {
-      throw IndexError(fmt::format(
-          "{} met an index out of range. Run `check` on these inputs to see which", plan_.name));
+    bool is_repeatable = recording != nullptr && !scratch;
+    for (std::size_t i = 0; i < code.launches.size(); ++i) {
+      is_repeatable &= launch(module, code, i, slots, options, recording);
     }
+    if (is_repeatable) recording->complete(plan_.name);
+    if (error != 0) report_index_error(plan_.name);
   }
 
   void load_all(Device device, std::optional<std::string_view> layer = {}) {
@@ -196,16 +200,21 @@ class Executable {
         bytes, max_alignment, workspace.size(), fmt::ptr(workspace.data())));
   }
 
-  void launch(Module& module, const Code& code, std::size_t index, const std::int64_t* slots,
-              const RunOptions& options) const {
+  // Returns whether `recording` can repeat it.
+  bool launch(Module& module, const Code& code, std::size_t index, const std::int64_t* slots,
+              const RunOptions& options, Recording* recording) const {
     const Launch& launch = code.launches[index];
     const std::int64_t blocks = launch.blocks.evaluate(slots);
-    if (blocks <= 0) return;
+    if (blocks <= 0) return true;
     StackArray<std::int64_t> values(launch.pointers.size() + launch.words.size());
     std::int64_t* end = values.data();
     for (const Formula& pointer : launch.pointers) *end++ = pointer.evaluate(slots);
     for (const Formula& word : launch.words) *end++ = word.evaluate(slots);
-    module.launch({plan_, code, slots, index, blocks, {values.data(), end}, options});
+    const LaunchCall call{plan_, code, slots, index, blocks, {values.data(), end}, options};
+    module.launch(call);
+    const auto native = recording != nullptr ? CpuLaunch::of(module, call) : std::nullopt;
+    if (native) recording->add(*native, call.arguments);
+    return native.has_value();
   }
 
   const Plan plan_;
@@ -232,6 +241,11 @@ void load_layer(const Kernel& kernel, std::string_view layer, Device device) {
 void run_layer(const Kernel& kernel, std::string_view layer, std::span<const Argument> arguments,
                const RunOptions& options) {
   kernel.executable().run(arguments, options, {}, layer);
+}
+
+void record_layer(const Kernel& kernel, std::string_view layer, std::span<const Argument> arguments,
+                  const RunOptions& options, Recording& recording) {
+  kernel.executable().run(arguments, options, {}, layer, &recording);
 }
 
 }  // namespace runtime

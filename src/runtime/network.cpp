@@ -9,6 +9,7 @@
 #include "runtime/interrupt.h"
 #include "runtime/layout.h"
 #include "runtime/run_layout.h"
+#include "runtime/threads.h"
 
 namespace warpfold::runtime {
 namespace {
@@ -35,7 +36,7 @@ class Network::Session : public Claimable {
       : network_(network),
         plan_(network.plan_),
         layout_(plan_, network.kernels_),
-        addresses_(plan_.buffers.size()),
+        addresses_(plan_.buffers.size() + 2),
         arenas_(plan_.phases.size()),
         carried_(network.carried_.size()),
         kept_(plan_.kept_sizes.size()) {}
@@ -45,6 +46,7 @@ class Network::Session : public Claimable {
     device_ = device;
     options_ = options;
     hooks_ = &hooks;
+    addresses_.back() = (std::int64_t{options.threads} << 32) + default_thread_count();
     take_kept_sizes();
     bind_inputs(inputs);
     check_stream(options.stream, device);
@@ -244,6 +246,19 @@ class Network::Session : public Claimable {
     const NetworkPlan::Step& step = plan_.phases[p].steps[i];
     RunLayout::Phase& phase = layout_.phase(p);
     RunLayout::Call& call = phase.calls[i];
+    addresses_.end()[-2] = phase.bytes[i] == 0 ? 0 : arena + phase.offsets[i];
+    bool is_done = false;
+    if (!hooks_->observer)
+      in_layer(step, [&] { is_done = call.recording.repeat(addresses_, options_); });
+    if (is_done) return;
+
+    call.recording.clear();
+    for (const std::size_t b : {addresses_.size() - 2, addresses_.size() - 1}) {
+      call.recording.depend_on(b, addresses_[b]);
+    }
+    for (const NetworkPlan::View& view : step.tensors) {
+      call.recording.depend_on(view.buffer, addresses_[view.buffer]);
+    }
     for (std::size_t t = 0; t < step.tensors.size(); ++t) {
       call.arguments[t].device = device_;
       call.arguments[t].data =
@@ -253,7 +268,8 @@ class Network::Session : public Claimable {
                           static_cast<std::size_t>(phase.bytes[i])};
     const auto queue = [&] {
       const Kernel& kernel = network_.kernels_[step.kernel];
-      in_layer(step, [&] { run_layer(kernel, step.name, call.arguments, options_); });
+      in_layer(step,
+               [&] { record_layer(kernel, step.name, call.arguments, options_, call.recording); });
     };
     if (!hooks_->observer) return queue();
     hooks_->observer({step, call.arguments, layout_.live_bytes(p, i)}, queue);
@@ -299,9 +315,11 @@ class Network::Session : public Claimable {
   RunOptions options_;
   const RunHooks* hooks_ = nullptr;
   const Loaded* loaded_ = nullptr;
-  std::vector<std::int64_t> addresses_;  // For each buffer.
-  std::vector<Holding> arenas_;          // For each phase.
-  std::vector<Holding> carried_;         // As the network's.
+  // For each buffer. The step's workspace and the threads follow, since its launches depend on
+  // those too.
+  std::vector<std::int64_t> addresses_;
+  std::vector<Holding> arenas_;   // For each phase.
+  std::vector<Holding> carried_;  // As the network's.
   Holding packed_;
   std::vector<std::int64_t> kept_;  // The sizes from its state.
 };

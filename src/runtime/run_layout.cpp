@@ -55,6 +55,10 @@ RunLayout::RunLayout(const NetworkPlan& plan, std::span<const Kernel> kernels)
       slots_(plan.slots),
       given_(plan.slots),
       shapes_(plan.buffers.size()) {
+  for (const NetworkPlan::Buffer& buffer : plan.buffers) {
+    std::uint64_t& bits = shape_slots_.emplace_back(1);
+    for (const std::size_t slot : slots_of({.scalars = buffer.shape})) bits |= bit_of(slot);
+  }
   std::vector<std::optional<Lifetime>> lifetimes(plan.buffers.size());
   std::vector<std::vector<std::size_t>> born(plan.phases.size());
   std::vector<std::size_t> starts;
@@ -162,10 +166,12 @@ void RunLayout::lay_out(const NetworkPlan::Phase& source, Phase& phase) {
     if (evaluate(requirement.condition) == 0) throw InputError(requirement.message);
   }
   for (std::size_t b = 0; b < plan_.buffers.size() && phase.start == 0; ++b) {
-    if (plan_.buffers[b].home == Home::state) evaluate(plan_.buffers[b].shape, shapes_[b]);
+    if ((shape_slots_[b] & phase.changed) == 0 || plan_.buffers[b].home != Home::state) continue;
+    evaluate(plan_.buffers[b].shape, shapes_[b]);
   }
   const std::size_t steps = phase.calls.size();
   for (std::size_t i = 0; i < phase.buffers.size(); ++i) {
+    if ((shape_slots_[phase.buffers[i]] & phase.changed) == 0) continue;
     const NetworkPlan::Buffer& buffer = plan_.buffers[phase.buffers[i]];
     Numbers& shape = shapes_[phase.buffers[i]];
     evaluate(buffer.shape, shape);
@@ -195,6 +201,7 @@ void RunLayout::lay_out(const NetworkPlan::Phase& source, Phase& phase) {
 
 // The workspace's size decides the addresses, so until it is known they are made up.
 void RunLayout::lay_out(const NetworkPlan::Step& step, Call& call) const {
+  call.recording.clear();
   call.tensors.resize(step.tensors.size());
   call.arguments.clear();
   for (std::size_t i = 0; i < step.tensors.size(); ++i) {

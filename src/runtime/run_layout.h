@@ -11,6 +11,7 @@
 
 #include "runtime/arena.h"
 #include "runtime/network_plan.h"
+#include "runtime/recording.h"
 
 namespace warpfold::runtime {
 
@@ -27,6 +28,7 @@ class RunLayout {
     std::vector<Operand> tensors;
     std::vector<Argument> arguments;  ///< The run fills in the tensors' addresses and device.
     std::uint64_t slots = 1;          ///< A bit for each slot that it uses, modulo 64.
+    Recording recording;              ///< It is cleared when the call is laid out again.
   };
 
   /// The blocks of its arena are each step's workspace, and then the buffers that it first uses.
@@ -76,6 +78,7 @@ class RunLayout {
   Numbers slots_;
   std::vector<bool> given_;
   std::vector<Numbers> shapes_;
+  std::vector<std::uint64_t> shape_slots_;  ///< For each buffer, as a Call's.
   std::vector<bool> used_;
   std::deque<Phase> phases_;
   Numbers assigned_;
