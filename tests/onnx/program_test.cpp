@@ -54,6 +54,18 @@ TEST_F(OnnxProgram, Runs) {
               HasSubstr("takes 1 input"));
 }
 
+TEST_F(OnnxProgram, ExportsALibraryThatKeepsACache) {
+  Net net;
+  const std::string x = net.input("x", "n,2");
+  const std::string all = net.add("Concat", {net.input("old", "length,width"), x}, {{"axis", 0}});
+  net.output(net.add("Neg", {all})).output(all).save(folder / "cache.onnx");
+  const std::string command = "compile cache.onnx --emit library -o cache.a --state old=" + all;
+  EXPECT_THAT(run(command + " --capacity 9", 2), HasSubstr("only one size may grow"));
+  run(command + " --capacity 9 --state width=2");
+  EXPECT_THAT(read_file(folder / "cache.h"),
+              AllOf(HasSubstr("state old: f32[9, 2]"), HasSubstr("state length: i64")));
+}
+
 TEST_F(OnnxProgram, TakesNamedInputsFromAnArchive) {
   Net net;
   const std::string a = net.input("a", "1,2");
@@ -71,7 +83,8 @@ TEST_F(OnnxProgram, TakesNamedInputsFromAnArchive) {
               testing::EndsWith(std::string(floats({2}, {-9, -28}).data<char>(), 8)));
 
   archive("few.npz", "a.npy x.npy");
-  EXPECT_THAT(run("bench sub.onnx -i few.npz", 2), HasSubstr("has no array \"b\". The model takes"));
+  EXPECT_THAT(run("bench sub.onnx -i few.npz", 2),
+              HasSubstr("has no array \"b\". The model takes"));
   archive("many.npz", "a.npy b.npy x.npy");
   EXPECT_THAT(run("bench sub.onnx -i many.npz", 2), HasSubstr("it has 3 arrays"));
   write_file(folder / "cut.npz", read_file(folder / "both.npz").substr(0, 100));

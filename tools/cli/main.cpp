@@ -51,6 +51,9 @@ class CommandLine {
         ->capture_default_str();
     compile.add_option("--variant", options_.variant, "Which variant, if sizes vary at run time")
         ->check(CLI::NonNegativeNumber);
+    compile.add_option("--capacity", options_.capacity, "Keep an ONNX file's caches, with so many rows")
+        ->check(CLI::PositiveNumber);
+    add_list(compile, "--state", options_.state, "INPUT=OUTPUT", "Keep this pair between runs");
     add_output(compile);
     compile.add_flag("--json", options_.json, "Print each kernel's launch and resources");
 

@@ -8,6 +8,7 @@
 
 #include "graph/compile/inspect.h"
 #include "onnx/import.h"
+#include "runtime/settings.h"
 #include "tools/cli/npy.h"
 #include "tools/cli/npz.h"
 
@@ -87,10 +88,29 @@ void add(CheckReport& total, const std::string& layer, const CheckReport& one) {
   }
 }
 
+OnnxFile open_file(const WorkloadOptions& options) {
+  OnnxFile file(options.what);
+  if (options.state.empty() && options.capacity == 0) return file;
+  OnnxState state{.capacity = options.capacity};
+  for (const std::string& entry : options.state) {
+    const std::size_t sign = entry.find('=');
+    if (sign == std::string::npos) throw InputError("--state takes INPUT=OUTPUT, not " + quote(entry));
+    const std::string name = entry.substr(0, sign);
+    const std::string value = entry.substr(sign + 1);
+    const auto size = runtime::parse_number<std::int64_t>(value);
+    if (size && std::ranges::count(file.inputs(), name, &Port::name) == 0) {
+      state.sizes[name] = *size;
+    } else {
+      state.pairs[name] = value;
+    }
+  }
+  return file.with_state(state);
+}
+
 }  // namespace
 
 OnnxWorkload::OnnxWorkload(const WorkloadOptions& options, bool needs_inputs, std::uint64_t seed)
-    : file_(options.what) {
+    : file_(open_file(options)) {
   const std::vector<Input>& wanted = file_.file().graph.inputs;
   const std::vector<Shape> shapes = by_name::parse_shapes(options.shapes);
   const bool archived = options.inputs.size() == 1 && is_npz(options.inputs[0]);

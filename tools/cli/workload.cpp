@@ -113,6 +113,9 @@ Workload::Workload(WorkloadOptions options)
     : options_(std::move(options)),
       named_(by_name::find_operator(options_.what)),
       shapes_(by_name::parse_shapes(options_.shapes)) {
+  if (!options_.state.empty() || options_.capacity != 0) {
+    throw InputError("only an ONNX file has state. Leave out --state and --capacity");
+  }
   if (named_ == nullptr) {
     if (access(options_.what.c_str(), F_OK) != 0) {
       throw InputError(fmt::format("'{}' is neither an operator nor a file. The operators are: {}",

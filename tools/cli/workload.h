@@ -22,6 +22,8 @@ struct WorkloadOptions {
   std::vector<std::string> shapes;
   std::vector<std::string> inputs;
   std::vector<std::string> settings;
+  std::vector<std::string> state;  ///< Of an ONNX file: PAST=PRESENT, or SIZE=NUMBER.
+  std::int64_t capacity = 0;
 };
 
 /// Whether the name ends in .onnx, in either case.
