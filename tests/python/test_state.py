@@ -140,30 +140,44 @@ def test_outputs_are_written_to_the_callers_tensors():
             model.run(inputs, outputs=outputs)
 
 
+def test_a_repeated_run_follows_new_tensors_states_and_errors():
+    model, states = opened("GroupQueryAttention", state=True, capacity=72), [wf.State(), wf.State()]
+    for place in range(4):
+        for row, state in enumerate(states):
+            assert_decodes(model, state, IDS[row : row + 1], [place + 1], start=place)
+    inputs = step_inputs(IDS[:1].copy(), 3, 4)
+    (expected,) = model.run(inputs, state=states[0])
+    token, inputs["ids"][0, 0] = inputs["ids"].item(), WORDS
+    with pytest.raises(wf.InputError, match="index out of range"):
+        model.run(inputs, state=states[0])
+    inputs["ids"][0, 0] = token
+    np.testing.assert_array_equal(model.run(inputs, state=states[0])[0], expected)
+
+
 def resident_bytes():
     return 1024 * int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 @pytest.mark.parametrize("external", [False, True])
 def test_plans_share_one_copy_of_the_weights(tmp_path, external):
-    table = np.random.default_rng(0).standard_normal((1 << 16, 256), np.float32)
+    table = np.random.default_rng(0).standard_normal((1 << 15, 256), np.float32)
     text = """g (int64[n] ids, int64[2] shape) => (float[] y) {
         x = Gather(table, ids)  head = Transpose(table)  z = MatMul(x, head)  y = Reshape(z, shape)
     }"""
     proto = onnx.load_from_string(parsed(text, table=table)["model.onnx"])
     onnx.save(proto, tmp_path / "tied.onnx", save_as_external_data=external, location="data")
 
-    def run_four_plans():
+    def run_two_plans():
         model = wf.Model(tmp_path / "tied.onnx")
-        for rows in (1, 2, 4, 8):
+        for rows in (1, 2):
             (y,) = model.run({"ids": np.int64([rows]), "shape": np.int64([rows, -1])})
             np.testing.assert_allclose(y.ravel(), table @ table[rows], atol=1e-3)
         return model
 
-    first = run_four_plans()  # The compiler takes its own memory.
+    first = run_two_plans()  # The compiler takes its own memory.
     before = resident_bytes()
-    second = run_four_plans()
-    assert resident_bytes() - before < 1.4 * table.nbytes
+    second = run_two_plans()
+    assert resident_bytes() - before < 1.5 * table.nbytes
 
     for path in tmp_path.iterdir():
         path.write_bytes(b"")

@@ -39,7 +39,9 @@ def exported(folder: Path) -> Path:
 def text_tokens(folder: Path) -> Any:
     from tokenizers import Tokenizer
 
-    text = "\n".join((TOOLS.parent / f"docs/{x}.md").read_text() for x in ("architecture", "models"))
+    text = "\n".join(
+        (TOOLS.parent / f"docs/{x}.md").read_text() for x in ("architecture", "models")
+    )
     return np.array(Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids)
 
 

@@ -1,9 +1,13 @@
 import functools
+import sys
+from pathlib import Path
 
 import framework
 import pytest
 
 import warpfold as wf
+
+sys.path.append(str(Path(__file__).parents[3] / "python"))  # For the models of those tests.
 
 # The chips are the stand-ins' default ones.
 PLACES = {

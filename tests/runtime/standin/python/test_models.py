@@ -1,5 +1,8 @@
 """ONNX models run from Python on the stand-in GPUs."""
 
+import functools
+
+import decoders
 import numpy as np
 import onnx
 import pytest
@@ -108,3 +111,37 @@ def test_a_captured_plan_outlives_the_cache_of_plans(gpu):
             run(*shape)
     replay()
     assert_near(y, values + weights)
+
+
+IDS = np.int64([[3, 1, 4, 1, 5, 9]])
+
+
+def test_a_graph_replays_a_decoding_step_at_any_position(gpu):
+    model, state = decoders.opened("GroupQueryAttention", state=True, capacity=6), wf.State()
+    token, mask = gpu.tensor(IDS[:, :1]), gpu.tensor(np.int64([[1, 0, 0, 0, 0, 0]]))
+    logits = gpu.tensor(random(1, 1, decoders.WORDS))
+
+    def step():
+        return model.run({"ids": token, "mask": mask}, state=state, outputs={"logits": logits})
+
+    step()
+    with only_queueing():
+        step()
+    replay, _ = gpu.capture(step)
+    for ids in (IDS[:, :4], IDS[:, 4:]):
+        state.reset()
+        for place in range(ids.shape[1]):
+            token.assign(ids[:, place : place + 1])
+            mask.assign(np.int64([np.arange(6) <= place]))
+            gpu.wait()
+            replay()
+            assert_near(logits, decoders.logits_of(ids)[:, place : place + 1])
+
+
+def test_a_graph_refuses_a_new_state_and_a_position_that_only_the_host_has(gpu):
+    inputs = {name: gpu.tensor(x) for name, x in decoders.step_inputs(IDS, 0, 1).items()}
+    for form, words in [("GroupQueryAttention", "first run"), ("Attention", "changes with each")]:
+        run = functools.partial(decoders.opened(form, state=True, capacity=6).run, inputs)
+        run(state=wf.State())
+        with pytest.raises(wf.InputError, match=words):
+            gpu.capture(functools.partial(run, state=wf.State()))
