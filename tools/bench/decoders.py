@@ -65,7 +65,7 @@ class OnnxRuntime:
 
 
 class OpenVino:
-    """It takes the file's pasts as plain inputs, which it is given from `cache`, and copies them."""
+    """It takes the pasts as plain inputs, which come from `cache`, and copies them."""
 
     def __init__(self, path: Path, threads: int, cache: dict[str, Any]) -> None:
         settings = {

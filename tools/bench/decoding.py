@@ -114,7 +114,7 @@ class Comparison:
         cache = None
         for threads in thread_counts:
             theirs = OnnxRuntime(self.path, threads)
-            runtimes = {OURS: self.ours, THEIRS: theirs}
+            runtimes: dict[str, Any] = {OURS: self.ours, THEIRS: theirs}
             self.ours.threads = threads
             if cache is None:
                 read(theirs, self.ids[: max(CACHED)])

@@ -1,5 +1,6 @@
 // A sweep on a CPU: both kinds of product are register tiles, with vectors along the rows.
 #include <algorithm>
+#include <bit>
 
 #include "schedules/automatic/sweeps/tiles.h"
 #include "schedules/tiling/counts.h"
@@ -30,22 +31,41 @@ std::vector<Tensor> key_tiles(const SweepFold& fold) {
   return tiles;
 }
 
-// For decoding, which is bound by memory: a tile has one row, and vectors run along the keys.
-void tile_one_row(const Schedule& s, const SweepFold& fold, int lanes) {
+// For decoding, which is bound by memory. Vectors run along the keys, the depth and the values, and
+// the tile's rows share each load.
+void tile_few_rows(const Schedule& s, const SweepFold& fold, const Target& target) {
+  const int lanes = target.vector_bytes() / fold.products[0].type().bytes();
+  const auto by_rows = [&](const Tensor& tile) {
+    Stage stage = s[tile];
+    stage.reorder_storage({1, 0});
+    return stage;
+  };
+  // The rows are unrolled just outside the vectors.
+  const auto share_loads = [](Stage stage, const Var& axis, std::int64_t width) {
+    const Var row = stage.axis(1);
+    const Var lane = stage.split(axis, width)[1];
+    std::vector<Var> order = stage.loops();
+    std::erase_if(order, [&](const Var& loop) { return ir::is_among(loop, {row, lane}); });
+    order.insert(order.end(), {row, lane});
+    stage.reorder(order).unroll(row).vectorize(lane);
+  };
   for (const Tensor& tile : key_tiles(fold)) s[tile].compute_inline();
-  for (const Tensor& map : fold.maps) in_vectors(s[map], s[map].axis(0), 2 * lanes);
+  for (const Tensor& left : fold.lefts) share_loads(by_rows(left), s[left].axis(0), lanes);
+  for (const Tensor& map : fold.maps) share_loads(by_rows(map), s[map].axis(0), lanes);
   for (const Tensor& total : fold.row_totals) in_vectors(s[total], s[total].reduce_axis(), lanes);
   const Expr keys = fold.rights[0].shape()[0];
   for (std::size_t p = 0; p < fold.products.size(); ++p) {
-    Stage product = s[fold.products[p]];
-    in_vectors(product, product.reduce_axis(), 2 * lanes);
+    Stage product = by_rows(fold.products[p]);
+    share_loads(product, product.reduce_axis(), fold.tile_rows > 1 ? lanes : 2 * lanes);
     product.prefetch(fold.rights[p](product.axis(0) + keys, product.reduce_axis()));
   }
   if (!fold.values.definition()) return;
-  in_vectors(s[fold.sums], s[fold.sums].axis(0), 2 * lanes);
-  Stage sums = s[fold.next_sums];
-  in_vectors(sums, sums.axis(0),
-             std::min<std::int64_t>(*fold.values.shape()[1].constant(), 2 * tile_height * lanes));
+  share_loads(by_rows(fold.sums), s[fold.sums].axis(0), lanes);
+  Stage sums = by_rows(fold.next_sums);
+  const int vectors = std::min(2 * tile_height, target.vector_registers() / 2 / fold.tile_rows);
+  share_loads(sums, sums.axis(0),
+              std::min<std::int64_t>(*fold.values.shape()[1].constant(),
+                                     std::bit_floor<unsigned>(vectors) * lanes));
   sums.prefetch(fold.values(sums.reduce_axis() + keys, sums.axis(0)));
 }
 
@@ -55,10 +75,15 @@ SweepTile cpu_sweep_tile(const tensor::Sweep& sweep, std::int64_t most_rows, con
                          const Target& target) {
   const int lanes = target.vector_bytes() / sweep.type.bytes();
   const int group = most_vectors(target) * lanes;
+  if (most_rows > 0 && most_rows <= most_single_rows) {
+    // The last tile and the one that is fetched ahead are mostly wasted, so a tile is short.
+    return {.rows = static_cast<int>(std::min(row_multiple(sweep), most_rows)),
+            .keys = knobs.choose("keys", 32, {64, 128, 256}),
+            .along_keys = true};
+  }
   const int most_keys = knobs.choose("keys", 64, {32, 128, 256});
   const auto keys = static_cast<int>(
       even_part(sweep.key.extent.constant().value_or(most_keys), most_keys, 2 * tile_height));
-  if (most_rows > 0 && most_rows <= most_single_rows) return {1, most_keys};
   if (most_rows > 0 && most_rows <= group)
     return {static_cast<int>(round_up(most_rows, lanes)), keys};
   const SweepWidths widths(sweep);
@@ -74,7 +99,7 @@ void tile_sweep_on_cpu(const Schedule& s, const Stages& stages, const SweepFold&
   const int vectors = std::min(most_vectors(target), few_parts(fold.tile_rows, lanes));
   Stage(root.stage).parallel(root.task);
   if (fold.values.definition()) in_vectors(root.stage, root.column, vectors * lanes);
-  if (fold.tile_rows == 1) return tile_one_row(s, fold, lanes);
+  if (fold.along_keys) return tile_few_rows(s, fold, target);
 
   // Both of these transpose a tile. They follow the rows of the side that is not in the cache yet.
   for (const Tensor& tile : fold.lefts) {

@@ -116,8 +116,16 @@ class Writer {
       const bool reads = ir::contains(condition, [&](const Expr& e) {
         return e->op == Op::read && (ir::uses(e, s_.key.var) || ir::uses(e, s_.row.var));
       });
-      mask.push_back(reads ? at(condition, j, i)
-                           : placed(condition, {{s_.key.var, first_ + j}, {s_.row.var, top_ + i}}));
+      const Expr here = reads
+                            ? at(condition, j, i)
+                            : placed(condition, {{s_.key.var, first_ + j}, {s_.row.var, top_ + i}});
+      // What a bound reads has been read already, to find the tiles. So it needs no guard.
+      const bool is_bound = tensor::visibility({condition}, s_.key, s_.row.var, 0, 0).rest.empty();
+      if (is_bound && !reads) {
+        mask[0] = mask[0] && here;
+      } else {
+        mask.push_back(here);
+      }
     }
     return tensor::all_of(mask);
   }
@@ -226,6 +234,8 @@ class Writer {
     const auto reads_tile = [&](const Expr& e) {
       return e->op == Op::read && (ir::uses(e, s_.key.var) || ir::uses(e, s_.row.var));
     };
+    // A few rows give their products one at a time, and the rest is done in vectors.
+    is_last_use = is_last_use && !tile_.along_keys;
     // The mask then costs nothing in the tiles that it does not cut.
     const bool masks_apart = tile_.unit_type && !ir::contains(formula, reads_tile);
     const auto finish = [&](const Var& j, const Var& i, Values values) {
@@ -380,7 +390,7 @@ class Writer {
       return reduce_sum(
           (one_by_one ? select(is_hidden(weights(n, i)), 0, value) : value) * weights(n, i), n);
     };
-    if (!skips || tile_.rows == 1) {
+    if (!skips || tile_.rows == 1 || tile_.along_keys) {
       return out_.next_sums = compute("next_sums", sums.shape(), [&](Var c, Var i) {
                return added(sums(c, i), decay, i, weighted(c, i, count, skips));
              });
@@ -472,7 +482,7 @@ class Writer {
 std::int64_t padded_for_unit(std::int64_t width) { return round_up(width, width <= 16 ? 16 : 32); }
 
 SweepFold::SweepFold(const Sweep& sweep, const SweepTile& tile, const Target& target)
-    : tile_rows(tile.rows) {
+    : tile_rows(tile.rows), along_keys(tile.along_keys) {
   Writer(*this, sweep, tile, target).write();
 }
 

@@ -18,6 +18,7 @@ struct SweepTile {
   int parts = 1;  ///< The blocks that share out the keys of one tile of rows.
   /// If a matrix unit does the products: the half type that it takes.
   std::optional<DType> unit_type;
+  bool along_keys = false;  ///< Whether a CPU's vectors run along the keys, as the rows are few.
 };
 
 /// The width to which a matrix unit's tiles are padded with zeros.
@@ -60,6 +61,7 @@ struct SweepFold {
   std::vector<Tensor> merged;
   std::vector<Var> symbols;
   int tile_rows = 1;
+  bool along_keys = false;
 };
 
 }  // namespace warpfold::ops

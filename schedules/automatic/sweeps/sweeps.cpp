@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 
+#include "arith/facts.h"
 #include "ir/matrix_unit.h"
 #include "ir/typing.h"
 #include "schedules/automatic/products/layout.h"
@@ -120,7 +121,8 @@ Knobs knobs_of(const Sweep& sweep, const std::string& name, const Target& target
 std::int64_t bound_rows(const Sweep& sweep, const Context& context) {
   const Expr& rows = sweep.row.extent;
   if (rows.constant()) return *rows.constant();
-  const int few = context.target.is_gpu() ? most_decoding_rows : most_single_rows;
+  const std::int64_t few = std::max<std::int64_t>(
+      context.target.is_gpu() ? most_decoding_rows : most_single_rows, row_multiple(sweep));
   const bool may_decode =
       !ir::equal(rows, sweep.key.extent) && !context.target.is_batch_invariant();
   return may_decode && context.choices.holds(rows <= few) ? few : 0;
@@ -148,6 +150,10 @@ int count_parts(const Sweep& sweep, std::int64_t row_tiles, const Context& conte
 }
 
 }  // namespace
+
+std::int64_t row_multiple(const Sweep& sweep) {
+  return std::max<std::int64_t>(arith::Facts().divisor(arith::Polynomial::of(sweep.row.extent)), 1);
+}
 
 SweepWidths::SweepWidths(const Sweep& sweep) {
   for (const Sweep::Product& product : sweep.products) depth += *product.depth.extent.constant();

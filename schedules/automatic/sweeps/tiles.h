@@ -39,7 +39,10 @@ struct TileLoad {
   bool is_bare = false;  ///< Whether it is one read, which an inner loop may as well repeat.
 };
 
-/// Up to this many rows go one at a time on a CPU.
+/// A constant that divides the number of rows, as when each query has several.
+std::int64_t row_multiple(const tensor::Sweep& sweep);
+
+/// Up to this many rows are too few to fill a CPU's vectors.
 inline constexpr int most_single_rows = 4;
 
 /// `most_rows` is a bound on their number, or 0 for none.

@@ -15,8 +15,8 @@ Tensor as_heads(const Call& c, const Tensor& x, const char* count_name) {
 std::optional<std::int64_t> reach(const Call& c, const char* name) {
   const std::int64_t size = c.whole(name, -1);
   expect(size >= -1, "the size of a window must be -1, for none, or more");
-  // No tensor is so long, and a longer window would overflow.
-  return size < 0 ? std::nullopt : std::optional(std::min(size, std::int64_t{1} << 60));
+  // No cache is so long, and a longer window could overflow.
+  return size < 0 ? std::nullopt : std::optional(std::min(size, std::int64_t{1} << 30));
 }
 
 /// What the mask adds to the scores, which have `shape`.

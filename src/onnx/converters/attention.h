@@ -58,11 +58,14 @@ class Attention {
   Expr is_within_bounds(const Index& i) const;
   Expr share_of(const Expr& sum, const Index& row) const;
   Body shown_values() const;
+  Tensor unstacked(const Tensor& x) const;
 
   const Call& c_;
   AttentionInputs in_;
   DType real_;
-  Expr group_;
+  Expr queries_;
+  Expr group_;                ///< The heads of `in_.q` for each head of the keys.
+  std::int64_t stacked_ = 1;  ///< The rows of `in_.q` for each query.
   Tensor scaled_, capped_, masked_, peak_, powers_, total_;
 };
 

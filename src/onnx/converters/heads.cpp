@@ -36,14 +36,13 @@ Tensor rotate(const Call& c, const Tensor& x, const Expr& half, bool interleaved
   c.sizes.require(half >= 0 && turned <= x.shape()[3], "it turns more elements than a head has");
   return c.compute(x.shape(), [&](const Index& i) {
     const Expr pair = interleaved ? i[3] / 2 : i[3] % half;
-    const Expr a = widen(x(replaced(i, 3, interleaved ? 2 * pair : pair)));
-    const Expr b = widen(x(replaced(i, 3, interleaved ? 2 * pair + 1 : pair + half)));
-    const Expr cosine = widen(table(false, {i[0], i[2], pair}));
-    const Expr sine = widen(table(true, {i[0], i[2], pair}));
     const Expr is_first = interleaved ? i[3] % 2 == 0 : i[3] < half;
-    // Both branches read the same elements, so that no read is conditional.
-    const Expr value =
-        cast(x.type(), select(is_first, cosine, sine) * a + select(is_first, -sine, cosine) * b);
+    const Expr partner = interleaved ? i[3] + 1 - i[3] % 2 * 2 : (i[3] + half) % turned;
+    const Expr own = widen(x(i)) * widen(table(false, {i[0], i[2], pair}));
+    const Expr other = widen(x(replaced(i, 3, partner))) * widen(table(true, {i[0], i[2], pair}));
+    // The sign is a factor, so that no read is conditional.
+    const Expr sign = select(is_first, number(own.type(), -1), number(own.type(), 1));
+    const Expr value = cast(x.type(), own + sign * other);
     return c.sizes.proves(turned == x.shape()[3]) ? value : select(i[3] < turned, value, x(i));
   });
 }
@@ -61,12 +60,22 @@ Tensor rotate(const Call& c, const Tensor& x, const Tensor& cosines, const Tenso
 
 Attention::Attention(const Call& c, AttentionInputs inputs)
     : c_(c), in_(std::move(inputs)), real_(in_.in_f64 ? f64 : wide_type(in_.q.type())) {
-  const Shape queries = in_.q.shape();
+  Shape queries = in_.q.shape();
   const Shape keys{queries[0], in_.k.shape()[1], in_.k.shape()[2], queries[3]};
   in_.k = c.conform(in_.k, keys);
   in_.v = c.conform(in_.v, replaced(keys, 3, in_.v.shape()[3]));
   c.sizes.require(keys[1] > 0 && queries[1] % keys[1] == 0, "its heads do not divide into groups");
   group_ = c.sizes.simplify(queries[1] / keys[1]);
+  queries_ = queries[2];
+  // Over a cache, the heads of a group become rows of one head, which then reads its keys once.
+  if (in_.start && !in_.bias && group_.constant() > 1) {
+    stacked_ = std::exchange(group_, 1).constant().value();
+    const Tensor heads = in_.q;
+    in_.q = c.compute({queries[0], keys[1], queries_ * stacked_, queries[3]}, [&](const Index& i) {
+      return heads(i[0], i[1] * stacked_ + i[2] % stacked_, i[2] / stacked_, i[3]);
+    });
+    queries = in_.q.shape();
+  }
 
   const Shape shape = replaced(queries, 3, keys[2]);
   const Var d = reduce_axis("d", queries[3]);
@@ -101,16 +110,19 @@ Attention::Attention(const Call& c, AttentionInputs inputs)
 }
 
 Expr Attention::is_within_bounds(const Index& i) const {
-  const Expr position = in_.start ? in_.start({i[0]}) + i[2] : i[2];
+  // Row r is query r / stacked_. These are linear in r, as the bounds of a sweep must be.
+  const Expr key = in_.start ? i[3] - in_.start({i[0]}) : i[3];
   Expr seen = in_.length ? i[3] < in_.length({i[0]}) : true;
-  if (in_.after) seen = arith::both(seen, i[3] <= position + *in_.after);
-  if (in_.before) seen = arith::both(seen, position - *in_.before <= i[3]);
+  if (in_.after) seen = arith::both(seen, (key - *in_.after) * stacked_ <= i[2]);
+  if (in_.before) seen = arith::both(seen, i[2] < (key + *in_.before + 1) * stacked_);
   return seen;
 }
 
 Expr Attention::share_of(const Expr& sum, const Index& row) const {
   Expr total = total_(row);
-  if (in_.sink) total = total + exp(cast(real_, in_.sink({row[1]})) - peak_(row));
+  if (in_.sink)
+    total =
+        total + exp(cast(real_, in_.sink({row[1] * stacked_ + row[2] % stacked_})) - peak_(row));
   return select(total_(row) == 0, 0, sum / total);
 }
 
@@ -127,7 +139,7 @@ Body Attention::shown_values() const {
     });
     return [shown](const Index& i) { return shown(i) != 0; };
   }
-  return [this, queries = shape[2], keys = shape[3]](const Index& i) {
+  return [this, queries = queries_, keys = shape[3]](const Index& i) {
     const Expr start = in_.start ? in_.start({i[0]}) : 0;
     Expr shown = in_.length ? i[2] < in_.length({i[0]}) : true;
     if (in_.after && !c_.sizes.proves(keys <= start + queries + *in_.after)) {
@@ -137,35 +149,42 @@ Body Attention::shown_values() const {
   };
 }
 
+Tensor Attention::unstacked(const Tensor& x) const {
+  if (stacked_ == 1) return x;
+  const Shape& old = x.shape();
+  return c_.compute({old[0], old[1] * stacked_, queries_, old[3]}, [&](const Index& i) {
+    return x(i[0], i[1] / stacked_, i[2] * stacked_ + i[1] % stacked_, i[3]);
+  });
+}
+
 Tensor Attention::result(bool joins_heads) const {
   const Body shown = in_.is_clean ? Body() : shown_values();
+  // The result is stored as it is wanted, unless its heads are stacked.
+  const bool swaps = joins_heads && stacked_ == 1;
   Shape shape = replaced(masked_.shape(), 3, in_.v.shape()[3]);
-  if (joins_heads) std::swap(shape[1], shape[2]);
-  const auto row_of = [&](const Index& i) {
-    return joins_heads ? Index{i[0], i[2], i[1]} : part(i, 0, 3);
-  };
+  if (swaps) std::swap(shape[1], shape[2]);
   const Var j = reduce_axis("j", masked_.shape()[3]);
-  const Tensor sums = c_.compute(shape, [&](const Index& i) {
-    const Index key{i[0], row_of(i)[1] / group_, j};
+  Tensor y = unstacked(c_.compute(shape, [&](const Index& i) {
+    const Index row = swaps ? Index{i[0], i[2], i[1]} : part(i, 0, 3);
+    const Index key{i[0], row[1] / group_, j};
     const Expr value = in_.v(joined(key, {i[3]}));
     const Expr seen = shown ? shown(key) : true;
     const Expr kept = ir::is_true(seen) ? value : select(seen, value, number(value.type(), 0));
-    return reduce_sum(powers_(joined(row_of(i), {j})) * cast(real_, kept), j);
-  });
-  Tensor y = c_.compute(
-      shape, [&](const Index& i) { return cast(in_.q.type(), share_of(sums(i), row_of(i))); });
-  return joins_heads ? c_.reshape(y, {shape[0], shape[1], shape[2] * shape[3]}) : y;
+    const Expr sum = reduce_sum(powers_(joined(row, {j})) * cast(real_, kept), j);
+    return cast(in_.q.type(), share_of(sum, row));
+  }));
+  if (!joins_heads) return y;
+  if (!swaps) y = c_.transpose(y, {0, 2, 1, 3});
+  return c_.reshape(y, {shape[0], queries_, y.shape()[2] * shape[3]});
 }
 
 Tensor Attention::step(Step which) const {
-  if (which == Step::weights) {
-    return c_.compute(masked_.shape(), [&](const Index& i) {
-      return cast(in_.q.type(), share_of(powers_(i), part(i, 0, 3)));
-    });
-  }
-  return c_.as(in_.q.type(), which == Step::scaled   ? scaled_
-                             : which == Step::capped ? capped_
-                                                     : masked_);
+  const Tensor& scores =
+      which == Step::scaled ? scaled_ : (which == Step::capped ? capped_ : masked_);
+  return unstacked(c_.compute(masked_.shape(), [&](const Index& i) {
+    return cast(in_.q.type(),
+                which == Step::weights ? share_of(powers_(i), part(i, 0, 3)) : scores(i));
+  }));
 }
 
 }  // namespace warpfold::graph::onnx

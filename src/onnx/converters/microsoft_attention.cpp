@@ -62,9 +62,13 @@ class GroupedQueries {
                            .scale = scale_of(c_),
                            .soft_cap = c_.real("softcap", 0),
                            .start = [&](const Index& batch) { return start(batch[0]); },
-                           .length = [&](const Index& batch) { return length(batch[0]); },
                            .is_clean = c_.has(3)};
-    if (c_.flag("causal", true)) inputs.after = 0;
+    // A causal query that is no padding sees nothing past the length anyway.
+    if (c_.flag("causal", true)) {
+      inputs.after = 0;
+    } else {
+      inputs.length = [&](const Index& batch) { return length(batch[0]); };
+    }
     const std::int64_t window = modest(c_.whole("local_window_size", -1));
     if (window > 0) inputs.before = window - 1;
     if (c_.has(10)) {
