@@ -132,7 +132,9 @@ def checked_calls(report: Report, name: str, case: Case, peers: list[str]) -> di
     expected: Any = call_of(name, case, EAGER)()
     calls = {candidate: call_of(name, case, candidate) for candidate in (OURS, *peers)}
     for candidate, call in calls.items():
-        error = float((call() - expected).abs().max() / expected.abs().max())
+        # The option alone comes too late for Dynamo, which must leave the weights in the graph.
+        with torch._inductor.config.patch(freezing=candidate == FROZEN):
+            error = float((call() - expected).abs().max() / expected.abs().max())
         if not error <= TOLERANCE:
             raise RuntimeError(f"{candidate} is off by {error:.1e} of the largest output of {name}")
     if left := back_end().report().left_to_pytorch:

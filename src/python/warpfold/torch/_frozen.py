@@ -10,7 +10,7 @@ import hashlib
 import itertools
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -21,6 +21,7 @@ TROUBLE_OF_A_CHANGE = 4
 
 _serials = itertools.count()
 _lock = threading.Lock()
+_markings = 0
 
 
 class Contents:
@@ -54,8 +55,17 @@ def _digest(storage: torch.UntypedStorage) -> bytes:
 
 def mark(tensors: Iterable[torch.Tensor]) -> None:
     """For tensors that have only been read since contents_of() vouched for them."""
+    global _markings
     for x in tensors:
+        _markings += 1
         torch._lazy_clone(x.detach())
+
+
+def glance(tensors: Sequence[torch.Tensor]) -> object:
+    """Far quicker than contents_of(). Equal glances that are not None mean no change."""
+    if not all(map(torch._C._is_cow_tensor, tensors)):
+        return None
+    return _markings, list(map(torch.Tensor.const_data_ptr, tensors))
 
 
 def _inspect(x: torch.Tensor, storage: torch.UntypedStorage) -> Contents | None:

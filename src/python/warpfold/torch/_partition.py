@@ -161,10 +161,21 @@ class _Splitter:
             seen.update(reads_of(node))
         return inputs, symbols
 
-    def _symbol(self, formula: Any) -> Node:
+    def _symbol(self, formula: Any) -> Any:
         _, source, axis = self.sources[formula]
         value = self._outside(source)
         return value if axis is None else self.graph.call_method("size", (value, axis))
+
+    def _number(self, formula: Any) -> Any:
+        """A result that is no tensor, such as the lengths that some attention returns."""
+        symbols = list(symbols_in(formula))
+
+        def work_out(*values: int) -> int:
+            return int(formula.subs(zip(symbols, values, strict=True)))
+
+        if not symbols:
+            return formula
+        return self.graph.call_function(work_out, tuple(map(self._symbol, symbols)))
 
     def _close_region(self) -> None:
         nodes = list(self.pending)
@@ -199,8 +210,10 @@ class _Splitter:
             self.copies[node] = self.graph.call_function(operator.getitem, (call, k))
         self.report.regions += 1
 
-    def _outside(self, node: Node) -> Node:
+    def _outside(self, node: Node) -> Any:
         """A node's value in PyTorch's part of the graph."""
+        if node in self.ours and not isinstance(self.described[node], Layout):
+            return self._number(self.described[node])
         if node in self.pending:
             self._close_region()
         elif node not in self.copies:

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,14 @@ class Symbol:
     is_signed: bool  # If so it is the difference of two sizes.
 
 
+@dataclass(frozen=True)
+class _Plan:
+    model: CompiledModel
+    packed: list[int]  # The positions of the inputs that are its constants.
+    passed: list[int]  # And of the others.
+    blanks: list[int]  # The positions of the results that it does not compute.
+
+
 def _threads() -> int:
     """0 also lets a tiny kernel stay on one thread."""
     threads: int = torch.get_num_threads()
@@ -71,14 +79,15 @@ class Region:
         self._device, self._options, self._report = device, options, report
         may_pack = options.pack and device.type == "cpu"
         self._frozen = [k for k, node in enumerate(inputs) if may_pack and node in frozen]
-        self._rearranged = [k for k, node in enumerate(inputs) if not self._is_plain(node)]
+        self._rearranged = {k for k, node in enumerate(inputs) if not self._is_plain(node)}
         self._reordered = [
             (k, inverse(described[node].order))
             for k, node in enumerate(outputs)
             if list(described[node].order) != sorted(described[node].order)
         ]
         # By the contents of the parameters that are packed in each.
-        self._models: dict[tuple[Any, ...], tuple[CompiledModel, list[int]]] = {}
+        self._models: dict[Hashable, _Plan] = {}
+        self._latest: tuple[_Plan, object] | None = None  # With a glance at those parameters.
         self._discarded = 0
         self._lock = threading.Lock()
 
@@ -101,7 +110,7 @@ class Region:
             shape += [max(value, 0), max(-value, 0)] if symbol.is_signed else [value]
         return torch.empty_strided(shape, [0] * len(shape), dtype=torch.uint8, device=self._device)
 
-    def _define(self, tensors: Sequence[torch.Tensor], packed: Collection[int]) -> Lowering:
+    def _define(self, given: Sequence[torch.Tensor], packed: Collection[int]) -> Lowering:
         sizes: dict[Any, wf.Expr] = {}
         carried: list[wf.Expr | int] = [0]
         for symbol in self._symbols:
@@ -111,7 +120,7 @@ class Region:
         lowering = Lowering(self._described, sizes)
         lowering.builder.input("sizes", carried, wf.u8)
         for k, node in enumerate(self._inputs):
-            lowering.values[node] = self._input(lowering, node, tensors[k] if k in packed else None)
+            lowering.values[node] = self._input(lowering, node, given[k] if k in packed else None)
         for node in self._nodes:  # In order, so that nothing recurses through the graph's depth.
             lowering.value(node)
         for node in self._outputs:
@@ -127,7 +136,7 @@ class Region:
             kept = [1 if d in layout.repeats else shape[d] for d in layout.order]
             stored = lowering.builder.input(node.name, kept, layout.dtype)
         else:
-            stored = lowering.builder.constant(values.detach(), node.name)
+            stored = lowering.builder.constant(self._as_stored(values.detach(), layout), node.name)
         if self._is_plain(node):
             return stored
         return compute(
@@ -137,49 +146,52 @@ class Region:
         )
 
     def _compile(
-        self, sample: torch.Tensor, tensors: Sequence[torch.Tensor], packed: Collection[int]
-    ) -> tuple[CompiledModel, list[int]]:
-        """The model, and the positions of the results that it leaves blank."""
-        lowering = self._define(tensors, packed)
+        self, sample: torch.Tensor, given: Sequence[torch.Tensor], packed: Collection[int]
+    ) -> _Plan:
+        lowering = self._define(given, packed)
         target = self._options.target_for(sample)
         model = compile(lowering.builder, target, emulate=self._options.emulate)
         blanks = [k for k, node in enumerate(self._outputs) if lowering.values[node] is None]
         lowering.values.clear()  # While the builder lives, so that they are not freed recursively.
-        return model, blanks
+        return _Plan(model, list(packed), [k for k in range(len(given)) if k not in packed], blanks)
 
-    def _discard(self, key: tuple[Any, ...]) -> None:
+    def _discard(self, key: Hashable) -> None:
         self._discarded += self._models.pop(key, None) is not None
+        self._latest = None
 
-    def _vouched_for(self, given: Sequence[torch.Tensor]) -> dict[int, _frozen.Contents]:
-        if self._discarded >= MOST_DISCARDED:
-            return {}
-        return {k: found for k in self._frozen if (found := _frozen.contents_of(given[k]))}
+    def _plan_for(self, sample: torch.Tensor, given: Sequence[torch.Tensor]) -> _Plan:
+        if latest := self._latest:
+            plan, seen = latest
+            if seen is not None and seen == _frozen.glance([given[k] for k in plan.packed]):
+                return plan
+        frozen = self._frozen if self._discarded < MOST_DISCARDED else []
+        packed = {k: found for k in frozen if (found := _frozen.contents_of(given[k]))}
+        key = tuple((k, found.serial, given[k].storage_offset()) for k, found in packed.items())
+        tensors = [given[k] for k in packed]
+        with self._lock:
+            if (known := self._models.get(key)) is None:
+                known = self._models[key] = self._compile(sample, given, packed)
+                _frozen.mark(tensors)
+                for contents in packed.values():
+                    weakref.finalize(contents, _discard, weakref.ref(self), key).atexit = False
+                self._report.packed[self._nodes[0].name] = len(packed)
+        # Another module's parameters may be fit to pack, even if none of these is.
+        self._latest = known, _frozen.glance(tensors) if packed or not frozen else None
+        return known
 
     def __call__(self, *arguments: Any) -> list[torch.Tensor]:
-        sizes = self._sizes(arguments[: len(self._symbols)])
+        inputs = [self._sizes(arguments[: len(self._symbols)])]
         given = arguments[len(self._symbols) :]
-        packed = self._vouched_for(given)
-        key = tuple((k, found.serial, given[k].storage_offset()) for k, found in packed.items())
-        known = self._models.get(key)
-        tensors = list(given)
-        for k in self._rearranged:
-            if known is None or k not in packed:
-                tensors[k] = self._as_stored(given[k], self._described[self._inputs[k]])
-        if known is None:
-            with self._lock:
-                known = self._models.get(key) or self._compile(sizes, tensors, packed)
-                self._models[key] = known
-            _frozen.mark(given[k] for k in packed)
-            for contents in packed.values():
-                weakref.finalize(contents, _discard, weakref.ref(self), key).atexit = False
-            self._report.packed[self._nodes[0].name] = len(packed)
-        model, blanks = known
-        inputs = [sizes, *(x for k, x in enumerate(tensors) if k not in packed)]
+        plan = self._plan_for(inputs[0], given)
+        for k in plan.passed:
+            x, is_plain = given[k], k not in self._rearranged
+            inputs.append(x if is_plain else self._as_stored(x, self._described[self._inputs[k]]))
+        model = plan.model
         results = model(*inputs, threads=_threads())
         for layers in _report.profiles:
             named = {port.name: x for port, x in zip(model.inputs, inputs, strict=True)}
             layers += model.profile(named, threads=_threads())
-        for k in blanks:
+        for k in plan.blanks:
             layout = self._described[self._outputs[k]]
             shape = [layout.shape[d] for d in layout.order]
             results.insert(
@@ -191,6 +203,6 @@ class Region:
         return results
 
 
-def _discard(region: weakref.ref[Region], key: tuple[Any, ...]) -> None:
+def _discard(region: weakref.ref[Region], key: Hashable) -> None:
     if (alive := region()) is not None:
         alive._discard(key)

@@ -161,7 +161,7 @@ def _convolution_backward(
 
 def _pooled(c: Call, x: wf.Tensor, layer: Any, window: _Window, **edges: bool) -> wf.Tensor:
     """A pool's input may lack the axis of the batch."""
-    images = c.reshaped(x, [1, *x.shape][-4:])
+    images = c.reshaped(x, [1, *x.shape]) if x.rank == 3 else x
     y = layer(images, window.taps, **edges, **window.settings)
     return c.reshaped(y, y.shape[-x.rank :])
 
