@@ -156,3 +156,17 @@ def test_a_gradient_reads_a_saved_output_in_place_of_its_formula():
     assert np.allclose(backward(np.log(shares + 1e-30), shares, slopes), expected)
     with pytest.raises(wf.InputError, match="saved tensor"):
         wf.gradients([y], [x], [dy], saved=[total])
+
+
+def test_a_reduction_that_joins_a_one_pass_form_is_not_prefetched():
+    x = wf.placeholder("x", [wf.Var("heads"), wf.Var("rows"), 2048])
+    heads, rows, _ = x.shape
+    k = wf.reduce_axis("k", 2048)
+    peak = wf.compute("peak", [heads, rows], lambda h, i: wf.reduce_max(x[h, i, k], k))
+    total = wf.compute(
+        "total", [heads, rows], lambda h, i: wf.reduce_sum(wf.exp(x[h, i, k] - peak[h, i]), k)
+    )
+    turned = wf.compute("turned", [rows, heads], lambda i, h: peak[h, i] + wf.log(total[h, i]))
+    first = wf.compute("first", [heads, rows], lambda h, i: x[h, i, 0] / total[h, i] - peak[h, i])
+    results = wf.compile([x, turned, first])(np.ones((2, 3, 2048), np.float32))
+    np.testing.assert_allclose(results[0], np.full((3, 2), 1 + np.log(2048)), rtol=1e-6)

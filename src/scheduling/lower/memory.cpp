@@ -279,6 +279,8 @@ void KernelMemory::prefetch(const Nest& nest, const Var& loop, ir::Block& out) c
           ir::Prefetch{globals_.find(tensor)->buffer, globals_.index(tensor, element->args)});
       continue;
     }
+    // A reduction that was redefined and inlined, as in a one-pass form, lies nowhere.
+    if (source.reduction && !stages_.contains(tensor.definition())) continue;
     if (source.is_input() || source.reduction) {
       refuse("prefetch in", nest.node, {}, tensor.name() + " is not in global memory",
              "Prefetch a tensor that is, or an elementwise stage that reads one");
