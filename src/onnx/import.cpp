@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graph/graph.h"
 #include "onnx/converters.h"
 #include "onnx/state.h"
 
@@ -247,12 +248,30 @@ class Importer {
     context.sizes.set_place(node.describe() + ": ");
     context.builder.label(node.name.empty() ? node.op : node.name);
     const Call call(context, node, look_up(node.inputs));
-    const Values results = call.convert();
+    const Values results = convert_once(call);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (!call.wants(i)) continue;
       expect(i < results.size(), fmt::format("its output {} is not supported", i));
       scopes_.back()[node.outputs[i]] = results[i];
     }
+  }
+
+  /// Exporters write a NonZero for each use of a mask. They share one result, so that their sizes
+  /// are known to be equal, and a run reads only one.
+  Values convert_once(const Call& call) {
+    const Node& node = call.node;
+    const auto* input =
+        node.inputs.size() == 1 && call.has(0) ? std::get_if<Tensor>(&call.value(0)) : nullptr;
+    if (input == nullptr || !node.attributes.empty()) return call.convert();
+    for (const SizedResult& known : sized_) {
+      if (known.input == *input && known.converter == node.converter) return known.results;
+    }
+    const std::size_t sizes = context.builder.graph().sizes.size();
+    Values results = call.convert();
+    if (context.builder.graph().sizes.size() > sizes && scopes_.size() == 1) {
+      sized_.push_back({node.converter, *input, results});
+    }
+    return results;
   }
 
   Values look_up(const std::vector<std::string>& names) const {
@@ -268,6 +287,13 @@ class Importer {
 
   /// The values of the file's graph, and then of each body that is being converted.
   std::vector<std::map<std::string, Value>> scopes_{1};
+
+  struct SizedResult {
+    const Converter* converter;
+    Tensor input;
+    Values results;
+  };
+  std::vector<SizedResult> sized_;
 };
 
 bool has_loop(const Graph& graph) {

@@ -1,9 +1,9 @@
 // A recurrence whose step mixes a whole row of the state, most often by a matrix of weights.
 #include <algorithm>
+#include <numeric>
 
 #include "schedules/automatic/recurrences/recurrences.h"
 #include "schedules/tiling/counts.h"
-#include "schedules/tiling/loops.h"
 #include "tensor/index.h"
 #include "tensor/reads.h"
 #include "tensor/shapes.h"
@@ -15,6 +15,13 @@ constexpr int most_threads = 256;
 constexpr int vectors_per_panel = 2;
 // More panels than this at a time would be more streams than a core prefetches well.
 constexpr int most_panels = 4;
+constexpr int prefetched_rows = 8;  // Of a panel.
+constexpr int unrolled_depth = 4;
+
+Expr with_read(const Expr& e, const Expr& read, const Expr& replacement) {
+  return ir::rewrite(e,
+                     [&](const Expr& part) { return ir::equal(part, read) ? replacement : part; });
+}
 
 // Whether the read meets a whole matrix of the stage's column by its reduction's axis.
 std::optional<StepProduct> as_product(const Recurrence& recurrence, const Tensor& stage,
@@ -41,12 +48,24 @@ std::optional<StepProduct> as_product(const Recurrence& recurrence, const Tensor
     }
   }
   if (!product.column.defined() || !ir::uses(read, depth.var)) return std::nullopt;
-  return product;
+  const Expr rest = with_read(definition.reduction->values[0], read, cast(read->type, 0));
+  return ir::uses(rest, product.column) ? std::nullopt : std::optional(product);
+}
+
+int position_of(const Tensor& stage, const Var& axis) {
+  const std::vector<Var>& axes = stage.definition()->axes;
+  return static_cast<int>(std::ranges::find(axes, axis.node(), &Var::node) - axes.begin());
 }
 
 Expr size_along(const Tensor& stage, const Var& axis) {
-  const std::vector<Var>& axes = stage.definition()->axes;
-  return stage.shape()[std::ranges::find(axes, axis.node(), &Var::node) - axes.begin()];
+  return stage.shape()[position_of(stage, axis)];
+}
+
+Stage innermost(Stage stage, const std::vector<Var>& loops) {
+  std::vector<Var> order = stage.loops();
+  std::erase_if(order, [&](const Var& loop) { return ir::is_among(loop, loops); });
+  order.insert(order.end(), loops.begin(), loops.end());
+  return stage.reorder(order);
 }
 
 class RowTiler {
@@ -77,7 +96,10 @@ class RowTiler {
     const std::int64_t threads = even_part(products_.empty() ? most : widest, most, panel_);
     root_.bind(root_.split(root_.fuse(columns), threads)[1], thread_x);
     for (const StepProduct& product : products_) {
-      if (is_constant(product)) s_[read_in_panels(product)].compute_inline();
+      if (!is_constant(product)) continue;
+      const Tensor weights = in_panels(product, [](const Expr& panel) { return panel; });
+      redefine(product, reading(product, weights));
+      s_[weights].compute_inline();
     }
     for (const Tensor& tensor : recurrence_.stages) {
       Stage stage = s_[tensor].store_in(shared);
@@ -102,13 +124,24 @@ class RowTiler {
         tile_product(*product, axis < 0 ? Var() : recurrence_.along(stage, axis), sums / rows);
       } else if (stage.rank() > 0 && !stage.definition()->reduction &&
                  recurrence_.axis_of(stage, stage.definition()->axes.back()) < 0) {
-        vectorize_on_cpu(s_[stage], s_[stage].axis(-1), stage.shape().back(), stage.type(),
-                         target_);
+        tile_map(stage);
       }
     }
   }
 
  private:
+  // It asks for the next step's inputs, which the products then leave time to arrive.
+  void tile_map(const Tensor& tensor) {
+    Stage stage = s_[tensor];
+    stage.vectorize(stage.split(stage.axis(-1), vectors_per_panel * lanes_)[1]);
+    for (const Expr& read : tensor::reads_of(*tensor.definition())) {
+      if (tensor::tensor_of(read).definition()->is_input() && !tensor::is_gather(read) &&
+          ir::uses(read, recurrence_.step)) {
+        stage.prefetch(ir::substitute(read, {{recurrence_.step, recurrence_.step + 1}}));
+      }
+    }
+  }
+
   // The last independent axis along which all rows have the same weights, or -1.
   int row_axis() const {
     int last = -1;
@@ -141,10 +174,10 @@ class RowTiler {
                           std::ranges::any_of(context_.constants.packings(), is_packed));
   }
 
-  // Has the product read a copy of its weights in which each panel of columns is contiguous. That
-  // is made ahead of all calls if it can be, and otherwise before the steps. Returns the stage that
-  // gives the weights from it, as [selectors..., depth, column].
-  Tensor read_in_panels(const StepProduct& product) {
+  // The weights as [selectors..., depth, column], read from a copy in which each panel of columns
+  // is contiguous. That is made ahead of all calls if it can be. The panels come in the given
+  // order.
+  Tensor in_panels(const StepProduct& product, const std::function<Expr(const Expr&)>& order) {
     const tensor::Definition& definition = *product.stage.definition();
     const tensor::ReduceAxis& depth = definition.reduction->axes[0];
     const Expr columns = size_along(product.stage, product.column);
@@ -161,48 +194,83 @@ class RowTiler {
       for (std::size_t d = 0; d < count; ++d) at[selectors[d]] = i[d];
       return select(column < columns, ir::substitute(product.weight, at), 0);
     });
-    const bool is_held = is_constant(product);
-    if (is_held) packed = context_.constants.hold(tensor::tensor_of(product.weight), packed);
-    const Tensor weights =
-        compute("weights", joined(shape, {depth.extent, columns}), [&](const Index& i) {
-          return packed(
-              joined(part(i, 0, count), {i[count + 1] / panel_, i[count], i[count + 1] % panel_}));
+    if (is_constant(product))
+      packed = context_.constants.hold(tensor::tensor_of(product.weight), packed);
+    return compute(
+        "weights", joined(shape, {depth.extent, panels[0] * panel_}), [&](const Index& i) {
+          return packed(joined(part(i, 0, count),
+                               {order(i[count + 1] / panel_), i[count], i[count + 1] % panel_}));
         });
-
-    tensor::Definition formula = definition;
-    tensor::replace_reads(formula, nullptr, [&](const Expr& read) {
-      return ir::equal(read, product.weight)
-                 ? weights(joined(selectors, {depth.var, product.column}))
-                 : read;
-    });
-    s_.redefine(product.stage, tensor::stage_of(std::move(formula)));
-    s_[product.stage].compute_at(root_, recurrence_.step);
-    if (!is_held) s_[packed].compute_at(root_, root_.reduce_axis(0));
-    return weights;
   }
 
+  static tensor::Definition reading(const StepProduct& product, const Tensor& weights) {
+    tensor::Definition formula = *product.stage.definition();
+    Index index(product.selectors.begin(), product.selectors.end());
+    index.insert(index.end(), {formula.reduction->axes[0].var, product.column});
+    Expr& term = formula.reduction->values[0];
+    term = with_read(term, product.weight, weights(index));
+    return formula;
+  }
+
+  void redefine(const StepProduct& product, tensor::Definition formula) {
+    s_.redefine(product.stage, tensor::stage_of(std::move(formula)));
+    s_[product.stage].compute_at(root_, recurrence_.step);
+  }
+
+  // Every other step takes the panels last first, and so starts with those that the cache still
+  // has. A new stage holds the sums in that order, and the product keeps only its epilogue.
   void tile_product(const StepProduct& product, const Var& row, int room) {
-    const Tensor weights = read_in_panels(product);
     const std::int64_t all =
         divide_up(*size_along(product.stage, product.column).constant(), panel_);
+    const auto order = [&](const Expr& panel) {
+      return select(recurrence_.step % 2 == 0, panel, all - 1 - panel);
+    };
+    const Tensor weights = in_panels(product, order);
+    tensor::Definition epilogue = *product.stage.definition();
+    const int column = position_of(product.stage, product.column);
+    const Var total = epilogue.reduction->results[0];
+    tensor::Definition terms = reading(product, weights);
+    terms.name += "_sums";
+    terms.shape[column] = all * panel_;
+    terms.body = {total};
+    terms.types = {total.type()};
+    const Tensor sums = tensor::stage_of(std::move(terms));
+    const Expr sum =
+        sums(replaced({epilogue.axes.begin(), epilogue.axes.end()}, column,
+                      order(product.column / panel_) * panel_ + product.column % panel_));
+    epilogue.reduction.reset();
+    epilogue.body = ir::substitute_all(epilogue.body, {{total, sum}});
+    redefine(product, std::move(epilogue));
+
+    Stage last = s_[product.stage].pad_storage(column, 0);
+    const Var lanes = last.split(product.column, panel_)[1];
+    innermost(last, {lanes}).vectorize(lanes);
+
     int panels = std::clamp(room, 1, most_panels);
     while (all % panels != 0) --panels;
-
-    Stage stage = s_[product.stage];
-    const Var depth = stage.reduce_axis();
+    Stage stage = s_[sums].compute_at(root_, recurrence_.step).pad_storage(column, lanes_);
+    const Expr& extent = sums.definition()->reduction->axes[0].extent;
+    const auto [depths, depth] =
+        stage.split(stage.reduce_axis(), std::gcd(*extent.constant(), unrolled_depth));
     const auto [tiles, vector, lane] =
         stage.split(product.column, panels * vectors_per_panel, lanes_);
-    std::vector<Var> inner{tiles, depth, vector, lane};
-    if (row.defined()) inner.insert(inner.begin() + 2, row);
-    std::vector<Var> order = stage.loops();
-    std::erase_if(order, [&](const Var& loop) { return ir::is_among(loop, inner); });
-    order.insert(order.end(), inner.begin(), inner.end());
-    stage.reorder(order).unroll(vector).vectorize(lane);
-    if (row.defined()) stage.unroll(row);
+    if (row.defined()) {
+      innermost(stage, {tiles, depths, depth, row, vector, lane}).unroll(row);
+    } else {
+      innermost(stage, {tiles, depths, depth, vector, lane});
+    }
+    stage.unroll(depth).unroll(vector).vectorize(lane);
 
     Stage load = s_[weights].compute_at(stage, depth);
     const auto parts = load.split(load.axis(-1), lanes_);
     load.unroll(parts[0]).vectorize(parts[1]);
+    const Tensor packed = tensor::tensor_of(weights.definition()->body[0]);
+    if (packed.definition()->is_input()) {
+      const Var k = load.axis(-2);
+      load.prefetch(ir::substitute(weights.definition()->body[0], {{k, k + prefetched_rows}}));
+    } else {
+      s_[packed].compute_at(root_, root_.reduce_axis(0));
+    }
   }
 
   const Context& context_;
@@ -222,6 +290,8 @@ std::vector<StepProduct> find_products(const Recurrence& recurrence) {
   for (const Tensor& stage : recurrence.stages) {
     const tensor::Definition& definition = *stage.definition();
     if (!tensor::reduces_a_box(definition) || definition.reduction->axes.size() != 1 ||
+        definition.reduction->values.size() != 1 || !definition.reduction->initial.empty() ||
+        !ir::is_true(definition.reduction->where) ||
         !ir::is_constant(definition.reduction->axes[0].begin, 0) || tensor::is_empty(definition)) {
       continue;
     }

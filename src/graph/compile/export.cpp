@@ -6,6 +6,7 @@
 #include "driver/export/library_writer.h"
 #include "driver/plan_builder.h"
 #include "graph/compile/lower.h"
+#include "graph/compile/progress.h"
 #include "runtime/driver.h"
 
 namespace warpfold {
@@ -20,7 +21,7 @@ std::vector<PlanParameter> ports_of(const runtime::NetworkPlan& plan) {
     if (!buffer.is_port()) continue;
     ports.push_back({.name = (buffer.home == Home::state ? "state " : "") + buffer.name,
                      .role = buffer.home == Home::output ? PlanParameter::Role::output
-                                                        : PlanParameter::Role::input,
+                                                         : PlanParameter::Role::input,
                      .type = buffer.type,
                      .shape_text = buffer.shape_text});
   }
@@ -57,12 +58,14 @@ void add_model(driver::LibraryWriter& writer, std::size_t entry, const ModelBuil
   graph::LoweredModel lowered = graph::lower_model(model.graph(), target);
   const Array weights = join_weights(lowered);
   runtime::Build build{std::vector<runtime::Plan>(lowered.kernels.size()), lowered.plan};
+  graph::Progress progress("built", build.kernels.size());
   graph::in_parallel(build.kernels.size(), [&](std::size_t i) {
     const graph::KernelSource& source = lowered.kernels[i];
     graph::in_layer(source.name, [&] {
       build.kernels[i] =
           driver::PlanBuilder(source.op, target, driver::Layouts::of_model).complete();
     });
+    progress.advance();
   });
   std::set<std::string> packed;
   for (const runtime::NetworkPlan::Buffer& buffer : lowered.plan.buffers) {

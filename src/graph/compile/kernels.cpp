@@ -12,6 +12,7 @@
 #include "driver/jit.h"
 #include "driver/plan_builder.h"
 #include "driver/stored.h"
+#include "graph/compile/progress.h"
 #include "runtime/interrupt.h"
 #include "runtime/threads.h"
 #include "runtime/wire.h"
@@ -71,8 +72,10 @@ bool is_legal(const KernelSource& source, const Target& target) {
 std::vector<Kernel> build_kernels(const std::vector<KernelSource>& sources, const Target& target,
                                   const CompileOptions& options) {
   std::vector<Kernel> kernels(sources.size());
+  Progress progress("built", sources.size());
   in_parallel(sources.size(), [&](std::size_t i) {
     in_layer(sources[i].name, [&] { kernels[i] = build_kernel(sources[i], target, options); });
+    progress.advance();
   });
   return kernels;
 }

@@ -7,6 +7,7 @@
 
 #include "driver/jit.h"
 #include "graph/compile/network_planner.h"
+#include "graph/compile/progress.h"
 #include "graph/compile/state.h"
 #include "graph/compile/weights.h"
 #include "runtime/network.h"
@@ -136,8 +137,10 @@ class Compiler {
       if (calls[i].make && positions.emplace(key, firsts.size()).second) firsts.push_back(i);
     }
     std::vector<std::optional<Operators>> operators(firsts.size());
+    Progress progress("scheduled", firsts.size());
     in_parallel(firsts.size(), [&](std::size_t k) {
       in_layer(graph_.nodes[firsts[k]].name, [&] { operators[k] = calls[firsts[k]].make(); });
+      progress.advance();
     });
     for (std::size_t i = 0; i < calls.size(); ++i) {
       const Node& node = graph_.nodes[i];
@@ -259,7 +262,7 @@ Device first_device_for(const Target& target) {
 }  // namespace
 
 LoweredModel lower_model(Graph graph, const Target& target, const CompileOptions& options,
- SharedWeights* shared) {
+                         SharedWeights* shared) {
   if (graph.outputs.empty()) throw InputError("the model has no output. Name one with output");
   return Compiler(std::move(graph), target).run(options, shared);
 }

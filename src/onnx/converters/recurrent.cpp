@@ -38,9 +38,10 @@ struct Activation {
 };
 
 // Those of each direction in turn. Each takes as many of the alphas and betas as it has defaults.
-std::vector<Activation> read_activations(const Call& c, const Strings& usual, std::size_t directions) {
+std::vector<Activation> read_activations(const Call& c, const Strings& usual,
+                                         std::size_t directions) {
   static const std::map<std::string, Reals> defaults{
-      {"affine", {1, 0}},     {"leakyrelu", {0.01F}},         {"thresholdedrelu", {1}},
+      {"affine", {1, 0}},     {"leakyrelu", {0.01F}},       {"thresholdedrelu", {1}},
       {"scaledtanh", {1, 1}}, {"hardsigmoid", {0.2F, 0.5}}, {"elu", {1}}};
   Strings names = c.find<Strings>("activations").value_or(usual);
   if (names.size() == usual.size() && directions == 2) {
@@ -52,7 +53,8 @@ std::vector<Activation> read_activations(const Call& c, const Strings& usual, st
   std::array<std::size_t, 2> taken{};
   std::vector<Activation> activations;
   for (std::string& name : names) {
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    for (char& letter : name)
+      letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
     Reals values = defaults.contains(name) ? defaults.at(name) : Reals();
     for (std::size_t k = 0; k < values.size(); ++k) {
       if (taken[k] < given[k].size()) values[k] = given[k][taken[k]++];
@@ -93,7 +95,8 @@ class Layer {
 
   // The bias of the recurrent product, for a gate's unit.
   Expr state_bias(const Index& at, std::int64_t gate) const {
-    return bias_.definition() ? widen(bias_(at[0], width_ + gate * hidden_ + at[2])) : cast(type_, 0);
+    return bias_.definition() ? widen(bias_(at[0], width_ + gate * hidden_ + at[2]))
+                              : cast(type_, 0);
   }
 
   // Takes the product of the inputs. The first `biased` gates get both their biases there.
@@ -103,15 +106,20 @@ class Layer {
     const Tensor weights = c_.compute({depth, directions_ * width_}, [&](const Index& i) {
       return w(i[1] / width_, i[1] % width_, i[0]);
     });
-    inputs_ = c_.builder.matmul(x_, weights, type_);
-    if (!bias_.definition()) return;
+    const Tensor rows = c_.reshape(x_, {c_.sizes.simplify(length_ * shape_[1]), depth});
+    const Tensor product = c_.builder.matmul(rows, weights, type_);
+    const Tensor projected = bias_.definition() ? with_bias(product, biased) : product;
+    inputs_ = c_.reshape(projected, replaced(x_.shape(), 2, directions_ * width_));
+  }
+
+  Tensor with_bias(const Tensor& product, std::int64_t biased) const {
     const Tensor bias = c_.compute({directions_ * width_}, [&](const Index& i) {
       const Expr direction = i[0] / width_;
       const Expr column = i[0] % width_;
       return widen(bias_(direction, column)) +
              select(column < biased * hidden_, widen(bias_(direction, width_ + column)), 0);
     });
-    inputs_ = c_.compute(inputs_.shape(), [&](const Index& i) { return inputs_(i) + bias(i[2]); });
+    return c_.compute(product.shape(), [&](const Index& i) { return product(i) + bias(i[1]); });
   }
 
   // The recurrent weights of some gates.
@@ -137,7 +145,8 @@ class Layer {
   }
 
   Expr activate(std::size_t which, const Index& at, Expr x, bool clips = true) const {
-    if (const auto limit = c_.find<double>("clip"); limit && clips) x = min(max(x, -*limit), *limit);
+    if (const auto limit = c_.find<double>("clip"); limit && clips)
+      x = min(max(x, -*limit), *limit);
     const Activation& first = activations_[which];
     const Activation& second = activations_[which + (directions_ - 1) * per_direction_];
     return first == second ? first(x) : select(at[0] == 0, first(x), second(x));
@@ -173,8 +182,8 @@ class Layer {
     });
     Values results{c_.flag("layout") ? c_.transpose(y, {2, 0, 1, 3}) : y};
     for (const Tensor& last : all.state) {
-      results.emplace_back(in_time_order(
-          c_.compute(shape_, [&](const Index& at) { return result(length_at(at) > 0, last(at)); })));
+      results.emplace_back(in_time_order(c_.compute(
+          shape_, [&](const Index& at) { return result(length_at(at) > 0, last(at)); })));
     }
     return results;
   }
@@ -203,7 +212,8 @@ class Layer {
 
   Steps take_steps(const Tensors& initial,
                    const std::function<Steps(const Var&, const Tensors&)>& step) const {
-    if (width_ * hidden_ <= most_weights_on_chip) return recurrence("steps", initial, length_, step);
+    if (width_ * hidden_ <= most_weights_on_chip)
+      return recurrence("steps", initial, length_, step);
     const auto body = [&](const Var& t, const Tensors& state) {
       const Steps one = step(t, state);
       return Iteration{one.state, {c_.reshape(one.outputs[0], inserted(shape_, 0, 1))}};
@@ -251,12 +261,15 @@ Values gru(const Call& c) {
     const auto gate = [=, &layer](const Index& at, int which) {
       return layer.activate(0, at, layer.input(t, at, which) + layer.gate_of(sums, at, which));
     };
-    const Tensor reset = compute("reset", layer.shape(), [&](const Index& at) { return gate(at, 1) * h(at); });
+    const Tensor reset =
+        compute("reset", layer.shape(), [&](const Index& at) { return gate(at, 1) * h(at); });
     return [=, &layer, later = Layer::product(reset, hidden_weights)](const Index& at) {
       const Expr recurrent =
-          resets_last ? gate(at, 1) * (layer.gate_of(sums, at, 2) + layer.state_bias(at, 2)) : later(at);
+          resets_last ? gate(at, 1) * (layer.gate_of(sums, at, 2) + layer.state_bias(at, 2))
+                      : later(at);
       const Expr update = gate(at, 0);
-      return Tuple{(1 - update) * layer.activate(1, at, layer.input(t, at, 2) + recurrent) + update * h(at)};
+      return Tuple{(1 - update) * layer.activate(1, at, layer.input(t, at, 2) + recurrent) +
+                   update * h(at)};
     };
   });
 }
@@ -270,10 +283,13 @@ Values lstm(const Call& c) {
       c.has(7) ? c.conform(c.like(7, c[0]), {layer.directions(), 3 * layer.hidden()}) : Tensor();
   return layer.run(2, [&](const Expr& t, const Tensors& state) {
     return [&, t, cell = state[1], sums = Layer::product(state[0], weights)](const Index& at) {
-      const auto sum = [&](int gate) { return layer.input(t, at, gate) + layer.gate_of(sums, at, gate); };
+      const auto sum = [&](int gate) {
+        return layer.input(t, at, gate) + layer.gate_of(sums, at, gate);
+      };
       const auto gate = [&](int which, const Expr& seen) {
         if (!peepholes.definition()) return layer.activate(0, at, sum(which));
-        return layer.activate(0, at, sum(which) + widen(peepholes(at[0], which * layer.hidden() + at[2])) * seen);
+        return layer.activate(
+            0, at, sum(which) + widen(peepholes(at[0], which * layer.hidden() + at[2])) * seen);
       };
       const Expr input = gate(0, cell(at));
       const Expr forget = c.flag("input_forget") ? 1 - input : gate(2, cell(at));

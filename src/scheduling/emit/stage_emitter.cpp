@@ -9,6 +9,7 @@
 #include "scheduling/lower/placement.h"
 #include "scheduling/reads.h"
 #include "scheduling/rewrites/fold.h"
+#include "tensor/recurrence.h"
 
 namespace warpfold::scheduling {
 
@@ -231,8 +232,10 @@ Block StageEmitter::finish(const Tuple& results, Block out) {
     if (is_zero_if_unread(node_.definition.body[i], context_.kernel)) continue;
     values[i] = ir::make(ir::Op::select, {live_, values[i], ir::constant(values[i]->type, 0)});
   }
-  // One of the outputs may overwrite what the next is computed from.
-  if (nest_.host == nullptr) values = named(std::move(values), stores);
+  // One of the outputs may overwrite what the next is computed from. A step's values may be stored
+  // twice, and must not be computed twice.
+  if (nest_.host == nullptr || tensor::is_recurrence(*nest_.host->node.key))
+    values = named(std::move(values), stores);
   context_.memory.store(nest_, values, live_, stores);
   ir::append(out, ir::guarded(simple(writer), std::move(stores)));
   return out;
