@@ -185,6 +185,12 @@ def run_decoding(report: Report, options: argparse.Namespace) -> None:
     )
 
 
+def run_recurrent(report: Report, options: argparse.Namespace) -> None:
+    from . import recurrent
+
+    recurrent.run(report, options.only, options.threads, options.rounds)
+
+
 def run_gpu_networks(report: Report, options: argparse.Namespace) -> None:
     from . import gpu_networks
 
@@ -222,6 +228,7 @@ BENCHMARKS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "networks": run_networks,
     "precision": run_precision,
     "decoding": run_decoding,
+    "recurrent": run_recurrent,
     "gpu": run_gpu,
     "gpu-networks": run_gpu_networks,
     "gpu-torch-compile": run_gpu_torch_compile,

@@ -167,20 +167,26 @@ def scaling(report: Report, rounds: int) -> None:
 
 
 def symbolic_compile(report: Report) -> None:
-    """The first run of ResNet-18, with no kernel cache."""
+    """The first run of ResNet-18, with no kernel cache: the faster of two turns."""
     from torchvision.models import resnet18
 
-    image, seconds = normal(1, 3, 224, 224), []
-    for axes in ({}, {2: "height", 3: "width"}):
-        with tempfile.TemporaryDirectory() as folder:
-            model = wf.Model(exported(resnet18(), image, axes, Path(folder, "resnet.onnx")))
-        with mock.patch.dict(os.environ, WARPFOLD_CACHE_MB="0"):
-            start = time.perf_counter()
-            model.run({"x": image})
-            seconds.append(time.perf_counter() - start)
-    table = report.table("Seconds to compile", ["fixed", "symbolic"])
-    table.row("ResNet-18, by its image's size", [f"{each:.2f}" for each in seconds])
-    ratio = seconds[1] / seconds[0]
+    def first_run(path: Path) -> float:
+        model = wf.Model(path)
+        start = time.perf_counter()
+        model.run({"x": image})
+        return time.perf_counter() - start
+
+    image = normal(1, 3, 224, 224)
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, WARPFOLD_CACHE_MB="0"):
+        paths = [
+            exported(resnet18(), image, axes, Path(folder, f"{len(axes)}.onnx"))
+            for axes in ({}, {2: "height", 3: "width"}, {0: "batch", 2: "height", 3: "width"})
+        ]
+        turns = [[first_run(path) for path in paths] for _ in range(2)]
+    seconds = list(map(min, *turns))
+    table = report.table("Seconds to compile", ["fixed", "image", "and batch"])
+    table.row("ResNet-18, by which sizes are symbolic", [f"{each:.2f}" for each in seconds])
+    ratio = max(seconds[1:]) / seconds[0]
     report.bar("compile time with symbolic sizes", ratio, MOST_SYMBOLIC_COMPILE, at_most=True)
 
 

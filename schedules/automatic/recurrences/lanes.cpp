@@ -19,6 +19,7 @@ constexpr std::int64_t most_unrolled = 128;
 constexpr std::int64_t most_per_lane = 2048;
 constexpr int most_threads = 256;
 constexpr int vectors_per_task = 4;
+constexpr int prefetched_steps = 8;
 // Each block loads again what its threads share. That is kept to this part of what they do not.
 constexpr double repeated_share = 0.15;
 
@@ -134,6 +135,7 @@ class LaneTiler {
 
   void run() {
     if (!target_.is_gpu()) {
+      prefetch_later_steps();
       std::erase_if(operands_, [&](const Operand& o) { return !o.is_transposed() && !is_own(o); });
     }
     std::erase_if(operands_, [&](const Operand& o) {
@@ -185,6 +187,21 @@ class LaneTiler {
       threads *= 2;
     }
     return threads;
+  }
+
+  // A task's rows are short and far apart, which the hardware does not foresee.
+  void prefetch_later_steps() const {
+    for (const Operand& operand : operands_) {
+      const Tensor& reader = operand.readers[0];
+      if (operand.step_dimension < 0 || operand.lane_dimension < 0 || operand.is_transposed() ||
+          !operand.tensor.definition()->is_input() ||
+          count_per_lane(recurrence_, reader, [](const Var&) { return true; }) != 1) {
+        continue;
+      }
+      const Expr read = tensor::reads_of(*reader.definition(), operand.tensor.definition())[0];
+      s_[reader].prefetch(
+          ir::substitute(read, {{recurrence_.step, recurrence_.step + prefetched_steps}}));
+    }
   }
 
   // For one step.

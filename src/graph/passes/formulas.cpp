@@ -129,7 +129,12 @@ void fuse_prologues(Graph& graph) {
   ValueMap<int> uses = count_uses(graph);
   inline_where(graph, [&](const Node& node, Inlining /*effect*/, const Node& reader) {
     if (!reader.is_tiled) return false;
-    if (is_transposed(node)) return !ops::match_window(reader.definition);
+    if (is_transposed(node)) {
+      // A product cannot pack weights that it reads through a reshape.
+      const auto is_plain = [](const Expr& index) { return index->args.empty(); };
+      return !ops::match_window(reader.definition) &&
+             (!node.constant || std::ranges::all_of(lone_read(node)->args, is_plain));
+    }
     return uses[node.results[0]] == 1 && node.constant == reader.constant &&
            is_prologue(node, graph);
   });

@@ -167,6 +167,32 @@ TEST_F(Exported, AModelRunsInTheCallersWorkspace) {
   EXPECT_EQ(twice(Borrowed(x), output, &options), WARPFOLD_BAD_INPUT);
 }
 
+TEST_F(Exported, AModelKeepsItsLoopsAndBranches) {
+  ModelBuilder model;
+  const Tensor start = model.input("x", {1, 2}, f32);
+  const Tensor count = model.input("count", {}, i64);
+  const auto times = [&](const Tensor& row, const std::vector<double>& matrix) {
+    return std::vector{model.matmul(row, model.constant(Array::from_values({2, 2}, f32, matrix)))};
+  };
+  const auto body = [&](const Var&, const std::vector<Tensor>& state) {
+    return Iteration{model.branch(
+        state[0](0, 0) < state[0](0, 1), [&] { return times(state[0], {1, 0, 1, 1}); },
+        [&] { return times(state[0], {1, 1, 0, 1}); })};
+  };
+  model.output("y", model.loop({start}, body, {.count = count()}).state[0]);
+  export_library(folder.path("demo.so"), {{"fibonacci", model}}, {"cpu"});
+  open("demo.so");
+  const Borrowed ones(Array::from_values({1, 2}, f32, {1, 1}));
+  const Borrowed output(Array({1, 2}, f32));
+  for (const auto& [steps, first, second] : {std::tuple(5., 8, 13), {0, 1, 1}, {2, 3, 2}}) {
+    const Borrowed trips(Array::from_values({}, i64, {steps}));
+    ASSERT_EQ((function<T, T, T, Options>("demo_fibonacci")(ones, trips, output, nullptr)),
+              WARPFOLD_OK)
+        << error();
+    EXPECT_THAT(output.array.values(), ElementsAre(first, second));
+  }
+}
+
 TEST_F(Exported, ResNet18RunsWithTheCompilerAbsent) {
   const graph::Shrink shrink = test::is_full_run() ? graph::Shrink{} : graph::Shrink{32, 16};
   const ModelBuilder network = graph::build_network(graph::network_layers("resnet-18", shrink), 1);
