@@ -68,3 +68,20 @@ def test_calls_an_operator_and_reads_a_size():
     assert model(np.ones(8, np.float32), np.array(3, np.int32))[0].tolist() == [1, 2, 3]
     with pytest.raises(wf.InputError, match="depends on the inputs' values"):
         model.output_shapes({"x": [8], "count": []})
+
+
+def test_weights_are_packed_also_when_they_are_read_through_a_reshape():
+    values = RANDOM.standard_normal((2, 20, 48), np.float32)
+
+    def weight_bytes(weights_of):
+        m = wf.ModelBuilder()
+        m.output("y", m.matmul(m.input("x", [32, 48]), weights_of(m)))
+        return wf.compile(m)._network.weight_bytes()
+
+    def reshaped(m):
+        given = m.constant(values)
+        return wf.compute("weights", [48, 40], lambda k, j: given[j // 20, j % 20, k])
+
+    # Packing pads the columns to whole vectors.
+    packed = weight_bytes(lambda m: m.constant(values.reshape(40, 48).T.copy()))
+    assert weight_bytes(reshaped) == packed >= values.nbytes

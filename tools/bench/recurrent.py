@@ -161,7 +161,10 @@ def scaling(report: Report, rounds: int) -> None:
     scan("rg_lru", lambda n: [[1, n, 1024]] * 2)
     with tempfile.TemporaryDirectory() as folder:
         model = wf.Model(two_layers("LSTM", 128, Path(folder)))
-    runs = {str(n): functools.partial(model.run, {"x": normal(n, 1, 128)}, threads=1) for n in (100, 1000)}
+    runs = {
+        str(n): functools.partial(model.run, {"x": normal(n, 1, 128)}, threads=1)
+        for n in (100, 1000)
+    }
     add_row("LSTM hidden 128", dict(runs))
     report.bar("time for ten times the length", max(ratios), MOST_TENFOLD, at_most=True)
 
@@ -177,7 +180,10 @@ def symbolic_compile(report: Report) -> None:
         return time.perf_counter() - start
 
     image = normal(1, 3, 224, 224)
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, WARPFOLD_CACHE_MB="0"):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, WARPFOLD_CACHE_MB="0"),
+    ):
         paths = [
             exported(resnet18(), image, axes, Path(folder, f"{len(axes)}.onnx"))
             for axes in ({}, {2: "height", 3: "width"}, {0: "batch", 2: "height", 3: "width"})

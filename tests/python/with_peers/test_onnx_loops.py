@@ -86,7 +86,11 @@ def node_file(op, inputs, constants, outputs, **attributes):
         if x is not None and name not in constants
     ]
     graph = helper.make_graph(
-        [helper.make_node(op, [n * (x is not None) for n, x in inputs.items()], outputs, **attributes)],
+        [
+            helper.make_node(
+                op, [n * (x is not None) for n, x in inputs.items()], outputs, **attributes
+            )
+        ],
         op,
         ports,
         [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs],
@@ -102,8 +106,16 @@ def node_file(op, inputs, constants, outputs, **attributes):
         ("LSTM", 5, {"direction": "bidirectional", "clip": 0.7}),
         ("LSTM", 5, {"direction": "reverse", "input_forget": 1}),
         ("LSTM", 520, {"direction": "bidirectional"}),
-        ("GRU", 5, {"direction": "bidirectional", "activations": ["HardSigmoid", "Softsign", "Sigmoid", "LeakyRelu"],
-                    "activation_alpha": [0.3, 0.1], "activation_beta": [0.4]}),
+        (
+            "GRU",
+            5,
+            {
+                "direction": "bidirectional",
+                "activations": ["HardSigmoid", "Softsign", "Sigmoid", "LeakyRelu"],
+                "activation_alpha": [0.3, 0.1],
+                "activation_beta": [0.4],
+            },
+        ),
         ("GRU", 5, {"linear_before_reset": 1, "clip": 1.5}),
         ("RNN", 5, {"direction": "bidirectional", "activations": ["Relu", "Tanh"]}),
     ],
@@ -318,7 +330,9 @@ class Mamba(nn.Module):
         u = functional.silu(causal(self.conv, u.transpose(1, 2)))
         low, b, c = self.choose(u.transpose(1, 2)).split([2, 4, 4], -1)
         delta = functional.softplus(self.step(low))
-        y = sofie("MambaScan", mamba_steps)(u, delta.transpose(1, 2), -self.a.exp(), b.transpose(1, 2), c.transpose(1, 2), self.d)
+        y = sofie("MambaScan", mamba_steps)(
+            u, delta.transpose(1, 2), -self.a.exp(), b.transpose(1, 2), c.transpose(1, 2), self.d
+        )
         return self.join(y.transpose(1, 2) * functional.silu(gate))
 
 
@@ -341,7 +355,10 @@ class Griffin(nn.Module):
     def __init__(self, width):
         super().__init__()
         self.split, self.join = nn.Linear(width, 2 * width), nn.Linear(width, width)
-        self.conv, self.gates = nn.Conv1d(width, width, 4, groups=width), nn.Linear(width, 2 * width)
+        self.conv, self.gates = (
+            nn.Conv1d(width, width, 4, groups=width),
+            nn.Linear(width, 2 * width),
+        )
         self.decay = nn.Parameter(torch.rand(width) + 0.1)
 
     def forward(self, x):
@@ -356,7 +373,9 @@ class LanguageModel(nn.Module):
     def __init__(self, mixer, width, depth):
         super().__init__()
         self.embed, self.head = nn.Embedding(11, width), nn.Linear(width, 11)
-        self.blocks = nn.ModuleList(nn.Sequential(nn.LayerNorm(width), mixer(width)) for _ in range(depth))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), mixer(width)) for _ in range(depth)
+        )
 
     def forward(self, tokens):
         x = self.embed(tokens)

@@ -16,7 +16,7 @@ import torch
 import warpfold as wf
 
 pytestmark = pytest.mark.skipif(not os.environ.get("WARPFOLD_FULL_TESTS"), reason="it downloads")
-SENTENCE = "The weather is very nice today."
+SENTENCE = "I would like a cup of coffee."
 
 
 def test_piper_speaks_as_in_onnx_runtime_at_any_length(tmp_path, monkeypatch):
@@ -84,7 +84,11 @@ def transcriber(whisper, features, prompt, end):
     body = onnx.compose.add_prefix_graph(body, "step/", rename_inputs=False)
     del body.input[3]
     graph = model.graph
-    for name, value in {"most": np.array(50), "go": np.array(True), "prompt": prompt.numpy()}.items():
+    for name, value in {
+        "most": np.array(50),
+        "go": np.array(True),
+        "prompt": prompt.numpy(),
+    }.items():
         graph.initializer.append(onnx.numpy_helper.from_array(value, name))
     graph.node.append(onnx.helper.make_node("Loop", ["most", "go", "prompt"], ["text"], body=body))
     del graph.output[:]
@@ -109,7 +113,7 @@ def test_whisper_transcribes_a_sentence_in_one_run(tmp_path, monkeypatch):
     contents = transcriber(whisper, features_of(SENTENCE), prompt, processor.tokenizer.eos_token_id)
     model = wf.Model.from_files({"whisper.onnx": contents})
     session = onnxruntime.InferenceSession(contents)
-    for sentence in [SENTENCE, "Good morning."]:
+    for sentence in [SENTENCE, "Please open the door."]:
         inputs = {"features": features_of(sentence).numpy()}
         (tokens,) = model.run(inputs)
         np.testing.assert_array_equal(tokens, session.run(None, inputs)[0])
