@@ -86,6 +86,8 @@ class ModelBuilder {
   /// A run-time size with the value of `count`, an integer tensor with no axes, from 0 to `most`.
   /// A run waits for a GPU to read it.
   Var size_from(const Tensor& count, const Expr& most);
+  /// A size that counts the model's runs, from 0, for use as a stream of random numbers.
+  Var run_number();
   /// Makes a run throw InputError with `message` unless its sizes meet `condition`.
   void require(const Expr& condition, const std::string& message);
 
@@ -111,9 +113,9 @@ class ModelBuilder {
   /// Makes `length` a run-time size that stays in the State, under its name, and starts as 0.
   void state(const Var& length);
   void update(const Var& length, const Expr& next);
-  /// Updates the state `cache`, whose size along `axis` is its capacity, with `rows` after the first
-  /// `length`, and adds their number to `length`. Returns the rows so far, without copying them. A
-  /// run that would overfill the cache throws InputError, and leaves the State as it was.
+  /// Updates the state `cache`, whose size along `axis` is its capacity, with `rows` after the
+  /// first `length`, and adds their number to `length`. Returns the rows so far, without copying
+  /// them. A run that would overfill the cache throws InputError, and leaves the State as it was.
   Tensor append(const Tensor& cache, const Tensor& rows, int axis, const Var& length);
   /// The first `length` rows of a cache, without copying them.
   Tensor rows_of(const Tensor& cache, int axis, const Expr& length);
@@ -149,8 +151,8 @@ struct ModelMemory {
   std::size_t arena_bytes = 0;   ///< For each concurrent run.
 };
 
-/// What a model keeps between runs for one sequence, or one batch of them. It gets its memory in its
-/// first run. Copies share it, and runs that are given the same one take turns.
+/// What a model keeps between runs for one sequence, or one batch of them. It gets its memory in
+/// its first run. Copies share it, and runs that are given the same one take turns.
 class State {
  public:
   State();

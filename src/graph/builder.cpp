@@ -82,13 +82,15 @@ Tensor ModelBuilder::state(const std::string& name, const Shape& shape, DType ty
 void ModelBuilder::update(const Tensor& state, const Tensor& next) {
   draft_->refuse_in_body(state.name());
   graph::Graph& graph = draft_->graph;
-  const auto found = std::ranges::find(graph.inputs, draft_->value_of(state), &graph::Graph::Port::value);
+  const auto found =
+      std::ranges::find(graph.inputs, draft_->value_of(state), &graph::Graph::Port::value);
   if (found == graph.inputs.end() || !found->is_state) {
     throw InputError(fmt::format("{} is not part of the state. Make it with state", state.name()));
   }
   graph::Graph::Port port = *found;
   if (std::ranges::count(graph.outputs, port.name, &graph::Graph::Port::name) > 0) {
-    throw InputError(fmt::format("the state {} is updated twice, or has an output's name", port.name));
+    throw InputError(
+        fmt::format("the state {} is updated twice, or has an output's name", port.name));
   }
   const std::string misfit = fmt::format(
       "the state {} is {} {}, but its next value is {} {}", port.name, state.type().name(),
@@ -119,7 +121,9 @@ void ModelBuilder::state(const Var& length) {
 
 void ModelBuilder::update(const Var& length, const Expr& next) {
   draft_->refuse_in_body(length.name());
-  const auto is_it = [&](const graph::Graph::Size& size) { return ir::equal(size.callers, length); };
+  const auto is_it = [&](const graph::Graph::Size& size) {
+    return ir::equal(size.callers, length);
+  };
   const auto size = std::ranges::find_if(draft_->graph.sizes, is_it);
   if (size == draft_->graph.sizes.end() || !size->next.defined()) {
     throw InputError(fmt::format("{} is not part of the state. Add it with state", length->name));
@@ -141,17 +145,21 @@ Tensor ModelBuilder::rows_of(const Tensor& cache, int axis, const Expr& length) 
       capacity.to_string());
   if (ir::is_false(fits)) throw InputError(message);
   std::vector<graph::Graph::Requirement>& known = draft_->graph.requirements;
-  const auto is_it = [&](const auto& it) { return it.bounds_reads && ir::equal(it.condition, fits); };
-  if (!ir::is_true(fits) && std::ranges::none_of(known, is_it)) known.push_back({fits, message, true});
+  const auto is_it = [&](const auto& it) {
+    return it.bounds_reads && ir::equal(it.condition, fits);
+  };
+  if (!ir::is_true(fits) && std::ranges::none_of(known, is_it))
+    known.push_back({fits, message, true});
   return compute(cache.name(), replaced(cache.shape(), axis, length),
                  [&](const Index& i) { return cache(i); });
 }
 
 Tensor ModelBuilder::append(const Tensor& cache, const Tensor& rows, int axis, const Var& length) {
   axis = checked_axis(cache, axis);
-  const std::string misfit = fmt::format("cannot append {} {} to the cache {}, which is {} {}",
-                                         rows.type().name(), tensor::text_of(rows.shape()),
-                                         cache.name(), cache.type().name(), tensor::text_of(cache.shape()));
+  const std::string misfit =
+      fmt::format("cannot append {} {} to the cache {}, which is {} {}", rows.type().name(),
+                  tensor::text_of(rows.shape()), cache.name(), cache.type().name(),
+                  tensor::text_of(cache.shape()));
   if (rows.type() != cache.type() || rows.rank() != cache.rank()) throw InputError(misfit);
   for (int d = 0; d < cache.rank(); ++d) {
     if (d != axis) require(rows.shape()[d] == cache.shape()[d], misfit);
@@ -235,6 +243,13 @@ Var ModelBuilder::size_from(const Tensor& count, const Expr& most) {
   Var size(count.name());
   draft_->add_size(size);
   return size;
+}
+
+Var ModelBuilder::run_number() {
+  Var number("run");
+  draft_->add_size(number);
+  draft_->graph.sizes.back().counts_runs = true;
+  return number;
 }
 
 void ModelBuilder::require(const Expr& condition, const std::string& message) {

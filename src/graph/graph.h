@@ -28,9 +28,9 @@ using ValueMap = std::unordered_map<Tensor, T, ValueHash>;
 using ValueSet = std::unordered_set<Tensor, ValueHash>;
 
 enum class Kind : std::uint8_t {
-  formula,  ///< A definition, for the automatic schedule.
-  call,     ///< An operator that the user scheduled.
-  size,     ///< Reads a run-time size from its operand. It has no result.
+  formula,     ///< A definition, for the automatic schedule.
+  call,        ///< An operator that the user scheduled.
+  size,        ///< Reads a run-time size from its operand. It has no result.
   recurrence,  ///< For the automatic schedule too. Its stages are its group, which no pass changes.
   control,     ///< A loop or a branch.
 };
@@ -81,6 +81,7 @@ struct Graph {
     Var own;
     Var callers;
     Expr next;  ///< Defined if the size stays in the state.
+    bool counts_runs = false;
   };
   struct Requirement {
     Expr condition;

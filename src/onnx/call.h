@@ -46,6 +46,11 @@ struct Context {
   /// What importing loops and branches has cost so far: bodies converted again, or written out.
   int attempts = 0;
   int unrolled = 0;
+  /// The iteration's number in each loop round the current node, outermost first.
+  Tuple iterations;
+  /// How often each random node has been converted, as it is once for each turn of a loop that is
+  /// written out.
+  std::map<const Node*, std::int64_t> draws;
   /// The sizes that have been broadcast, and of which only a run can tell whether they are 1.
   ir::ExprSet stretchable;
   /// The tensors that stand for ones of a small type.

@@ -167,6 +167,15 @@ Expr Host::fixed(const Expr& value) {
   return fold(ir::with_args(value, std::move(args)));
 }
 
+Expr Host::abbreviate(const Expr& size) {
+  const auto [entry, is_new] = known_.sizes.try_emplace(size);
+  if (!is_new) return entry->second;
+  const std::int64_t most = sizes_.upper_bound(size).value_or(largest_size);
+  const Var own = builder_.size_from(compute("size", {}, [&] { return size; }), most);
+  sizes_.add_computed(own, most);
+  return entry->second = own;
+}
+
 // Sizes are never negative, so a number that may be is the difference of two.
 Expr Host::size_for(const Expr& value) {
   const auto [entry, is_new] = known_.sizes.try_emplace(value);

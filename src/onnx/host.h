@@ -44,6 +44,8 @@ class Host {
   Expr evaluate(const Expr& e);
   /// The same, but always a constant, for which the plan may have to be specialised.
   Expr constant(const Expr& e);
+  /// One run-time size with the value of a formula of sizes, so that later formulas stay short.
+  Expr abbreviate(const Expr& size);
 
  private:
   using Definition = std::shared_ptr<const tensor::Definition>;

@@ -47,6 +47,8 @@ class Sizes {
 
   /// Whether only a run can tell its value.
   bool depends_on_data(const Expr& e) const;
+  /// A constant that it never exceeds, if one is known.
+  std::optional<std::int64_t> upper_bound(const Expr& e) const { return facts_.upper_bound(e); }
   /// The value for the example inputs, with no guard.
   std::optional<std::int64_t> example(const Expr& e) const;
   /// "[batch, 3]", with the examples' values if there are any.

@@ -125,6 +125,8 @@ void bind_model_builder(nb::module_& m) {
            "Calls the operator that `make` gives for the target. `outputs` are new placeholders.")
       .def("size_from", &ModelBuilder::size_from, "count"_a, "most"_a,
            "A run-time size with the value of an integer tensor that has no axes.")
+      .def("run_number", &ModelBuilder::run_number,
+           "A size that counts the model's runs, from 0, for use as a stream of random numbers.")
       .def("require", &ModelBuilder::require, "condition"_a, "message"_a,
            "Makes a run raise InputError unless its sizes meet the condition.")
       .def("state",

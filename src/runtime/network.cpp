@@ -48,6 +48,7 @@ class Network::Session : public Claimable {
     hooks_ = &hooks;
     addresses_.back() = (std::int64_t{options.threads} << 32) + default_thread_count();
     take_kept_sizes();
+    if (!plan_.run_numbers.empty()) layout_.set_run_number(network_.runs_++);
     bind_inputs(inputs);
     check_stream(options.stream, device);
     Context& context = context_of(device);
@@ -400,6 +401,11 @@ void Network::prepare_capture(Device device) {
   if (plan_.phases.front().jump) {
     throw InputError(
         "a graph cannot capture this model, because the host runs its loops and branches");
+  }
+  if (!plan_.run_numbers.empty()) {
+    throw InputError(
+        "a graph cannot capture this model, because each run draws new random numbers. Pass them, "
+        "or their seed, as an input");
   }
   for (const NetworkPlan::KeptSize& size : plan_.kept_sizes) {
     const auto uses_it = [&](const NetworkPlan::Step& step) {

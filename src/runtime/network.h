@@ -82,6 +82,7 @@ class Network {
   ForkSafeMutex load_mutex_;
   GrowingList<Loaded> loaded_;
   std::atomic<bool> captured_ = false;
+  std::atomic<std::int64_t> runs_ = 0;          // Counted only if the plan has run numbers.
   std::deque<GrowingList<Workspace>> arenas_;   ///< For each phase.
   std::deque<GrowingList<Workspace>> carried_;  ///< For each buffer, if the plan has jumps.
   GrowingList<Workspace> packed_inputs_;

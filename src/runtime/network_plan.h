@@ -13,7 +13,8 @@ namespace warpfold::runtime {
 /// The slots of its formulas are the model's run-time sizes. An input's size that is a lone slot
 /// sets that slot, if no earlier one did.
 struct NetworkPlan {
-  /// A `carried` buffer is a result of a loop or a branch. Jumps fill it, and it grows as they need.
+  /// A `carried` buffer is a result of a loop or a branch. Jumps fill it, and it grows as they
+  /// need.
   enum class Home : std::uint8_t { input, output, weights, arena, state, carried };
 
   /// Row-major memory. The inputs come first, in order, then the outputs, and then the state.
@@ -25,7 +26,9 @@ struct NetworkPlan {
     std::string shape_text;   ///< "[batch, 1000]", for messages.
     std::int64_t offset = 0;  ///< Among the weights, in bytes.
 
-    bool is_port() const { return home == Home::input || home == Home::output || home == Home::state; }
+    bool is_port() const {
+      return home == Home::input || home == Home::output || home == Home::state;
+    }
   };
 
   /// Part of a buffer. The offset and the strides count elements.
@@ -65,6 +68,11 @@ struct NetworkPlan {
     Formula next;
   };
 
+  /// A slot that holds the number of the model's earlier runs.
+  struct RunNumber {
+    std::size_t slot = 0;
+  };
+
   /// Goes on with another phase. It first makes its copies, and then sets its slots together.
   struct Jump {
     struct Copy {
@@ -98,6 +106,7 @@ struct NetworkPlan {
   std::vector<Buffer> buffers;
   std::vector<Phase> phases;
   std::vector<KeptSize> kept_sizes;
+  std::vector<RunNumber> run_numbers;
 };
 
 }  // namespace warpfold::runtime

@@ -139,6 +139,10 @@ void RunLayout::set_sizes(std::span<const Array> inputs, std::span<const std::in
   }
 }
 
+void RunLayout::set_run_number(std::int64_t number) {
+  for (const auto& [slot] : plan_.run_numbers) set_slot(slot, number, 0);
+}
+
 void RunLayout::set_read_size(std::size_t phase, std::int64_t value) {
   const NetworkPlan::SizeRead& read = *plan_.phases[phase].read;
   if (const std::int64_t most = evaluate(read.most); value < 0 || value > most) {

@@ -53,6 +53,7 @@ class RunLayout {
   /// Takes the plan's kept sizes, and the others from the inputs. Throws InputError if their shapes
   /// do not fit the model.
   void set_sizes(std::span<const Array> inputs, std::span<const std::int64_t> kept);
+  void set_run_number(std::int64_t number);
   /// Takes the size that was read at the end of a phase.
   void set_read_size(std::size_t phase, std::int64_t value);
   /// Sets the slots that a jump assigns.

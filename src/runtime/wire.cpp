@@ -85,6 +85,9 @@ struct Reader {
   void operator()(std::vector<NetworkPlan::KeptSize>& sizes) {
     if (version > 1) operator()<NetworkPlan::KeptSize>(sizes);
   }
+  void operator()(std::vector<NetworkPlan::RunNumber>& numbers) {
+    if (version > 1) operator()<NetworkPlan::RunNumber>(numbers);
+  }
   void operator()(std::optional<NetworkPlan::Jump>& jump) {
     if (version > 1) operator()<NetworkPlan::Jump>(jump);
   }

@@ -34,7 +34,10 @@ LEAK = function(
 
 def test_attributes_are_passed_down_and_have_defaults():
     twice = function(
-        "Twice <by> (x) => (y) { t = my.Leak <slope: float = @by> (x) y = my.Leak <slope: float = @by> (t) }"
+        """Twice <by> (x) => (y) {
+            t = my.Leak <slope: float = @by> (x)
+            y = my.Leak <slope: float = @by> (t)
+        }"""
     )
     assert run(parsed("t = my.Twice <by = 3.0> (x) y = Add(t, t)", LEAK, twice)) == [2, -36, 6]
     assert run(parsed("y = my.Twice (x)", LEAK, twice)) == [1, -0.5, 3]
@@ -81,7 +84,7 @@ def test_errors_name_the_call_and_the_node_inside():
     pick = function("Pick (x) => (y) { i = Cast <to = 7> (x) [row] y = Gather(x, i) }")
     with pytest.raises(wf.InputError, match=r"in outer/row: .*out of range"):
         run(parsed("[outer] y = my.Pick(x)", pick))
-    one = "i = ReduceMax <keepdims = 0> (x) j = Cast <to = 7> (i) [one] t = Gather(x, j) y = Add(x, t)"
+    one = "i = ReduceMax <keepdims = 0> (x) j = Cast <to = 7> (i) [one] y = Gather(x, j)"
     with pytest.raises(wf.InputError, match=r"in one: .*out of range"):
         run(parsed(one))
     unknown = function("F (x) => (y) { t = my.G(x) y = my.G(t) }")

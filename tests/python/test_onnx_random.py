@@ -41,6 +41,25 @@ def test_a_seed_settles_the_numbers_on_every_target():
     assert drawn(1.5) == drawn(1.5) == drawn(1.5, "cuda:sm_80") != drawn(1.25)
 
 
+def test_each_run_draws_anew():
+    x = np.zeros(4, np.float32)
+    first, second = (model("y = RandomNormal <shape = [9], seed = 1.0> ()") for _ in range(2))
+    runs = np.array([first(x)[0] for _ in range(3)])
+    assert len(np.unique(runs)) == runs.size
+    np.testing.assert_array_equal([second(x)[0] for _ in range(3)], runs)
+
+
+@pytest.mark.parametrize("count", ["Constant <value = int64 {3}> ()", "Size(x)"])
+def test_each_iteration_draws_anew(count):
+    draw = model(f"""count = {count}
+        y = Loop (count, "") <body = b (int64 i, bool on) => (bool again, double[5] z) {{
+            again = Identity(on)
+            z = RandomUniform <shape = [5], dtype = 11> ()
+        }}>""")
+    runs = np.array([draw(np.zeros(3, np.float32))[0] for _ in range(2)])
+    assert len(np.unique(runs)) == runs.size == 30
+
+
 def test_bernoulli_and_dropout():
     y, dropped, mask = model(
         """y = Bernoulli <dtype = 9> (x)

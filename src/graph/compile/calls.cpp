@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "schedules/automatic/constants.h"
 #include "tensor/shapes.h"
@@ -51,6 +52,24 @@ std::string key_of(const std::vector<Parameter>& parameters, const Promises& pro
   }
   for (const Shape& strides : promises.strides) key += text_of(strides);
   return key + Schedule(outputs).to_string();
+}
+
+// Numbers the graph's sizes in the order in which a key meets them, so that layers which differ only
+// in which sizes they use share a kernel.
+std::string renumbered(const std::string& key) {
+  constexpr std::string_view prefix = "size";
+  std::map<std::string, std::size_t> numbers;
+  std::string result;
+  std::size_t done = 0;
+  for (std::size_t at = 0; (at = key.find(prefix, done)) != std::string::npos;) {
+    at += prefix.size();
+    const std::size_t end = std::min(key.find_first_not_of("0123456789", at), key.size());
+    result.append(key, done, at - done);
+    done = end;
+    if (end == at) continue;
+    result += std::to_string(numbers.try_emplace(key.substr(at, end - at), numbers.size()).first->second);
+  }
+  return result.append(key, done);
 }
 
 // Passes a formula the sizes that it uses and cannot read from its tensors' shapes. It may assume
@@ -143,7 +162,7 @@ Call call_for(const Node& node, const ValueSet& constants, const Graph& graph,
     call.key += fmt::format("constant {} ", i);
   }
   if (!graph.sizes.empty()) pass_sizes(node, graph, call, promises);
-  call.key += key_of(parameters, promises);
+  call.key += renumbered(key_of(parameters, promises) + text_of({promises.sizes.begin(), promises.sizes.end()}));
   call.make = [=] { return schedule_formula(parameters, packable, promises, target); };
   return call;
 }

@@ -26,7 +26,12 @@ Tensor root_of(const Tensor& value, const ValueMap<Place>& places) {
 
 NetworkPlanner::NetworkPlanner(const Graph& graph, const ValueMap<Place>& places,
                                const Target& target)
-    : graph_(graph), places_(places), sizes_(program_of_sizes(graph)), planner_(sizes_), whole_(std::make_shared<Whole>()), result_(whole_->model) {
+    : graph_(graph),
+      places_(places),
+      sizes_(program_of_sizes(graph)),
+      planner_(sizes_),
+      whole_(std::make_shared<Whole>()),
+      result_(whole_->model) {
   result_.plan = {.device = {target.device_kind()},
                   .alignment = driver::model_alignment(target),
                   .slots = runtime::first_parameter_slot + graph.sizes.size(),
@@ -35,8 +40,13 @@ NetworkPlanner::NetworkPlanner(const Graph& graph, const ValueMap<Place>& places
 
 NetworkPlanner::NetworkPlanner(NetworkPlanner& outer, const Graph& graph,
                                const ValueMap<Place>& places)
-    : graph_(graph), places_(places), sizes_(program_of_sizes(graph)), planner_(sizes_),
-      outer_(&outer), whole_(outer.whole_), result_(whole_->model),
+    : graph_(graph),
+      places_(places),
+      sizes_(program_of_sizes(graph)),
+      planner_(sizes_),
+      outer_(&outer),
+      whole_(outer.whole_),
+      result_(whole_->model),
       first_phase_(result_.plan.phases.size() - 1) {}
 
 std::vector<runtime::Formula> NetworkPlanner::formulas(const Shape& sizes) const {
@@ -134,7 +144,8 @@ void NetworkPlanner::add_control(
   };
   for (const Tensor& result : node.results) add_buffer(result, Home::carried);
   if (repeats) {
-    NetworkPlan::Jump enter{planner_.formula(true), phases.size(), {}, assignments(control.first_sizes)};
+    NetworkPlan::Jump enter{
+        planner_.formula(true), phases.size(), {}, assignments(control.first_sizes)};
     for (std::size_t i = 0; i < control.carried; ++i) {
       enter.copies.push_back({view_of(node.operands[i]), buffers_.at(node.results[i])});
     }
@@ -166,6 +177,7 @@ void NetworkPlanner::add_requirements() {
 void NetworkPlanner::add_kept_sizes() {
   for (std::size_t i = 0; i < graph_.sizes.size(); ++i) {
     const Graph::Size& size = graph_.sizes[i];
+    if (size.counts_runs) result_.plan.run_numbers.push_back({runtime::first_parameter_slot + i});
     if (!size.next.defined()) continue;
     result_.plan.kept_sizes.push_back(
         {size.callers->name, runtime::first_parameter_slot + i, planner_.formula(size.next)});

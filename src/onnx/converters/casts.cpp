@@ -9,7 +9,7 @@ namespace warpfold::graph::onnx {
 namespace {
 
 Tensor cast_as(const Call& c, const ElementType& to) {
-  const Tensor x = c[0];
+  Tensor x = c[0];
   if (to == c.type_of(x)) return x;
   return c.mark(c.map(x, [&](const Expr& value) { return converted(c, to, value); }), to);
 }

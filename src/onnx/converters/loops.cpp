@@ -33,11 +33,16 @@ Tensor tensor_in(const Value& value) {
 class LoopImporter {
  public:
   LoopImporter(const Call& c, Values initial, LoopBody body, LoopOptions options)
-      : c_(c), initial_(std::move(initial)), body_(std::move(body)), options_(std::move(options)),
+      : c_(c),
+        initial_(std::move(initial)),
+        body_(std::move(body)),
+        options_(std::move(options)),
         forms_(initial_.size()) {}
 
   // The last values, and then the outputs, stacked.
-  Values run() { return until_settled(c_, [&] { return attempt(); }); }
+  Values run() {
+    return until_settled(c_, [&] { return attempt(); });
+  }
 
  private:
   // For a sequence, in the order in which they are tried.
@@ -97,7 +102,8 @@ class LoopImporter {
              "an optional that it carries is empty in only some iterations");
       return true;
     }
-    if (forms_[i] == Form::appended) return as_long(next).needs_earlier == as_long(given).needs_earlier;
+    if (forms_[i] == Form::appended)
+      return as_long(next).needs_earlier == as_long(given).needs_earlier;
     const auto* list = std::get_if<Tensors>(&next);
     return forms_[i] == Form::stacked ||
            (list != nullptr && list->size() == std::get<Tensors>(given).size());
@@ -114,6 +120,10 @@ class LoopImporter {
     }
     Turn turn;
     try {
+      Tuple& iterations = c_.context.iterations;
+      iterations.push_back(iteration);
+      const std::unique_ptr<Tuple, void (*)(Tuple*)> leave(&iterations,
+                                                           [](Tuple* all) { all->pop_back(); });
       turn = body_(iteration, given);
     } catch (const InputError&) {
       for (std::size_t i = 0; i < given.size(); ++i) {
@@ -139,7 +149,8 @@ class LoopImporter {
     for (std::size_t i = 0; i < state.size(); ++i) {
       std::vector<int>& axes = options_.varying_axes[i];
       for (int d = 0; d < state[i].rank() && next[i].rank() == state[i].rank(); ++d) {
-        if (std::ranges::count(axes, d) > 0 || c_.sizes.proves(next[i].shape()[d] == state[i].shape()[d])) {
+        if (std::ranges::count(axes, d) > 0 ||
+            c_.sizes.proves(next[i].shape()[d] == state[i].shape()[d])) {
           continue;
         }
         axes.push_back(d);
@@ -221,9 +232,10 @@ class LoopImporter {
              "it adds items to a sequence whose others differ along an axis");
       const Tensor earlier = axis ? rows_of(before, axis) : stack(c_, before);
       const Tensor& rows = *next++;
-      results[i] = LongSequence{.stacked = earlier.definition() ? c_.concat({earlier, rows}, 0) : rows,
-                                .needs_earlier = before.needs_earlier,
-                                .joined_axis = axis};
+      results[i] =
+          LongSequence{.stacked = earlier.definition() ? c_.concat({earlier, rows}, 0) : rows,
+                       .needs_earlier = before.needs_earlier,
+                       .joined_axis = axis};
     }
     results.insert(results.end(), all.outputs.begin(), collected);
     return results;
@@ -297,7 +309,8 @@ std::int64_t setting(const Call& c, std::string_view name, std::size_t i) {
 
 Values scan(const Call& c) {
   const auto count = c.need<std::int64_t>("num_scan_inputs");
-  expect(count > 0 && count <= std::ssize(c.node.inputs), "it scans more inputs than it has, or none");
+  expect(count > 0 && count <= std::ssize(c.node.inputs),
+         "it scans more inputs than it has, or none");
   const std::size_t carried = c.node.inputs.size() - count;
   Values initial;
   for (std::size_t i = 0; i < carried; ++i) initial.emplace_back(c[i]);
@@ -323,7 +336,8 @@ Values scan(const Call& c) {
     auto& y = std::get<Tensor>(results[carried + i]);
     y = c.conform(y, replaced(y.shape(), 0, length));
     if (setting(c, "scan_output_directions", i) != 0) {
-      y = c.compute(y.shape(), [&](const Index& at) { return y(replaced(at, 0, length - 1 - at[0])); });
+      y = c.compute(y.shape(),
+                    [&](const Index& at) { return y(replaced(at, 0, length - 1 - at[0])); });
     }
     y = move_axis(c, y, 0, position(setting(c, "scan_output_axes", i), y.rank()));
   }
@@ -333,7 +347,9 @@ Values scan(const Call& c) {
 Converters converters() {
   return {
       {"Loop", {1}, many, "body", loop},
-      {"Scan", {9}, many,
+      {"Scan",
+       {9},
+       many,
        "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
        "scan_output_directions",
        scan},

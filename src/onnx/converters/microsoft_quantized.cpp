@@ -32,10 +32,8 @@ Expr only_zero(const Call& c, std::size_t input, const Tensor& codes) {
 /// The values of an input, whose one scale and one zero point are the two inputs after it.
 Tensor values_of(const Call& c, std::size_t input) {
   const Tensor codes = bytes(c, input);
-  const Expr scale = only_scale(c, input + 1);
-  const Expr zero = only_zero(c, input + 2, codes);
-  return scaled(c, centred(c, codes, [&](const Index&) { return zero; }),
-                [&](const Index&) { return scale; });
+  return scaled(c, centred(c, codes, [&](const Index&) { return only_zero(c, input + 2, codes); }),
+                [&](const Index&) { return only_scale(c, input + 1); });
 }
 
 /// Quantises to the type of `model`, by the scale in an input and the zero point after it.

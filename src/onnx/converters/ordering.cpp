@@ -38,6 +38,8 @@ Shape operator_shape(const Shape& shape) {
 
 namespace {
 
+Expr is_unordered(const Expr& x) { return x.type().is_float() ? is_nan(x) : false; }
+
 /// One pass of a merge sort. It takes keys and their positions, which are in order within runs of
 /// 2^level, and that level. Each element finds its source by a binary search.
 Operator merge_runs(const Shape& shape, DType type, int axis, bool descending, const Target& target) {
@@ -57,7 +59,7 @@ Operator merge_runs(const Shape& shape, DType type, int axis, bool descending, c
     const auto precedes = [&](const Expr& j, const Expr& k) {
       const Expr a = keys(at(descending ? k : j));
       const Expr b = keys(at(descending ? j : k));
-      return a < b || (b != b && a == a);
+      return a < b || (is_unordered(b) && !is_unordered(a));
     };
     // The bounds of how many of the earlier results come from the first run.
     const Tuple bounds{max(rank - (end - second), 0), min(rank, second - first)};
@@ -98,30 +100,37 @@ Tensor order_by_merging(const Call& c, Tensor keys, int axis, bool descending) {
 }  // namespace
 
 Tensor order_of(const Call& c, const Tensor& x, int axis, bool descending) {
-  constexpr std::int64_t longest_padded = 1 << 12;
-  const Expr& length = x.shape()[axis];
-  const Tensor numbers = c.as(x.type().is_bool() ? u8 : x.type(), x);
-  std::int64_t bound = 64;
-  while (bound <= longest_padded && !c.sizes.proves(length <= bound)) bound *= 2;
-  if (bound > longest_padded && !length.constant()) {
-    return order_by_merging(c, numbers, axis, descending);
-  }
-  // A short row is padded to its bound, with elements that come last.
-  const DType type = numbers.type();
-  const Expr last = descending        ? lowest(type)
-                    : type.is_float() ? number(type, std::numeric_limits<double>::quiet_NaN())
-                                      : highest(type);
-  const Tensor keys = c.compute(replaced(x.shape(), axis, length.constant().value_or(bound)),
-                                [&](const Index& i) { return select(i[axis] < length, numbers(i), last); });
-  const Tensor order = placeholder("order", keys.shape(), i64);
-  const auto make = [=, shape = operator_shape(keys.shape())](const Target& target) {
-    return ops::argsort(shape, type, {.axis = axis, .descending = descending}, target);
+  const Tensor keys = c.as(x.type().is_bool() ? u8 : x.type(), x);
+  if (!x.shape()[axis].constant()) return order_by_merging(c, keys, axis, descending);
+  Tensor order = placeholder("order", keys.shape(), i64);
+  const auto make = [=, shape = operator_shape(keys.shape()), type = keys.type()](const Target& t) {
+    return ops::argsort(shape, type, {.axis = axis, .descending = descending}, t);
   };
   c.builder.call("sort", make, {keys}, {order});
-  return c.narrow(order, axis, 0, length);
+  return order;
 }
 
 namespace {
+
+/// The positions of at least the `count` best, where only a run knows that count.
+Tensor best_positions(const Call& c, const Tensor& x, int axis, const Expr& count, bool largest) {
+  constexpr std::int64_t longest_padded = 1 << 16;
+  const Expr& length = x.shape()[axis];
+  const std::int64_t room = c.sizes.upper_bound(length).value_or(0);
+  const std::int64_t k = c.sizes.upper_bound(count).value_or(room);
+  if (k <= 0 || k >= room || (room > longest_padded && !length.constant())) {
+    return order_of(c, x, axis, largest);
+  }
+  // A short row is padded to its bound, with elements that come last.
+  const DType type = x.type();
+  const Expr last = largest           ? lowest(type)
+                    : type.is_float() ? number(type, std::numeric_limits<double>::quiet_NaN())
+                                      : highest(type);
+  const Tensor padded = c.compute(replaced(x.shape(), axis, room), [&](const Index& i) {
+    return select(i[axis] < length, x(i), last);
+  });
+  return ops::topk(padded, {.k = k, .axis = axis, .largest = largest}).indices;
+}
 
 Values top_k(const Call& c) {
   const Tensor x = c[0];
@@ -133,7 +142,7 @@ Values top_k(const Call& c) {
                   fmt::format("cannot take {} elements along axis {} of {}", wanted.to_string(),
                               axis, c.sizes.text(x.shape())));
   if (c.sizes.depends_on_data(wanted)) {
-    const Tensor best = c.narrow(order_of(c, x, axis, largest), axis, 0, wanted);
+    const Tensor best = c.narrow(best_positions(c, x, axis, wanted, largest), axis, 0, wanted);
     return {c.compute(best.shape(), [&](const Index& i) { return x(replaced(i, axis, best(i))); }),
             best};
   }
@@ -162,7 +171,7 @@ struct Ranking {
     const Tensor run_starts = c.compute(keys.shape(), [&](const Index& i) {
       const Expr own = keys(i[0], order(i));
       const Expr before = keys(i[0], order(i[0], max(i[1] - 1, 0)));
-      const Expr same = own == before || (own != own && before != before);
+      const Expr same = own == before || (is_unordered(own) && is_unordered(before));
       return scan(Reducer::max(i64), {cast(i64, select(same, 0, i[1]))}, Var(i[1]))[0];
     });
     ranks = sent(c, run_starts, order, keys.shape()[1]);

@@ -79,7 +79,7 @@ Tensor quantize(const Call& c) {
       const Expr by = cast(f32, zero(i));
       return converted(c, to, select(by == 0, quotient, quotient + by));
     }
-    const Expr code = quantized(type, quotient, zero(i));
+    Expr code = quantized(type, quotient, zero(i));
     if (to.small == nullptr) return code;
     return min(max(code, static_cast<int>(to.small->least())),
                static_cast<int>(to.small->greatest()));

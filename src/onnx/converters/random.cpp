@@ -9,9 +9,13 @@ namespace warpfold::graph::onnx {
 namespace {
 
 /// A node's random numbers. Without a seed they follow from its output's name, which is its own.
+/// Each run, and each iteration of a loop, has a stream of its own.
 class Source {
  public:
-  explicit Source(const Call& c) {
+  explicit Source(const Call& c) : stream_(cast(u64, c.context.draws[&c.node]++)) {
+    for (const Expr& count : joined(c.context.iterations, {c.builder.run_number()})) {
+      stream_ = stream_ * cast(u64, 0x9e3779b97f4a7c15) + cast(u64, count);
+    }
     const auto seed = c.node.attributes.find("seed");
     if (seed == c.node.attributes.end()) {
       for (const std::string& name : c.node.outputs) {
@@ -33,7 +37,7 @@ class Source {
 
  private:
   std::uint64_t seed_ = 0xcbf29ce484222325;  // With the factor above, the hash FNV-1a.
-  Expr stream_ = 0;
+  Expr stream_;
 };
 
 DType result_type(const Call& c, DType otherwise) {
