@@ -2,15 +2,13 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(pixbuf REQUIRED IMPORTED_TARGET gdk-pixbuf-2.0)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
 
 add_executable(warpfold_program)
 warpfold_add_sources(warpfold_program cli)
 set_target_properties(warpfold_program PROPERTIES OUTPUT_NAME warpfold)
 target_link_libraries(warpfold_program PRIVATE warpfold warpfold_internal CLI11::CLI11
-                                               nlohmann_json::nlohmann_json PkgConfig::pixbuf
-                                               PkgConfig::zip)
+                                               nlohmann_json::nlohmann_json PkgConfig::zip)
 set_source_files_properties(cli/main.cpp PROPERTIES
                             COMPILE_DEFINITIONS WARPFOLD_VERSION="${PROJECT_VERSION}")
 # These run once, and take far longer to optimise than to run.
