@@ -58,6 +58,35 @@ std::optional<Toolkit> toolkit_in(const fs::path& folder) {
   return toolkit;
 }
 
+// The paths of the libraries in this process whose file names start with `prefix`, oldest first.
+std::vector<std::string> loaded_libraries(std::string_view prefix) {
+  struct Query {
+    std::string_view prefix;
+    std::vector<std::string> paths;
+  } query{prefix, {}};
+  const auto visit = [](dl_phdr_info* library, std::size_t /*size*/, void* data) {
+    Query& asked = *static_cast<Query*>(data);
+    const std::string_view path = library->dlpi_name;
+    if (path.substr(path.rfind('/') + 1).starts_with(asked.prefix)) asked.paths.emplace_back(path);
+    return 0;
+  };
+  dl_iterate_phdr(visit, &query);
+  return query.paths;
+}
+
+// The toolkits that came with the host program. In Python, these are NVIDIA's wheels.
+std::vector<Toolkit> toolkits_of_process() {
+  std::vector<std::string> libraries = loaded_libraries("libnvrtc");
+  // Python's `warpfold` command names the wheel's builtins, since the program has not loaded them.
+  libraries.push_back(environment("WARPFOLD_WHEEL_BUILTINS"));
+  std::vector<Toolkit> toolkits;
+  for (const std::string& library : libraries) {
+    if (const auto toolkit = toolkit_in(resolved(library).parent_path().parent_path()))
+      toolkits.push_back(*toolkit);
+  }
+  return toolkits;
+}
+
 Toolkit search() {
   if (const std::string chosen = environment("WARPFOLD_CUDA_ROOT"); !chosen.empty()) {
     if (const auto toolkit = toolkit_in(chosen)) return *toolkit;
@@ -66,18 +95,26 @@ Toolkit search() {
         "of a CUDA 12 or 13 toolkit, or unset it",
         chosen));
   }
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const auto toolkit = toolkit_in(environment(variable))) return *toolkit;
+  }
+  // Whoever installed warpfold[cuda] wants that toolkit, whatever else the system has.
+  const std::vector<Toolkit> own = toolkits_of_process();
+  for (const Toolkit& toolkit : own) {
+    if (!toolkit.nvrtc.empty() && !toolkit.libdevice.empty() && !toolkit.ptxas.empty())
+      return toolkit;
+  }
   const fs::path of_ptxas = resolved(find_on_path("ptxas")).parent_path().parent_path();
-  // PyTorch's wheels bring an NVRTC, which is all that the cuda back end needs.
-  const fs::path of_nvrtc = resolved(loaded_library("libnvrtc")).parent_path().parent_path();
   for (const fs::path& folder : std::initializer_list<fs::path>{
-           environment("CUDA_HOME"), environment("CUDA_PATH"), of_ptxas, WARPFOLD_CUDA_ROOT,
-           "/usr/local/cuda", "/usr/local/cuda-13", "/usr/local/cuda-12", "/opt/cuda",
-           environment("CONDA_PREFIX"), "/usr", of_nvrtc}) {
+           of_ptxas, WARPFOLD_CUDA_ROOT, "/usr/local/cuda", "/usr/local/cuda-13",
+           "/usr/local/cuda-12", "/opt/cuda", environment("CONDA_PREFIX"), "/usr"}) {
     if (const auto toolkit = toolkit_in(folder)) return *toolkit;
   }
+  // PyTorch's wheels bring only an NVRTC, which is all that the cuda back end needs.
+  if (!own.empty()) return own.front();
   throw Error(
-      "no CUDA toolkit was found. Install CUDA 12 or 13 and set WARPFOLD_CUDA_ROOT or CUDA_HOME to "
-      "its folder");
+      "no CUDA toolkit was found. With pip, install warpfold[cuda]. Or install CUDA 12 or 13 and "
+      "set WARPFOLD_CUDA_ROOT or CUDA_HOME to its folder");
 }
 
 // The number just before `unit`, or 0.
@@ -91,8 +128,8 @@ std::int64_t count_of(const std::string& text, std::string_view unit) {
 
 void Toolkit::lacks(std::string_view what) const {
   throw Error(fmt::format(
-      "the CUDA toolkit in {} has no {}. Install it there, or set WARPFOLD_CUDA_ROOT to the folder "
-      "of a whole CUDA 12 or 13 toolkit",
+      "the CUDA toolkit in {} has no {}. Install it there, install warpfold[cuda] with pip, or "
+      "set WARPFOLD_CUDA_ROOT to the folder of a whole CUDA 12 or 13 toolkit",
       root, what));
 }
 
@@ -116,19 +153,8 @@ const Toolkit& find_toolkit() {
 }
 
 std::string loaded_library(std::string_view prefix) {
-  struct Query {
-    std::string_view prefix;
-    std::string path;
-  } query{prefix, ""};
-  const auto visit = [](dl_phdr_info* library, std::size_t /*size*/, void* data) {
-    Query& asked = *static_cast<Query*>(data);
-    const std::string_view path = library->dlpi_name;
-    if (!path.substr(path.rfind('/') + 1).starts_with(asked.prefix)) return 0;
-    asked.path = path;
-    return 1;
-  };
-  dl_iterate_phdr(visit, &query);
-  return query.path;
+  const std::vector<std::string> paths = loaded_libraries(prefix);
+  return paths.empty() ? "" : paths.front();
 }
 
 void check_pipelines(const std::string& report) {

@@ -27,9 +27,9 @@ struct Toolkit {
 };
 
 /// The folder in WARPFOLD_CUDA_ROOT if that is set. Otherwise the first toolkit among CUDA_HOME,
-/// CUDA_PATH, that of the ptxas on PATH, the one that we were built with, the usual places, and
-/// that of an NVRTC which the process has loaded. It loads nothing, and searches again only if a
-/// variable has changed. Throws Error if there is none.
+/// CUDA_PATH, a whole one whose NVRTC the process has loaded, that of the ptxas on PATH, the one
+/// that we were built with, the usual places, and a loaded NVRTC alone. It loads nothing, and
+/// searches again only if a variable has changed. Throws Error if there is none.
 const Toolkit& find_toolkit();
 
 /// The path of the first library in this process whose file name starts with `prefix`, or "".

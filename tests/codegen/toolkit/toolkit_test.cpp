@@ -150,6 +150,37 @@ TEST_F(Toolkits, OurVariableOutranksCudaHomeAndTheChoiceIsNamed) {
       "NVRTC 13.0 from the CUDA toolkit in " + b + "; NVRTC 12.6 from the CUDA toolkit in " + a);
 }
 
+TEST_F(Toolkits, WheelsOutrankTheSystemsToolkitOnlyIfTheyAreWhole) {
+  const auto chosen = [&](const std::string& home) {
+    const Setting unset("WARPFOLD_CUDA_ROOT", "");
+    const Setting no_path("CUDA_PATH", "");
+    const Setting by_home("CUDA_HOME", home);
+    const Setting path("PATH", c + "/bin");
+    dlopen((a + "/lib/libnvrtc-builtins.so.12.6").c_str(), RTLD_NOW);
+    dlopen((b + "/lib/libnvrtc-builtins.so.13.0").c_str(), RTLD_NOW);
+    return nvidia::find_toolkit().root;
+  };
+  const auto add_ptxas = [](const std::string& root) {
+    fs::create_directories(root + "/bin");
+    std::ofstream(root + "/bin/ptxas") << "#!/bin/sh\n";
+    fs::permissions(root + "/bin/ptxas", fs::perms::owner_all);
+  };
+  expect_in_new_process(
+      [&] {
+        add_ptxas(c);
+        return chosen("");
+      },
+      c);
+  expect_in_new_process(
+      [&] {
+        add_ptxas(b);
+        fs::copy(c + "/nvvm", b + "/nvvm", fs::copy_options::recursive);
+        return chosen("");
+      },
+      b);
+  expect_in_new_process([&] { return chosen(c); }, c);
+}
+
 TEST_F(Toolkits, AMissingPartIsNamed) {
   expect_in_new_process([&] { return compile_with(c); }, HasSubstr(c + " has no libnvrtc.so"));
   expect_in_new_process([&] { return compile_with(a, "nvptx"); },

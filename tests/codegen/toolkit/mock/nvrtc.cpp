@@ -66,6 +66,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
   std::ofstream(tally, std::ios::app) << '|';
   program->output = "compile " + std::to_string(std::filesystem::file_size(tally)) + " of " +
                     own_file() + " with " + file_of(dlsym(builtins, "mock_builtins"));
+  program->output += '\0';  // Ends the text within a fatbin, which may put no padding after it.
   return NVRTC_SUCCESS;
 }
 
