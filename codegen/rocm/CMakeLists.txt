@@ -7,5 +7,10 @@ find_library(WARPFOLD_LLD_COMMON liblldCommon.a HINTS ${LLVM_LIBRARY_DIR} REQUIR
 target_link_libraries(warpfold PRIVATE ${WARPFOLD_LLD_ELF} ${WARPFOLD_LLD_COMMON} LLVMLTO LLVMDTLTO
                                        LLVMOption LLVMDebugInfoDWARF)
 
+# The last place where ocml.bc is sought at run time.
+set(system_libraries /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE})
+if(WARPFOLD_OCML_ROOT)
+  set(system_libraries ${WARPFOLD_OCML_ROOT})
+endif()
 set_source_files_properties(backend.cpp TARGET_DIRECTORY warpfold PROPERTIES COMPILE_DEFINITIONS
-                            WARPFOLD_SYSTEM_LIBRARIES="/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}")
+                            WARPFOLD_SYSTEM_LIBRARIES="${system_libraries}")

@@ -1,12 +1,14 @@
 # The Python package. A build folder has it in python/, for PYTHONPATH.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+             ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind REQUIRED CONFIG)
 
 set(package ${PROJECT_BINARY_DIR}/python/warpfold)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(warpfold_python NB_SUPPRESS_WARNINGS NB_DOMAIN warpfold ${sources})
+# The stable ABI applies only to a wheel for Python 3.12 or later.
+nanobind_add_module(warpfold_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN warpfold ${sources})
 target_link_libraries(warpfold_python PRIVATE warpfold warpfold_internal)
 target_compile_definitions(warpfold_python PRIVATE WARPFOLD_VERSION="${PROJECT_VERSION}")
 set_target_properties(warpfold_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN/lib

@@ -153,11 +153,16 @@ nb::object numpy_from_dlpack(nb::handle object) {
   return function(object);
 }
 
+// It does not import NumPy, which the program may lack.
 bool is_numpy(nb::handle object) {
-  for (const PyTypeObject* type = Py_TYPE(object.ptr()); type != nullptr; type = type->tp_base) {
-    if (std::string_view(type->tp_name) == "numpy.ndarray") return true;
+  static const nb::handle name = PyUnicode_InternFromString("numpy");
+  static nb::handle ndarray;
+  if (!ndarray.is_valid()) {
+    const nb::handle package = PyDict_GetItem(PyImport_GetModuleDict(), name.ptr());
+    if (!package.is_valid() || !nb::hasattr(package, "ndarray")) return false;
+    ndarray = nb::object(package.attr("ndarray")).release();
   }
-  return false;
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(ndarray.ptr())) != 0;
 }
 
 nb::object lend(const Result& self, std::optional<std::int64_t> stream,

@@ -21,8 +21,17 @@ endmacro()
 
 find_path(WARPFOLD_CUDA_ROOT include/nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH
           PATHS /usr/local/cuda /opt/cuda DOC "The CUDA toolkit")
+if(WARPFOLD_CUDA_ROOT)
+  set(lasting_cuda_root ${WARPFOLD_CUDA_ROOT})
+elseif(SKBUILD)
+  # pip lends the build NVIDIA's headers, in a temporary folder where nothing may be sought later.
+  find_path(lent_cuda_root include/nvrtc.h PATH_SUFFIXES nvidia/cu13 NO_CACHE)
+  set(WARPFOLD_CUDA_ROOT ${lent_cuda_root})
+endif()
 find_path(WARPFOLD_HIP_INCLUDE hip/hip_runtime_api.h HINTS ENV ROCM_PATH PATHS /opt/rocm
           PATH_SUFFIXES include)
+find_path(WARPFOLD_OCML_ROOT amdgcn/bitcode/ocml.bc HINTS ENV ROCM_PATH
+          PATHS /opt/rocm /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE} PATH_SUFFIXES lib)
 find_path(WARPFOLD_OPENCL_INCLUDE CL/cl_ext.h)
 
 set(no_toolkit "no CUDA toolkit was found. Install one, set CUDA_HOME and build again")

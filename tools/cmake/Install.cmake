@@ -25,25 +25,17 @@ write_basic_package_version_file(warpfold-config-version.cmake COMPATIBILITY Any
 install(FILES tools/cmake/warpfold-config.cmake tools/cmake/WarpfoldExport.cmake
               ${PROJECT_BINARY_DIR}/warpfold-config-version.cmake DESTINATION ${package})
 
-# AMD's math library, for hosts without ROCm. NVIDIA's comes with the toolkit, which a host needs.
-find_file(WARPFOLD_OCML amdgcn/bitcode/ocml.bc HINTS ENV ROCM_PATH
-          PATHS /opt/rocm /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE})
-if(WARPFOLD_WITH_ROCM AND WARPFOLD_OCML)
-  file(REAL_PATH ${WARPFOLD_OCML} ocml)
+# AMD's math library, for hosts without ROCm. NVIDIA's comes with its toolkit or wheels.
+if(WARPFOLD_WITH_ROCM AND WARPFOLD_OCML_ROOT)
+  file(REAL_PATH ${WARPFOLD_OCML_ROOT}/amdgcn/bitcode/ocml.bc ocml)
   install(FILES ${ocml} DESTINATION ${libraries}/warpfold/amdgcn/bitcode RENAME ocml.bc)
   install(FILES /usr/share/doc/rocm-device-libs/copyright DESTINATION ${libraries}/warpfold/amdgcn
           OPTIONAL)
 endif()
 
-# A wheel also carries the libraries that not every Linux has.
+# auditwheel bundles the libraries that are linked. It cannot see this one, which is opened by name.
 if(SKBUILD)
-  foreach(name fmt boost_context protobuf-lite pthreadpool)
-    find_library(WARPFOLD_BUNDLED_${name} ${name} REQUIRED)
-    set(library ${WARPFOLD_BUNDLED_${name}})
-    install(CODE "
-      execute_process(COMMAND \"${CMAKE_OBJDUMP}\" -p \"${library}\" OUTPUT_VARIABLE headers)
-      if(headers MATCHES \"SONAME +([^\\n]+)\")
-        file(COPY_FILE \"${library}\" \"\${CMAKE_INSTALL_PREFIX}/${libraries}/\${CMAKE_MATCH_1}\")
-      endif()")
-  endforeach()
+  find_library(WARPFOLD_PTHREADPOOL_LIBRARY libpthreadpool.so.0 REQUIRED)
+  file(REAL_PATH ${WARPFOLD_PTHREADPOOL_LIBRARY} pool)
+  install(PROGRAMS ${pool} DESTINATION ${libraries} RENAME libpthreadpool.so.0)
 endif()
