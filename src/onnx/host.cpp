@@ -71,7 +71,8 @@ bool is_natural(const Expr& e, int& budget) {
   const tensor::Reduction& reduction = *stage.reduction;
   const std::optional<Op> op = reduction.combiner->single_op(0);
   return (op == Op::add || op == Op::max) && reduction.initial.empty() &&
-         holds(ir::substitute(stage.body[e->integer], {{reduction.results[0], reduction.values[0]}}));
+         holds(
+             ir::substitute(stage.body[e->integer], {{reduction.results[0], reduction.values[0]}}));
 }
 
 }  // namespace
@@ -158,8 +159,9 @@ Expr Host::constant(const Expr& e) {
 Expr Host::fixed(const Expr& value) {
   if (is_constant(value)) return value;
   if (sizes_.depends_on_data(value)) {
-    throw OnDevice(fmt::format("it needs the value of {} before the model runs, but that depends on the data",
-                               value.to_string()));
+    throw OnDevice(
+        fmt::format("it needs the value of {} before the model runs, but that depends on the data",
+                    value.to_string()));
   }
   if (!value->type.is_float()) return ir::constant(value->type, sizes_.constant(value));
   std::vector<Expr> args;
@@ -182,15 +184,16 @@ Expr Host::size_for(const Expr& value) {
   if (!is_new) return entry->second;
   has_deferred_ = true;
   const auto size_of = [&](const Expr& part) -> Expr {
-    const Var size = builder_.size_from(compute("size", {}, [&] { return max(part, 0); }), largest_size);
+    Var size = builder_.size_from(compute("size", {}, [&] { return max(part, 0); }), largest_size);
     sizes_.add_computed(size, largest_size);
     return size;
   };
   const Expr clamped = select(value > largest_size, largest_size, cast(i64, value));
   const Expr positive = size_of(clamped);
   int budget = 100;
-  return entry->second =
-             is_natural(value, budget) ? positive : positive - size_of(-max(clamped, -largest_size));
+  return entry->second = is_natural(value, budget)
+                             ? positive
+                             : positive - size_of(-max(clamped, -largest_size));
 }
 
 bool Host::is_deferred(const Tensor& tensor, const std::vector<Expr>& index) {
@@ -198,8 +201,8 @@ bool Host::is_deferred(const Tensor& tensor, const std::vector<Expr>& index) {
   const tensor::Definition& stage = *tensor.definition();
   const auto is_one = [](const Expr& size) { return size.constant() == 1; };
   const bool is_scalar = deferral_ == Deferral::scalars && std::ranges::all_of(stage.shape, is_one);
-  const bool defers = stage.is_input() ? is_scalar || tensor.type().is_float()
-                                       : stage.reduction.has_value();
+  const bool defers =
+      stage.is_input() ? is_scalar || tensor.type().is_float() : stage.reduction.has_value();
   return defers && reads_data(tensor(index));
 }
 

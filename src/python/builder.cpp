@@ -31,7 +31,7 @@ std::string describe_builder(const ModelBuilder& builder) {
 // Binds a member whose Window is four keywords, which follow the `others`.
 template <class Function, class... Others>
 void def_windowed(nb::class_<ModelBuilder>& builder, const char* name, const char* doc,
-                  Function function, Others... others) {
+                  Function function, const Others&... others) {
   builder.def(name, function, others..., "strides"_a = Sizes(), "dilations"_a = Sizes(),
               "pads_before"_a = Sizes(), "pads_after"_a = Sizes(), doc);
 }

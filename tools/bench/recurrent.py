@@ -26,8 +26,16 @@ from .report import Report
 OURS, THEIRS = "Warpfold", "ONNX Runtime"
 BAR = 1.2
 TOLERANCE = 1e-3  # Of the largest output.
-# The hidden size, which is also the input's, the batch and the length.
-LAYERS = [(128, 1, 100), (256, 1, 100), (256, 16, 100), (512, 4, 50)]
+# The directions, the hidden size, which is also the input's, the batch and the length.
+LAYERS = [
+    (2, 128, 1, 100),
+    (2, 256, 1, 100),
+    (2, 256, 16, 100),
+    (2, 512, 4, 50),
+    (2, 1024, 1, 20),
+    (1, 256, 1, 100),
+    (1, 256, 8, 100),
+]
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 PHONEMES = [30, 120]
 MOST_BRANCH_MICROSECONDS = 10
@@ -57,9 +65,9 @@ def exported(module: torch.nn.Module, example: Any, axes: dict[int, str], path: 
     return path
 
 
-def two_layers(kind: str, hidden: int, folder: Path) -> Path:
+def two_layers(kind: str, hidden: int, folder: Path, directions: int = 2) -> Path:
     torch.manual_seed(0)
-    layers = getattr(torch.nn, kind)(hidden, hidden, 2, bidirectional=True)
+    layers = getattr(torch.nn, kind)(hidden, hidden, 2, bidirectional=directions == 2)
     return exported(layers, normal(2, 1, hidden), {0: "length", 1: "batch"}, folder / "layers.onnx")
 
 
@@ -100,11 +108,12 @@ def beside_runtime(report: Report, only: str, threads: list[int], rounds: int) -
             table.row(name, [str(count), *cells, f"{speedup:.2f}"])
 
     with tempfile.TemporaryDirectory() as folder:
-        for kind, (hidden, batch, length) in itertools.product(["LSTM", "GRU"], LAYERS):
-            name = f"{kind} hidden {hidden}, batch {batch}, length {length}"
+        for kind, (directions, hidden, batch, length) in itertools.product(["LSTM", "GRU"], LAYERS):
+            family = f"bidirectional {kind}" if directions == 2 else f"forward {kind}"
+            name = f"{family} {hidden}, batch {batch}, length {length}"
             if re.search(only, name):
-                path = two_layers(kind, hidden, Path(folder))
-                compare(kind, name, path, wf.Model(path), {"x": normal(length, batch, hidden)})
+                path = two_layers(kind, hidden, Path(folder), directions)
+                compare(family, name, path, wf.Model(path), {"x": normal(length, batch, hidden)})
     if re.search(only, "piper"):
         from huggingface_hub import hf_hub_download
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "schedules/tiling/rows.h"
 #include "warpfold/error.h"
 #include "warpfold/ops/recurrent.h"

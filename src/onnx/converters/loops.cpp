@@ -110,7 +110,8 @@ class LoopImporter {
   }
 
   Turn take_turn(const Var& iteration, const Tensors& state) {
-    c_.sizes.add_computed(iteration, options_.count.defined() ? options_.count - 1 : endless);
+    const bool is_bounded = options_.count.defined() && !c_.sizes.proves(options_.count <= 0);
+    c_.sizes.add_computed(iteration, is_bounded ? options_.count - 1 : endless);
     Values given = unflatten(state);
     const auto is_appended = [&](std::size_t i) {
       return is_sequence(initial_[i]) && forms_[i] == Form::appended;

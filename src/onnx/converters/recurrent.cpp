@@ -256,7 +256,7 @@ Values gru(const Call& c) {
   const Tensor weights = layer.weights(0, resets_last ? 3 : 2);
   const Tensor hidden_weights = layer.weights(2, 1);
   return layer.run(1, [&](const Expr& t, const Tensors& state) {
-    const Tensor h = state[0];
+    const Tensor& h = state[0];
     const Tensor sums = Layer::product(h, weights);
     const auto gate = [=, &layer](const Index& at, int which) {
       return layer.activate(0, at, layer.input(t, at, which) + layer.gate_of(sums, at, which));

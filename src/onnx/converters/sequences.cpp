@@ -95,8 +95,9 @@ Tensor sequence_at(const Call& c) {
 Tensor sequence_length(const Call& c) {
   const LongSequence sequence = as_long(c.value(0));
   expect_whole(sequence);
-  const Expr count = sequence.stacked.definition() ? stack(c, sequence).shape()[0] : sequence.tail.size();
-  return c.compute({}, [&](const Index&) { return count; });
+  const Expr count =
+      sequence.stacked.definition() ? stack(c, sequence).shape()[0] : sequence.tail.size();
+  return c.compute({}, [&](const Index&) { return cast(i64, count); });
 }
 
 Values sequence_insert(const Call& c) {
@@ -116,7 +117,8 @@ Values sequence_erase(const Call& c) {
   if (const auto* list = std::get_if<Tensors>(&c.value(0))) {
     Tensors items = *list;
     expect(!items.empty(), "its sequence is empty");
-    items.erase(c.has(1) ? items.begin() + position_in(c, 1, std::ssize(items), 0) : items.end() - 1);
+    items.erase(c.has(1) ? items.begin() + position_in(c, 1, std::ssize(items), 0)
+                         : items.end() - 1);
     return {Value(items)};
   }
   const Tensor items = all_items(c, as_long(c.value(0)));
@@ -145,10 +147,11 @@ Tensor concat_from_sequence(const Call& c) {
   }
   if (sequence.stacked.definition()) {
     const int axis = axis_among(sequence.stacked.rank() - 1);
-    const Tensor items = move_axis(c, stacks ? stack(c, sequence) : sequence.stacked, 0, axis);
+    Tensor items = move_axis(c, stacks ? stack(c, sequence) : sequence.stacked, 0, axis);
     if (stacks) return items;
     const Shape& shape = items.shape();
-    parts.insert(parts.begin(), c.reshape(items, replaced(without(shape, axis), axis, shape[axis] * shape[axis + 1])));
+    parts.insert(parts.begin(), c.reshape(items, replaced(without(shape, axis), axis,
+                                                          shape[axis] * shape[axis + 1])));
     return c.concat(parts, axis);
   }
   expect(!parts.empty(), "its sequence is empty");
@@ -177,7 +180,11 @@ Values optional_get_element(const Call& c) {
 Converters converters() {
   return {
       {"ConcatFromSequence", {11}, 1, "axis new_axis", concat_from_sequence},
-      {"Optional", {15}, 1, "type", +[](const Call& c) { return Values{c.has(0) ? c.value(0) : Value()}; }},
+      {"Optional",
+       {15},
+       1,
+       "type",
+       +[](const Call& c) { return Values{c.has(0) ? c.value(0) : Value()}; }},
       {"OptionalGetElement", {15}, 1, "", optional_get_element},
       {"OptionalHasElement", {15}, 1, "", optional_has_element},
       {"SequenceAt", {11}, 2, "", sequence_at},

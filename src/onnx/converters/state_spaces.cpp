@@ -11,7 +11,8 @@ namespace {
 
 Tensor with_axes(const Call& c, std::size_t input, int rank) {
   const Tensor x = c.floats(input);
-  expect(x.rank() == rank, fmt::format("input {} must have {} axes, not {}", input, rank, x.rank()));
+  expect(x.rank() == rank,
+         fmt::format("input {} must have {} axes, not {}", input, rank, x.rank()));
   return x;
 }
 
@@ -30,11 +31,16 @@ Values mamba_scan(const Call& c) {
   const Tensor u = with_axes(c, 0, 3);
   const Shape& shape = u.shape();
   const Expr states = c.sizes.constant(with_axes(c, 2, 2).shape()[1]);
-  const auto like = [&](std::size_t input, const Shape& wanted) { return c.conform(c.floats(input), wanted); };
+  const auto like = [&](std::size_t input, const Shape& wanted) {
+    return c.conform(c.floats(input), wanted);
+  };
   const Shape by_state = replaced(shape, 1, states);
   const Tensor first = state_at(c, 6, replaced(shape, 2, states));
-  return results_of(c, ops::selective_scan_of(u, like(1, shape), like(2, {shape[1], states}), like(3, by_state),
-                                              like(4, by_state), like(5, {shape[1]}), first), first);
+  return results_of(
+      c,
+      ops::selective_scan_of(u, like(1, shape), like(2, {shape[1], states}), like(3, by_state),
+                             like(4, by_state), like(5, {shape[1]}), first),
+      first);
 }
 
 // SOFIE's u is a logarithm.
@@ -76,7 +82,8 @@ class LinearAttention {
     v_ = packed(2, heads_ * value_width_);
     shape_ = {q_.shape()[0], heads_, key_width_, value_width_};
     expect(c.has(4) == rule_.starts_with("gated"), "it takes a decay if and only if it is gated");
-    expect(c.has(5) == rule_.ends_with("delta"), "it takes a beta if and only if it has the delta rule");
+    expect(c.has(5) == rule_.ends_with("delta"),
+           "it takes a beta if and only if it has the delta rule");
     if (c.has(4)) {
       const Tensor given = packed(4, columns(4) == heads_ ? heads_ : heads_ * key_width_);
       decay_ = c.map(given, [](const Expr& x) { return exp(widen(x)); });
@@ -95,8 +102,9 @@ class LinearAttention {
     };
     const Steps all = recurrence("linear_attention", {ops::first_state(first, shape_, q_)},
                                  q_.shape()[1], step, std::vector(c_.wants(2) ? 2 : 1, 1));
-    Values results{c_.reshape(all.outputs[0], replaced(q_.shape(), 2, heads_ * group_ * value_width_)),
-                   c_.as(kept, all.state[0])};
+    Values results{
+        c_.reshape(all.outputs[0], replaced(q_.shape(), 2, heads_ * group_ * value_width_)),
+        c_.as(kept, all.state[0])};
     if (c_.wants(2)) results.emplace_back(all.outputs[1]);
     return results;
   }
@@ -118,7 +126,7 @@ class LinearAttention {
       return decay_(b, t, columns(4) == heads_ ? Expr(h) : h * key_width_ + i) * old(b, h, i, j);
     };
     const Tensor value = compute("value", without(shape_, 2), [&](Var b, Var h, Var j) -> Expr {
-      const Expr given = widen(v_(b, t, h * value_width_ + j));
+      Expr given = widen(v_(b, t, h * value_width_ + j));
       if (!beta_.definition()) return given;
       const Var i = reduce_axis("i", key_width_);
       return widen(beta_(b, t, columns(5) == 1 ? Expr(0) : Expr(h))) *
@@ -132,10 +140,12 @@ class LinearAttention {
   Tensor read(const Var& t, const Tensor& state) const {
     const double given = c_.real("scale", 0);
     const double scale = given != 0 ? given : 1 / std::sqrt(static_cast<double>(key_width_));
-    const Tensor q = c_.reshape(q_, {shape_[0], q_.shape()[1], heads_ / repeats_, group_, key_width_});
+    const Tensor q =
+        c_.reshape(q_, {shape_[0], q_.shape()[1], heads_ / repeats_, group_, key_width_});
     const Var i = reduce_axis("i", key_width_);
     return compute("y", replaced(shape_, 2, group_), [&](Var b, Var h, Var g, Var j) {
-      return cast(q.type(), scale * reduce_sum(widen(q(b, t, h / repeats_, g, i)) * state(b, h, i, j), i));
+      return cast(q.type(),
+                  scale * reduce_sum(widen(q(b, t, h / repeats_, g, i)) * state(b, h, i, j), i));
     });
   }
 
@@ -165,7 +175,8 @@ Values causal_conv_with_state(const Call& c) {
   const Tensor bias = c.has(2) ? c.conform(c.like(2, x), {shape[1]}) : Tensor();
   const Tensor past = c.has(3) ? c.conform(c.like(3, x), replaced(shape, 2, history)) : Tensor();
   const auto sample = [&](const Index& i, const Expr& at) {
-    return select(at < history, past.definition() ? past(i[0], i[1], at) : 0, x(i[0], i[1], at - history));
+    return select(at < history, past.definition() ? past(i[0], i[1], at) : 0,
+                  x(i[0], i[1], at - history));
   };
   const Tensor y = c.compute(shape, [&](const Index& i) {
     const Var k = reduce_axis("k", taps);
@@ -173,14 +184,22 @@ Values causal_conv_with_state(const Call& c) {
     if (bias.definition()) z = z + widen(bias(i[1]));
     return cast(x.type(), c.text("activation", "none") == "none" ? z : z * sigmoid(z));
   });
-  return {y, c.compute(replaced(shape, 2, history), [&](const Index& i) { return sample(i, shape[2] + i[2]); })};
+  return {y, c.compute(replaced(shape, 2, history),
+                       [&](const Index& i) { return sample(i, shape[2] + i[2]); })};
 }
 
 Converters converters() {
   return {
-      {"CausalConvWithState", {27}, 4, "activation=none|silu|swish dilation@29", causal_conv_with_state},
-      {"LinearAttention", {27}, 6,
-       "chunk_size kv_num_heads q_num_heads scale update_rule=linear|gated|delta|gated_delta v_num_heads@29",
+      {"CausalConvWithState",
+       {27},
+       4,
+       "activation=none|silu|swish dilation@29",
+       causal_conv_with_state},
+      {"LinearAttention",
+       {27},
+       6,
+       "chunk_size kv_num_heads q_num_heads scale update_rule=linear|gated|delta|gated_delta "
+       "v_num_heads@29",
        +[](const Call& c) { return LinearAttention(c).convert(); }},
       {"com.sofie.GriffinRGLRU", {1}, 3, "", rg_lru},
       {"com.sofie.MambaScan", {1}, 7, "", mamba_scan},

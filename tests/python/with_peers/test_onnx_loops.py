@@ -236,7 +236,8 @@ def test_scan_along_any_axis_in_either_direction(compare):
     text = """<ir_version: 8, opset_import: ["" : 17]>
         g (float[2] first, float[2, n] a, float[n] b) => (float[2] last, float[2, n] steps) {
             last, steps = Scan (first, a, b) <num_scan_inputs = 2, scan_input_axes = [1, 0],
-                scan_input_directions = [0, 1], scan_output_axes = [-1], scan_output_directions = [1],
+                scan_input_directions = [0, 1], scan_output_axes = [-1],
+                scan_output_directions = [1],
                 body = step (float[2] h, float[2] x, float y) => (float[2] next, float[2] out) {
                     scaled = Mul(h, y)
                     next = Add(scaled, x)
