@@ -16,8 +16,9 @@ const std::regex& refused_names() {
       "adagrad.*|adam.*|.*momentum.*|"
       // Values that are not tensors of numbers.
       ".*STRING.*|strnormalizer.*|tfidf.*|sequence_.*|optional_.*|(identity|if)_(opt|seq).*|"
-      // Loops and recurrent layers.
-      "loop.*|scan.*|range_.*_expanded|gru_.*|lstm_.*|(simple_)?rnn_.*|"
+      "loop1[36]_seq.*|"
+      // Scan before opset 9.
+      "scan_sum|"
       // An input of these does not have the shape that their file declares.
       "castlike_.*BFLOAT16.*");
   return names;
