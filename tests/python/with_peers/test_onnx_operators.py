@@ -178,3 +178,29 @@ def test_determinant(target):
     x[1] = np.eye(6)[[1, 0, 2, 4, 5, 3]]
     got = Node("Det", ["double[b, 6, 6]"], target=target)(x)[0]
     np.testing.assert_allclose(got, np.linalg.det(x), rtol=1e-12)
+
+
+def test_ssdlite(tmp_path):
+    """Each class has sizes that depend on the data, and the suppression is inside a branch."""
+    torch.manual_seed(0)
+    detector = torchvision.models.detection.ssdlite320_mobilenet_v3_large(
+        weights=None, weights_backbone=None, num_classes=11
+    )
+    images = torch.rand(2, 3, 320, 320)
+    # Without statistics that fit its weights, it would give every box the same score.
+    for layer in detector.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        detector.head(list(detector.backbone(images * 2 - 1).values()))
+    path = tmp_path / "ssdlite.onnx"
+    torch.onnx.export(
+        detector.eval(), (images[:1],), path, input_names=["x"], opset_version=17, dynamo=False
+    )
+    inputs = {"x": images[1:].numpy()}
+    wanted = onnxruntime.InferenceSession(path).run(None, inputs)
+    assert len(set(wanted[2])) > 1
+    for pair, tolerance in zip(
+        zip(wf.Model(path).run(inputs), wanted, strict=True), (1e-2, 1e-5, 0), strict=True
+    ):
+        np.testing.assert_allclose(*pair, rtol=0, atol=tolerance, strict=True)
