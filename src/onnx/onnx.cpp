@@ -1,6 +1,7 @@
 #include "warpfold/onnx.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <deque>
@@ -47,6 +48,7 @@ class Plans {
     if (const std::optional<Model> model = find(inputs)) return *model;
     Imported imported = import_file(file, {}, inputs);
     Model model = compile_sharing(imported.builder, target_, options_, &weights_);
+    malloc_trim(0);  // The C library would keep the memory that compiling took.
     const std::scoped_lock lock(mutex_);
     plans_.push_front({model, std::move(imported.scope)});
     // A graph may replay a captured plan at any time, so its weights stay.

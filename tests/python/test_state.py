@@ -154,6 +154,22 @@ def test_a_repeated_run_follows_new_tensors_states_and_errors():
     np.testing.assert_array_equal(model.run(inputs, state=states[0])[0], expected)
 
 
+@pytest.mark.parametrize("target", ["cpu", "cpu:x86-64-v2"])
+def test_weights_that_fit_bf16_take_half_the_memory_and_give_the_same_bits(target):
+    random = np.random.default_rng(0)
+    narrow = (random.standard_normal((512, 1024), np.float32).view("u4") >> 16 << 16).view("f4")
+    narrow[:, 0] = np.float32(2**-130)  # A denormal.
+    wide = narrow.copy()
+    wide.view("u4")[-1, -1] += 1
+    text = "g (float[n, 512] x) => (float[n, 1024] y) { y = MatMul(x, w) }"
+    models = [wf.Model.from_files(parsed(text, w=w), target) for w in (narrow, wide)]
+    for rows in (1, 9):
+        inputs = {"x": random.standard_normal((rows, 512), np.float32)}
+        first, second = (model.run(inputs)[0][:, :-1] for model in models)
+        np.testing.assert_array_equal(first, second)
+    assert [model.weight_bytes(inputs) for model in models] == [narrow.nbytes // 2, wide.nbytes]
+
+
 def resident_bytes():
     return 1024 * int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 

@@ -29,6 +29,7 @@ ValueMap<Place> optimise(Graph& graph, const Target& target) {
   inline_formulas(graph);
   choose_layouts(graph, target);
   fuse_prologues(graph);
+  narrow_weights(graph, target);
   cut_into_bands(graph, target);
   ValueMap<Place> places = place_values(graph, target);
   group_sweeps(graph, places, target);

@@ -47,6 +47,9 @@ void choose_layouts(Graph& graph, const Target& target);
 /// into products.
 void fuse_prologues(Graph& graph);
 
+/// On a CPU, stores as bf16 the large f32 weights of a product of few rows, if that changes none.
+void narrow_weights(Graph& graph, const Target& target);
+
 /// On a CPU, has the convolutions and pools that lead up to a stride take large images a band of
 /// rows at a time.
 void cut_into_bands(Graph& graph, const Target& target);
