@@ -28,6 +28,12 @@ _JOINED = """
     yt = Transpose<perm = [0, 2, 1, 3]>(yh)  y = Reshape(yt, flat)
 """
 _COUNT = "one = Constant<value_ints = [1]>()  count = ReduceSum<keepdims = 0>(mask, one)"
+_SEEN = """
+    new = Shape<start = 1>(ids)  old = Shape<start = 2, end = 3>(past_key)  all = Add(old, new)
+    size = Concat<axis = 0>(new, all)
+    full = ConstantOfShape<value = bool[1] {1}>(size)
+    offset = Squeeze(old)  seen = Trilu<upper = 0>(full, offset)
+"""
 FORMS = {
     "Attention": """
         y, present_key, present_value = Attention<q_num_heads = 4, kv_num_heads = 2, is_causal = 1>(
@@ -44,15 +50,26 @@ FORMS = {
         present_value = TensorScatter(past_value, vh, at)
         yh = Attention<is_causal = 1>(qh, present_key, present_value, "", "", "", count)
         {_JOINED}""",
-    # The mask comes from the past's shape, and the present is an extra step from the cache.
+    # As PyTorch writes it, with each shared head repeated.
+    "MatMul": f"""{_AS_HEADS}
+        present_key = Concat<axis = 2>(past_key, kh)
+        present_value = Concat<axis = 2>(past_value, vh)
+        two = Constant<value_ints = [2]>()  twice = Constant<value_ints = [1, 1, 2, 1, 1]>()
+        heads = Constant<value_ints = [0, 4, -1, 8]>()
+        k5 = Unsqueeze(present_key, two)  ks = Expand(k5, twice)  keys = Reshape(ks, heads)
+        v5 = Unsqueeze(present_value, two)  vs = Expand(v5, twice)  values = Reshape(vs, heads)
+        {_SEEN}
+        kt = Transpose<perm = [0, 1, 3, 2]>(keys)  scale = Constant<value_float = 0.35355339>()
+        scaled = Mul(kt, scale)  scores = MatMul(qh, scaled)
+        low = Constant<value_float = -1e30>()  masked = Where(seen, scores, low)
+        weights = Softmax(masked)  yh = MatMul(weights, values)
+        {_JOINED}""",
+    # The values' present is no plain concatenation, and so is written whole.
     "Concat": f"""{_AS_HEADS}
         present_key = Concat<axis = 2>(past_key, kh)
         values = Concat<axis = 2>(past_value, vh)
         negated = Neg(values)  present_value = Neg(negated)
-        new = Shape<start = 1>(ids)  old = Shape<start = 2, end = 3>(past_key)  all = Add(old, new)
-        size = Concat<axis = 0>(new, all)
-        full = ConstantOfShape<value = bool[1] {{1}}>(size)
-        offset = Squeeze(old)  seen = Trilu<upper = 0>(full, offset)
+        {_SEEN}
         yh = Attention(qh, present_key, values, seen)
         {_JOINED}""",
 }

@@ -53,13 +53,13 @@ def test_a_cache_gives_the_answers_of_the_whole_sequence(form):
     assert_decodes(model, state, IDS[1:], [2, 3])
 
 
-@pytest.mark.parametrize("form", ["Attention", "GroupQueryAttention", "TensorScatter"])
+@pytest.mark.parametrize("form", ["Attention", "GroupQueryAttention", "TensorScatter", "MatMul"])
 def test_a_step_holds_no_copy_of_the_cache(form):
     model, state = opened(form, state=True, capacity=72), wf.State()
     model.run(step_inputs(IDS, 0, 70), state=state)
     layers = model.profile(step_inputs(IDS, 70, 71), state=state)
-    # Only the two that write in place give anything of the cache's length.
-    assert [layer.shape for layer in layers if max(layer.shape) > 64] == [[2, 2, 72, 8]] * 2
+    # Only the two that write in place give anything of the cache's size.
+    assert [layer.shape for layer in layers if np.prod(layer.shape) > 200] == [[2, 2, 72, 8]] * 2
 
 
 @pytest.mark.parametrize("form", ["Attention", "GroupQueryAttention"])

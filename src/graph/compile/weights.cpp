@@ -28,7 +28,8 @@ std::vector<std::int64_t> constant_shape(const Tensor& value) {
 std::int64_t bytes_of(const Tensor& value) {
   const auto count = runtime::element_count(constant_shape(value), value.type().bytes());
   const std::int64_t bytes = count.value_or(0) * value.type().bytes();
-  if (!count || bytes >> 44 != 0) throw InputError("the constant " + value.name() + " is too large");
+  if (!count || bytes >> 44 != 0)
+    throw InputError("the constant " + value.name() + " is too large");
   return bytes;
 }
 
@@ -132,7 +133,7 @@ class WeightMaker {
   }
 
   std::string describe(const Tensor& each) const {
-    const std::string form = each.type().name() + text_of(each.shape());
+    std::string form = each.type().name() + text_of(each.shape());
     const auto found = graph_.constants.find(each);
     if (found == graph_.constants.end() || found->second.size() == 0) return form;
     const Array& given = found->second;
@@ -153,7 +154,8 @@ class WeightMaker {
       const auto is_needed = [&](const Tensor& value) { return needed.contains(root(value)); };
       const std::span<const Tensor> results = results_of(step);
       if (std::ranges::none_of(results, is_needed)) continue;
-      const auto sources = std::span(step.call.tensors).first(step.call.tensors.size() - results.size());
+      const auto sources =
+          std::span(step.call.tensors).first(step.call.tensors.size() - results.size());
       for (const Tensor& value : sources) needed.insert(root(value));
       const auto is_given = [&](const Tensor& v) { return graph_.constants.contains(root(v)); };
       const bool is_free = parts.contains(results[0]) && std::ranges::all_of(sources, is_given);
@@ -210,7 +212,8 @@ MadeWeights make_weights(const Graph& graph, const ValueMap<Place>& places,
                  is_on_disk(constant->second)) {
         const std::shared_ptr<void> data(std::make_shared<Array>(constant->second),
                                          constant->second.data());
-        blocks[i] = std::make_shared<runtime::WeightBlock>(Array::view(data, {bytes_of(roots[i])}, u8));
+        blocks[i] =
+            std::make_shared<runtime::WeightBlock>(Array::view(data, {bytes_of(roots[i])}, u8));
       }
     }
     if (blocks[i]) continue;

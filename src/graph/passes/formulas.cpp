@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <ranges>
 #include <set>
+#include <span>
 
 #include "arith/simplify.h"
 #include "graph/passes/passes.h"
@@ -96,6 +97,22 @@ bool is_transposed(const Node& node) {
   return place && !same_size(place->strides.back(), 1) && same_size(place->strides.rbegin()[1], 1);
 }
 
+// Whether a formula at most scales the matrices of a larger value, and either repeats them, as for
+// grouped heads, or takes them from a cache. Its copy would then cost more than its product.
+bool picks_matrices(const Node& node, const ValueSet& caches) {
+  const std::vector<Var>& axes = node.definition.axes;
+  std::vector<Expr> reads = reads_of(node);
+  std::erase_if(reads, [](const Expr& e) { return !ir::contains(e, Op::variable); });
+  if (node.constant || node.results.size() != 1 || reads.size() != 1 || axes.size() < 3 ||
+      reads[0]->args.size() < 3 || is_gather(reads[0]) || !tensor::is_cheap(node.definition)) {
+    return false;
+  }
+  const std::span<const Expr> index = reads[0]->args;
+  const auto is_shared = [](const Expr& i) { return i->op == Op::div && i->args[1].constant(); };
+  return std::ranges::is_permutation(index.last(2), std::span(axes).last(2), ir::equal) &&
+         (caches.contains(tensor::tensor_of(reads[0])) || std::ranges::any_of(index, is_shared));
+}
+
 // The formula over one part of the concatenation that it reads.
 Node formula_for_part(const Node& node, const Concat& concat, const Concat::Part& part,
                       const Tensor& whole) {
@@ -127,8 +144,15 @@ void inline_formulas(Graph& graph) {
 
 void fuse_prologues(Graph& graph) {
   ValueMap<int> uses = count_uses(graph);
+  ValueSet caches;
+  for (const auto* ports : {&graph.inputs, &graph.outputs}) {
+    for (const Graph::Port& port : *ports) {
+      if (port.is_state) caches.insert(port.value);
+    }
+  }
   inline_where(graph, [&](const Node& node, Inlining /*effect*/, const Node& reader) {
     if (!reader.is_tiled) return false;
+    if (picks_matrices(node, caches)) return !ops::match_window(reader.definition);
     if (is_transposed(node)) {
       // A product cannot pack weights that it reads through a reshape.
       const auto is_plain = [](const Expr& index) { return index->args.empty(); };

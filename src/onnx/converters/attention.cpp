@@ -63,8 +63,9 @@ Values attention(const Call& c) {
     };
   }
   const Attention attention(c, std::move(inputs));
+  const auto step = static_cast<Attention::Step>(c.whole("qk_matmul_output_mode", 0));
   return {attention.result(c[0].rank() == 3), keys, values,
-          attention.step(static_cast<Attention::Step>(c.whole("qk_matmul_output_mode", 0)))};
+          c.wants(3) ? attention.step(step) : Tensor()};
 }
 
 Tensor tensor_scatter(const Call& c) {

@@ -77,17 +77,20 @@ Attention::Attention(const Call& c, AttentionInputs inputs)
     queries = in_.q.shape();
   }
 
+  // A sweep never stores the stages of this shape, so they may be larger than the memory.
   const Shape shape = replaced(queries, 3, keys[2]);
   const Var d = reduce_axis("d", queries[3]);
-  scaled_ = c.compute(shape, [&](const Index& i) {
+  scaled_ = compute("scores", shape, [&](const Index& i) {
     const Expr term =
         cast(real_, in_.q(replaced(i, 3, d))) * cast(real_, in_.k(i[0], i[1] / group_, i[3], d));
     return reduce_sum(term, d) * (in_.scale ? *in_.scale : 1 / sqrt(cast(real_, queries[3])));
   });
   const double cap = in_.soft_cap;
-  capped_ = cap > 0 ? c.map(scaled_, [&](const Expr& x) { return cap * tanh(x / cap); }) : scaled_;
+  capped_ = cap > 0 ? compute("scores", shape,
+                              [&](const Index& i) { return cap * tanh(scaled_(i) / cap); })
+                    : scaled_;
   const Expr hidden = lowest(real_);
-  masked_ = c.compute(shape, [&](const Index& i) {
+  masked_ = compute("scores", shape, [&](const Index& i) {
     Expr score = capped_(i);
     if (in_.bias) {
       const Expr bias = cast(real_, in_.bias(i));
@@ -103,8 +106,8 @@ Attention::Attention(const Call& c, AttentionInputs inputs)
     const Expr top = reduce(Reducer::max_number(real_), {masked_(i)}, rows.along())[0];
     return select(top > hidden, top, 0);
   });
-  powers_ =
-      c.compute(shape, [&](const Index& i) { return fast_exp(masked_(i) - peak_(part(i, 0, 3))); });
+  powers_ = compute("scores", shape,
+                    [&](const Index& i) { return fast_exp(masked_(i) - peak_(part(i, 0, 3))); });
   total_ =
       reduce_rows(c, rows, [&](const Index& i) { return reduce_sum(powers_(i), rows.along()); });
 }

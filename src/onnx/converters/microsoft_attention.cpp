@@ -261,7 +261,8 @@ Values multi_head_attention(const Call& c) {
   const Tensor k = after_past(c, 6, parts[1]);
   const Tensor v = after_past(c, 7, parts[2]);
   const Attention attention = attend(c, parts[0], k, v, c.has(6) ? c[6].shape()[2] : 0, 4, 5);
-  return {attention.result(true), k, v, attention.step(Attention::Step::masked)};
+  return {attention.result(true), k, v,
+          c.wants(3) ? attention.step(Attention::Step::masked) : Tensor()};
 }
 
 Values projected_attention(const Call& c) {

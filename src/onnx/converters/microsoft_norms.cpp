@@ -79,8 +79,8 @@ Values embedding_norm(const Call& c) {
   if (!c.has(8)) c.sizes.require(ids.shape()[1] <= places.shape()[0], "it has too few positions");
   const Tensor sum = c.compute(joined(ids.shape(), {width}), [&](const Index& i) {
     const Index token = part(i, 0, 2);
-    const Expr both = widen(words(ids(token), i[2])) +
-                      widen(places(c.has(8) ? c.spread(c[8], token) : i[1], i[2]));
+    Expr both = widen(words(ids(token), i[2])) +
+                widen(places(c.has(8) ? c.spread(c[8], token) : i[1], i[2]));
     if (!c.has(1)) return both;
     return both + widen(table(4)(c.conform(c.indices(1), ids.shape())(token), i[2]));
   });
