@@ -19,6 +19,8 @@ namespace {
 using Home = NetworkPlanner::Home;
 using tensor::text_of;
 
+constexpr std::int64_t least_made_apart = 8 << 20;  // Bytes.
+
 std::vector<std::int64_t> constant_shape(const Tensor& value) {
   std::vector<std::int64_t> shape;
   for (const Expr& size : value.shape()) shape.push_back(size.constant().value());
@@ -228,6 +230,13 @@ MadeWeights make_weights(const Graph& graph, const ValueMap<Place>& places,
     blocks[i] = made.blocks[0];
     parts[roots[i]] = Array::view(memory.data<std::byte>() + offsets[i], constant_shape(roots[i]),
                                   roots[i].type());
+  }
+  // What the largest part is made through is freed before the others take their memory.
+  const auto largest =
+      std::ranges::max_element(parts, {}, [](const auto& it) { return bytes_of(it.first); });
+  if (parts.size() > 1 && bytes_of(largest->first) >= least_made_apart) {
+    maker.fill({*largest}, options);
+    parts.erase(largest);
   }
   maker.fill(parts, options);
 
