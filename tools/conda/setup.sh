@@ -7,7 +7,7 @@ conda_packages=(
   clangxx=22.1 clang-tools=22.1 llvmdev=22.1 lld=22.1 llvm-openmp
   libstdcxx-devel_linux-64=12 libgcc-devel_linux-64=12 zlib zstd
   fmt=9.1 cli11 nlohmann_json dlpack libboost-devel libprotobuf=3.21 libzip gdk-pixbuf gtest gmock
-  hip-runtime-amd rocm-device-libs spirv-tools ocl-icd opencl-headers
+  rocm-device-libs spirv-tools ocl-icd opencl-headers
 )
 
 # Installs them into build/conda, and has this shell and CMake use that folder.
@@ -19,6 +19,11 @@ use_conda() {
   install_conda "$prefix-onnx" "ONNX's schema" --no-deps onnx=1.14 ||
     fail "ONNX is missing. $remedy"
   export CONDA_PREFIX=$prefix PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix
+  # The headers stay apart, with no HIP runtime that could hide the system's.
+  if [[ ! -d ${ROCM_PATH:-/opt/rocm}/include/hip ]] &&
+    install_conda "$prefix-hip" "HIP's headers" --no-deps hip-devel; then
+    CMAKE_PREFIX_PATH+=:$prefix-hip
+  fi
   [[ $prefix/lib/libpthreadpool.so.0 -nt tools/conda/pthreadpool.cpp ]] && return
 
   local onnx=("$prefix"-onnx/lib/python*/site-packages/onnx)
