@@ -117,6 +117,14 @@ def call(
     return _call_by_name(_by_call, _kernel_for, name, inputs, settings, inputs + rest)
 
 
+def call_along(name: str, x: Any, axis: Any) -> Any:
+    """The same for one input and an axis. Such calls are often tiny, so it takes fewer steps."""
+    if type(axis) is not int:
+        return call(name, (x,), axis=axis)
+    inputs = (x,)
+    return _call_by_name(_by_call, _kernel_for, name, inputs, {"axis": axis}, inputs)
+
+
 def as_integers(x: Any, dtype: DType = _core.i64) -> Any:
     """Indices or lengths of any integer type, in the one that an operator takes. They saturate."""
     return x if Array(x).dtype == dtype else call(f"to_{dtype.name}", (x,))

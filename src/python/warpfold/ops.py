@@ -9,6 +9,7 @@ from typing import Any
 from . import _core
 from ._dispatch import as_integers as _as_integers
 from ._dispatch import call as _call
+from ._dispatch import call_along as _call_along
 
 Tensor = Any
 Axes = int | tuple[int, ...] | list[int]
@@ -17,24 +18,24 @@ Pair = int | tuple[int, int] | list[int]
 
 def _over(name: str, x: Tensor, axis: Axes | None) -> Tensor:
     """None stands for every axis."""
-    return _call(name, (x,), axis=tuple(range(len(x.shape))) if axis is None else axis)
+    return _call_along(name, x, tuple(range(len(x.shape))) if axis is None else axis)
 
 
 def _along(name: str, x: Tensor, axis: int | None) -> Tensor:
     """None stands for all the elements, in row-major order."""
     if axis is None and hasattr(x, "reshape"):
         x, axis = x.reshape(-1), 0
-    return _call(name, (x,), axis=axis)
+    return _call_along(name, x, axis)
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """exp(x) over its sum along an axis."""
-    return _call("softmax", (x,), axis=axis)
+    return _call_along("softmax", x, axis)
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of the softmax."""
-    return _call("log_softmax", (x,), axis=axis)
+    return _call_along("log_softmax", x, axis)
 
 
 def logsumexp(x: Tensor, axis: Axes | None = -1) -> Tensor:
