@@ -91,8 +91,8 @@ using NodeTest = testing::TestWithParam<std::string>;
 TEST_P(NodeTest, PassesOrIsRefused) {
   const auto run = [] { run_node_test(GetParam(), "cpu"); };
   if (is_refused(GetParam())) {
-    EXPECT_THAT(run, testing::ThrowsMessage<InputError>(
-                         testing::ContainsRegex("not supported|not a dense|must have the shape")));
+    EXPECT_THAT(run, testing::ThrowsMessage<InputError>(testing::ContainsRegex(
+                         "not supported|in opsets|not a dense|must have the shape")));
   } else {
     run();
   }

@@ -56,7 +56,7 @@ def exported(module: torch.nn.Module, example: Any, axes: dict[int, str], path: 
         torch.onnx.export(
             module.eval(),
             (torch.from_numpy(example),),
-            file,  # type: ignore[arg-type]
+            file,
             input_names=["x"],
             dynamic_axes={"x": axes},
             dynamo=False,
@@ -136,7 +136,8 @@ def branch_cost(report: Report, rounds: int) -> None:
                                else_branch = b () => (float[16] e) { e = Neg(x) }>
         }"""
     model = wf.Model.from_files({"if.onnx": onnx.parser.parse_model(text).SerializeToString()})
-    inputs = itertools.cycle({"x": np.full(16, sign, np.float32)} for sign in (1, -1))
+    sides: list[Inputs] = [{"x": np.full(16, sign, np.float32)} for sign in (1, -1)]
+    inputs = itertools.cycle(sides)
     if [model.run(next(inputs))[0][0] for _ in range(2)] != [2, 1]:
         raise RuntimeError("the branch takes the wrong side")
     (seconds,) = medians({OURS: lambda: model.run(next(inputs))}, rounds)
