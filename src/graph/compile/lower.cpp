@@ -22,6 +22,7 @@ ValueMap<Place> optimise(Graph& graph, const Target& target) {
   remove_dead_nodes(graph);
   multiply_codes(graph, target);
   fold_constants(graph);
+  round_operands(graph, target);
   inline_formulas(graph);
   distribute_over_concats(graph);
   if (target.math() != Math::strict) fold_affine_chains(graph);
