@@ -136,3 +136,15 @@ def test_quantising_rounds_to_even_and_saturates(name, zero):
     assert np.array_equal(wf.compile([x, stored], "cpu")(values), expected)
     centred = (expected - zero + 0.0).astype(np.float32)
     assert wf.compile([x, again], "cpu")(values).tobytes() == centred.tobytes()
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_math_bf16_reaches_attention(causal):
+    target = runnable("x86-64-v4+vnni+bf16", ",math=bf16")
+    q, k, v = np.random.default_rng(8).standard_normal((3, 1, 2, 75, 32), np.float32)
+    op = wf.operator("attention", [q.shape] * 3, wf.f32, target, causal=causal)
+    assert b"vdpbf16ps" in wf.emit(op, target, wf.Format.assembly)
+    scores = rounded_to_bf16(q) @ rounded_to_bf16(k).swapaxes(2, 3) / np.sqrt(32)
+    weights = np.exp(scores) * (np.tri(75) if causal else 1)
+    expected = weights / weights.sum(3, keepdims=True) @ v
+    np.testing.assert_allclose(wf.compile(op, target)(q, k, v), expected, atol=1e-2)

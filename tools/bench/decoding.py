@@ -180,7 +180,7 @@ def peak_mib(name: str, path: Path, threads: int, prompt: int, cache: str) -> fl
 
 
 def measure_memory(report: Report, paths: list[Path], threads: int) -> None:
-    table = report.table("Peak resident MiB", [OURS, "compiling", THEIRS])
+    table = report.table("Peak resident MiB", [OURS, "compiling", THEIRS], on_page=True)
     shares = []
     for path, prompt in itertools.product(paths, (16, PROMPT)):
         with tempfile.TemporaryDirectory() as cache:
@@ -205,7 +205,7 @@ def run(
     folder = exported(models / "smollm2")
     named = [precision for precision in PRECISIONS if precision in only]
     paths = [folder / f"{precision}.onnx" for precision in named or PRECISIONS]
-    table = report.table("ms", [OURS, THEIRS, OPENVINO, "speedup"])
+    table = report.table("ms", [OURS, THEIRS, OPENVINO, "speedup"], on_page=True)
     bars = []
     for path in paths:
         comparison = Comparison(report, path, min(rounds, 3) if quick else rounds, quick=quick)

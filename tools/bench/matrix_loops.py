@@ -77,7 +77,7 @@ def bank_conflicts(small: Case, target: str, launch: Row) -> int:
 def compare(report: Report, comparison: Comparison, targets: list[str]) -> None:
     case = comparison.case
     headings = [*FIGURES.values(), "loads in flight", "registers"]
-    table = report.table(f"{case}: ours/Triton's", headings, width=16)
+    table = report.table(f"{case}: ours/Triton's", headings, width=16, on_page=True)
     behind = spills = conflicts = 0
     overlaps = []
     for target in targets:

@@ -9,20 +9,15 @@ from typing import Any
 from .report import Row
 
 PAGE = Path(__file__).parents[2] / "docs/benchmarks.md"
-LONGEST_OPEN_TABLE = 16
-OURS = "Warpfold"
 
 # For each label of a plot, the speedups at each number of threads.
 Speedups = dict[str, dict[int, list[float]]]
 
 
 def markdown(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is the heading. A long table is folded."""
+    """The first row is the heading."""
     heading, *body = ("| " + " | ".join(row) + " |" for row in rows)
-    text = "\n".join([heading, "| --- |" + " ---: |" * (len(rows[0]) - 1), *body])
-    if len(body) <= LONGEST_OPEN_TABLE:
-        return text
-    return f"<details><summary>{rows[0][0]}: {len(body)} rows</summary>\n\n{text}\n\n</details>"
+    return "\n".join([heading, "| --- |" + " ---: |" * (len(rows[0]) - 1), *body])
 
 
 def bars_table(bars: Sequence[Row]) -> str:
@@ -33,22 +28,6 @@ def bars_table(bars: Sequence[Row]) -> str:
     rows = [["Figure", "Measured", "Bar", ""], *map(cells, bars)]
     heading, *body = ("| " + " | ".join(row) + " |" for row in rows)
     return "\n".join([heading, "| --- | ---: | ---: | --- |", *body])
-
-
-def cpu_table(rows: Sequence[Row]) -> str:
-    by_case: dict[str, list[Row]] = collections.defaultdict(list)
-    for row in rows:
-        by_case[row["case"]].append(row)
-    counts = [row["threads"] for row in next(iter(by_case.values()))]
-    table = [["Case", f"µs, threads={counts[0]}", "Fastest peer"]]
-    table[0] += [f"Speedup, threads={count}" for count in counts]
-    for case, runs in by_case.items():
-        peers = dict(runs[0]["median_us"])
-        ours = peers.pop(OURS)
-        fastest = min(peers, key=peers.__getitem__)
-        speedups = [f"{run['speedup']:.2f}" for run in runs]
-        table.append([case, f"{ours:,.0f}", f"{fastest} {peers[fastest]:,.0f}", *speedups])
-    return markdown(table)
 
 
 def plot(name: str, speedups: Speedups, caption: str) -> str:
@@ -83,7 +62,7 @@ def special_parts(name: str, results: Mapping[str, Any]) -> list[str]:
     if name == "cpu":
         for row in results["cpu"]:
             speedups[row["case"].split()[0]][row["threads"]].append(row["speedup"])
-        return [plot(name, speedups, "Speedup over the fastest peer"), cpu_table(results["cpu"])]
+        return [plot(name, speedups, "Speedup over the fastest peer")]
     if name == "networks":
         for row in results["networks"]:
             for threads, speedup in row["speedup"].items():
@@ -97,7 +76,11 @@ def write(results: Mapping[str, Any]) -> None:
     text = PAGE.read_text()
     for name in dict.fromkeys(bar["benchmark"] for bar in results["bars"]):
         bars = [bar for bar in results["bars"] if bar["benchmark"] == name]
-        tables = [markdown(t["rows"]) for t in results["tables"] if t["benchmark"] == name]
+        tables = [
+            markdown(t["rows"])
+            for t in results["tables"]
+            if t["benchmark"] == name and t["on_page"]
+        ]
         body = "\n\n".join([bars_table(bars), *special_parts(name, results), *tables])
         place = re.search(rf"<!-- {name} -->(.*?)<!-- end -->", text, re.DOTALL)
         if place is None:

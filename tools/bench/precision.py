@@ -164,7 +164,7 @@ def run(report: Report, folder: Path, only: str, thread_counts: list[int], round
     level = warpfold.Target("cpu").name
     report.describe("machine", {"instructions": level})
     networks.describe_peers(report)
-    table = report.table("ms", ["threads", OURS, THEIRS, OPENVINO, "speedup"])
+    table = report.table("ms", ["threads", OURS, THEIRS, OPENVINO, "speedup"], on_page=True)
     rows = []
     for name, precision in PRECISIONS.items():
         if name == "bf16" and "bf16" not in level:
@@ -184,7 +184,7 @@ def run(report: Report, folder: Path, only: str, thread_counts: list[int], round
             for threads, ms in row["median_ms"].items():
                 times = [f"{ms[who]:.2f}" if who in ms else "" for who in (OURS, THEIRS, OPENVINO)]
                 table.row(label, [str(threads), *times, f"{row['speedup'][threads]:.2f}"])
-    table = report.table("Peak MiB", [OURS, THEIRS])
+    table = report.table("Peak MiB", [OURS, THEIRS], on_page=True)
     for row in rows:
         table.row(row["network"], [f"{size / MIB:.0f}" for size in row["peak_bytes"]])
     print()

@@ -61,9 +61,12 @@ class Report:
         partial.write_text(json.dumps(self.data, indent=1) + "\n")
         partial.replace(self._path)
 
-    def table(self, label: str, headings: Sequence[str], width: int = 13) -> Table:
+    def table(
+        self, label: str, headings: Sequence[str], width: int = 13, *, on_page: bool = False
+    ) -> Table:
+        """A table that sums a benchmark up goes on the manual's page too."""
         table = Table(label, headings, width)
-        self.add("tables", {"benchmark": self.benchmark, "rows": table.rows})
+        self.add("tables", {"benchmark": self.benchmark, "rows": table.rows, "on_page": on_page})
         return table
 
     def leave_out(self, reason: str) -> None:

@@ -176,7 +176,7 @@ def speeds(report: Report, names: list[str], device: str, where: str, rounds: in
     if device == "cuda":
         from .gpu import gpu_seconds as turn
     columns = [OURS, INDUCTOR, FROZEN, EAGER]
-    table = report.table(f"ms {where}", [*columns, "speedup"])
+    table = report.table(f"ms {where}", [*columns, "speedup"], on_page=True)
     speedups = {}
     for name in names:
         peers = [INDUCTOR] if name == TRAINING else [INDUCTOR, FROZEN]

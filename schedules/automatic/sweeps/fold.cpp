@@ -8,6 +8,7 @@
 #include "arith/simplify.h"
 #include "ir/matrix_unit.h"
 #include "ir/target_info.h"
+#include "ir/words.h"
 #include "schedules/tiling/counts.h"
 #include "schedules/tiling/multiply_add.h"
 #include "tensor/reads.h"
@@ -70,6 +71,12 @@ class Writer {
         s_.column.extent.constant() <= widest_with_lane_totals) {
       lane_columns_ = block;
     }
+    const auto is_even = [](const Sweep::Product& p) {
+      return *p.depth.extent.constant() % 2 == 0;
+    };
+    in_pairs_ = target.math() == Math::bf16 && target.info().dot_unit(s_.type) != nullptr &&
+                !tile_.along_keys && tile_.keys % 2 == 0 &&
+                std::ranges::all_of(s_.products, is_even);
     if (!s_.peak) return;
     score_ = s_.peak->score;
     // A positive scale does not change which score is the highest, so it can wait for the exponent.
@@ -142,12 +149,30 @@ class Writer {
   static Expr zero_unless(const Expr& condition, const Expr& e) {
     return ir::is_true(condition) ? e : select(condition, e, ir::constant(e->type, 0));
   }
-  Expr is_inside(const ReduceAxis& axis, const Var& index) const {
+  Expr is_inside(const ReduceAxis& axis, const Expr& index) const {
     return width_of(axis) > *axis.extent.constant() ? index < axis.extent : true;
   }
 
+  // A tile of a factor. Where the products are of pairs, its axis `depth` counts those.
+  Tensor factor_tile(const char* name, Shape shape, std::size_t depth, bool in_pairs,
+                     const std::function<Expr(const Expr&, const Expr&)>& element) const {
+    if (in_pairs) shape[depth] = shape[depth] / 2;
+    return compute(name, shape, [&](const Index& i) {
+      if (!in_pairs) return element(i[0], i[1]);
+      const auto half = [&](int n) {
+        const Index at = replaced(i, depth, 2 * i[depth] + n);
+        return cast(bf16, element(at[0], at[1]));
+      };
+      return ir::pack({half(0), half(1)});
+    });
+  }
+  Expr times(const Expr& a, const Expr& b) const {
+    return a->type == u32 ? ir::dot(s_.type, a, b) : cast(s_.type, a) * cast(s_.type, b);
+  }
+
   // A tile of a factor that goes with the keys.
-  Tensor key_tile(const char* name, const Expr& factor, const ReduceAxis& axis, bool is_value) {
+  Tensor key_tile(const char* name, const Expr& factor, const ReduceAxis& axis, bool is_value,
+                  bool in_pairs) {
     // A gather may have no valid index for a key that nothing sees. And a matrix unit skips no
     // term.
     const bool zeros_hidden = is_value && tile_.unit_type;
@@ -162,20 +187,25 @@ class Writer {
         return reduce_max(cast(u8, is_shown(j, i)), i);
       });
     }
-    return compute(name, {tile_.keys, width_of(axis)}, [&](Var j, Var d) {
-      const Expr key = tile_.unit_type ? first_ + j : key_at(j);
-      const Values values{{s_.key.var, key}, {axis.var, d}};
-      Expr exists = tile_.unit_type ? key < s_.key.extent : true;
-      if (is_value && out_.seen.definition()) exists = exists && out_.seen(j) != 0;
-      return zero_unless(arith::both(exists, is_inside(axis, d)),
-                         zero_unless(placed(wanted, values), placed(kept(factor), values)));
-    });
+    return factor_tile(name, {tile_.keys, width_of(axis)}, is_value ? 0 : 1, in_pairs,
+                       [&](const Expr& j, const Expr& d) {
+                         const Expr key = tile_.unit_type ? first_ + j : key_at(j);
+                         const Values values{{s_.key.var, key}, {axis.var, d}};
+                         Expr exists = tile_.unit_type ? key < s_.key.extent : true;
+                         if (is_value && in_pairs) exists = first_ + j < s_.key.extent;
+                         if (is_value && out_.seen.definition())
+                           exists = exists && out_.seen(j) != 0;
+                         return zero_unless(
+                             arith::both(exists, is_inside(axis, d)),
+                             zero_unless(placed(wanted, values), placed(kept(factor), values)));
+                       });
   }
 
   Tuple fold_over_keys(const Expr& part, const Expr& row, const Expr& column) {
     for (const Sweep::Product& product : s_.products) {
-      out_.lefts.push_back(
-          compute("rows", {width_of(product.depth), tile_.rows}, [&](Var d, Var i) {
+      out_.lefts.push_back(factor_tile(
+          "rows", {width_of(product.depth), tile_.rows}, 0, in_pairs_,
+          [&](const Expr& d, const Expr& i) {
             const Values values{{s_.row.var, row_at(i)}, {product.depth.var, d}};
             return zero_unless(is_inside(product.depth, d), placed(kept(product.left), values));
           }));
@@ -246,12 +276,11 @@ class Writer {
     for (std::size_t p = 0; p < s_.products.size(); ++p) {
       const Sweep::Product& product = s_.products[p];
       const bool finishes = is_last_use && p + 1 == s_.products.size();
-      const Tensor keys =
-          out_.rights.emplace_back(key_tile("keys", product.right, product.depth, false));
+      const Tensor keys = out_.rights.emplace_back(
+          key_tile("keys", product.right, product.depth, false, in_pairs_));
       out_.products.push_back(compute(finishes ? name : "product", shape, [&](Var j, Var i) {
         const Var d = reduce_axis("d", keys.shape()[1]);
-        const Expr sum =
-            reduce_sum(cast(s_.type, keys(j, d)) * cast(s_.type, out_.lefts[p](d, i)), d);
+        const Expr sum = reduce_sum(times(keys(j, d), out_.lefts[p](d, i)), d);
         return finishes ? finish(j, i, {{product.symbol, sum}}) : sum;
       }));
     }
@@ -371,7 +400,8 @@ class Writer {
   }
 
   Tensor add_values(const Tensor& weights, const Tensor& decay, bool skips) {
-    const Tensor& v = out_.values = key_tile("values", wide_->value, s_.column, true);
+    const Tensor& v = out_.values =
+        key_tile("values", wide_->value, s_.column, true, in_pairs_ && !skips);
     const Tensor& sums = out_.sums;
     out_.weights = weights;
     if (tile_.unit_type) {
@@ -384,6 +414,15 @@ class Writer {
              });
     }
     const Expr count = min(s_.key.extent - first_, tile_.keys);
+    if (v.type() == u32) {
+      const Tensor pairs = out_.maps.emplace_back(
+          factor_tile("pairs", weights.shape(), 0, true,
+                      [&](const Expr& n, const Expr& i) { return weights(n, i); }));
+      return out_.next_sums = compute("next_sums", sums.shape(), [&](Var c, Var i) {
+               const Var n = reduce_axis("j", v.shape()[0]);
+               return added(sums(c, i), decay, i, reduce_sum(times(v(n, c), pairs(n, i)), n));
+             });
+    }
     const auto weighted = [&](const Var& c, const Var& i, const Expr& keys, bool one_by_one) {
       const Var n = reduce_axis("j", keys);
       const Expr value = cast(s_.type, v(n, c));
@@ -468,7 +507,8 @@ class Writer {
   const SweepTile tile_;
   const Target& target_;
   const Sweep::Sum* const wide_;
-  int lane_columns_ = 0;  // Of `lane_totals`, or 0 if there are none.
+  int lane_columns_ = 0;   // Of `lane_totals`, or 0 if there are none.
+  bool in_pairs_ = false;  // Whether a CPU rounds the factors to bf16, two to a word.
   Expr score_;
   Expr scale_;  // That the scores lack, if any.
   Values outer_;

@@ -214,10 +214,10 @@ TEST(FoldSchedule, IsRefusedIfItWouldChangeTheResult) {
   };
   EXPECT_THAT(lowering([](Schedule&, Stage y) { y.parallel(y.reduce_axis(1)); }),
               refuses("needs the one before it"));
-  EXPECT_THAT(lowering([](Schedule&, Stage y) { y.split(y.reduce_axis(1), 2); }),
-              refuses("one loop"));
+  EXPECT_THAT(lowering([](Schedule&, Stage y) { y.unroll(y.split(y.reduce_axis(1), 2)[1]); }),
+              refuses("plain loops"));
   EXPECT_THAT(lowering([](Schedule&, Stage y) { y.reorder({y.reduce_axis(0), y.axis(0)}); }),
-              refuses("inner stages differ"));
+              refuses("just inside the loop once"));
   EXPECT_THAT(lowering([&](Schedule& s, Stage) { s[p.state].compute_inline(); }),
               refuses("carry state"));
   EXPECT_THAT(lowering([&](Schedule& s, Stage y) { s[p.product].compute_at(y, y.reduce_axis(0)); }),
