@@ -44,7 +44,7 @@ std::optional<Line> parse_record(const std::string& text) {
   const std::size_t first = text.find('|');
   const std::size_t second = text.rfind('|');
   if (first == second) return std::nullopt;
-  Line line{.key = tidied(text.substr(0, first)) + " | " +
+  Line line{.key = recorded_name(tidied(text.substr(0, first))) + " | " +
                    tidied(text.substr(first + 1, second - first - 1))};
   std::istringstream pairs(text.substr(second + 1));
   for (std::string pair; pairs >> pair;) {

@@ -230,6 +230,7 @@ Operand ExprParser::combine(Op op, std::vector<Operand> operands, std::size_t of
   for (std::size_t i = 0; i < operands.size(); ++i) {
     Operand& operand = operands[i];
     if (is_shuffle(op)) context = i == 1 ? std::optional(i32) : std::nullopt;
+    if (op == Op::dot) context.reset();
     operand.expr = typed(operand, context);
     if (operand.expr->lanes == 1 && lanes > 1) {
       operand.expr = broadcast(operand.expr, lanes);

@@ -121,7 +121,7 @@ class ExprPrinter {
       const Expr& shown = operands.shown.emplace_back(implied ? without_broadcast(arg) : arg);
       if (!is_condition && shown->op != Op::constant) operands.context = shown->type;
     }
-    if (is_shuffle(e->op)) operands.context.reset();
+    if (is_shuffle(e->op) || e->op == Op::dot) operands.context.reset();
     return operands;
   }
 

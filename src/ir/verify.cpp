@@ -428,6 +428,7 @@ std::string node_problem(const Node& n) {
       if (!n.buffer || n.buffer->scope == Scope::local || n.buffer->scope == Scope::scratch) {
         return "only global memory, shared memory and maps have addresses";
       }
+      if (n.lanes != 1) return "an address must be a scalar";
       return mismatch("an address's index", n.args[0], index_type, 1);
     case Op::warp_reduce: return warp_reduce_problem(n);
     default: break;

@@ -155,6 +155,11 @@ TEST(Text, RandomExpressionsOfEveryOperationSurvive) {
       node.args.push_back(of_type(node.op == Op::load ? boolean : first->type));
     if (node.op == Op::select) node.args.insert(node.args.begin(), of_type(boolean));
     if (node.op == Op::fma) node.args.push_back(of_type(first->type));
+    if (node.op == Op::dot) node.args = {first, of_type(u32), of_type(u32)};
+    if (node.op == Op::pack) {
+      node.type = u32;
+      node.args.resize(first->type.bits == 8 ? 4 : 2, first);
+    }
     if (is_comparison(node.op)) node.type = boolean;
     if (is_shuffle(node.op)) node.args = {first, constant(i32, 2)};
     if (node.op == Op::warp_reduce) node.integer = static_cast<int>(Op::max);

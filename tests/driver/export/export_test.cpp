@@ -271,7 +271,7 @@ TEST(ExportFormat, IsFixed) {
   EXPECT_EQ(wire_version, 2);
   EXPECT_EQ(codegen::strong_hash({to_wire(Build{{plan}, network, 11, 12}), to_wire(manifest)})
                 .substr(0, 16),
-            "a4bb2cad287c06a3");
+            "28b7c407413df5fc");
 }
 
 }  // namespace
