@@ -10,7 +10,7 @@ namespace {
 using ir::Op;
 
 Expr unbroadcast(const Expr& e) { return e->op == Op::broadcast ? e->args[0] : e; }
-const Expr& first_lane(const Expr& index) { return index->lanes > 1 ? index->args[0] : index; }
+Expr first_lane(const Expr& index) { return index->lanes > 1 ? index->args[0] : index; }
 
 class Interleaver {
  public:

@@ -17,7 +17,8 @@ using graph::Control;
 using graph::Graph;
 using Tensors = std::vector<Tensor>;
 
-// What a loop and a branch share as they are recorded. Its expressions are in the graph's own sizes.
+// What a loop and a branch share as they are recorded. Its expressions are in the graph's own
+// sizes.
 class ControlDraft {
  public:
   ControlDraft(ModelBuilder& builder, graph::Draft& draft, const std::string& kind)
@@ -71,7 +72,8 @@ class ControlDraft {
     for (Control::Body& body : control.bodies) {
       body.graph.sizes = draft_.graph.sizes;
       for (const Graph::Port& input : body.graph.inputs) {
-        if (std::ranges::count(node.results, input.value) == 0) node.operands.push_back(input.value);
+        if (std::ranges::count(node.results, input.value) == 0)
+          node.operands.push_back(input.value);
       }
     }
     node.name = name;
@@ -127,7 +129,8 @@ Tensors ModelBuilder::branch(const Expr& condition, const std::function<Tensors(
                              const std::function<Tensors()>& otherwise) {
   ControlDraft branch(*this, *draft_, "branch");
   branch.control.condition = branch.on_host(cast(boolean, condition));
-  if (const auto taken = branch.control.condition.constant()) return *taken != 0 ? then() : otherwise();
+  if (const auto taken = branch.control.condition.constant())
+    return *taken != 0 ? then() : otherwise();
 
   const std::size_t known = branch.count_sizes();
   std::vector<Control::Body>& bodies = branch.control.bodies;
@@ -152,7 +155,8 @@ Tensors ModelBuilder::branch(const Expr& condition, const std::function<Tensors(
     Shape shape;
     for (int d = 0; d < a.rank(); ++d) {
       const bool is_alike = graph::same_size(a.shape()[d], b.shape()[d]);
-      if (shape.emplace_back(is_alike ? branch.from_first(known, a.shape()[d]) : Expr()).defined()) continue;
+      if (shape.emplace_back(is_alike ? branch.from_first(known, a.shape()[d]) : Expr()).defined())
+        continue;
       const ControlDraft::Size size = branch.add_size("taken");
       shape.back() = size.callers;
       bodies[0].sizes.push_back({size.position, a.shape()[d]});
@@ -174,9 +178,11 @@ Steps ModelBuilder::loop(const Tensors& initial,
     throw InputError(fmt::format("the count of {} must be an integer", loop.name));
   }
   if (options.varying_axes.size() > initial.size()) {
-    throw InputError(fmt::format("{} has varying axes for more tensors than its state has", loop.name));
+    throw InputError(
+        fmt::format("{} has varying axes for more tensors than its state has", loop.name));
   }
-  const Expr count = options.count.defined() ? loop.on_host(cast(index_type, options.count)) : Expr();
+  const Expr count =
+      options.count.defined() ? loop.on_host(cast(index_type, options.count)) : Expr();
   const Expr enters = loop.on_host(cast(boolean, options.condition));
   for (const Tensor& first : initial) loop.node.operands.push_back(draft_->value_of(first));
   control.carried = initial.size();
@@ -189,9 +195,11 @@ Steps ModelBuilder::loop(const Tensors& initial,
   std::map<std::pair<std::size_t, int>, std::size_t> varying;
   for (std::size_t i = 0; i < initial.size(); ++i) {
     Shape shape = initial[i].shape();
-    for (const int axis : i < options.varying_axes.size() ? options.varying_axes[i] : std::vector<int>()) {
+    for (const int axis :
+         i < options.varying_axes.size() ? options.varying_axes[i] : std::vector<int>()) {
       if (axis < 0 || axis >= initial[i].rank() || varying.contains({i, axis})) {
-        throw InputError(fmt::format("{} has no axis {}, or it is named twice", initial[i].name(), axis));
+        throw InputError(
+            fmt::format("{} has no axis {}, or it is named twice", initial[i].name(), axis));
       }
       const ControlDraft::Size size = loop.add_size("carried");
       control.first_sizes.push_back({varying[{i, axis}] = size.position, loop.own(shape[axis])});
@@ -228,7 +236,8 @@ Steps ModelBuilder::loop(const Tensors& initial,
       repeated.destinations.push_back({loop.node.results[i]});
     }
     for (const Tensor& output : one.outputs) {
-      if (output.rank() == 0) throw InputError(output.name() + " needs an axis to be appended along");
+      if (output.rank() == 0)
+        throw InputError(output.name() + " needs an axis to be appended along");
       loop.add_output(output);
     }
   });

@@ -223,7 +223,8 @@ void Draft::swap_with(Scope& other) {
 
 Graph Draft::record_body(const std::function<void()>& describe) {
   if (outer_.size() == ModelBuilder::deepest_nesting) {
-    throw InputError(fmt::format("loops and branches may be nested at most {} deep", outer_.size()));
+    throw InputError(
+        fmt::format("loops and branches may be nested at most {} deep", outer_.size()));
   }
   const std::size_t known_sizes = graph.sizes.size();
   swap_with(outer_.emplace_back(Scope{.start = Var("now")->integer}));

@@ -115,7 +115,8 @@ std::shared_ptr<char> WeightFile::add_to_file(std::size_t bytes, const Source& s
   for (std::size_t at = 0; at < bytes; at += buffer.size()) {
     const std::size_t count = std::min(buffer.size(), bytes - at);
     source(buffer.data(), at, count);
-    const ssize_t written = pwrite(descriptor_, buffer.data(), count, static_cast<off_t>(start + at));
+    const ssize_t written =
+        pwrite(descriptor_, buffer.data(), count, static_cast<off_t>(start + at));
     if (std::cmp_not_equal(written, count)) return nullptr;
   }
   end_ = start + bytes;

@@ -142,7 +142,9 @@ Tensor Call::concat(const Tensors& parts, int axis) const {
   if (Tensor all = append_to_cache(*this, parts, axis); all.definition()) return all;
   // A chain of selects is kept this short, so that no expression grows deep.
   // The sum of sizes that depend on the data is shorter still, as all later reasoning repeats it.
-  const auto varies = [&](const Tensor& x) { return axis < x.rank() && sizes.depends_on_data(x.shape()[axis]); };
+  const auto varies = [&](const Tensor& x) {
+    return axis < x.rank() && sizes.depends_on_data(x.shape()[axis]);
+  };
   constexpr std::ptrdiff_t most_varying = 8;
   const bool abbreviates = std::ranges::count_if(parts, varies) > most_varying;
   const std::ptrdiff_t most_parts = abbreviates ? most_varying : 64;
@@ -152,7 +154,8 @@ Tensor Call::concat(const Tensors& parts, int axis) const {
       const auto last = first + std::min(most_parts, parts.end() - first);
       const Tensor group = concat({std::exchange(first, last), last}, axis);
       const Expr& size = group.shape()[axis];
-      kept.push_back(abbreviates && varies(group) ? narrow(group, axis, 0, host.abbreviate(size)) : group);
+      kept.push_back(abbreviates && varies(group) ? narrow(group, axis, 0, host.abbreviate(size))
+                                                  : group);
     }
     return concat(kept, axis);
   }

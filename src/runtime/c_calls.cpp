@@ -106,9 +106,9 @@ void CCall::run(const Model& model) const {
   const std::size_t count = model.outputs().size();
   const std::size_t kept = network.state().size() + network.plan().kept_sizes.size();
   if (arguments_.size() != inputs + count + kept) {
-    throw InputError(fmt::format("the model has {} inputs and {} outputs{}, but was given {} tensors",
-                                 inputs, count, kept == 0 ? "" : fmt::format(", and keeps {}", kept),
-                                 arguments_.size()));
+    throw InputError(fmt::format(
+        "the model has {} inputs and {} outputs{}, but was given {} tensors", inputs, count,
+        kept == 0 ? "" : fmt::format(", and keeps {}", kept), arguments_.size()));
   }
   StateStore state;
   for (const Array& tensor : arrays(inputs + count, network.state().size())) {

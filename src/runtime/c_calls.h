@@ -40,7 +40,8 @@ class CCall {
 
   /// Views of `count` tensors, from the one at `first`.
   std::vector<Array> arrays(std::size_t first, std::size_t count) const;
-  /// The arguments are the model's inputs, its outputs, the tensors of its state and its kept sizes.
+  /// The arguments are the model's inputs, its outputs, the tensors of its state and its kept
+  /// sizes.
   void run(const Model& model) const;
   /// Runs the model once, into outputs and a state of its own.
   std::size_t workspace_bytes(const Model& model) const;

@@ -46,7 +46,7 @@ class Executable {
 
   void run(std::span<const Argument> arguments, const RunOptions& options,
            const Allocator& allocator = {}, std::optional<std::string_view> layer = {},
- Recording* recording = nullptr) {
+           Recording* recording = nullptr) {
     StackArray<std::int64_t> storage(plan_.slots);
     std::int64_t* slots = storage.data();
     const auto [device, empty] = bind_arguments(plan_, arguments, slots);

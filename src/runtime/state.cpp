@@ -38,7 +38,8 @@ Array copy_of(const Array& array) {
   for (std::size_t at = 0, end = bytes_of(array); at < end; at += page_bytes) {
     const char* from = array.data<char>() + at;
     const std::size_t count = std::min(page_bytes, end - at);
-    if (std::memcmp(from, blank.data(), count) != 0) std::memcpy(copy.data<char>() + at, from, count);
+    if (std::memcmp(from, blank.data(), count) != 0)
+      std::memcpy(copy.data<char>() + at, from, count);
   }
   return copy;
 }
@@ -66,8 +67,9 @@ const Array& StateStore::tensor_for(const NetworkPlan::Buffer& buffer,
       throw InputError("a graph cannot capture a state's first run. Run once with it beforehand");
     }
     const Array start = is_blank ? zeros(shape, buffer.type) : *held;
-    found = tensors.insert_or_assign(buffer.name, Entry{device == Device() ? start : start.to(device)})
-                .first;
+    found =
+        tensors.insert_or_assign(buffer.name, Entry{device == Device() ? start : start.to(device)})
+            .first;
   }
   found->second.is_blank = false;
   return found->second.values;
@@ -97,7 +99,8 @@ State::State() : store_(std::make_shared<runtime::StateStore>()) {}
 void State::reset() {
   const std::scoped_lock lock(store_->mutex);
   store_->sizes.clear();
-  std::erase_if(store_->tensors, [](const auto& it) { return it.second.values.device() == Device(); });
+  std::erase_if(store_->tensors,
+                [](const auto& it) { return it.second.values.device() == Device(); });
   for (auto& [name, entry] : store_->tensors) {
     entry.values.copy_from(zeros(entry.values.shape(), entry.values.type()));
     entry.is_blank = true;
@@ -138,7 +141,8 @@ Array State::get(const std::string& name) const {
   const std::scoped_lock lock(store_->mutex);
   const auto found = store_->tensors.find(name);
   if (found == store_->tensors.end()) {
-    throw InputError(fmt::format("the state holds no {}. It gets its tensors in its first run", name));
+    throw InputError(
+        fmt::format("the state holds no {}. It gets its tensors in its first run", name));
   }
   return copy_of(found->second.values);
 }

@@ -131,7 +131,7 @@ def measure(name: str, path: Path, thread_counts: list[int], rounds: int) -> Row
         row["error"] = model.error(0, expected)
         if not row["error"] <= allowed:
             raise RuntimeError(f"it is off by {row['error']:.1e} of the largest output")
-        calls = {OURS: functools.partial(model, threads), **peers}
+        calls: dict[str, timing.Call] = {OURS: functools.partial(model, threads), **peers}
         times = timing.interleave(calls, rounds, timing.cpu_seconds, precision.peers)
         row["median_ms"][threads] = {who: 1e3 * statistics.median(t) for who, t in times.items()}
         row["speedup"][threads] = timing.speedup(times, OURS, precision.peers)

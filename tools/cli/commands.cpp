@@ -215,7 +215,8 @@ std::vector<Array> run_model(const Target& target, const Options& options) {
 
 /// Times `call`, which reads `inputs` and leaves its results in `outputs`. `profile` may be null.
 void report_times(const Target& target, const Options& options, const std::vector<Array>& inputs,
-                  const std::vector<Array>& outputs, const std::function<void()>& call, const Json& profile = {}) {
+                  const std::vector<Array>& outputs, const std::function<void()>& call,
+                  const Json& profile = {}) {
   const Device device{target.device_kind()};
   const std::vector<double> times = time_calls(device, call);
   std::vector<std::vector<std::int64_t>> shapes;
@@ -356,9 +357,9 @@ ExitStatus bench_command(const Options& options) {
     const std::vector<Array> inputs = moved_to(device_to_time(target), workload.inputs());
     const Model model = compile(workload.builder(), target);
     std::vector<Array> outputs;
-    report_times(target, options, inputs, outputs,
-                 [&] { model.run(inputs, outputs, run_options); },
-                 options.profile ? profile_of(model, inputs, 10, options.threads) : Json());
+    report_times(
+        target, options, inputs, outputs, [&] { model.run(inputs, outputs, run_options); },
+        options.profile ? profile_of(model, inputs, 10, options.threads) : Json());
     return success;
   }
   if (options.profile) throw InputError("--profile lists a model's layers. Name an .onnx file");

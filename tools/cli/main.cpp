@@ -51,7 +51,9 @@ class CommandLine {
         ->capture_default_str();
     compile.add_option("--variant", options_.variant, "Which variant, if sizes vary at run time")
         ->check(CLI::NonNegativeNumber);
-    compile.add_option("--capacity", options_.capacity, "Keep an ONNX file's caches, with so many rows")
+    compile
+        .add_option("--capacity", options_.capacity,
+                    "Keep an ONNX file's caches, with so many rows")
         ->check(CLI::PositiveNumber);
     add_list(compile, "--state", options_.state, "INPUT=OUTPUT", "Keep this pair between runs");
     add_output(compile);
@@ -174,7 +176,8 @@ class CommandLine {
         .add_option("WHAT", options_.what,
                     "An .onnx file, an IR text file, or one of " + by_name::operator_names())
         ->required();
-    add_list(command, "-i,--input", options_.inputs, "IN.npy", "Once for each input, or one .npz with a model's inputs by name");
+    add_list(command, "-i,--input", options_.inputs, "IN.npy",
+             "Once for each input, or one .npz with a model's inputs by name");
     add_list(command, "--shape", options_.shapes, "SIZES",
              "An input's, such as 64,1000; a name, as in rows,1000, is a run-time size");
     command.add_option("--dtype", options_.dtype, "By default the input files', else f32");

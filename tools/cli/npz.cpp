@@ -40,8 +40,8 @@ bool is_npz(const std::string& path) {
 
 std::vector<Array> read_npz(const std::string& path, const std::vector<Port>& ports) {
   const InputFile file(path);
-  const std::unique_ptr<zip_t, void (*)(zip_t*)> archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr),
-                                                         zip_discard);
+  const std::unique_ptr<zip_t, void (*)(zip_t*)> archive(
+      zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
   if (!archive) file.fail("it is not an .npz file. Write one with numpy.savez");
   std::vector<std::string> names;
   for (const Port& port : ports) names.push_back(quote(port.name));
@@ -51,9 +51,9 @@ std::vector<Array> read_npz(const std::string& path, const std::vector<Port>& po
   for (const Port& port : ports) {
     const zip_int64_t index = zip_name_locate(archive.get(), (port.name + ".npy").c_str(), 0);
     if (index < 0) file.fail(fmt::format("it has no array {}. {}", quote(port.name), wanted));
-    arrays.push_back(read_npy({fmt::format("{} of {}", quote(port.name), path),
-                               contents_of(archive.get(), index, file)},
-                              port.type));
+    arrays.push_back(read_npy(
+        {fmt::format("{} of {}", quote(port.name), path), contents_of(archive.get(), index, file)},
+        port.type));
   }
   if (const zip_int64_t count = zip_get_num_entries(archive.get(), 0); count != std::ssize(ports)) {
     file.fail(fmt::format("it has {} arrays. {}", count, wanted));

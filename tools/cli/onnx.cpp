@@ -94,7 +94,8 @@ OnnxFile open_file(const WorkloadOptions& options) {
   OnnxState state{.capacity = options.capacity};
   for (const std::string& entry : options.state) {
     const std::size_t sign = entry.find('=');
-    if (sign == std::string::npos) throw InputError("--state takes INPUT=OUTPUT, not " + quote(entry));
+    if (sign == std::string::npos)
+      throw InputError("--state takes INPUT=OUTPUT, not " + quote(entry));
     const std::string name = entry.substr(0, sign);
     const std::string value = entry.substr(sign + 1);
     const auto size = runtime::parse_number<std::int64_t>(value);
@@ -118,9 +119,9 @@ OnnxWorkload::OnnxWorkload(const WorkloadOptions& options, bool needs_inputs, st
       (!archived && !options.inputs.empty() && options.inputs.size() != wanted.size())) {
     std::vector<std::string> names;
     for (const auto& input : wanted) names.push_back(quote(input.name));
-    throw InputError(fmt::format("{} takes {} input{} ({}). Give one -i or --shape for each, or one .npz",
-                                 options.what, names.size(), names.size() == 1 ? "" : "s",
-                                 fmt::join(names, ", ")));
+    throw InputError(fmt::format(
+        "{} takes {} input{} ({}). Give one -i or --shape for each, or one .npz", options.what,
+        names.size(), names.size() == 1 ? "" : "s", fmt::join(names, ", ")));
   }
   if (!options.dtype.empty() && !wanted.empty() && DType::parse(options.dtype) != wanted[0].type) {
     throw InputError(fmt::format("input {} of {} is {}, not {}. Leave out --dtype",

@@ -54,8 +54,8 @@ std::string key_of(const std::vector<Parameter>& parameters, const Promises& pro
   return key + Schedule(outputs).to_string();
 }
 
-// Numbers the graph's sizes in the order in which a key meets them, so that layers which differ only
-// in which sizes they use share a kernel.
+// Numbers the graph's sizes in the order in which a key meets them, so that layers which differ
+// only in which sizes they use share a kernel.
 std::string renumbered(const std::string& key) {
   constexpr std::string_view prefix = "size";
   std::map<std::string, std::size_t> numbers;
@@ -67,7 +67,8 @@ std::string renumbered(const std::string& key) {
     result.append(key, done, at - done);
     done = end;
     if (end == at) continue;
-    result += std::to_string(numbers.try_emplace(key.substr(at, end - at), numbers.size()).first->second);
+    result +=
+        std::to_string(numbers.try_emplace(key.substr(at, end - at), numbers.size()).first->second);
   }
   return result.append(key, done);
 }
@@ -162,7 +163,8 @@ Call call_for(const Node& node, const ValueSet& constants, const Graph& graph,
     call.key += fmt::format("constant {} ", i);
   }
   if (!graph.sizes.empty()) pass_sizes(node, graph, call, promises);
-  call.key += renumbered(key_of(parameters, promises) + text_of({promises.sizes.begin(), promises.sizes.end()}));
+  call.key += renumbered(key_of(parameters, promises) +
+                         text_of({promises.sizes.begin(), promises.sizes.end()}));
   call.make = [=] { return schedule_formula(parameters, packable, promises, target); };
   return call;
 }

@@ -62,7 +62,8 @@ class NetworkPlanner {
   LoweredModel& result_;
   std::size_t first_phase_ = 0;
   ValueMap<std::size_t> buffers_;
-  ir::ExprMap<std::size_t> phases_;  ///< The first in which each size that is read or assigned is known.
+  ir::ExprMap<std::size_t>
+      phases_;  ///< The first in which each size that is read or assigned is known.
 };
 
 /// The value that holds this one's memory.

@@ -21,7 +21,9 @@ class StatePlacer {
   void run() {
     std::vector<std::pair<Tensor, Tensor>> updates;
     for (const Graph::Port& next : graph_.outputs) {
-      const auto is_its = [&](const Graph::Port& it) { return it.is_state && it.name == next.name; };
+      const auto is_its = [&](const Graph::Port& it) {
+        return it.is_state && it.name == next.name;
+      };
       if (!next.is_state) continue;
       updates.emplace_back(std::ranges::find_if(graph_.inputs, is_its)->value, next.value);
     }
@@ -129,8 +131,9 @@ void check_shapes(const Graph& graph) {
   for (const Graph::Port& port : graph.inputs) {
     for (const Expr& size : port.value.shape()) {
       if (!port.is_state || !ir::contains(size, is_unknown)) continue;
-      throw InputError(fmt::format("the state {} has shape {}, which the inputs' shapes must settle",
-                                   port.name, port.shape_text));
+      throw InputError(
+          fmt::format("the state {} has shape {}, which the inputs' shapes must settle", port.name,
+                      port.shape_text));
     }
   }
 }

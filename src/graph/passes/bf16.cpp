@@ -20,7 +20,7 @@ std::optional<Tensor> weighted_operand(const Node& node, const ValueSet& constan
         other->value->op != ir::Op::read) {
       continue;
     }
-    const Tensor value = tensor::tensor_of(own->read);
+    Tensor value = tensor::tensor_of(own->read);
     if (value.type() == f32 && !constants.contains(value) &&
         constants.contains(tensor::tensor_of(other->read)) &&
         std::ranges::count(reads_of(node), value, tensor::tensor_of) == 1) {

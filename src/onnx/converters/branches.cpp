@@ -58,8 +58,11 @@ bool merge(const Call& c, const Value& first, const Value& second, const Var& st
   const bool are_lists = !a.stacked.definition() && !b.stacked.definition();
   if (form.is_stacked || (are_lists && a.tail.size() == b.tail.size())) return false;
   const LongSequence& some = a.stacked.definition() || !a.tail.empty() ? a : b;
-  form = {true, stack(c, {some.stacked, {some.tail.begin(), some.tail.begin() + (some.stacked.definition() ? 0 : 1)}})};
-  expect(std::ranges::all_of(part(form.like.shape(), 1), [&](const Expr& e) { return is_older(e, start); }),
+  form = {true,
+          stack(c, {some.stacked,
+                    {some.tail.begin(), some.tail.begin() + (some.stacked.definition() ? 0 : 1)}})};
+  expect(std::ranges::all_of(part(form.like.shape(), 1),
+                             [&](const Expr& e) { return is_older(e, start); }),
          "it adds an item to a sequence, whose shape depends on the side's own data");
   return true;
 }
@@ -98,7 +101,8 @@ Values branch_at_run_time(const Call& c, const Expr& condition) {
         continue;
       }
       LongSequence sequence = as_long(values[i]);
-      if (forms[i].is_stacked) sequence = {.stacked = *next++, .needs_earlier = sequence.needs_earlier};
+      if (forms[i].is_stacked)
+        sequence = {.stacked = *next++, .needs_earlier = sequence.needs_earlier};
       for (Tensor& item : sequence.tail) item = *next++;
       const bool is_list = !forms[i].is_stacked && !sequence.needs_earlier;
       values[i] = is_list ? Value(sequence.tail) : Value(sequence);
@@ -176,9 +180,8 @@ Values convert_graph(const Call& c, std::string_view attribute, const Values& in
 }
 
 bool is_older(const Expr& size, const Var& mark) {
-  return !ir::contains(size, [&](const Expr& e) {
-    return e->op == ir::Op::variable && e->integer > mark->integer;
-  });
+  return !ir::contains(
+      size, [&](const Expr& e) { return e->op == ir::Op::variable && e->integer > mark->integer; });
 }
 
 }  // namespace warpfold::graph::onnx

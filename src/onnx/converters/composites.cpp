@@ -14,7 +14,8 @@ Tensor gated(const Call& c, const std::string& activation) {
   const Tensor a = c.floats(0);
   const Tensor b = c.conform(c.like(1, a), a.shape());
   const Tensor gate = c.apply(activation, {c.as(wide_type(a.type()), a)}, c.node.attributes);
-  return c.compute(a.shape(), [&](const Index& i) { return cast(a.type(), gate(i) * widen(b(i))); });
+  return c.compute(a.shape(),
+                   [&](const Index& i) { return cast(a.type(), gate(i) * widen(b(i))); });
 }
 
 Tensor grouped_matmul(const Call& c) {
@@ -39,11 +40,14 @@ Tensor grouped_matmul(const Call& c) {
 Tensor log_cumulative_sum_exp(const Call& c) {
   const Tensor x = c.floats(0, 1);
   const int axis = c.axis(0, x.rank());
-  const Reducer log_sum({lowest(wide_type(x.type()))}, [](const Tuple& a, const Tuple& b) {
-    // Two equal infinities differ by NaN.
-    const Expr gap = select(a[0] == b[0], 0, -abs(a[0] - b[0]));
-    return Tuple{max(a[0], b[0]) + log1p(exp(gap))};
-  }, Symmetry::bitwise);
+  const Reducer log_sum(
+      {lowest(wide_type(x.type()))},
+      [](const Tuple& a, const Tuple& b) {
+        // Two equal infinities differ by NaN.
+        const Expr gap = select(a[0] == b[0], 0, -abs(a[0] - b[0]));
+        return Tuple{max(a[0], b[0]) + log1p(exp(gap))};
+      },
+      Symmetry::bitwise);
   return c.compute(x.shape(), [&](const Index& i) {
     return cast(x.type(), scan(log_sum, {widen(x(i))}, Var(i[axis]))[0]);
   });

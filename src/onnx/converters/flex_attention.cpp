@@ -32,7 +32,8 @@ Tensor flex_attention(const Call& c) {
   const DType real = precision ? element_type(*precision) : wide_type(q.type());
   expect(real.is_float() && !real.is_fp8(), "its softmax_precision must be a float");
   const auto for_each_query = [&](const Tensor& given_heads, DType type) {
-    const Tensor x = c.conform(given_heads, joined({q.shape()[0], shared_heads}, part(given_heads.shape(), 2)));
+    const Tensor x =
+        c.conform(given_heads, joined({q.shape()[0], shared_heads}, part(given_heads.shape(), 2)));
     return c.compute(replaced(x.shape(), 1, heads), [&](const Index& i) {
       return cast(type, x(replaced(i, 1, i[1] / (heads / shared_heads))));
     });
@@ -42,12 +43,17 @@ Tensor flex_attention(const Call& c) {
     const std::optional<double> scale = c.find<double>("scale");
     return cast(real, scale ? sum * *scale : sum * rsqrt(cast(sum.type(), q.shape()[3])));
   });
-  const Tensor weights = modified(c, "prob_mod", c.builder.softmax(modified(c, "score_mod", scores)));
+  const Tensor weights =
+      modified(c, "prob_mod", c.builder.softmax(modified(c, "score_mod", scores)));
   return c.as(q.type(), matmul(c, weights, for_each_query(c[2], real)));
 }
 
 Converters converters() {
-  return {{"ai.onnx.preview.FlexAttention", {1}, 3, "prob_mod scale score_mod softmax_precision", flex_attention}};
+  return {{"ai.onnx.preview.FlexAttention",
+           {1},
+           3,
+           "prob_mod scale score_mod softmax_precision",
+           flex_attention}};
 }
 
 const Family family(converters);

@@ -49,7 +49,7 @@ Tensor fused_conv(const Call& c) {
 
 Tensor fused_gemm(const Call& c) {
   Tensor y = c.apply("Gemm", {c.floats(0), c[1], c.has(2) ? c[2] : Tensor()},
-                           c.attributes({"alpha", "beta", "transA", "transB"}));
+                     c.attributes({"alpha", "beta", "transA", "transB"}));
   const std::optional<std::string> op = c.find<std::string>("activation");
   if (!op) return y;
   Attributes attributes;

@@ -42,7 +42,8 @@ Expr is_unordered(const Expr& x) { return x.type().is_float() ? is_nan(x) : fals
 
 /// One pass of a merge sort. It takes keys and their positions, which are in order within runs of
 /// 2^level, and that level. Each element finds its source by a binary search.
-Operator merge_runs(const Shape& shape, DType type, int axis, bool descending, const Target& target) {
+Operator merge_runs(const Shape& shape, DType type, int axis, bool descending,
+                    const Target& target) {
   const Tensor keys = placeholder("keys", shape, type);
   const Tensor places = placeholder("places", shape, i64);
   const Tensor level = placeholder("level", {}, i64);
@@ -71,7 +72,8 @@ Operator merge_runs(const Shape& shape, DType type, int axis, bool descending, c
     const Expr taken = fold(bounds, cast(index_type, select(run < n, level() + 1, 0)), halve)[0];
     const Expr left = first + taken;
     const Expr right = second + rank - taken;
-    const Index from = at(select(left >= second || (right < end && precedes(right, left)), right, left));
+    const Index from =
+        at(select(left >= second || (right < end && precedes(right, left)), right, left));
     return Tuple{keys(from), places(from)};
   });
   return auto_schedule({keys, places, level, merged[0], merged[1]}, target);
@@ -82,12 +84,14 @@ Operator merge_runs(const Shape& shape, DType type, int axis, bool descending, c
 Tensor order_by_merging(const Call& c, Tensor keys, int axis, bool descending) {
   constexpr int most_levels = 32;
   const Shape shape = keys.shape();
-  c.sizes.require(shape[axis] <= std::int64_t{1} << most_levels, "it has too many elements to sort");
+  c.sizes.require(shape[axis] <= std::int64_t{1} << most_levels,
+                  "it has too many elements to sort");
   const auto make = [=, own = operator_shape(shape), type = keys.type()](const Target& target) {
     return merge_runs(own, type, axis, descending, target);
   };
   Tensor places = c.compute(shape, [&](const Index& i) { return i[axis]; });
-  for (int level = 0; !c.sizes.proves(shape[axis] <= std::int64_t{1} << level) && level < most_levels; ++level) {
+  for (int level = 0;
+       !c.sizes.proves(shape[axis] <= std::int64_t{1} << level) && level < most_levels; ++level) {
     const Tensors next{placeholder("keys", shape, keys.type()), placeholder("places", shape, i64)};
     const Tensor count = c.compute({}, [&](const Index&) { return cast(i64, level); });
     c.builder.call("merge", make, {keys, places, count}, next);
@@ -161,7 +165,8 @@ Tensor sent(const Call& c, const Body& values, const Tensor& to, const Expr& len
   return c.compute(replaced(to.shape(), last, length), [&](const Index& i) {
     const Var k = reduce_axis("k", to.shape().back());
     const Index from = replaced(i, last, k);
-    return scatter(Reducer::last(i64), {cast(i64, values(from)), true}, k, {{i[last], to(from)}})[0];
+    return scatter(Reducer::last(i64), {cast(i64, values(from)), true}, k,
+                   {{i[last], to(from)}})[0];
   });
 }
 
@@ -211,8 +216,8 @@ Values unique(const Call& c) {
   const auto in_turn = [&](const Expr& k) {
     return c.flag("sorted", true) ? ranking.order(0, k) : cast(i64, k);
   };
-  const Tensor turns =
-      positions_where(c, count, [&](const Expr& k) { return first_like(in_turn(k)) == in_turn(k); });
+  const Tensor turns = positions_where(
+      c, count, [&](const Expr& k) { return first_like(in_turn(k)) == in_turn(k); });
   const Tensor firsts = c.map(turns, in_turn);
   const Tensor numbers = sent(c, [](const Index& i) { return i[0]; }, firsts, count);
   const Tensor inverse =
@@ -221,9 +226,8 @@ Values unique(const Call& c) {
     const Var k = reduce_axis("k", count);
     return scatter_sum(cast(i64, 1), k, {{i[0], inverse(k)}});
   });
-  const Tensor y = c.compute(replaced(x.shape(), axis, firsts.shape()[0]), [&](const Index& i) {
-    return x(replaced(i, axis, firsts(i[axis])));
-  });
+  const Tensor y = c.compute(replaced(x.shape(), axis, firsts.shape()[0]),
+                             [&](const Index& i) { return x(replaced(i, axis, firsts(i[axis]))); });
   return {y, firsts, inverse, counts};
 }
 

@@ -34,7 +34,8 @@ Taps taps_at(const Expr& given, const Expr& size, Sampling how) {
   const Expr period = at_edge ? 2 * size : max(2 * size - 2, 1);
   // A place far outside is brought to one that gives the same value, and whose index is small.
   const Expr turn = cast(real, period);
-  const Expr at = mirrors ? given - floor(given / turn) * turn : clamp(given, -3, cast(real, size + 2));
+  const Expr at =
+      mirrors ? given - floor(given / turn) * turn : clamp(given, -3, cast(real, size + 2));
   const Expr whole = how.mode == Mode::nearest ? round(at) : floor(at);
   const Expr t = at - whole;
   const Expr first = cast(index_type, cast(i32, whole));
@@ -61,8 +62,8 @@ Expr weighed(const Tensor& x, const Index& index, std::span<const Taps> axes,
   Expr total;
   for (const Tap& tap : axes[0]) {
     const Index at = joined(index, {tap.index});
-    const Expr value =
-        axes.size() == 1 ? cast(tap.weight.type(), x(at)) : weighed(x, at, axes.subspan(1), combine);
+    const Expr value = axes.size() == 1 ? cast(tap.weight.type(), x(at))
+                                        : weighed(x, at, axes.subspan(1), combine);
     const Expr term = select(tap.inside, value, 0) * tap.weight;
     total = total.defined() ? combine(total, term) : term;
   }
@@ -75,7 +76,8 @@ std::vector<Taps> taps_of(const Tensor& x, const Tuple& at, Sampling how) {
   for (const Expr& place : at) {
     axes.push_back(taps_at(place, x.shape()[x.rank() - at.size() + axes.size()], how));
     count *= axes.back().size();
-    expect(count <= most_taps, fmt::format("a sample of over {} cells is not supported", most_taps));
+    expect(count <= most_taps,
+           fmt::format("a sample of over {} cells is not supported", most_taps));
   }
   return axes;
 }

@@ -168,7 +168,9 @@ Tensor dft(const Call& c) {
   expect(!half || inverse || !complex, "a complex signal has no one-sided transform");
   const Expr& given = x.shape()[axis];
   const bool mirrors = half && inverse;
-  const std::int64_t n = transform_length(c, c.has(1) ? c.integer(1) : mirrors ? 2 * given - 2 : given);
+  const std::int64_t n = transform_length(c, c.has(1)  ? c.integer(1)
+                                             : mirrors ? 2 * given - 2
+                                                       : given);
   const Shape batch = without(part(x.shape(), 0, x.rank() - 1), axis);
   // The inverse is the conjugate of the transform of the conjugate.
   const Signal input = [&](const Expr& k, const Index& at) {
@@ -194,8 +196,9 @@ Tensor stft(const Call& c) {
   const std::int64_t step = modest(c.integer(1));
   expect(step > 0, "its frame_step must be positive");
   const Expr& samples = x.shape()[1];
-  const std::int64_t n = transform_length(
-      c, c.has(3) ? c.integer(3) : c.has(2) ? element_count(c[2].shape()) : samples);
+  const std::int64_t n = transform_length(c, c.has(3)   ? c.integer(3)
+                                             : c.has(2) ? element_count(c[2].shape())
+                                                        : samples);
   const Tensor window = c.has(2) ? c.conform(c.like(2, x), {n}) : Tensor();
   c.sizes.require(samples >= n, "its signal is shorter than a frame");
   const Shape frames{x.shape()[0], c.sizes.simplify((samples - n) / step + 1)};

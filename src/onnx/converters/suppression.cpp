@@ -23,52 +23,59 @@ Operator suppress(const Shape& shape, const Target& target) {
   const Expr& words = shape[2];
   Tensors across_word;
   Tensors inner;
-  const Tensor result = compute("survivors", {shape[0], words}, [&](const Var& list, const Var& at) {
-    // A box is a word and a bit. Its corners are the least y and x, and then the greatest.
-    const auto overlap = [&](const Index& a, const Index& b) {
-      const auto corner = [&](const Index& box, int k) { return boxes(list, k, box[0], box[1]); };
-      const auto area = [&](const Index& box) {
-        return (corner(box, 2) - corner(box, 0)) * (corner(box, 3) - corner(box, 1));
-      };
-      const auto shared_side = [&](int k) {
-        return max_number(min_number(corner(a, k + 2), corner(b, k + 2)) -
-                              max_number(corner(a, k), corner(b, k)),
-                          0);
-      };
-      const Expr both = shared_side(0) * shared_side(1);
-      return both > 0 && both / (area(a) + area(b) - both) > threshold();
-    };
-    const Tensor kept = compute("kept", {words}, [](const Var&) { return cast(u64, 0); });
-    const Tensor count = compute("count", {1}, [](const Var&) { return cast(i64, 0); });
-    const auto judge = [&](const Var& word) {
-      const Expr goes_on = count(0) < most();
-      const Tensor beaten = compute("beaten", {word_bits}, [&](const Var& j) {
-        const Var w = reduce_axis("w", select(goes_on, word, 0));
-        const Var b = reduce_axis("b", word_bits);
-        const Expr is_kept = (kept(w) & bit_at(b)) != 0;
-        return reduce_max(select(is_kept, cast(i32, overlap({w, b}, {word, j})), 0), {w, b});
+  const Tensor result =
+      compute("survivors", {shape[0], words}, [&](const Var& list, const Var& at) {
+        // A box is a word and a bit. Its corners are the least y and x, and then the greatest.
+        const auto overlap = [&](const Index& a, const Index& b) {
+          const auto corner = [&](const Index& box, int k) {
+            return boxes(list, k, box[0], box[1]);
+          };
+          const auto area = [&](const Index& box) {
+            return (corner(box, 2) - corner(box, 0)) * (corner(box, 3) - corner(box, 1));
+          };
+          const auto shared_side = [&](int k) {
+            return max_number(min_number(corner(a, k + 2), corner(b, k + 2)) -
+                                  max_number(corner(a, k), corner(b, k)),
+                              0);
+          };
+          const Expr both = shared_side(0) * shared_side(1);
+          return both > 0 && both / (area(a) + area(b) - both) > threshold();
+        };
+        const Tensor kept = compute("kept", {words}, [](const Var&) { return cast(u64, 0); });
+        const Tensor count = compute("count", {1}, [](const Var&) { return cast(i64, 0); });
+        const auto judge = [&](const Var& word) {
+          const Expr goes_on = count(0) < most();
+          const Tensor beaten = compute("beaten", {word_bits}, [&](const Var& j) {
+            const Var w = reduce_axis("w", select(goes_on, word, 0));
+            const Var b = reduce_axis("b", word_bits);
+            const Expr is_kept = (kept(w) & bit_at(b)) != 0;
+            return reduce_max(select(is_kept, cast(i32, overlap({w, b}, {word, j})), 0), {w, b});
+          });
+          const Tensor rivals = compute("rivals", {word_bits}, [&](const Var& j) {
+            const Var b = reduce_axis("b", select(goes_on, Expr(word_bits), 0));
+            return reduce_sum(select(overlap({word, b}, {word, j}), bit_at(b), 0), b);
+          });
+          const Tensors verdict = compute("verdict", {1}, [&](const Var&) {
+            return fold({cast(u64, 0), count(0)}, word_bits,
+                        [&](const Var& j, const Tuple& so_far) {
+                          const Expr stays = so_far[1] < most() &&
+                                             word * word_bits + j < candidates(list) &&
+                                             beaten(j) <= 0 && (rivals(j) & so_far[0]) == 0;
+                          return Tuple{so_far[0] | select(stays, bit_at(j), 0),
+                                       so_far[1] + cast(i64, stays)};
+                        });
+          });
+          across_word = {beaten, rivals};
+          Tensors next{
+              compute("now_kept", {words},
+                      [&](const Var& w) { return select(w == word, verdict[0](0), kept(w)); }),
+              compute("now_count", {1}, [&](const Var&) { return verdict[1](0); })};
+          inner = {kept, count, beaten, rivals, verdict[0], next[0], next[1]};
+          return next;
+        };
+        const Expr steps = min(ceil_div(cast(index_type, candidates(list)), word_bits), words);
+        return fold({kept, count}, steps, judge, {kept(at)})[0];
       });
-      const Tensor rivals = compute("rivals", {word_bits}, [&](const Var& j) {
-        const Var b = reduce_axis("b", select(goes_on, Expr(word_bits), 0));
-        return reduce_sum(select(overlap({word, b}, {word, j}), bit_at(b), 0), b);
-      });
-      const Tensors verdict = compute("verdict", {1}, [&](const Var&) {
-        return fold({cast(u64, 0), count(0)}, word_bits, [&](const Var& j, const Tuple& so_far) {
-          const Expr stays = so_far[1] < most() && word * word_bits + j < candidates(list) &&
-                             beaten(j) <= 0 && (rivals(j) & so_far[0]) == 0;
-          return Tuple{so_far[0] | select(stays, bit_at(j), 0), so_far[1] + cast(i64, stays)};
-        });
-      });
-      across_word = {beaten, rivals};
-      Tensors next{compute("now_kept", {words},
-                        [&](const Var& w) { return select(w == word, verdict[0](0), kept(w)); }),
-                compute("now_count", {1}, [&](const Var&) { return verdict[1](0); })};
-      inner = {kept, count, beaten, rivals, verdict[0], next[0], next[1]};
-      return next;
-    };
-    const Expr steps = min(ceil_div(cast(index_type, candidates(list)), word_bits), words);
-    return fold({kept, count}, steps, judge, {kept(at)})[0];
-  });
   const std::vector<Parameter> parameters{boxes, candidates, threshold, most, result};
   Schedule s({result});
   if (target.is_gpu()) {
@@ -132,7 +139,8 @@ Tensor non_max_suppression(const Call& c) {
         return select(rank < count, corner, 0);
       });
   const auto scalar = [&](std::size_t input, DType type) {
-    return c.compute({}, [&](const Index&) { return setting(c, input, type).value_or(number(type, 0)); });
+    return c.compute(
+        {}, [&](const Index&) { return setting(c, input, type).value_or(number(type, 0)); });
   };
   const Tensor kept = placeholder("kept", {lists, sorted.shape()[2]}, u64);
   c.builder.call(

@@ -262,11 +262,12 @@ Tensor columns_to_image(const Call& c) {
       const Expr start =
           i[axis + 2] + window.pads_before[axis] - cell[axis] * window.dilations[axis];
       place.push_back(start / window.strides[axis]);
-      inside = inside && start >= 0 && start % window.strides[axis] == 0 &&
-               place.back() < places[axis];
+      inside =
+          inside && start >= 0 && start % window.strides[axis] == 0 && place.back() < places[axis];
     }
     const Expr row = i[1] * cells + flatten({cell.begin(), cell.end()}, block);
-    return cast(x.type(), reduce_sum(select(inside, x(i[0], row, flatten(place, places)), 0), cell));
+    return cast(x.type(),
+                reduce_sum(select(inside, x(i[0], row, flatten(place, places)), 0), cell));
   });
 }
 
@@ -289,23 +290,24 @@ Tensor deformable_conv(const Call& c) {
       c.conform(c.like(2, x), joined({batch, shifts * cells * window.count}, places));
   const Tensor mask =
       c.has(4) ? c.conform(c.like(4, x), joined({batch, shifts * cells}, places)) : Tensor();
-  const Tensor columns = c.compute(joined({batch, x.shape()[1], cells}, places), [&](const Index& i) {
-    const Expr row = i[1] / (x.shape()[1] / shifts) * cells + i[2];
-    const Index place = part(i, 3);
-    const Index cell = unflatten(i[2], block);
-    Tuple at;
-    for (std::size_t axis = 0; axis < window.count; ++axis) {
-      const Expr shift = widen(offsets(joined({i[0], row * window.count + axis}, place)));
-      at.push_back(shift + cast(shift.type(), place[axis] * window.strides[axis] +
-                                                  cell[axis] * window.dilations[axis] -
-                                                  window.pads_before[axis]));
-    }
-    const Expr value = sample(x, part(i, 0, 2), at, {});
-    return c.has(4) ? value * widen(mask(joined({i[0], row}, place))) : value;
-  });
-  const Tensor y = matmul(
-      c, c.reshape(c.as(columns.type(), weights), {groups, filters / groups, each * cells}),
-      c.reshape(columns, {batch, groups, each * cells, element_count(places)}));
+  const Tensor columns =
+      c.compute(joined({batch, x.shape()[1], cells}, places), [&](const Index& i) {
+        const Expr row = i[1] / (x.shape()[1] / shifts) * cells + i[2];
+        const Index place = part(i, 3);
+        const Index cell = unflatten(i[2], block);
+        Tuple at;
+        for (std::size_t axis = 0; axis < window.count; ++axis) {
+          const Expr shift = widen(offsets(joined({i[0], row * window.count + axis}, place)));
+          at.push_back(shift + cast(shift.type(), place[axis] * window.strides[axis] +
+                                                      cell[axis] * window.dilations[axis] -
+                                                      window.pads_before[axis]));
+        }
+        const Expr value = sample(x, part(i, 0, 2), at, {});
+        return c.has(4) ? value * widen(mask(joined({i[0], row}, place))) : value;
+      });
+  const Tensor y =
+      matmul(c, c.reshape(c.as(columns.type(), weights), {groups, filters / groups, each * cells}),
+             c.reshape(columns, {batch, groups, each * cells, element_count(places)}));
   const Tensor image = c.reshape(y, joined({batch, filters}, places));
   return c.as(x.type(), with_bias(c, image, c.has(3) ? c.like(3, x) : Tensor()));
 }
@@ -321,7 +323,11 @@ Converters converters() {
        3,
        common + "dilations group output_padding output_shape",
        conv_transpose},
-      {"DeformConv", {19}, 5, "dilations group kernel_shape offset_group pads strides", deformable_conv},
+      {"DeformConv",
+       {19},
+       5,
+       "dilations group kernel_shape offset_group pads strides",
+       deformable_conv},
       {"GlobalAveragePool", {1}, 1, "", global_pool},
       {"GlobalLpPool", {2}, 1, "p", global_pool},
       {"GlobalMaxPool", {1}, 1, "", global_pool},

@@ -14,6 +14,13 @@ from onnx_fuzz import RULES, compare, graph_with_a_nan, random_graph
 
 import warpfold as wf
 
+# Only ONNX's node tests and tests of their own cover these.
+NOT_FUZZED = {"AffineGrid", "CenterCropPad", "Col2Im", "DeformConv", "GridSample", "MaxUnpool"}
+NOT_FUZZED |= {"DFT", "STFT", "MelWeightMatrix", "NonMaxSuppression", "RoiAlign", "Unique"}
+NOT_FUZZED |= {"Det", "GeGLU", "GroupedMatMul", "LogCumSumExp", "Pack", "SwiGLU", "Unpack"}
+NOT_FUZZED |= {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"}
+NOT_FUZZED |= {"RandomUniform", "RandomUniformLike"}
+
 FULL = "WARPFOLD_FULL_TESTS" in os.environ
 MOST_COMPILE_SECONDS = 10
 
@@ -76,13 +83,13 @@ def test_a_nan_reaches_only_the_outputs_that_read_it(target):
 
 def test_every_operator_in_the_manual_has_a_rule():
     manual = (Path(__file__).parents[3] / "docs/onnx.md").read_text()
-    table = manual.partition("| Family | Operators |")[2].partition("| Resolved while")[0]
+    table = manual.partition("| Family | Operators |")[2].partition("| [Control flow]")[0]
     listed = {word for word in re.findall(r"\w+", table) if onnx.defs.has(word)}
     # These have no operand to vary, or are older names for others.
     left_out = {"Constant", "BlackmanWindow", "HammingWindow", "HannWindow", "Scatter", "Upsample"}
     left_out |= {"Expm1", "Log1p"}  # They are newer than the opsets that graphs take.
     assert len(listed) > 140
-    assert listed - set(RULES) <= left_out
+    assert listed - set(RULES) <= left_out | NOT_FUZZED
 
 
 def test_the_comparison_notices_one_element_that_is_slightly_wrong():
