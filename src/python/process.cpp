@@ -1,5 +1,11 @@
-// What concerns the whole process: signals, forks and the number of threads.
+// What concerns the whole process: signals, forks, memory and the number of threads.
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "python/interrupts.h"
 #include "runtime/fork.h"
@@ -18,6 +24,21 @@ void set_threads(int threads) {
   runtime::limit_default_threads(threads);
 }
 
+// LLVM's initialisers lie all through the library, so loading it leaves over 20 MiB of code mapped
+// that will never run again. Any page that is needed comes back from the file.
+int release_startup_code(dl_phdr_info* library, std::size_t /*size*/, void* /*data*/) {
+  if (!std::string_view(library->dlpi_name).ends_with("/libwarpfold.so")) return 0;
+  for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+    if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
+    const std::uintptr_t page = getpagesize();
+    const std::uintptr_t start = library->dlpi_addr + segment.p_vaddr;
+    const std::uintptr_t first = (start + page - 1) / page * page;
+    const std::uintptr_t end = (start + segment.p_memsz) / page * page;
+    if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+  }
+  return 1;
+}
+
 }  // namespace
 
 bool on_main_thread() { return PyThread_get_thread_ident() == main_thread; }
@@ -28,6 +49,7 @@ bool signal_raised() {
 }
 
 void bind_process(nb::module_& m) {
+  dl_iterate_phdr(release_startup_code, nullptr);
   main_thread = nb::cast<unsigned long>(
       nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   // A compile on the main thread takes the GIL now and then, so a fork must wait without it.
