@@ -61,6 +61,19 @@ struct Options {
   }
 };
 
+ir::TargetInfo describe(const codegen::Backend& backend, const std::string& arch,
+                        std::optional<int> warp_size) {
+  try {
+    return backend.describe(arch, warp_size);
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error& absent) {
+    if (!arch.empty()) throw;
+    throw Error(fmt::format("{}. To compile or check with no device, name a target such as {}",
+                            absent.what(), backend.representative_targets().front()));
+  }
+}
+
 // The parts between commas, in lower case and without the spaces that follow a comma.
 std::vector<std::string> parts_of(const std::string& text) {
   std::vector<std::string> parts(1);
@@ -112,7 +125,7 @@ Target::Target(const std::string& text) {
     if (options.add(option)) continue;
     throw InputError(fmt::format("bad option '{}' in the target '{}'. {}", option, text, usage));
   }
-  ir::TargetInfo info = backend.describe(arch, options.warp);
+  ir::TargetInfo info = describe(backend, arch, options.warp);
   info.math = options.math.value_or(Math::strict);
   info_ = std::make_shared<const ir::TargetInfo>(std::move(info));
   batch_invariant_ = options.invariant;

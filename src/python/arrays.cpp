@@ -132,6 +132,11 @@ nb::object capsule_of(Managed* tensor) {
 Device device_of(nb::handle object) {
   static const nb::handle name = PyUnicode_InternFromString("__dlpack_device__");
   const nb::object method = nb::getattr(object, name, nb::none());
+  if (nb::isinstance<Tensor>(object)) {
+    throw nb::type_error((nb::cast<Tensor>(object).name() +
+                          " is part of a definition, and holds no data. Pass an array in its place")
+                             .c_str());
+  }
   if (method.is_none()) {
     const std::string type = nb::inst_name(object).c_str();
     throw nb::type_error(
@@ -163,6 +168,17 @@ bool is_numpy(nb::handle object) {
     ndarray = nb::object(package.attr("ndarray")).release();
   }
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(ndarray.ptr())) != 0;
+}
+
+// DLPack would pass the elements that a mask hides like any others.
+void refuse_masked(nb::handle array) {
+  static const nb::handle name = PyUnicode_InternFromString("recordmask");
+  static nb::handle last_without;  // A failed look-up is slow. This keeps its type alive.
+  if (array.type().is(last_without)) return;
+  if (nb::hasattr(array.type(), name)) {
+    throw InputError("a tensor is a masked array, whose mask would be lost. Call filled() on it");
+  }
+  std::exchange(last_without, array.type().inc_ref()).dec_ref();
 }
 
 nb::object lend(const Result& self, std::optional<std::int64_t> stream,
@@ -272,14 +288,16 @@ Array Exchange::borrow(nb::handle object) {
     begin(object, array.device(), api);
     return array;
   }
-  const Device device = is_numpy(object) ? Device() : device_of(object);
+  const bool from_numpy = is_numpy(object);
+  if (from_numpy) refuse_masked(object);
+  const Device device = from_numpy ? Device() : device_of(object);
   begin(object, device, nullptr);
   nb::object capsule;
   try {
     capsule =
         request_capsule(object, dlpack_stream_code(device, device == device_ ? stream_ : Stream()));
   } catch (const nb::python_error&) {
-    const std::optional<DType> type = is_numpy(object) ? ml_dtypes_type(object) : std::nullopt;
+    const std::optional<DType> type = from_numpy ? ml_dtypes_type(object) : std::nullopt;
     if (!type) throw;
     has_ml_dtypes_ = true;
     return retyped(borrow(object.attr("view")(type->bits == 8 ? "uint8" : "uint16")), *type);

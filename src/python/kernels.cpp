@@ -174,7 +174,7 @@ void bind_kernels(nb::module_& m) {
       });
   m.def("_call_by_name", call_by_name,
         nb::sig("def _call_by_name(*arguments: object) -> typing.Any"));
-  m.def("_storing", storing, "op"_a, "stages"_a);
+  m.def("_storing", storing, "op"_a, "show"_a);
   m.def("_compile", compile_kernel, "op"_a, "target"_a, "emulate"_a, "verify"_a);
   m.def(
       "synchronize",

@@ -128,12 +128,12 @@ class Binder {
     }
     if (device == device_) return;
     if (device.kind == plan_.device && first_tensor_ != &parameter) {
-      refuse(plan_, parameter, "is on {}, but {} is on {}. Move them to one device with Array::to",
-             device.name(), first_tensor_->name, device_.name());
+      refuse(plan_, parameter, "is on {}, but {} is on {}. Move them to one device", device.name(),
+             first_tensor_->name, device_.name());
     }
-    refuse(plan_, parameter,
-           "is on {}, but this kernel for {} needs it on {}. Move it with Array::to", device.name(),
-           plan_.target, device_.name());
+    refuse(plan_, parameter, "is on {}, but this kernel for {} needs it on {}. Move it there{}",
+           device.name(), plan_.target, device_.name(),
+           device == Device() ? ", or compile with `emulate` to run that code on the CPU" : "");
   }
 
   void bind_tensor(const PlanParameter& parameter, const Argument& argument) {

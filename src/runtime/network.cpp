@@ -137,7 +137,7 @@ class Network::Session : public Claimable {
       // An input that only set a shape or an axis may stay on the host.
       if (input.device() != device_ && layout_.is_used(i)) {
         throw InputError(
-            fmt::format("the input {} is on {}, but the model runs on {}. Move it with Array::to",
+            fmt::format("the input {} is on {}, but the model runs on {}. Move it there",
                         buffer.name, input.device().name(), device_.name()));
       }
       if (input.size() != 0 && input.data() == nullptr) {

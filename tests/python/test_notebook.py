@@ -2,9 +2,14 @@
 
 import enum
 import inspect
+import math
+import os
 import pydoc
+import subprocess
+import sys
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import warpfold as wf
@@ -99,6 +104,21 @@ Y = wf.compute("y", [4], lambda i: X[i, i])
         (lambda: wf.compile([X, Y])(np.ones(4), threads="2"), "threads must be an integer"),
         (lambda: wf.check([X, Y], "cpu", sizes={"n": "1"}), r"sizes\['n'\] must be a number"),
         (lambda: wf.ModelBuilder().conv(X, X, strides=2), "strides must be a list"),
+        (lambda: wf.placeholder("x", ["n"]), "known only at run time is a Var"),
+        (lambda: wf.compile([X, Y], show=Y), r"compile\(\): show must be a list, not a Tensor"),
+        (lambda: wf.compile([X, Y], show=["y"]), r"show\[0\] must be a Tensor, not a str"),
+        (lambda: wf.check([X, Y], "cpu", np.eye(4)), "inputs must be a list of tensors"),
+        (lambda: wf.ops.softmax(X), "x is part of a definition"),
+        (lambda: wf.ops.sum([1.0], axis=None), "list is not a tensor"),
+        (lambda: wf.ops.rms_norm(np.ones(1), [1.0]), "list is not a tensor"),
+        (lambda: X + 1, "x is a whole Tensor"),
+        (lambda: Y[0] * X, "x is a whole Tensor"),
+        (lambda: wf.compute("z", [4], lambda i: np.exp(Y[i])), "body of z: .* warpfold.exp"),
+        (lambda: wf.compute("z", [4], lambda i: math.sin(i)), "body of z: .* warpfold.exp"),
+        (lambda: wf.compute("z", [4], lambda i: np.ones(4)[i]), "Make a placeholder"),
+        (lambda: wf.compute("z", [4], lambda i: [1, 2][i]), "Make a placeholder"),
+        (lambda: wf.compute("z", [4], lambda i: Y(i)), "with brackets"),
+        (lambda: wf.Model(b"\x08\x08"), "use Model.from_files"),
         (lambda: wf.Model("absent.onnx", 3), r"Model\(\): target must be a Target, a string or"),
     ],
 )
@@ -106,6 +126,51 @@ def test_a_wrong_argument_is_named(mistake, message):
     with pytest.raises(TypeError, match=message) as caught:
         mistake()
     assert "\n" not in str(caught.value)
+
+
+def test_other_errors_in_a_body_pass_through():
+    with pytest.raises(IndexError, match="list index out of range"):
+        wf.compute("z", [4], lambda i: [Y[i]][1])
+
+
+def test_a_name_from_numpy_points_to_ours():
+    with pytest.raises(AttributeError, match=r"use warpfold\.reduce_sum.*use warpfold\.ops\.sum"):
+        _ = wf.sum
+    with pytest.raises(AttributeError, match=r"has no attribute 'relu'$"):
+        _ = wf.relu
+
+
+def test_a_masked_array_is_refused():
+    x = np.ma.array([1.0, 2.0], mask=[False, True])
+    assert wf.ops.sum(x.filled(0)) == 1
+    with pytest.raises(wf.InputError, match="masked array"):
+        wf.ops.sum(x)
+    assert wf.ops.sum(x.data.view(np.recarray)) == 3
+
+
+@pytest.mark.parametrize("kind", ["cuda", "rocm"])
+def test_a_missing_gpu_points_to_what_works_without_it(kind):
+    chip = next((x for x in wf.representative_targets() if x.name.startswith(kind)), None)
+    if chip is None:
+        pytest.skip(f"the build has no {kind}")
+    with pytest.raises(wf.InputError, match="Move it there, or compile with `emulate`"):
+        wf.compile([X, Y], chip)(np.eye(4, dtype=np.float32))
+    code = f"import warpfold; warpfold.Target('{kind}')"
+    hidden = dict.fromkeys(["WARPFOLD_CUDA_DRIVER", "WARPFOLD_HIP_RUNTIME"], "/no/such/driver")
+    child = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | hidden, capture_output=True, text=True
+    )
+    assert f"with no device, name a target such as {chip.name}" in child.stderr
+
+
+def test_a_model_is_called_with_its_inputs_in_order():
+    graph = """<ir_version: 8, opset_import: ["" : 17]>
+        net (float[2] a, float[2] b) => (float[2] y) { y = Sub(a, b) }"""
+    model = wf.Model.from_files({"net.onnx": onnx.parser.parse_model(graph).SerializeToString()})
+    [y] = model(np.float32([5, 7]), np.float32([1, 2]))
+    assert y.tolist() == [4, 5]
+    with pytest.raises(wf.InputError, match=r"inputs \['a', 'b'\], but was given 1"):
+        model(y)
 
 
 def test_compile_and_check_take_all_that_they_do_in_cpp():

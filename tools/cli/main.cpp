@@ -34,7 +34,9 @@ class CommandLine {
                                    check_command);
     check.get_option("--target")->expected(1, -1);
     check.add_flag("--emulate", options_.emulate, "Use the emulator even if there is a device");
-    check.add_flag("!--no-compare", options_.compare, "Look only for faults, which is far quicker");
+    check.add_flag_callback(
+        "--no-compare", [this] { options_.compare = false; },
+        "Look only for faults, which is far quicker");
     check.add_option("--seed", options_.seed, "For the inputs and the order of warps");
     add_json(check);
     add_launch(check);
@@ -116,7 +118,7 @@ class CommandLine {
 
   void add_launch(CLI::App& command) {
     CLI::Option* what = command.get_option("WHAT");
-    what->description("A .ptx or .hsaco file. Or: " + what->get_description());
+    what->description(what->get_description() + ". Also a .ptx or .hsaco file");
     LaunchOptions& own = options_.launch;
     command.option_defaults()->group("For a .ptx or .hsaco file");
     command.add_option("--grid", own.grid, "Blocks, such as 64 or 8,8")->type_name("X[,Y[,Z]]");

@@ -27,7 +27,7 @@ class Attention {
         v_(input("v", values, type)) {
     need(type.is_float() && type.bits >= 16, "f16, bf16, f32 or f64, not " + type.name());
     need(q_.rank() == 4 && k_.rank() == 4 && v_.rank() == 4,
-         "[batch, heads, length, width] thrice");
+         "q, k and v of four axes: [batch, heads, length, width]");
     need(queries[3].constant() > 0 && values[3].constant() > 0, "constant widths above 0");
     need(options.window >= 0, "a window that is not negative");
     need(options.soft_cap >= 0 && std::isfinite(options.soft_cap), "a finite soft cap above 0");

@@ -32,7 +32,12 @@ if not _typing.TYPE_CHECKING:
     __all__ = sorted(name for name in dir() if not name.startswith("_"))
 
     def __getattr__(name: str) -> _typing.Any:
-        # Triton is optional, and slow to import.
-        if name == "triton":
-            return _importlib.import_module(".triton", __name__)
-        raise AttributeError(f"module 'warpfold' has no attribute '{name}'")
+        # PyTorch, Triton and ONNX are optional, and slow to import.
+        if name in ("torch", "triton", "backend"):
+            return _importlib.import_module(f".{name}", __name__)
+        message = f"module 'warpfold' has no attribute '{name}'"
+        if f"reduce_{name}" in __all__:
+            message += f". In a definition, use warpfold.reduce_{name}"
+        if name.islower() and name[0] != "_" and hasattr(ops, name):
+            message += f". On arrays, use warpfold.ops.{name}"
+        raise AttributeError(message)

@@ -24,6 +24,7 @@ _SPEAKS_FOR = {
     "_named": "operator",
     "_check": "check",
     "_check_kernel": "check_kernel",
+    "_storing": "compile",
     "_Onnx": "Model",
     "_Network": "CompiledModel",
 }
@@ -109,7 +110,10 @@ def _fault(annotation: ast.expr, value: Any, place: str) -> str | None:
     *others, last = dict.fromkeys(_WORDS.get(name) or _a(name) for name, _ in choices)
     wanted = f"{', '.join(others)} or {last}" if others else last
     names_type = isinstance(value, str | type) and choices[0][0] == "DType"
-    return f"{place} must be {wanted}, not {repr(value) if names_type else kind_of(value)}"
+    fault = f"{place} must be {wanted}, not {repr(value) if names_type else kind_of(value)}"
+    if place.startswith("shape[") and choices[0][0] == "Expr" and isinstance(value, str | None):
+        return f"{fault}. A size that is known only at run time is a Var, such as Var('rows')"
+    return fault
 
 
 class _Text(str):

@@ -49,6 +49,8 @@ def check(  # type: ignore[misc]
 
     if isinstance(op, _core.Kernel):
         raise TypeError("check() takes what compile() does, not the kernel that it made")
+    if hasattr(inputs, "__dlpack__"):
+        raise TypeError("check(): inputs must be a list of tensors, not one tensor")
     if target is None:
         return [report(each) for each in _core.representative_targets()]
     return report(as_target("check", target))

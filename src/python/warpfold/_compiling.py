@@ -19,6 +19,7 @@ from ._core import (
     Tensor,
     Var,
 )
+from ._mistakes import remedy
 from ._showing import ShowingKernel
 
 Shape = Sequence[Expr | int]
@@ -41,7 +42,12 @@ def compute(
 
     def values(axes: Sequence[Var]) -> Sequence[Expr | float]:
         nonlocal single
-        result = body(*axes)
+        try:
+            result = body(*axes)
+        except (TypeError, IndexError) as error:
+            if advice := remedy(error):
+                raise TypeError(f"in the body of {name}: {advice}") from error
+            raise
         single = not isinstance(result, Sequence)
         parts = result if isinstance(result, Sequence) else [result]
         if not all(isinstance(part, Expr | int | float) for part in parts):

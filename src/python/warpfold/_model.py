@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ._arguments import kind_of
 from ._compiled_model import Profile, bound, examples, in_order
 from ._compiling import warn_of_tuning
 from ._core import InputError, Port, State, Target, _Onnx
@@ -41,6 +42,11 @@ class Model:
         output_names: Sequence[str] | None = None,
         verify: bool = False,
     ) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(
+                f"Model() takes the path of an ONNX file, not {kind_of(path)}. For a model's "
+                "bytes, use Model.from_files({'model.onnx': contents})"
+            )
         if not state and (capacity is not None or sizes):
             raise InputError("capacity and sizes describe a model's state. Pass state=True too")
         pairs = dict(state) if isinstance(state, Mapping) else {}
@@ -81,6 +87,17 @@ class Model:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(contents)
             return cls(paths[0], target, emulate=emulate, **options)
+
+    def __call__(
+        self, *inputs: Any, state: State | None = None, threads: int = 0, stream: int | None = None
+    ) -> list[Any]:
+        """The same as run(), with the inputs in order."""
+        names = [port.name for port in self.inputs]
+        if len(inputs) != len(names):
+            raise InputError(f"the model takes the inputs {names}, but was given {len(inputs)}")
+        results = self._onnx.run(list(inputs), [], state, threads, stream)
+        warn_of_tuning()
+        return results
 
     def run(
         self,

@@ -16,9 +16,14 @@ Axes = int | tuple[int, ...] | list[int]
 Pair = int | tuple[int, int] | list[int]
 
 
+def _rank(x: Tensor) -> int:
+    """What has no shape is refused later, as not being a tensor."""
+    return len(getattr(x, "shape", ()))
+
+
 def _over(name: str, x: Tensor, axis: Axes | None) -> Tensor:
     """None stands for every axis."""
-    return _call_along(name, x, tuple(range(len(x.shape))) if axis is None else axis)
+    return _call_along(name, x, tuple(range(_rank(x))) if axis is None else axis)
 
 
 def _along(name: str, x: Tensor, axis: int | None) -> Tensor:
@@ -148,17 +153,17 @@ def rg_lru(x: Tensor, a: Tensor, state: Tensor = None) -> tuple[Tensor, Tensor]:
 
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
     """Over as many of the last axes as the scale has."""
-    return _call("layer_norm", (x, scale, bias), axes=len(scale.shape), eps=eps)
+    return _call("layer_norm", (x, scale, bias), axes=_rank(scale), eps=eps)
 
 
 def rms_norm(x: Tensor, scale: Tensor, eps: float = 1e-5) -> Tensor:
     """Divides by the root mean square, over as many of the last axes as the scale has."""
-    return _call("rms_norm", (x, scale), axes=len(scale.shape), eps=eps)
+    return _call("rms_norm", (x, scale), axes=_rank(scale), eps=eps)
 
 
 def add_rms_norm(x: Tensor, residual: Tensor, scale: Tensor, eps: float = 1e-5) -> None:
     """In place: adds x to the residual, and sets x to the RMS norm of that."""
-    _call("add_rms_norm", (x, residual, scale), (x, residual), axes=len(scale.shape), eps=eps)
+    _call("add_rms_norm", (x, residual, scale), (x, residual), axes=_rank(scale), eps=eps)
 
 
 def group_norm(x: Tensor, scale: Tensor, bias: Tensor, groups: int, eps: float = 1e-5) -> Tensor:
