@@ -8,12 +8,38 @@
 namespace warpfold::ops {
 namespace {
 
-// A tile of sums is this many rows of vectors, or twice as many if a row is one vector.
+// A tile of sums is usually this many rows of vectors, and at most twice as many.
 constexpr int tile_height = 4;
+// Rescaling the sums, once in each step, costs about as much as this many keys.
+constexpr int keys_per_rescaling = 6;
+// The tiles may have one row that is not needed for this many that are.
+constexpr int most_waste = 16;
 
 // Each vector takes a register for each row of sums, and one to be loaded in.
 int most_vectors(const Target& target) {
   return std::clamp((target.vector_registers() - 1) / (tile_height + 1), 1, 4);
+}
+
+// The registers' share of a product. It divides the sweep's tile, so that no multiply-add is idle.
+struct RegisterTile {
+  RegisterTile(int all_vectors, const Target& target) : vectors(most_vectors(target)) {
+    while (all_vectors % vectors != 0) --vectors;
+    const unsigned fits = (target.vector_registers() - 1) / vectors - 1;
+    height = std::min(static_cast<int>(std::bit_floor(fits)), 2 * tile_height);
+  }
+
+  int vectors;
+  int height = 1;
+};
+
+// Of up to `most` keys in a step, the number that wastes least on the last step and on rescaling.
+int keys_per_step(std::int64_t all, int most) {
+  const auto cost = [&](int keys) { return divide_up(all, keys) * (keys + keys_per_rescaling); };
+  int best = most;
+  for (int keys = most; keys > 0; keys -= 2 * tile_height) {
+    if (cost(keys) < cost(best)) best = keys;
+  }
+  return best;
 }
 
 // Makes the vectorized loop the innermost.
@@ -23,6 +49,17 @@ void in_vectors(Stage stage, const Var& axis, std::int64_t width) {
   std::erase_if(order, [&lane](const Var& loop) { return loop.node() == lane.node(); });
   order.push_back(lane);
   stage.reorder(order).vectorize(lane);
+}
+
+// Computes each square of a tile in vectors along its first axis, and stores it along the second.
+void transpose_in_registers(Schedule s, const Tensor& tile, int lanes) {
+  const Tensor square = s.cache_write(tile, local);
+  Stage stage = s[tile];
+  const auto [rows, row] = stage.split(stage.axis(1), lanes);
+  const auto [columns, column] = stage.split(stage.axis(0), lanes);
+  stage.reorder({rows, columns, column, row}).unroll(column).vectorize(row);
+  Stage own = s[square].compute_at(stage, columns).reorder_storage({1, 0});
+  own.reorder({own.axis(1), own.axis(0)}).unroll(own.axis(1)).vectorize(own.axis(0));
 }
 
 std::vector<Tensor> key_tiles(const SweepFold& fold) {
@@ -82,30 +119,27 @@ SweepTile cpu_sweep_tile(const tensor::Sweep& sweep, std::int64_t most_rows, con
             .along_keys = true};
   }
   const int most_keys = knobs.choose("keys", 64, {32, 128, 256});
-  const auto keys = static_cast<int>(
-      even_part(sweep.key.extent.constant().value_or(most_keys), most_keys, 2 * tile_height));
+  const int keys = keys_per_step(sweep.key.extent.constant().value_or(most_keys), most_keys);
   if (most_rows > 0 && most_rows <= group)
     return {static_cast<int>(round_up(most_rows, lanes)), keys};
-  const SweepWidths widths(sweep);
-  const bool is_wide = 2 * group * (widths.depth + 2 * widths.values) * sweep.type.bytes() >
-                       target.cache_bytes() / 2;
-  const int rows = knobs.choose("groups", is_wide ? 1 : 2, {1, 2, 3, 4}) * group;
-  return {static_cast<int>(even_part(most_rows > 0 ? most_rows : rows, rows, lanes)), keys};
+  // One group's tiles fit the first cache. Fewer rows may leave much less of the last tile empty.
+  const bool wastes = (round_up(most_rows, group) - most_rows) * most_waste > most_rows;
+  const int groups = knobs.choose("groups", 1, {2, 3, 4});
+  return {wastes && groups == 1 ? std::min(group, 2 * lanes) : groups * group, keys};
 }
 
 void tile_sweep_on_cpu(const Schedule& s, const Stages& stages, const SweepFold& fold,
                        const SweepRoot& root, const Target& target) {
   const int lanes = target.vector_bytes() / fold.products[0].type().bytes();
-  const int vectors = std::min(most_vectors(target), few_parts(fold.tile_rows, lanes));
+  const RegisterTile registers(few_parts(fold.tile_rows, lanes), target);
+  const int vectors = registers.vectors;
   Stage(root.stage).parallel(root.task);
-  if (fold.values.definition()) in_vectors(root.stage, root.column, vectors * lanes);
+  if (fold.values.definition()) in_vectors(root.stage, root.column, 2 * lanes);
   if (fold.along_keys) return tile_few_rows(s, fold, target);
 
-  // Both of these transpose a tile. They follow the rows of the side that is not in the cache yet.
   for (const Tensor& tile : fold.lefts) {
-    Stage copy = s[tile];
-    const auto [depths, depth] = copy.split(copy.axis(0), lanes);
-    copy.reorder({copy.axis(1), depths, depth}).unroll(depth);
+    TileLoad(stages, tile).along == 1 ? in_vectors(s[tile], s[tile].axis(1), lanes)
+                                      : transpose_in_registers(s, tile, lanes);
   }
   if (Stage results = s[fold.tiles[0]];
       fold.values.definition() && !ir::equal(results.axis(-1), root.column)) {
@@ -116,20 +150,22 @@ void tile_sweep_on_cpu(const Schedule& s, const Stages& stages, const SweepFold&
     const bool is_plain = TileLoad(stages, tile).is_bare;
     is_plain ? void(s[tile].compute_inline()) : in_vectors(s[tile], s[tile].axis(1), lanes);
   }
+  // LLVM takes a vector apart if its length is no power of two.
+  const int width = std::has_single_bit<unsigned>(vectors) ? vectors * lanes : lanes;
   for (const std::vector<Tensor>& group :
        {fold.row_maps, fold.row_totals, fold.maps, std::vector{fold.sums, fold.careful_sums}}) {
     for (const Tensor& tile : group) {
-      if (tile.definition()) in_vectors(s[tile], s[tile].axis(-1), vectors * lanes);
+      if (tile.definition()) in_vectors(s[tile], s[tile].axis(-1), width);
     }
   }
   std::vector<Tensor> products = fold.products;
   if (fold.values.definition()) products.push_back(fold.next_sums);
   for (const Tensor& tile : products) {
     Stage product = s[tile];
-    const auto [rows, row] = product.split(product.axis(0), tile_height * (vectors > 1 ? 1 : 2));
+    const auto [rows, row] = product.split(product.axis(0), registers.height);
     const auto [columns, vector, lane] = product.split(product.axis(1), vectors, lanes);
     const auto [depths, depth] = product.split(product.reduce_axis(), 4);
-    product.reorder({rows, columns, depths, depth, row, vector, lane});
+    product.reorder({columns, rows, depths, depth, row, vector, lane});
     product.unroll(depth).unroll(row).unroll(vector).vectorize(lane);
   }
   if (fold.probe.definition())

@@ -15,6 +15,15 @@ namespace {
 // is then an iteration of a loop in the plan.
 constexpr std::int64_t most_weights_on_chip = 1 << 20;
 
+bool stays_on_chip(const Call& c) {
+  const Shape shape = c.floats(2, 3).shape();
+  return modest(c.sizes.constant(shape[1])) <=
+         most_weights_on_chip / std::max<std::int64_t>(c.sizes.constant(shape[2]), 1);
+}
+
+// One of a bidirectional layer's directions, or nothing for all that a layer has.
+using Only = std::optional<int>;
+
 struct Activation {
   std::string name;
   double alpha = 0;
@@ -73,9 +82,10 @@ class Layer {
   // Defines a step's products, and returns its cell.
   using Step = std::function<Cell(const Expr& step, const Tensors& state)>;
 
-  Layer(const Call& c, std::int64_t gates, const Strings& usual_activations)
+  Layer(const Call& c, Only only, std::int64_t gates, const Strings& usual_activations)
       : c_(c),
-        direction_(c.text("direction", "forward")),
+        only_(only),
+        direction_(only ? std::array{"forward", "reverse"}[*only] : c.text("direction", "forward")),
         directions_(direction_ == "bidirectional" ? 2 : 1),
         x_(in_time_order(c.floats(0, 3))),
         type_(wide_type(x_.type())),
@@ -83,14 +93,21 @@ class Layer {
         hidden_(modest(c.whole("hidden_size", c.sizes.constant(c.floats(2, 3).shape()[2])))),
         width_(gates * hidden_),
         shape_{directions_, x_.shape()[1], hidden_},
-        activations_(read_activations(c, usual_activations, directions_)),
+        activations_(read_activations(c, usual_activations, only ? 2 : directions_)),
         per_direction_(usual_activations.size()) {
-    if (c.has(3)) bias_ = c.conform(c.like(3, x_), {directions_, 2 * width_});
+    if (only == 1) activations_.erase(activations_.begin(), activations_.begin() + per_direction_);
+    if (c.has(3)) bias_ = own(c.like(3, x_), {2 * width_});
     if (!c.has(4)) return;
     // Looking a length up refuses one that is out of range.
     const Tensor lengths = c.conform(c.indices(4), {shape_[1]});
     const Tensor valid = c.compute({length_ + 1}, [](const Index& i) { return i[0]; });
     lengths_ = c.map(lengths, [&](const Expr& length) { return valid(length); });
+  }
+
+  // This layer's directions of an input, which has `shape` for each.
+  Tensor own(const Tensor& all, const Shape& shape) const {
+    const Tensor checked = c_.conform(all, inserted(shape, 0, only_ ? 2 : directions_));
+    return only_ ? c_.narrow(checked, 0, *only_, 1) : checked;
   }
 
   // The bias of the recurrent product, for a gate's unit.
@@ -102,7 +119,7 @@ class Layer {
   // Takes the product of the inputs. The first `biased` gates get both their biases there.
   void project(std::int64_t biased) {
     const Expr depth = x_.shape()[2];
-    const Tensor w = c_.conform(c_.like(1, x_), {directions_, width_, depth});
+    const Tensor w = own(c_.like(1, x_), {width_, depth});
     const Tensor weights = c_.compute({depth, directions_ * width_}, [&](const Index& i) {
       return w(i[1] / width_, i[1] % width_, i[0]);
     });
@@ -124,7 +141,7 @@ class Layer {
 
   // The recurrent weights of some gates.
   Tensor weights(std::int64_t first, std::int64_t gates) const {
-    const Tensor r = c_.conform(c_.like(2, x_), {directions_, width_, hidden_});
+    const Tensor r = own(c_.like(2, x_), {width_, hidden_});
     return gates * hidden_ == width_ ? r : c_.narrow(r, 1, first * hidden_, gates * hidden_);
   }
 
@@ -156,7 +173,8 @@ class Layer {
   Values run(std::size_t states, const Step& step) const {
     Tensors initial;
     for (std::size_t i = 5; i < 5 + states; ++i) {
-      const Tensor given = c_.has(i) ? c_.conform(in_time_order(c_.like(i, x_)), shape_) : Tensor();
+      const Tensor given =
+          c_.has(i) ? own(in_time_order(c_.like(i, x_)), part(shape_, 1)) : Tensor();
       initial.push_back(c_.compute(shape_, [&](const Index& at) {
         return cast(type_, given.definition() ? given(at) : 0);
       }));
@@ -189,7 +207,6 @@ class Layer {
   }
 
   std::int64_t hidden() const { return hidden_; }
-  std::int64_t directions() const { return directions_; }
   const Shape& shape() const { return shape_; }
 
  private:
@@ -212,8 +229,7 @@ class Layer {
 
   Steps take_steps(const Tensors& initial,
                    const std::function<Steps(const Var&, const Tensors&)>& step) const {
-    if (width_ * hidden_ <= most_weights_on_chip)
-      return recurrence("steps", initial, length_, step);
+    if (stays_on_chip(c_)) return recurrence("steps", initial, length_, step);
     const auto body = [&](const Var& t, const Tensors& state) {
       const Steps one = step(t, state);
       return Iteration{one.state, {c_.reshape(one.outputs[0], inserted(shape_, 0, 1))}};
@@ -222,6 +238,7 @@ class Layer {
   }
 
   const Call& c_;
+  Only only_;
   std::string direction_;
   std::int64_t directions_;
   Tensor x_;
@@ -237,8 +254,8 @@ class Layer {
   Tensor inputs_;
 };
 
-Values rnn(const Call& c) {
-  Layer layer(c, 1, {"Tanh"});
+Values rnn(const Call& c, Only only) {
+  Layer layer(c, only, 1, {"Tanh"});
   layer.project(1);
   const Tensor weights = layer.weights(0, 1);
   return layer.run(1, [&](const Expr& t, const Tensors& state) {
@@ -249,9 +266,9 @@ Values rnn(const Call& c) {
 }
 
 // The gates are update, reset and hidden.
-Values gru(const Call& c) {
+Values gru(const Call& c, Only only) {
   const bool resets_last = c.flag("linear_before_reset");
-  Layer layer(c, 3, {"Sigmoid", "Tanh"});
+  Layer layer(c, only, 3, {"Sigmoid", "Tanh"});
   layer.project(resets_last ? 2 : 3);
   const Tensor weights = layer.weights(0, resets_last ? 3 : 2);
   const Tensor hidden_weights = layer.weights(2, 1);
@@ -275,12 +292,11 @@ Values gru(const Call& c) {
 }
 
 // The gates are input, output, forget and cell. The first three may have peepholes.
-Values lstm(const Call& c) {
-  Layer layer(c, 4, {"Sigmoid", "Tanh", "Tanh"});
+Values lstm(const Call& c, Only only) {
+  Layer layer(c, only, 4, {"Sigmoid", "Tanh", "Tanh"});
   layer.project(4);
   const Tensor weights = layer.weights(0, 4);
-  const Tensor peepholes =
-      c.has(7) ? c.conform(c.like(7, c[0]), {layer.directions(), 3 * layer.hidden()}) : Tensor();
+  const Tensor peepholes = c.has(7) ? layer.own(c.like(7, c[0]), {3 * layer.hidden()}) : Tensor();
   return layer.run(2, [&](const Expr& t, const Tensors& state) {
     return [&, t, cell = state[1], sums = Layer::product(state[0], weights)](const Index& at) {
       const auto sum = [&](int gate) {
@@ -299,14 +315,27 @@ Values lstm(const Call& c) {
   });
 }
 
+// A large layer takes one direction after the other, so that a cache need hold only one's weights.
+template <Values (*define)(const Call&, Only)>
+Values by_direction(const Call& c) {
+  if (c.text("direction", "") != "bidirectional" || stays_on_chip(c)) return define(c, {});
+  Values both = define(c, 0);
+  const Values reverse = define(c, 1);
+  for (std::size_t i = 0; i < both.size(); ++i) {
+    both[i] = c.concat({std::get<Tensor>(both[i]), std::get<Tensor>(reverse[i])},
+                       (i == 0 ? 1 : 0) + (c.flag("layout") ? 1 : 0));
+  }
+  return both;
+}
+
 Converters converters() {
   const std::string common =
       "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional "
       "hidden_size layout@14=0|1";
   return {
-      {"GRU", {7}, 6, common + " linear_before_reset", gru},
-      {"LSTM", {7}, 8, common + " input_forget", lstm},
-      {"RNN", {7}, 6, common, rnn},
+      {"GRU", {7}, 6, common + " linear_before_reset", by_direction<gru>},
+      {"LSTM", {7}, 8, common + " input_forget", by_direction<lstm>},
+      {"RNN", {7}, 6, common, by_direction<rnn>},
   };
 }
 
