@@ -3,7 +3,10 @@
 #include <bit>
 #include <numeric>
 
+#include "ir/target_info.h"
 #include "schedules/automatic/products/nest.h"
+#include "scheduling/graph.h"
+#include "tensor/reads.h"
 
 namespace warpfold::ops {
 namespace {
@@ -36,7 +39,8 @@ struct CpuProductTile {
   std::int64_t task_depth = 0;   // 0 unless threads share the depth.
   std::int64_t unroll = 1;
   bool packs = false;
-  bool looks_ahead = false;  // To the next tile's rows.
+  bool looks_ahead = false;         // To the next tile's rows.
+  bool fetches_next_block = false;  // Of weights that were packed ahead of the call.
 };
 
 // The greatest up to `n`, or 1.
@@ -105,7 +109,10 @@ CpuProductTile blocked_tile(const ProductNest& nest, const Target& target) {
   if (depth < nest.depth_count.most) tile.block_depth = depth;
   while (tile.unroll > 1 && !nest.depth_count.is_multiple_of(tile.unroll)) tile.unroll /= 2;
 
-  const std::int64_t fits = target.cache_bytes() / 2 / nest.right.stage.type().bytes();
+  const std::int64_t cached = target.cache_bytes() / nest.right.stage.type().bytes();
+  tile.fetches_next_block =
+      !tile.packs && rows.most > tile.rows && columns.most * nest.depth_count.most > cached / 4;
+  const std::int64_t fits = cached / (tile.fetches_next_block ? 4 : 2);
   const auto widest = static_cast<int>(std::min(power_of_two_in(fits / depth), most_block_columns));
   tile.block_columns =
       even_part(columns.most, knobs.choose("block_columns", widest, {widest / 2, 2 * widest}),
@@ -172,22 +179,54 @@ void pack_panels(Stage stage, const Side& side, const CpuProductTile& tile) {
   stage.prefetch(side.stage(ahead));
 }
 
+// The index at which the result reads an operand.
+Tuple index_in(const ProductNest& nest, const Side& side) {
+  const scheduling::Node* result = nest.schedule.graph().find(nest.product.result.definition());
+  return tensor::reads_of(result->definition, side.stage.definition())[0]->args;
+}
+
 // While a tile works on one panel, it asks for one row of the tile below.
 Expr element_below(const ProductNest& nest, const CpuProductTile& tile) {
-  Expr row = 0;
-  for (const int d : nest.product.row_axes) {
-    row = row * nest.product.result.shape()[d] + nest.result.axis(d);
-  }
+  Tuple at = index_in(nest, nest.left);
   const std::int64_t turns = std::min(tile.rows, tile.block_columns / tile.columns());
   const Expr turn =
       nest.right.axes.empty() ? Expr(0) : nest.right.axes.back() / tile.columns() % turns;
-  std::vector<Expr> at(nest.left.outer_axis, 0);
-  at.insert(at.end(), {row + tile.rows + turn, nest.depth});
+  at[nest.left.outer_axis] = at[nest.left.outer_axis] + tile.rows + turn;
   return nest.left.stage(at);
 }
 
+// Weights come from memory. So the tiles that pass over one block take turns to ask for the lines
+// of the next, each in step with its own reads.
+void fetch_next_block(ProductNest& nest, const CpuProductTile& tile, const Var& loop,
+                      const Target& target) {
+  const Side& right = nest.right;
+  Tuple next = index_in(nest, right);
+  Expr& k = next[right.depth_axis];
+  Expr& column = next[right.outer_axis];
+  if (const std::int64_t depth = tile.block_depth; depth > 0) {
+    const Expr is_last = k / depth == (nest.depth_count.most - 1) / depth;
+    column = select(is_last, column + tile.block_columns, column);
+    k = select(is_last, k % depth, k + depth);
+  } else {
+    column = column + tile.block_columns;
+  }
+  const std::int64_t per_line = target.info().cache_line_bytes / right.stage.type().bytes();
+  const std::int64_t lines_per_step = divide_up(tile.width, per_line);
+  const std::int64_t lines = lines_per_step * tile.unroll;
+  const std::int64_t turns = std::min(power_of_two_in(tile.block_rows / tile.rows), lines);
+  const Expr turn = index_in(nest, nest.left)[nest.left.outer_axis] / tile.rows % turns;
+  for (std::int64_t i = 0; i < lines / turns; ++i) {
+    const Expr line = turn * (lines / turns) + i;
+    Tuple at = next;
+    at[right.depth_axis] = k + line / lines_per_step;
+    at[right.outer_axis] = column + line % lines_per_step * per_line;
+    nest.result.prefetch(right.stage(at), loop);
+  }
+}
+
 // Each step multiplies single elements of `across` by vectors of `along`.
-void apply(const CpuProductTile& tile, ProductNest& nest, const Side& across, const Side& along) {
+void apply(const CpuProductTile& tile, ProductNest& nest, const Side& across, const Side& along,
+           const Target& target) {
   Stage c = nest.result;
   const auto [ib, io, ii] = c.split(across.loop, tile.block_rows / tile.rows, tile.rows);
   const auto [jb, jo, jp, jj] =
@@ -226,6 +265,7 @@ void apply(const CpuProductTile& tile, ProductNest& nest, const Side& across, co
     }
   }
   if (tile.looks_ahead) c.prefetch(element_below(nest, tile), ko);
+  if (tile.fetches_next_block) fetch_next_block(nest, tile, ko, target);
   Stage operand = nest.schedule[along.stage];
   if (tile.packs) {
     pack_panels(operand.compute_at(c, slab), along, tile);
@@ -272,11 +312,11 @@ void tile_on_cpu(ProductNest& nest, const Target& target) {
   if (unpacked && wide.along_depth && narrow.is_skinny() && deep && any_order) {
     dot_products(nest, narrow, wide, target);
   } else if (unpacked && !wide.along_depth && (narrow.is_skinny() || short_and_wide)) {
-    apply(streaming_tile(nest, narrow, wide, target), nest, narrow, wide);
+    apply(streaming_tile(nest, narrow, wide, target), nest, narrow, wide, target);
     if (narrow.is_costly) return provide_rows(nest.schedule, narrow, target);
     nest.schedule[narrow.stage].compute_inline();
   } else {
-    apply(blocked_tile(nest, target), nest, nest.left, nest.right);
+    apply(blocked_tile(nest, target), nest, nest.left, nest.right, target);
     provide_rows(nest.schedule, nest.left, target);
   }
 }
