@@ -1,5 +1,4 @@
-// The polynomials are weighted minimax fits, listed from the constant term up. Each coefficient was
-// rounded to f32 before the later ones were fitted.
+// The polynomials are weighted minimax fits, listed from the constant term up.
 #include "codegen/llvm/portable_math.h"
 
 #include <bit>
@@ -40,26 +39,19 @@ class Math {
  public:
   Math(bool has_fma, bool has_ldexp) : has_fma_(has_fma), has_ldexp_(has_ldexp) {}
 
-  // 2^n * p(r), where n + r is x, or x / ln 2 if `natural`. The exponent field of 2^n runs from 0,
-  // which gives zero, to 255, which gives infinity. Latency limits a loop of these, so p is
-  // evaluated in pairs of terms.
   Expr fast_exp(const Expr& x, bool natural) const {
-    constexpr float offset = rounder + bias;
-    const Expr bounded =
-        natural ? at_most(at_least(x, -88), 89) : at_most(at_least(x, -bias), bias + 1);
-    const auto scaled_plus = [&](const Expr& term) {
-      return natural ? multiply_add(bounded, log2e, term) : bounded + term;
-    };
-    const Expr biased = scaled_plus(offset);
-    const Expr r = scaled_plus(offset - biased);
-    const Expr high = multiply_add(r * r, polynomial(r, {0.00967151299F, 0.00132647273F}),
-                                   polynomial(r, {0.240222424F, 0.0555073358F}));
-    return multiply_add(r * r, high, polynomial(r, {1, 0.693147004F})) *
-           from_bits(bits_of(biased) << fraction_bits);
+    return bounded_exp(
+        natural ? at_most(at_least(x, -88), 89) : at_most(at_least(x, -bias), bias + 1), natural);
   }
 
   Expr exp(const Expr& x) const {
-    const auto [p, n] = split_exp(at_most(at_least(x, -104), 89));
+    const Expr bounded = at_most(at_least(x, -104), 89);
+    const Expr rounded = multiply_add(bounded, log2e, rounder);
+    const Expr whole = rounded - rounder;
+    const Expr r = multiply_add(whole, -ln2_low, multiply_add(whole, -ln2_high, bounded));
+    const Expr p = polynomial(
+        r, {1, 1, 0.49999994F, 0.166665211F, 0.041668281F, 0.0083686905F, 0.00138195115F});
+    const Expr n = bits_of(rounded) - bits_of(rounder);
     if (has_ldexp_) return ir::call("llvm.ldexp", f32, {p, n}, x->lanes);
     // 2^n is applied in two halves, so that a subnormal result is rounded once.
     const Expr half = n >> 1;
@@ -85,7 +77,7 @@ class Math {
     const Expr square = a * a;
     const Expr tail = polynomial(
         square, {-0.333332807F, 0.133314088F, -0.0537369139F, 0.0206298102F, -0.00569442427F});
-    const Expr large = 1 - 2 / (moderate_exp(a + a) + 1);
+    const Expr large = 1 - 2 / (bounded_exp(a + a, true) + 1);
     return with_sign_of(x, select(a < 0.625F, multiply_add(a * square, tail, a), large));
   }
 
@@ -93,10 +85,12 @@ class Math {
     const Expr a = at_most(abs(x), 4);
     const Expr tail = polynomial(a * a, {0.128379166F, -0.37612626F, 0.112835787F, -0.0268533472F,
                                          0.0051871622F, -0.00079978531F, 7.80690316e-05F});
-    const Expr log_erfc =
-        polynomial(a - 1, {-1.84960556F, -2.63896298F, -0.843166173F, -0.0413043462F,
-                           0.00956046674F, -0.00159273739F, 0.000129305088F});
-    return with_sign_of(x, select(a < 1, multiply_add(a, tail, a), 1 - moderate_exp(log_erfc)));
+    const Expr b = a - 1;
+    const Expr log2_erfc = multiply_add(
+        b * b * b, polynomial(b, {-0.059589576F, 0.013792838F, -0.00229783426F, 0.000186547812F}),
+        polynomial(b, {-2.66841674F, -3.80721879F, -1.21643162F}));
+    return with_sign_of(x,
+                        select(a < 1, multiply_add(a, tail, a), 1 - bounded_exp(log2_erfc, false)));
   }
 
  private:
@@ -114,20 +108,20 @@ class Math {
 
   static Expr power_of_two(const Expr& n) { return from_bits((n + bias) << fraction_bits); }
 
-  // A float p and an integer n with exp(x) = p * 2^n.
-  std::pair<Expr, Expr> split_exp(const Expr& x) const {
-    const Expr rounded = multiply_add(x, log2e, rounder);
-    const Expr n = rounded - rounder;
-    const Expr r = multiply_add(n, -ln2_low, multiply_add(n, -ln2_high, x));
-    return {polynomial(
-                r, {1, 1, 0.49999994F, 0.166665211F, 0.041668281F, 0.0083686905F, 0.00138195115F}),
-            bits_of(rounded) - bits_of(rounder)};
-  }
-
-  // Where the result is a normal number.
-  Expr moderate_exp(const Expr& x) const {
-    const auto [p, n] = split_exp(x);
-    return p * power_of_two(n);
+  // 2^n * p(r), where n + r is x, or x / ln 2 if `natural`. The exponent field of 2^n runs from 0,
+  // which gives zero, to 255, which gives infinity. Latency limits a loop of these, so p is
+  // evaluated in pairs of terms.
+  Expr bounded_exp(const Expr& x, bool natural) const {
+    constexpr float offset = rounder + bias;
+    const auto scaled_plus = [&](const Expr& term) {
+      return natural ? multiply_add(x, log2e, term) : x + term;
+    };
+    const Expr biased = scaled_plus(offset);
+    const Expr r = scaled_plus(offset - biased);
+    const Expr high = multiply_add(r * r, polynomial(r, {0.00967151299F, 0.00132647273F}),
+                                   polynomial(r, {0.240222424F, 0.0555073358F}));
+    return multiply_add(r * r, high, polynomial(r, {1, 0.693147004F})) *
+           from_bits(bits_of(biased) << fraction_bits);
   }
 
   bool has_fma_;
