@@ -85,3 +85,13 @@ def test_weights_are_packed_also_when_they_are_read_through_a_reshape():
     # Packing pads the columns to whole vectors.
     packed = weight_bytes(lambda m: m.constant(values.reshape(40, 48).T.copy()))
     assert weight_bytes(reshaped) == packed >= values.nbytes
+
+
+@pytest.mark.parametrize("rows", [21, wf.Var("rows")])
+@pytest.mark.parametrize("shape", [(1100, 300), (2, 301, 1000)])
+def test_weights_larger_than_the_cache(rows, shape):
+    weights = RANDOM.integers(-3, 4, shape).astype(np.float32) * np.float32(257)
+    x = RANDOM.integers(-3, 4, (*shape[:-2], 21, shape[-2])).astype(np.float32)
+    m = wf.ModelBuilder()
+    m.output("y", m.matmul(m.input("x", [*shape[:-2], rows, shape[-2]]), m.constant(weights)))
+    np.testing.assert_array_equal(wf.compile(m, verify=True)(x)[0], x @ weights)

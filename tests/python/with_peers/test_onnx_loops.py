@@ -100,22 +100,22 @@ def node_file(op, inputs, constants, outputs, **attributes):
     return model.SerializeToString(), [inputs[port.name] for port in ports]
 
 
+UNLIKE_DIRECTIONS = {
+    "direction": "bidirectional",
+    "activations": ["HardSigmoid", "Softsign", "Sigmoid", "LeakyRelu"],
+    "activation_alpha": [0.3, 0.1],
+    "activation_beta": [0.4],
+}
+
+
 @pytest.mark.parametrize(
     ("op", "hidden", "attributes"),
     [
         ("LSTM", 5, {"direction": "bidirectional", "clip": 0.7}),
         ("LSTM", 5, {"direction": "reverse", "input_forget": 1}),
         ("LSTM", 520, {"direction": "bidirectional"}),
-        (
-            "GRU",
-            5,
-            {
-                "direction": "bidirectional",
-                "activations": ["HardSigmoid", "Softsign", "Sigmoid", "LeakyRelu"],
-                "activation_alpha": [0.3, 0.1],
-                "activation_beta": [0.4],
-            },
-        ),
+        ("GRU", 5, UNLIKE_DIRECTIONS),
+        ("GRU", 600, UNLIKE_DIRECTIONS),
         ("GRU", 5, {"linear_before_reset": 1, "clip": 1.5}),
         ("RNN", 5, {"direction": "bidirectional", "activations": ["Relu", "Tanh"]}),
     ],
@@ -139,6 +139,20 @@ def test_attributes_and_ragged_lengths(op, hidden, attributes, compare):
     given[1] = np.int32([5, 2, 0])
     with pytest.raises(wf.InputError, match="out of range"):
         compare(contents, [given])
+
+
+@pytest.mark.parametrize("hidden", [5, 1030])
+def test_the_batch_may_come_first(hidden, compare):
+    r = normal(2, hidden, hidden) / np.float32(hidden**0.5)
+    x, weights = normal(4, 3, 2), {"w": normal(2, hidden, 2), "r": r}
+
+    def file(x, layout):
+        attributes = {"hidden_size": hidden, "direction": "bidirectional", "layout": layout}
+        return node_file("RNN", {"x": x, **weights}, "wr", ["y", "last"], **attributes)
+
+    y, last = runtime_for(file(x, 0)[0])(x)  # It has only this layout.
+    contents, given = file(x.transpose(1, 0, 2), 1)
+    compare(contents, [given], lambda _: [y.transpose(2, 0, 1, 3), last.transpose(1, 0, 2)])
 
 
 class Branching(nn.Module):
