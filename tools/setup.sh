@@ -1,13 +1,13 @@
 # shellcheck shell=bash
 # What Warpfold needs, and how to install what is missing. Sourced by tools/dev.
 
-# shellcheck source=tools/conda/setup.sh
-source tools/conda/setup.sh
+# shellcheck source=tools/setup_conda.sh
+source tools/setup_conda.sh
 
 build_packages=(
   g++ cmake ninja-build ccache python3
   clang-22 lld-22 llvm-22-dev liblld-22-dev llvm-22-tools zlib1g-dev libzstd-dev
-  libfmt-dev libcli11-dev nlohmann-json3-dev libdlpack-dev libpthreadpool-dev libboost-context-dev
+  libfmt-dev libcli11-dev nlohmann-json3-dev libdlpack-dev libboost-context-dev
   libonnx-dev libonnx-testdata libprotobuf-dev protobuf-compiler
   pkgconf libgdk-pixbuf-2.0-0 libzip-dev libgtest-dev libgmock-dev
   libamdhip64-dev rocm-device-libs

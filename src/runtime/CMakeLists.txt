@@ -12,10 +12,6 @@ target_compile_options(warpfold_runtime PRIVATE -ffunction-sections -fdata-secti
 set_target_properties(warpfold_runtime PROPERTIES
                       ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
-# Only the header: the library is opened when a call first needs a second thread.
-find_path(WARPFOLD_PTHREADPOOL_INCLUDE pthreadpool.h REQUIRED)
-target_include_directories(warpfold_runtime SYSTEM PRIVATE ${WARPFOLD_PTHREADPOOL_INCLUDE})
-
 # Builds drivers/<kind>.cpp for a Device::Kind. Further arguments are the vendor's include folders.
 macro(warpfold_driver kind)
   target_sources(warpfold_runtime PRIVATE drivers/${kind}.cpp)

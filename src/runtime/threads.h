@@ -1,7 +1,7 @@
-// The built-in thread pool.
+// How many threads a call gets, and from which pool.
 #pragma once
 
-#include <cstddef>
+#include "runtime/thread_pool.h"
 
 namespace warpfold::runtime {
 
@@ -12,8 +12,6 @@ int usable_cores();
 int default_thread_count();
 /// 0 lifts the limit.
 void limit_default_threads(int threads);
-
-using Task = void (*)(void* context, std::size_t index) noexcept;
 
 /// Runs tasks 0 to `count - 1` on at most `threads` threads, the caller's among them, and waits.
 void run_in_pool(int threads, std::size_t count, Task task, void* context);

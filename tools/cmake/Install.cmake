@@ -32,10 +32,3 @@ if(WARPFOLD_WITH_ROCM AND WARPFOLD_OCML_ROOT)
   install(FILES /usr/share/doc/rocm-device-libs/copyright DESTINATION ${libraries}/warpfold/amdgcn
           OPTIONAL)
 endif()
-
-# auditwheel bundles the libraries that are linked. It cannot see this one, which is opened by name.
-if(SKBUILD)
-  find_library(WARPFOLD_PTHREADPOOL_LIBRARY libpthreadpool.so.0 REQUIRED)
-  file(REAL_PATH ${WARPFOLD_PTHREADPOOL_LIBRARY} pool)
-  install(PROGRAMS ${pool} DESTINATION ${libraries} RENAME libpthreadpool.so.0)
-endif()

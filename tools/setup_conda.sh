@@ -4,7 +4,7 @@
 # Where a library's interface changes between versions, the version is Debian 12's.
 conda_packages=(
   cmake ninja ccache git python=3.12 pkg-config shellcheck xz bubblewrap
-  clangxx=22.1 clang-tools=22.1 llvmdev=22.1 lld=22.1 llvm-openmp
+  clangxx=22.1 clang-tools=22.1 llvmdev=22.1 lld=22.1
   libstdcxx-devel_linux-64=12 libgcc-devel_linux-64=12 zlib zstd
   fmt=9.1 cli11 nlohmann_json dlpack libboost-devel libprotobuf=3.21 libzip gdk-pixbuf gtest gmock
   rocm-device-libs spirv-tools ocl-icd opencl-headers
@@ -24,14 +24,10 @@ use_conda() {
     install_conda "$prefix-hip" "HIP's headers" --no-deps hip-devel; then
     CMAKE_PREFIX_PATH+=:$prefix-hip
   fi
-  [[ $prefix/lib/libpthreadpool.so.0 -nt tools/conda/pthreadpool.cpp ]] && return
 
   local onnx=("$prefix"-onnx/lib/python*/site-packages/onnx)
   ln -sfn "${onnx[0]}" "$prefix/include/onnx"
   ln -sfn "${onnx[0]}/backend/test" "$prefix/share/libonnx-testdata"
   ln -sf clang "$prefix/bin/cc"
   ln -sf clang++ "$prefix/bin/c++"
-  cp tools/conda/pthreadpool.h "$prefix/include"
-  clang++ -O2 -fopenmp -fPIC -shared tools/conda/pthreadpool.cpp \
-    -o "$prefix/lib/libpthreadpool.so.0"
 }
