@@ -1,10 +1,15 @@
 // ModelBuilder, and the model that it compiles to. warpfold/_compiled_model.py wraps the latter.
 #include <nanobind/stl/tuple.h>
 
+#include <mutex>
+
+#include "graph/compile/lower.h"
+#include "graph/compile/weights.h"
 #include "graph/graph.h"
 #include "python/arrays.h"
 #include "python/interrupts.h"
 #include "python/model_runs.h"
+#include "runtime/fork.h"
 #include "runtime/network.h"
 #include "runtime/run_layout.h"
 #include "warpfold/model.h"
@@ -197,7 +202,21 @@ std::vector<Sizes> output_shapes(const Model& model, const std::vector<Sizes>& s
   return results;
 }
 
+// Models that are compiled with the same one keep a single copy of the weights that they share.
+struct SharedWeights {
+  graph::SharedWeights weights;
+  runtime::ForkSafeMutex mutex;
+};
+
+Model compile_with(const ModelBuilder& builder, const Target& target, const CompileOptions& options,
+                   SharedWeights* shared) {
+  if (shared == nullptr) return compile(builder, target, options);
+  const std::scoped_lock lock(shared->mutex);
+  return graph::compile_sharing(builder, target, options, &shared->weights);
+}
+
 void bind_network(nb::module_& m) {
+  nb::class_<SharedWeights>(m, "_SharedWeights").def(nb::init<>());
   nb::class_<LayerProfile>(m, "LayerProfile", "One kernel call of a model's run.")
       .def_ro("name", &LayerProfile::name, "Its label, or else its stage's name.")
       .def_ro("kind", &LayerProfile::kind, "Such as 'conv', 'matmul' or 'fused'.")
@@ -214,12 +233,12 @@ void bind_network(nb::module_& m) {
       .def(
           "__init__",
           [](Model* self, const ModelBuilder& builder, const TargetOrName& given, bool emulate,
-             bool verify) {
+             bool verify, SharedWeights* shared) {
             const Target target = target_of(given);
-            new (self)
-                Model(without_gil([&] { return compile(builder, target, {emulate, verify}); }));
+            new (self) Model(without_gil(
+                [&] { return compile_with(builder, target, {emulate, verify}, shared); }));
           },
-          "builder"_a, "target"_a, "emulate"_a, "verify"_a)
+          "builder"_a, "target"_a, "emulate"_a, "verify"_a, "shared"_a.none() = nb::none())
       .def("inputs", [](const Model& self) { return std::vector(self.inputs()); })
       .def("outputs", [](const Model& self) { return std::vector(self.outputs()); })
       .def("kernels", &Model::kernels)

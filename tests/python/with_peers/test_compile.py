@@ -3,22 +3,25 @@
 import copy
 import gc
 import re
+import resource
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import warpfold as wf
 import warpfold.torch as wt
 from warpfold.torch._backend import compile_graph
-from warpfold.torch._region import Options, Region
+from warpfold.torch._region import Options, Region, _Plan
 
 ROOT = Path(__file__).parents[3]
 aten = torch.ops.aten
@@ -65,8 +68,52 @@ def test_reports_what_ran_in_pytorch():
     assert (graph.compiled, graph.regions) == (3, 2)
     assert "2 of aten.lgamma.default: the table lacks it" in repr(wt.report())
     assert "aten.abs.default: a tensor holds torch.complex64" in repr(wt.report())
-    with pytest.raises(Exception, match="takes the options"):
-        ours(function, options={"fast": True})(x)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"options": {"fast": True}}, "takes the options"),
+        ({"options": {"pack": "no"}}, "'pack' takes a bool"),
+        ({"options": {"target": "rocm:gfx942"}}, "the tensors are on cpu"),
+        ({"mode": "fastest"}, "the modes are"),
+    ],
+)
+def test_a_bad_setting_is_an_error(settings, message):
+    with pytest.raises(Exception, match=message):
+        ours(torch.exp, **settings)(torch.ones(2))
+
+
+def test_takes_pytorchs_modes():
+    assert ours(torch.exp, mode="reduce-overhead")(torch.zeros(())) == 1
+    assert_all_compiled()
+
+
+def test_each_result_has_ordinary_memory_of_its_own():
+    compiled = ours(lambda x: (x.clone(), x.clone(), x.t() + 1, torch.zeros(3), torch.zeros(3)))
+    x = torch.randn(2, 3)
+    results = compiled(x) + compiled(x)
+    assert len({y.data_ptr() for y in (x, *results)}) == 11
+    assert_close(results[0].resize_(4, 3)[:2], x)
+    assert all(y.untyped_storage().resizable() for y in results)
+
+
+def test_logarithms_of_powers_are_whole():
+    powers = torch.arange(-126.0, 128)
+    twos, tens = ours(lambda a, b: (a.log2(), b.log10()))(2**powers, 10 ** torch.arange(11.0))
+    assert torch.equal(twos, powers)
+    assert torch.equal(tens, torch.arange(11.0))
+    assert_all_compiled()
+
+
+def test_a_long_running_sum_does_not_drift():
+    x = torch.full((200_000, 2), 0.1)
+    assert_close(ours(lambda x: x.cumsum(0))(x), x.cumsum(0))
+
+
+def test_an_integer_beside_a_half_is_rounded_to_one():
+    a, b = torch.tensor([257]), torch.tensor([1], dtype=torch.bfloat16)
+    assert ours(torch.add)(a, b) == a + b == 256
 
 
 def test_strided_inputs_and_results_that_are_views():
@@ -126,8 +173,12 @@ def test_sizes_that_depend_on_data():
 
 
 def test_an_index_out_of_range_is_an_error():
-    with pytest.raises(wf.InputError, match="out of range"):
-        ours(functional.embedding)(torch.tensor([1, 4]), torch.randn(4, 3))
+    def look_up(rows, table):
+        return functional.embedding(rows, table).exp()
+
+    with pytest.raises(IndexError, match=r"(?s)in aten\.embedding.*in look_up") as caught:
+        ours(look_up)(torch.tensor([1, 4]), torch.randn(4, 3))
+    assert isinstance(caught.value, wf.InputError)
 
 
 def test_autocast():
@@ -143,10 +194,20 @@ def test_autocast():
     assert_all_compiled(2)
 
 
-def test_dropout_draws_eagers_mask_and_ends_no_region():
-    def function(x):
-        return functional.dropout(functional.dropout(x.exp(), 0.3).t() * 2, 0.6) + 1
+def two_dropouts(x):
+    return functional.dropout(functional.dropout(x.exp(), 0.3).t() * 2, 0.6) + 1
 
+
+def certain_dropouts(x):
+    return functional.dropout(x, 1.0) + functional.dropout(x, 0.0) * functional.dropout(x[:1], 0.5)
+
+
+def recomputed_dropouts(x):
+    return checkpoint(two_dropouts, x, use_reentrant=False).square()
+
+
+@pytest.mark.parametrize("function", [two_dropouts, certain_dropouts, recomputed_dropouts])
+def test_dropout_draws_eagers_mask_and_ends_no_region(function):
     x = torch.randn(20, 30, requires_grad=True)
     results = []
     for each in (ours(function), function):
@@ -154,7 +215,8 @@ def test_dropout_draws_eagers_mask_and_ends_no_region():
         y = each(x)
         results.append((y, torch.autograd.grad(y.sum(), x)))
     assert_close(*results)
-    assert (wt.report()[0].regions, wt.report().left_to_pytorch) == (1, ["aten.bernoulli.p"])
+    assert [graph.regions for graph in wt.report()] == [1, 1]
+    assert function is recomputed_dropouts or wt.report().left_to_pytorch == ["aten.bernoulli.p"]
 
 
 def through_numpy(x):
@@ -209,6 +271,64 @@ def test_a_parameter_that_an_array_shares_is_not_packed(export, compiles):
     assert compiles == [1]
 
 
+LOADERS = {
+    "safetensors": (safetensors.torch.save_file, safetensors.torch.load_file),
+    "torch.load": (torch.save, lambda path: torch.load(path, mmap=True)),
+}
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+@torch.no_grad()
+def test_parameters_that_are_mapped_from_a_checkpoint_are_packed(loader, compiles, tmp_path):
+    save, load = LOADERS[loader]
+    saved, model, x = nn.Linear(8, 8), nn.Linear(8, 8), torch.randn(2, 8)
+    save(saved.state_dict(), tmp_path / "weights")
+    model.load_state_dict(load(tmp_path / "weights"), assign=True)
+    compiled = ours(model)
+    assert_close(compiled(x), saved(x))
+    model.weight.data.zero_()
+    assert_close(compiled(x), saved.bias.expand(2, 8))
+    assert compiles == [2, 2]
+    assert_close(dict(load(tmp_path / "weights")), dict(saved.state_dict()))
+
+
+@pytest.mark.parametrize("mode", ["r+", "c"])
+@torch.no_grad()
+def test_a_parameter_that_is_mapped_through_an_array_stays_there(mode, compiles, tmp_path):
+    np.save(tmp_path / "weights.npy", np.ones((8, 8), np.float32))
+    array, model = np.load(tmp_path / "weights.npy", mode), nn.Linear(8, 8, bias=False)
+    model.weight.data = torch.from_numpy(array)
+    compiled = ours(model)
+    for total in (8, 16):
+        assert (compiled(torch.ones(2, 8)) == total).all()
+        array *= 2
+    assert compiles == [0]
+
+
+@torch.no_grad()
+def test_a_parameter_stays_packed_while_another_graph_reads_it(compiles):
+    layer, rows = nn.Linear(8, 8), torch.tensor([1, 5])
+    look_up, compiled = ours(functional.embedding), ours(layer)
+    for _ in range(12):
+        assert_close(compiled(look_up(rows, layer.weight)), layer(layer.weight[rows]))
+    assert compiles == [0, 2]
+
+
+@torch.no_grad()
+def test_a_modules_graphs_share_its_packed_weights():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    model = nn.Linear(4096, 4096)
+    compiled, sizes = ours(model, dynamic=False), []
+    for rows in (1, 2, 3, 20):
+        x = torch.randn(rows, 4096)
+        assert_close(compiled(x), model(x), atol=1e-4, rtol=0)
+        sizes.append(resident())
+    assert [sum(graph.packed.values()) for graph in wt.report()] == [2] * 4
+    assert sizes[-1] - sizes[0] < model.weight.nbytes
+
+
 @torch.no_grad()
 def test_each_module_is_packed_once_and_freed_with_it(compiles):
     layers, x = [nn.Linear(8, 8) for _ in range(3)], torch.randn(2, 8)
@@ -219,8 +339,9 @@ def test_each_module_is_packed_once_and_freed_with_it(compiles):
     assert (compiles, len(wt.report())) == ([2, 2, 2], 1)
 
     def live_models():
-        gc.collect()
-        return sum(type(each) is wf.CompiledModel for each in gc.get_objects())
+        while gc.collect():  # What one pass frees may let go of more.
+            pass
+        return sum(type(each) is _Plan for each in gc.get_objects())
 
     before = live_models()
     del layers[1:]

@@ -97,6 +97,22 @@ def test_one_graph_serves_every_batch_and_length():
     assert (len(wt.report()), wt.report().left_to_pytorch) == (1, [])
 
 
+@pytest.mark.skipif(not FULL, reason="it is slow; set WARPFOLD_FULL_TESTS")
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_a_saved_model_is_packed_and_generates_eagers_text(cache, tmp_path):
+    saved = llama()[0].eval()
+    saved.save_pretrained(tmp_path)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    model.forward = torch.compile(model.forward, backend="warpfold", dynamic=True)
+    mask = (torch.arange(6) >= torch.tensor([[2], [0]])).long()
+    settings = {"inputs": tokens(2, 6), "attention_mask": mask, "cache_implementation": cache}
+    settings |= {"max_new_tokens": 5, "output_logits": True, "return_dict_in_generate": True}
+    ours, theirs = (each.generate(**settings, use_cache=True).logits for each in (model, saved))
+    assert_near(torch.stack(ours), torch.stack(theirs))
+    assert wt.report().left_to_pytorch == []
+    assert min(sum(graph.packed.values()) for graph in wt.report()) >= len(saved.state_dict()) - 1
+
+
 def next_token_loss(model, text):
     return torch.nn.functional.cross_entropy(
         model(text).logits[:, :-1].flatten(0, 1), text[:, 1:].flatten()

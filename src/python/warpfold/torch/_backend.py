@@ -21,13 +21,17 @@ from .aten.table import inverse
 
 aten = torch.ops.aten
 NAME = "warpfold"
+# They ask Inductor to try harder, and change no result.
+_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     """PyTorch draws the mask, as it would in eager mode on a CPU. That needs nothing of x but its
     shape, so it can be done ahead, and does not end a region."""
-    if train is False or not 0 < p < 1:
+    if train is False:
         return NotImplemented
+    if p in (0, 1):  # Eager mode draws nothing for these.
+        return x * (1 - p), torch.full_like(x, p == 0, dtype=torch.bool)
     order = torch.empty_like(x).dim_order()
     blank = torch.empty([x.shape[d] for d in order], dtype=torch.bool, device=x.device)
     kept = torch.bernoulli(blank, 1 - p).permute(inverse(order))
@@ -82,9 +86,10 @@ def backend(
 ) -> Any:
     """What torch.compile(model, backend="warpfold") calls. docs/pytorch.md lists the options."""
     known = [field.name for field in dataclasses.fields(Options)]
-    if mode is not None or set(options or ()) - set(known):
-        given = f"mode={mode!r}" if mode else f"the options {list(options or ())}"
-        raise wf.InputError(f"Warpfold's back end takes the options {known}, not {given}")
+    if unknown := sorted(set(options or ()) - set(known)):
+        raise wf.InputError(f"Warpfold's back end takes the options {known}, not {unknown}")
+    if mode is not None and mode not in _MODES:
+        raise wf.InputError(f"the modes are {list(_MODES)}, not {mode!r}")
     chosen = Options(**(options or {}))
 
     def compiler(kind: str) -> Callable[..., Any]:

@@ -76,6 +76,8 @@ class _Splitter:
                 raise described
         if not any(isinstance(x, Layout) for x in results):
             raise Unsupported("it was traced without its result")
+        if None in reads.values():
+            raise Unsupported("it was traced without an argument")
         device = self._device_of(node)
         if device.type not in ("cpu", "cuda"):
             raise Unsupported(f"it runs on {device.type}")

@@ -1,9 +1,10 @@
 """A part of a traced graph that runs as one Warpfold model."""
 
 import os
+import re
 import threading
 import weakref
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,15 +12,18 @@ import torch
 from torch.fx import Node
 
 from .. import _core as wf
-from .._compiled_model import CompiledModel
-from .._compiling import compile, compute
+from .._compiling import compute, warn_of_tuning
 from . import _frozen, _report
 from ._lowering import Described, Lowering
-from ._values import TORCH_TYPES, Layout
-from .aten.table import inverse, permuted
+from ._values import TORCH_TYPES, Layout, expression
+from .aten.table import permuted, plain
 
 # A graph that keeps meeting new parameters stops packing them.
 MOST_DISCARDED = 4
+
+
+class OutOfRange(wf.InputError, IndexError):
+    """An index is out of range."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +33,24 @@ class Options:
     emulate: bool = False
     pack: bool = True
 
+    def __post_init__(self) -> None:
+        for name, kind in {"target": str, "math": str, "emulate": bool, "pack": bool}.items():
+            value = getattr(self, name)
+            if value is not None and not isinstance(value, kind):
+                raise wf.InputError(f"the option {name!r} takes a {kind.__name__}, not {value!r}")
+
     def target_for(self, sample: torch.Tensor) -> wf.Target:
         name = self.target or wf.Array(sample).target.name
         math = self.math
         if math is None and "math=" not in name and sample.is_cuda:
             math = "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else None
-        return wf.Target(f"{name},math={math}" if math else name)
+        target = wf.Target(f"{name},math={math}" if math else name)
+        if (target.is_gpu and not self.emulate) == sample.is_cpu:
+            raise wf.InputError(
+                f"the tensors are on {sample.device}, where the target {name} does not run. Leave "
+                "out the option 'target', or set 'emulate' to run a GPU's code on CPU tensors"
+            )
+        return target
 
 
 @dataclass(frozen=True)
@@ -47,10 +63,10 @@ class Symbol:
 
 @dataclass(frozen=True)
 class _Plan:
-    model: CompiledModel
+    network: wf._Network
     packed: list[int]  # The positions of the inputs that are its constants.
     passed: list[int]  # And of the others.
-    blanks: list[int]  # The positions of the results that it does not compute.
+    is_blank: list[bool]  # For each result, whether the model leaves it out.
 
 
 def _threads() -> int:
@@ -77,14 +93,11 @@ class Region:
         self._described, self._nodes, self._symbols = described, nodes, symbols
         self._inputs, self._outputs = inputs, outputs
         self._device, self._options, self._report = device, options, report
-        may_pack = options.pack and device.type == "cpu"
+        self._may_meet_marks = _frozen.CAN_WATCH and device.type == "cpu"
+        may_pack = options.pack and self._may_meet_marks
         self._frozen = [k for k, node in enumerate(inputs) if may_pack and node in frozen]
         self._rearranged = {k for k, node in enumerate(inputs) if not self._is_plain(node)}
-        self._reordered = [
-            (k, inverse(described[node].order))
-            for k, node in enumerate(outputs)
-            if list(described[node].order) != sorted(described[node].order)
-        ]
+        self._results: list[Layout] = [described[node] for node in outputs]
         # By the contents of the parameters that are packed in each.
         self._models: dict[Hashable, _Plan] = {}
         self._latest: tuple[_Plan, object] | None = None  # With a glance at those parameters.
@@ -93,8 +106,7 @@ class Region:
 
     def _is_plain(self, node: Node) -> bool:
         layout: Layout = self._described[node]
-        in_order = list(layout.order) == sorted(layout.order)
-        return in_order and not layout.repeats and layout.device == self._device
+        return layout.in_order and not layout.repeats and layout.device == self._device
 
     def _as_stored(self, x: torch.Tensor, layout: Layout) -> torch.Tensor:
         """A view that is row-major if the tensor is dense, so that it need not be copied."""
@@ -136,7 +148,8 @@ class Region:
             kept = [1 if d in layout.repeats else shape[d] for d in layout.order]
             stored = lowering.builder.input(node.name, kept, layout.dtype)
         else:
-            stored = lowering.builder.constant(self._as_stored(values.detach(), layout), node.name)
+            dense = self._as_stored(values.detach(), layout)
+            stored = lowering.builder.constant(_frozen.for_reading(dense), node.name)
         if self._is_plain(node):
             return stored
         return compute(
@@ -146,14 +159,21 @@ class Region:
         )
 
     def _compile(
-        self, sample: torch.Tensor, given: Sequence[torch.Tensor], packed: Collection[int]
+        self,
+        sample: torch.Tensor,
+        given: Sequence[torch.Tensor],
+        packed: Mapping[int, _frozen.Contents],
     ) -> _Plan:
-        lowering = self._define(given, packed)
         target = self._options.target_for(sample)
-        model = compile(lowering.builder, target, emulate=self._options.emulate)
-        blanks = [k for k, node in enumerate(self._outputs) if lowering.values[node] is None]
+        lowering = self._define(given, packed)
+        # A module's graphs for other sizes need the same packed weights.
+        shared = packed[max(packed, key=lambda k: given[k].nbytes)].shared if packed else None
+        network = wf._Network(lowering.builder, target, self._options.emulate, False, shared)
+        warn_of_tuning()
+        is_blank = [lowering.values[node] is None for node in self._outputs]
         lowering.values.clear()  # While the builder lives, so that they are not freed recursively.
-        return _Plan(model, list(packed), [k for k in range(len(given)) if k not in packed], blanks)
+        passed = [k for k in range(len(given)) if k not in packed]
+        return _Plan(network, list(packed), passed, is_blank)
 
     def _discard(self, key: Hashable) -> None:
         self._discarded += self._models.pop(key, None) is not None
@@ -167,40 +187,65 @@ class Region:
         frozen = self._frozen if self._discarded < MOST_DISCARDED else []
         packed = {k: found for k in frozen if (found := _frozen.contents_of(given[k]))}
         key = tuple((k, found.serial, given[k].storage_offset()) for k, found in packed.items())
-        tensors = [given[k] for k in packed]
+        seen = _frozen.glance([given[k] for k in packed])  # Before a compile, which takes long.
         with self._lock:
             if (known := self._models.get(key)) is None:
                 known = self._models[key] = self._compile(sample, given, packed)
-                _frozen.mark(tensors)
                 for contents in packed.values():
                     weakref.finalize(contents, _discard, weakref.ref(self), key).atexit = False
                 self._report.packed[self._nodes[0].name] = len(packed)
         # Another module's parameters may be fit to pack, even if none of these is.
-        self._latest = known, _frozen.glance(tensors) if packed or not frozen else None
+        self._latest = known, seen if packed or not frozen else None
         return known
 
-    def __call__(self, *arguments: Any) -> list[torch.Tensor]:
-        inputs = [self._sizes(arguments[: len(self._symbols)])]
-        given = arguments[len(self._symbols) :]
+    def _allocate(self, values: Sequence[int]) -> list[torch.Tensor]:
+        """The results. PyTorch could not resize any that came to it through DLPack."""
+        sizes = {symbol.formula: n for symbol, n in zip(self._symbols, values, strict=True)}
+        return [
+            torch.empty_permuted(
+                [plain(expression(size, sizes)) for size in x.shape] if sizes else x.shape,
+                x.order,
+                dtype=TORCH_TYPES[x.dtype],
+                device=x.device,
+            )
+            for x in self._results
+        ]
+
+    def _run(self, values: Sequence[int], given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        inputs = [self._sizes(values)]
         plan = self._plan_for(inputs[0], given)
         for k in plan.passed:
-            x, is_plain = given[k], k not in self._rearranged
-            inputs.append(x if is_plain else self._as_stored(x, self._described[self._inputs[k]]))
-        model = plan.model
-        results = model(*inputs, threads=_threads())
+            x = given[k]
+            if k in self._rearranged:
+                x = self._as_stored(x, self._described[self._inputs[k]])
+            inputs.append(_frozen.for_reading(x) if self._may_meet_marks else x)
+        results, outputs = self._allocate(values), []
+        for y, layout, is_blank in zip(results, self._results, plan.is_blank, strict=True):
+            if is_blank:
+                y.zero_()
+            else:
+                outputs.append(y if layout.in_order else y.permute(layout.order))
+        plan.network.run(inputs, outputs, None, _threads(), None)
         for layers in _report.profiles:
-            named = {port.name: x for port, x in zip(model.inputs, inputs, strict=True)}
-            layers += model.profile(named, threads=_threads())
-        for k in plan.blanks:
-            layout = self._described[self._outputs[k]]
-            shape = [layout.shape[d] for d in layout.order]
-            results.insert(
-                k, torch.zeros(shape, dtype=TORCH_TYPES[layout.dtype], device=layout.device)
-            )
-        for k, order in self._reordered:
-            # Not a view, which autograd would forbid the caller to change in place.
-            results[k] = results[k].permute(order).detach()
+            layers += plan.network.profile(inputs, None, _threads())
         return results
+
+    def __call__(self, *arguments: Any) -> list[torch.Tensor]:
+        try:
+            return self._run(arguments[: len(self._symbols)], arguments[len(self._symbols) :])
+        except wf.InputError as error:
+            layer = re.match(r"in (.*?): \S+ met an index out of range\.", str(error))
+            nodes = [node for node in self._nodes if layer and node.name in layer[1].split(" + ")]
+            if not nodes:
+                raise
+        places = "\nor ".join(f"{node.target}{_source_of(node)}" for node in nodes)
+        raise OutOfRange(f"an index is out of range in {places}")
+
+
+def _source_of(node: Node) -> str:
+    """The user's lines that a node was traced from."""
+    trace = node.meta.get("stack_trace")
+    return f", which was called from\n{trace.rstrip()}" if trace else ""
 
 
 def _discard(region: weakref.ref[Region], key: Hashable) -> None:

@@ -40,6 +40,10 @@ class Layout:
     def is_empty(self) -> bool:
         return any(size == 0 for size in self.shape)
 
+    @functools.cached_property
+    def in_order(self) -> bool:
+        return list(self.order) == sorted(self.order)
+
 
 def _formula(value: Any) -> Any:
     if not isinstance(value, SYMBOLIC):

@@ -21,7 +21,12 @@ def apply(c: Call, formula: Formula, *operands: Any, dtype: wf.DType | None = No
     """The formula of the operands' elements in `dtype`, or else in the result's working type."""
 
     def element(x: Any, i: Index) -> Any:
-        return x if x is None else wf.cast(dtype or wide_type(c.dtype), spread(x, i, c.shape))
+        if x is None:
+            return None
+        value = spread(x, i, c.shape)
+        if dtype is None and isinstance(x, wf.Tensor) and x.rank and x.dtype.is_integer:
+            value = wf.cast(c.dtype, value)  # Beside halves, it is first rounded to one.
+        return wf.cast(dtype or wide_type(c.dtype), value)
 
     return c.result(lambda i: formula(*(element(x, i) for x in operands)))
 
@@ -60,8 +65,6 @@ _FORMULAS: dict[str, Formula] = {
     "exp2": wf.exp2,
     "expm1": wf.expm1,
     "log": wf.log,
-    "log2": lambda x: wf.log(x) / math.log(2),
-    "log10": lambda x: wf.log(x) / math.log(10),
     "log1p": wf.log1p,
     "sin": wf.sin,
     "cos": wf.cos,
@@ -95,6 +98,20 @@ _FORMULAS: dict[str, Formula] = {
 }
 for _names, _formula in _FORMULAS.items():
     converter(_names)(_plain(_formula))
+
+
+def _logarithm(base: int) -> Formula:
+    """It is made in f64, so that a power of the base gives a whole number."""
+
+    def convert(c: Call, x: wf.Tensor) -> wf.Tensor:
+        need(c.dtype != wf.f64, "no wider type could make it exact")
+        return apply(c, lambda x: wf.log(x) * (1 / math.log(base)), x, dtype=wf.f64)
+
+    return convert
+
+
+converter("log2")(_logarithm(2))
+converter("log10")(_logarithm(10))
 
 
 def _with_alpha(combine: Formula) -> Formula:

@@ -97,9 +97,11 @@ converter("argmin")(_best(wf.Reducer.argmin, False))
 def _scan(reducer: Callable[[wf.DType], wf.Reducer]) -> Callable[..., wf.Tensor]:
     def convert(c: Call, x: wf.Tensor, dim: int, **_: Any) -> wf.Tensor:
         need(c.dtype != wf.boolean, "its result holds bools")
+        # As in eager mode. A running sum in f32 is several percent off after ten million terms.
+        in_f64 = c.dtype == wf.f32 and c.layout_of(0).device.type == "cpu"
 
         def element(i: Any) -> wf.Expr:
-            value = wide(wf.cast(c.dtype, x[i]))
+            value = wf.cast(wf.f64 if in_f64 else wide_type(c.dtype), wf.cast(c.dtype, x[i]))
             return wf.scan(reducer(value.dtype), [value], i[dim])[0] if x.rank else value
 
         return c.result(element)
