@@ -18,10 +18,13 @@ namespace {
 using graph::Kind;
 using Sizes = std::vector<std::int64_t>;
 
-void check_unique(const std::vector<graph::Graph::Port>& ports, const std::string& name) {
-  if (std::ranges::count(ports, name, &graph::Graph::Port::name) == 0) return;
-  throw InputError(
-      fmt::format("the name {} is given twice. Name each input and output once", name));
+std::string shape_text(const Tensor& x) { return tensor::text_of(graph::simplified(x.shape())); }
+
+void add_port(std::vector<graph::Graph::Port>& ports, graph::Graph::Port port) {
+  if (std::ranges::count(ports, port.name, &graph::Graph::Port::name) > 0) {
+    throw InputError("the name " + port.name + " is given twice. Name each input and output once");
+  }
+  ports.push_back(std::move(port));
 }
 
 void check_types(const std::string& op, const Tensor& a, const Tensor& b) {
@@ -44,13 +47,11 @@ void ModelBuilder::label(const std::string& text) { draft_->set_label(text); }
 
 Tensor ModelBuilder::input(const std::string& name, const Shape& shape, DType type) {
   draft_->refuse_in_body(name);
-  check_unique(draft_->graph.inputs, name);
   Tensor tensor = placeholder(name, shape, type);
   for (const Expr& size : tensor.shape()) {
     if (size->op == ir::Op::variable) draft_->add_size(Var(size));
   }
-  draft_->graph.inputs.push_back(
-      {name, draft_->declare(tensor), tensor::text_of(graph::simplified(tensor.shape()))});
+  add_port(draft_->graph.inputs, {name, draft_->declare(tensor), shape_text(tensor)});
   return tensor;
 }
 
@@ -65,17 +66,14 @@ Tensor ModelBuilder::constant(const Array& values, const std::string& name) {
 
 void ModelBuilder::output(const std::string& name, const Tensor& tensor) {
   draft_->refuse_in_body(name);
-  check_unique(draft_->graph.outputs, name);
-  draft_->graph.outputs.push_back(
-      {name, draft_->value_of(tensor), tensor::text_of(graph::simplified(tensor.shape()))});
+  Tensor value = draft_->value_of(tensor);
+  add_port(draft_->graph.outputs, {name, std::move(value), shape_text(tensor)});
 }
 
 Tensor ModelBuilder::state(const std::string& name, const Shape& shape, DType type) {
   draft_->refuse_in_body(name);
-  check_unique(draft_->graph.inputs, name);
   Tensor tensor = placeholder(name, shape, type);
-  draft_->graph.inputs.push_back(
-      {name, draft_->declare(tensor), tensor::text_of(graph::simplified(tensor.shape())), true});
+  add_port(draft_->graph.inputs, {name, draft_->declare(tensor), shape_text(tensor), true});
   return tensor;
 }
 
@@ -92,9 +90,9 @@ void ModelBuilder::update(const Tensor& state, const Tensor& next) {
     throw InputError(
         fmt::format("the state {} is updated twice, or has an output's name", port.name));
   }
-  const std::string misfit = fmt::format(
-      "the state {} is {} {}, but its next value is {} {}", port.name, state.type().name(),
-      port.shape_text, next.type().name(), tensor::text_of(graph::simplified(next.shape())));
+  const std::string misfit =
+      fmt::format("the state {} is {} {}, but its next value is {} {}", port.name,
+                  state.type().name(), port.shape_text, next.type().name(), shape_text(next));
   if (next.type() != state.type() || next.rank() != state.rank()) throw InputError(misfit);
   if (next == state) return;
   for (int d = 0; d < state.rank(); ++d) require(next.shape()[d] == state.shape()[d], misfit);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace warpfold::graph {
 
 void for_each_expr(const Node& node, const std::function<void(const Expr&)>& visitor) {
@@ -38,19 +40,32 @@ std::vector<Tensor> operands_of(const Node& node) {
   return inputs_of({.definition = {.reduction = node.definition.reduction}});
 }
 
-std::vector<Parameter> parameters_of(const Node& node) {
+void replace_values(Definition& formula, const ValueMap<Tensor>& replacements) {
+  replace_reads(formula, nullptr, [&](const Expr& read) {
+    const auto found = replacements.find(tensor::tensor_of(read));
+    return found != replacements.end() ? found->second(read->args) : read;
+  });
+}
+
+std::vector<Parameter> parameters_of(const Node& node,
+                                     const std::function<Expr(const Expr&)>& change) {
+  const auto changed = [&](Shape shape) {
+    std::ranges::transform(shape, shape.begin(), change);
+    return shape;
+  };
   ValueMap<Tensor> renamed;
   std::vector<Parameter> parameters;
   for (const Tensor& input : inputs_of(node)) {
     const std::string name = fmt::format("x{}", parameters.size());
-    parameters.emplace_back(renamed[input] = placeholder(name, input.shape(), input.type()));
+    parameters.emplace_back(renamed[input] =
+                                placeholder(name, changed(input.shape()), input.type()));
   }
   const auto add_stage = [&](const Node& stage, const std::string& name) {
     Definition definition = stage.definition;
     definition.name = name;
-    replace_reads(definition, nullptr, [&](const Expr& read) {
-      return renamed.at(tensor::tensor_of(read))(read->args);
-    });
+    definition.shape = changed(definition.shape);
+    update_exprs(definition, change);
+    replace_values(definition, renamed);
     const auto shared = std::make_shared<const Definition>(std::move(definition));
     for (int i = 0; i < std::ssize(stage.results); ++i) renamed[stage.results[i]] = {shared, i};
   };

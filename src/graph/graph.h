@@ -134,8 +134,11 @@ std::vector<Tensor> inputs_of(const Node& node);
 std::vector<Tensor> operands_of(const Node& node);
 
 /// A formula's inputs and then its results, as tensors for a schedule. Their names are not the
-/// model's, so that equal layers are equal.
-std::vector<Parameter> parameters_of(const Node& node);
+/// model's, so that equal layers are equal. `change` is applied to each size and each expression.
+std::vector<Parameter> parameters_of(
+    const Node& node, const std::function<Expr(const Expr&)>& change = std::identity());
+/// Has a formula read these values in place of the others.
+void replace_values(Definition& formula, const ValueMap<Tensor>& replacements);
 
 /// Whether two formulas are small enough to share a call. Small calls compile quickly, and a
 /// network repeats them.

@@ -9,6 +9,7 @@
 
 #include "arith/simplify.h"
 #include "graph/indexing.h"
+#include "graph/on_exit.h"
 #include "schedules/automatic/products/match.h"
 #include "schedules/automatic/windows/window.h"
 #include "tensor/recurrence.h"
@@ -125,8 +126,7 @@ Node Draft::formula_for(const Stage& stage) {
   if (!own_sizes_.empty()) {
     update_exprs(formula, [&](const Expr& e) { return ir::substitute(e, own_sizes_); });
   }
-  replace_reads(formula, nullptr,
-                [&](const Expr& read) { return values_.at(tensor::tensor_of(read))(read->args); });
+  replace_values(formula, values_);
   return node;
 }
 
@@ -228,22 +228,19 @@ Graph Draft::record_body(const std::function<void()>& describe) {
   }
   const std::size_t known_sizes = graph.sizes.size();
   swap_with(outer_.emplace_back(Scope{.start = Var("now")->integer}));
-  const auto leave = [&] {
-    Scope body = std::move(outer_.back());
-    outer_.pop_back();
-    swap_with(body);
-    for (const Graph::Size& size : graph.sizes | std::views::drop(known_sizes)) {
-      own_sizes_.erase(size.callers);
-    }
-    return std::move(body.graph);
-  };
-  try {
+  Graph body;
+  {
+    const OnExit leave([&] {
+      swap_with(outer_.back());
+      body = std::move(outer_.back().graph);
+      outer_.pop_back();
+      for (const Graph::Size& size : graph.sizes | std::views::drop(known_sizes)) {
+        own_sizes_.erase(size.callers);
+      }
+    });
     describe();
-  } catch (...) {
-    leave();
-    throw;
   }
-  return leave();
+  return body;
 }
 
 void Draft::refuse_in_body(const std::string& name) const {
@@ -275,22 +272,19 @@ bool Draft::belongs_outside(const Tensor& tensor) const {
   return !std::ranges::all_of(tensor::dependencies({tensor}), is_fixed);
 }
 
-void Draft::capture(const Tensor& tensor) {
+Tensor Draft::value_outside(const Tensor& tensor) {
   Scope body = std::move(outer_.back());
   outer_.pop_back();
   swap_with(body);
-  const auto come_back = [&] {
+  const OnExit come_back([&] {
     swap_with(body);
     outer_.push_back(std::move(body));
-  };
-  Tensor value;
-  try {
-    value = value_of(tensor);
-  } catch (...) {
-    come_back();
-    throw;
-  }
-  come_back();
+  });
+  return value_of(tensor);
+}
+
+void Draft::capture(const Tensor& tensor) {
+  const Tensor value = value_outside(tensor);
   values_[tensor] = value;
   const ValueMap<Array>& constants = outer_.back().graph.constants;
   if (constants.contains(value)) {

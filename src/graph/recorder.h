@@ -68,6 +68,7 @@ class Draft {
   void swap_with(Scope& other);
   bool is_constant(const Tensor& placeholder) const;
   bool belongs_outside(const Tensor& tensor) const;
+  Tensor value_outside(const Tensor& tensor);
   void capture(const Tensor& tensor);
 
   std::vector<Scope> outer_;

@@ -27,9 +27,9 @@ target_include_directories(warpfold_onnx_schema SYSTEM PUBLIC ${CMAKE_CURRENT_BI
 target_link_libraries(warpfold_onnx_schema PUBLIC protobuf::libprotobuf-lite)
 
 add_library(warpfold_onnx OBJECT)
-warpfold_add_sources(warpfold_onnx . converters)
+warpfold_add_sources(warpfold_onnx RECURSE .)
 target_link_libraries(warpfold_onnx PUBLIC warpfold_internal warpfold_onnx_schema)
 # Converters only build expressions, and take far longer to optimise than to run.
-file(GLOB converters converters/*.cpp)
+file(GLOB converters converters/*/*.cpp)
 set_source_files_properties(${converters} PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(warpfold PRIVATE warpfold_onnx)

@@ -1,9 +1,8 @@
 // Reads and checks a node's inputs and attributes.
 #include "onnx/call.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <numeric>
 
 namespace warpfold::graph::onnx {
 namespace {
@@ -11,6 +10,11 @@ namespace {
 constexpr std::int64_t longest_list = 1 << 16;
 
 }  // namespace
+
+void Context::enter(const Node& node) {
+  sizes.set_place(node.describe() + ": ");
+  builder.label(node.name.empty() ? node.op : node.name);
+}
 
 Tensor Context::constant(const Array& values) {
   if (values.size() == 1) {
@@ -58,35 +62,47 @@ bool Call::wants(std::size_t output) const {
 
 Tensor Call::operator[](std::size_t input) const {
   const Tensor* tensor = std::get_if<Tensor>(&value(input));
-  expect(tensor != nullptr, fmt::format("input {} must be a tensor, not a sequence", input));
-  expect(tensor->definition() != nullptr, fmt::format("input {} is an empty optional", input));
+  expect(tensor != nullptr, "input {} must be a tensor, not a sequence", input);
+  expect(tensor->definition() != nullptr, "input {} is an empty optional", input);
   return *tensor;
 }
 
 const Value& Call::value(std::size_t input) const {
-  expect(has(input), fmt::format("it lacks input {}", input));
+  expect(has(input), "it lacks input {}", input);
   return inputs_[input];
 }
 
 Tensor Call::floats(std::size_t input, int least_rank) const {
   Tensor x = (*this)[input];
-  expect(x.type().is_float(),
-         fmt::format("input {} must hold floats, not {}", input, x.type().name()));
-  expect(x.rank() >= least_rank,
-         fmt::format("input {} must have {} axes or more, not {}", input, least_rank, x.rank()));
+  expect(x.type().is_float(), "input {} must hold floats, not {}", input, x.type().name());
+  expect(x.rank() >= least_rank, "input {} must have {} axes or more, not {}", input, least_rank,
+         x.rank());
+  return x;
+}
+
+Tensor Call::floats_of_rank(std::size_t input, int rank) const {
+  Tensor x = floats(input);
+  expect(x.rank() == rank, "input {} must have {} axes, not {}", input, rank, x.rank());
   return x;
 }
 
 Tensor Call::indices(std::size_t input) const {
   Tensor x = (*this)[input];
-  expect(x.type().is_integer(),
-         fmt::format("input {} must hold integers, not {}", input, x.type().name()));
+  expect(x.type().is_integer(), "input {} must hold integers, not {}", input, x.type().name());
   return x;
 }
 
 Tensor Call::like(std::size_t input, const Tensor& model) const {
   expect_type((*this)[input], model);
   return (*this)[input];
+}
+
+Tensor Call::like(std::size_t input, const Tensor& model, const Shape& shape) const {
+  return conform(like(input, model), shape);
+}
+
+Tensor Call::optional(std::size_t input, const Tensor& model, const Shape& shape) const {
+  return has(input) ? like(input, model, shape) : Tensor();
 }
 
 Tensors Call::all() const {
@@ -98,7 +114,7 @@ Tensors Call::all() const {
 Expr Call::scalar(std::size_t input) const {
   const Tensor x = (*this)[input];
   for (const Expr& size : x.shape()) {
-    sizes.require(size == 1, fmt::format("input {} must have just one element", input));
+    sizes.require(size == 1, "input {} must have just one element", input);
   }
   return x(Index(x.rank(), 0));
 }
@@ -115,9 +131,9 @@ Tensor Call::mark(const Tensor& x, const ElementType& type) const {
 
 Tuple Call::elements(std::size_t input) const {
   const Tensor x = (*this)[input];
-  expect(x.rank() <= 1, fmt::format("input {} must be a list, but has {} axes", input, x.rank()));
+  expect(x.rank() <= 1, "input {} must be a list, but has {} axes", input, x.rank());
   const std::int64_t count = sizes.constant(element_count(x.shape()));
-  expect(count <= longest_list, fmt::format("input {} is too long a list: {}", input, count));
+  expect(count <= longest_list, "input {} is too long a list: {}", input, count);
   Tuple values;
   for (std::int64_t i = 0; i < count; ++i) values.push_back(x(Index(x.rank(), i)));
   return values;
@@ -163,6 +179,12 @@ std::int64_t Call::whole(std::string_view name, std::int64_t otherwise) const {
   return find<std::int64_t>(name).value_or(otherwise);
 }
 
+std::int64_t Call::positive(std::string_view name, std::optional<std::int64_t> otherwise) const {
+  const std::int64_t value = otherwise ? whole(name, *otherwise) : need<std::int64_t>(name);
+  expect(modest(value) > 0, "its {} must be positive", name);
+  return value;
+}
+
 bool Call::flag(std::string_view name, bool otherwise) const {
   return whole(name, otherwise ? 1 : 0) != 0;
 }
@@ -179,6 +201,11 @@ int Call::axis(std::int64_t otherwise, int rank) const {
   return position(whole("axis", otherwise), rank);
 }
 
+std::vector<int> Call::axes(int rank) const {
+  const std::optional<Integers> named = find<Integers>("axes");
+  return named ? positions(*named, rank) : first_axes(rank);
+}
+
 Attributes Call::attributes(std::initializer_list<std::string_view> names) const {
   Attributes chosen = node.attributes;
   std::erase_if(chosen,
@@ -187,9 +214,8 @@ Attributes Call::attributes(std::initializer_list<std::string_view> names) const
 }
 
 void expect_type(const Tensor& x, const Tensor& model) {
-  if (x.type() == model.type()) return;
-  throw InputError(fmt::format("its inputs must be of one type, but are {} and {}",
-                               model.type().name(), x.type().name()));
+  expect(x.type() == model.type(), "its inputs must be of one type, but are {} and {}",
+         model.type().name(), x.type().name());
 }
 
 void expect(bool condition, std::string_view message) {
@@ -197,7 +223,7 @@ void expect(bool condition, std::string_view message) {
 }
 
 int position(std::int64_t axis, int rank) {
-  expect(axis >= -rank && axis < rank, fmt::format("there is no axis {} among {}", axis, rank));
+  expect(axis >= -rank && axis < rank, "there is no axis {} among {}", axis, rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
@@ -205,15 +231,21 @@ std::vector<int> positions(const Integers& axes, int rank) {
   std::vector<int> result;
   for (const std::int64_t axis : axes) {
     const int place = position(axis, rank);
-    expect(std::ranges::count(result, place) == 0, fmt::format("axis {} is named twice", place));
+    expect(std::ranges::count(result, place) == 0, "axis {} is named twice", place);
     result.push_back(place);
   }
   return result;
 }
 
+std::vector<int> first_axes(int count) {
+  std::vector<int> axes(count);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
 std::int64_t modest(std::int64_t number) {
   constexpr std::int64_t limit = std::int64_t{1} << 31;
-  expect(number > -limit && number < limit, fmt::format("{} is too large", number));
+  expect(number > -limit && number < limit, "{} is too large", number);
   return number;
 }
 

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -28,6 +29,7 @@ struct LongSequence {
   std::shared_ptr<bool> needs_earlier;
   /// If it is set, `stacked` is items of different lengths, joined along this axis, moved first.
   std::optional<int> joined_axis;
+  const Node* joined_by = nullptr;  ///< The loop that made them.
 };
 /// A tensor, which is undefined if it is absent or an empty optional, or a sequence.
 using Value = std::variant<Tensor, Tensors, LongSequence>;
@@ -46,6 +48,9 @@ struct Context {
   /// What importing loops and branches has cost so far: bodies converted again, or written out.
   int attempts = 0;
   int unrolled = 0;
+  /// The loops to write out. A node that cannot use a loop's result adds it, and the import
+  /// restarts.
+  std::set<const Node*> loops_to_unroll;
   /// The iteration's number in each loop round the current node, outermost first.
   Tuple iterations;
   /// How often each random node has been converted, as it is once for each turn of a loop that is
@@ -56,9 +61,11 @@ struct Context {
   /// The tensors that stand for ones of a small type.
   std::map<std::shared_ptr<const tensor::Definition>, const SmallType*> small_types;
   std::vector<std::shared_ptr<Cache>> caches;
-  /// The tensors whose one element has become a run-time size.
-  std::map<std::shared_ptr<const tensor::Definition>, Var> sizes_read;
+  /// The result of each NonZero so far, by its input.
+  std::map<std::pair<std::shared_ptr<const tensor::Definition>, int>, Tensor> non_zeros;
 
+  /// Names the guards and the layers that follow after this node.
+  void enter(const Node& node);
   Tensor constant(const Array& values);
   Tensor constant(const Packed& values);
   /// The values of a small type, from the u8 whose low bits are each element's code.
@@ -86,10 +93,15 @@ class Call {
   Tensor operator[](std::size_t input) const;
   /// An input that must hold floats, and have `least_rank` axes or more.
   Tensor floats(std::size_t input, int least_rank = 0) const;
+  Tensor floats_of_rank(std::size_t input, int rank) const;
   /// An input that must hold integers.
   Tensor indices(std::size_t input) const;
   /// An input that must have the type of `model`.
   Tensor like(std::size_t input, const Tensor& model) const;
+  /// The same with this shape, as `conform` gives it.
+  Tensor like(std::size_t input, const Tensor& model, const Shape& shape) const;
+  /// The same, or an undefined tensor if the input is absent.
+  Tensor optional(std::size_t input, const Tensor& model, const Shape& shape) const;
   /// All the inputs, which must be of one type.
   Tensors all() const;
   const Value& value(std::size_t input) const;
@@ -127,11 +139,15 @@ class Call {
     throw InputError("it lacks the attribute " + quote(name));
   }
   std::int64_t whole(std::string_view name, std::int64_t otherwise) const;
+  /// A count, which must be positive and `modest`.
+  std::int64_t positive(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
   bool flag(std::string_view name, bool otherwise = false) const;
   double real(std::string_view name, double otherwise) const;
   std::string text(std::string_view name, const std::string& otherwise) const;
   /// The attribute "axis", as a position among `rank` axes.
   int axis(std::int64_t otherwise, int rank) const;
+  /// The attribute "axes" in the same way. Without it, all of them.
+  std::vector<int> axes(int rank) const;
   /// Those of the node's attributes that have these names.
   Attributes attributes(std::initializer_list<std::string_view> names) const;
 
@@ -144,9 +160,14 @@ class Call {
                     const Attributes& attributes = {}, std::int64_t version = latest_opset) const;
 
   Tensor compute(const Shape& shape, const Body& body) const;
+  Tensor filled(const Shape& shape, const Expr& value) const;
   Tensor map(const Tensor& x, const std::function<Expr(const Expr&)>& f) const;
+  /// One element as Cast gives it, with the node's `saturate` and `round_mode`.
+  Expr converted(const ElementType& to, const Expr& x) const;
   /// Casts each element.
   Tensor as(DType type, const Tensor& x) const;
+  /// Adds a list along one axis, in the wide type, and rounds to the list's. It may be undefined.
+  Tensor add_bias(const Tensor& x, const Tensor& bias, int axis) const;
   /// `f` of the elements that NumPy's broadcasting brings together.
   Tensor zip(const Tensors& operands, const std::function<Expr(const Tuple&)>& f) const;
   Shape broadcast(const Shape& a, const Shape& b) const;
@@ -159,6 +180,7 @@ class Call {
   /// The same elements in row-major order. Their number must not change.
   Tensor reshape(const Tensor& x, const Shape& shape) const;
   Tensor transpose(const Tensor& x, const std::vector<int>& order) const;
+  Tensor move_axis(const Tensor& x, int from, int to) const;
   Tensor concat(const Tensors& parts, int axis) const;
   Tensors split(const Tensor& x, int axis, const Shape& lengths) const;
   /// Elements `begin` to `begin + count - 1` along an axis.
@@ -172,11 +194,18 @@ class Call {
 
 /// Throws InputError with the message unless the condition holds.
 void expect(bool condition, std::string_view message);
+template <class... Parts>
+  requires(sizeof...(Parts) > 0)
+void expect(bool condition, fmt::format_string<Parts...> form, Parts&&... parts) {
+  if (!condition) throw InputError(fmt::format(form, std::forward<Parts>(parts)...));
+}
 void expect_type(const Tensor& x, const Tensor& model);
 /// Counts a negative axis from the end. Throws InputError if it is out of range.
 int position(std::int64_t axis, int rank);
 /// The same for each. Throws InputError if one is repeated.
 std::vector<int> positions(const Integers& axes, int rank);
+/// The numbers from 0 to `count - 1`.
+std::vector<int> first_axes(int count);
 /// Throws InputError unless formulas can hold the number without overflowing.
 std::int64_t modest(std::int64_t number);
 

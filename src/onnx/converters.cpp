@@ -9,19 +9,8 @@
 namespace warpfold::graph::onnx {
 namespace {
 
-std::vector<Converters (*)()>& families() {
-  static std::vector<Converters (*)()> lists;
-  return lists;
-}
-
-const std::map<std::string_view, Converters>& table() {
-  static const auto by_operator = [] {
-    std::map<std::string_view, Converters> result;
-    for (const auto list : families()) {
-      for (const Converter& converter : list()) result[converter.op].push_back(converter);
-    }
-    return result;
-  }();
+std::map<std::string_view, Converters>& table() {
+  static std::map<std::string_view, Converters> by_operator;
   return by_operator;
 }
 
@@ -114,7 +103,9 @@ bool reads_small_types(std::string_view op) {
 
 }  // namespace
 
-Family::Family(Converters (*list)()) { families().push_back(list); }
+Family::Family(const Converters& rows) {
+  for (const Converter& row : rows) table()[row.op].push_back(row);
+}
 
 bool has_converter(const Node& node) {
   return custom_converter(node.op) != nullptr || built_in_converter(node) != nullptr;

@@ -29,10 +29,10 @@ struct Converter {
 
 using Converters = std::vector<Converter>;
 
-/// Each file in converters/ defines one of these at namespace scope, which adds its rows to the
+/// Each file of converters defines one of these at namespace scope, which adds its rows to the
 /// table.
 struct Family {
-  explicit Family(Converters (*list)());
+  explicit Family(const Converters& rows);
 };
 
 /// The one that a user has registered for an operator, or null.

@@ -1,6 +1,4 @@
 // The converters that users register.
-#include <fmt/format.h>
-
 #include <deque>
 #include <mutex>
 
@@ -40,10 +38,7 @@ Values convert_custom(const Call& c) {
           if constexpr (std::is_constructible_v<OnnxAttribute, std::in_place_type_t<T>, T>) {
             node.attributes.emplace(name, value);
           } else {
-            throw InputError(
-                fmt::format("its attribute {} is of a kind that a registered "
-                            "converter cannot take",
-                            quote(name)));
+            throw InputError("a registered converter cannot take its attribute " + quote(name));
           }
         },
         attribute);
@@ -51,7 +46,7 @@ Values convert_custom(const Call& c) {
   const Tensors results = static_cast<const Custom*>(c.node.converter)->function(c.builder, node);
   for (std::size_t i = 0; i < node.outputs; ++i) {
     expect(!c.wants(i) || (i < results.size() && results[i].definition()),
-           fmt::format("its registered converter gave no output {}", i));
+           "its registered converter gave no output {}", i);
   }
   return {results.begin(), results.end()};
 }

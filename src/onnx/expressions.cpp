@@ -11,6 +11,8 @@ Expr from_end(const Expr& index, const Expr& size) {
   return select(i < 0, i + size, i);
 }
 
+Expr clamp(const Expr& x, const Expr& low, const Expr& high) { return min(max(x, low), high); }
+
 Expr number(DType type, double value) { return ir::real_constant(type, value); }
 
 bool is_whole(double value) { return value == std::floor(value) && std::abs(value) < 0x1p62; }

@@ -22,6 +22,7 @@ DType wide_type(DType type);
 Expr widen(const Expr& x);
 /// The float in which a formula that is not whole is worked out, for operands of this type.
 DType real_type(DType type);
+Expr clamp(const Expr& x, const Expr& low, const Expr& high);
 /// An index read from a tensor, which counts from the end if it is negative.
 Expr from_end(const Expr& index, const Expr& size);
 

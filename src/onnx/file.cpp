@@ -4,8 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <set>
 
 namespace warpfold::graph::onnx {
 namespace {
@@ -22,14 +20,12 @@ std::string escaped(std::string_view name) {
   return text;
 }
 
-using Names = std::set<std::string_view>;
-
 /// Sorts a graph and those inside it, and returns the names that it takes from outside.
 std::set<std::string> sort_and_find_captures(Graph& graph, int depth = 0) {
   if (depth > ModelBuilder::deepest_nesting) {
     throw InputError(fmt::format("its loops and branches are nested more than {} deep", depth - 1));
   }
-  Names given;
+  std::set<std::string_view> given;
   const auto define = [&](std::string_view name) {
     if (!given.insert(name).second) throw InputError(quote(name) + " is defined twice");
   };
@@ -49,17 +45,18 @@ std::set<std::string> sort_and_find_captures(Graph& graph, int depth = 0) {
   std::vector<std::vector<std::size_t>> readers(graph.nodes.size());
   std::set<std::size_t> ready;
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
-    const Node& node = graph.nodes[i];
-    std::set<std::string> reads(node.inputs.begin(), node.inputs.end());
+    Node& node = graph.nodes[i];
+    node.reads = {node.inputs.begin(), node.inputs.end()};
     for (const auto& [name, attribute] : node.attributes) {
       if (const auto* inner = std::get_if<std::shared_ptr<Graph>>(&attribute)) {
-        reads.merge(sort_and_find_captures(**inner, depth + 1));
+        node.reads.merge(sort_and_find_captures(**inner, depth + 1));
       }
     }
-    for (const std::string& name : reads) {
+    node.reads.erase("");
+    for (const std::string& name : node.reads) {
       if (const auto writer = writers.find(name); writer != writers.end()) {
         if (awaited[i].insert(writer->second).second) readers[writer->second].push_back(i);
-      } else if (!name.empty() && !given.contains(name)) {
+      } else if (!given.contains(name)) {
         captures.insert(name);
       }
     }

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -66,6 +67,7 @@ struct Node {
   Attributes attributes;
   std::string overload;  ///< Chooses among functions of one name.
   const Converter* converter = nullptr;
+  std::set<std::string> reads;  ///< Its inputs, and the names that its graphs take from outside.
 
   /// For messages: `node 3 "name" (Op)`.
   std::string describe() const;
@@ -85,12 +87,19 @@ struct Input {
   Port port() const;
 };
 
+/// What a file says of an output, which may be nothing.
+struct Declaration {
+  std::string name;
+  std::int64_t type = 0;  ///< A TensorProto.DataType.
+  std::optional<std::vector<Dimension>> shape;
+};
+
 struct Graph {
   std::vector<Input> inputs;
   std::map<std::string, Array> initializers;
   std::vector<Node> nodes;
   std::vector<std::string> outputs;
-  std::map<std::string, const SmallType*> small_outputs;  ///< Those declared with a small type.
+  std::vector<Declaration> declared_outputs;
 };
 
 struct Function {

@@ -43,8 +43,8 @@ class Instance {
 
  private:
   void count() {
-    expect(++nodes_ <= most_inlined_nodes,
-           fmt::format("its functions stand for over {} nodes", most_inlined_nodes));
+    expect(++nodes_ <= most_inlined_nodes, "its functions stand for over {} nodes",
+           most_inlined_nodes);
   }
 
   std::string renamed(const std::string& name) const {
@@ -111,8 +111,8 @@ class Inliner {
         continue;
       }
       const Function& function = found->second;
-      expect(std::ranges::count(active_, &function) == 0,
-             fmt::format("the function {} calls itself", quote(node.op)));
+      expect(std::ranges::count(active_, &function) == 0, "the function {} calls itself",
+             quote(node.op));
       // A name with a null byte is unlike any that an exporter writes.
       const std::string prefix = fmt::format("{}{}/", '\0', calls_++);
       std::vector<Node> body = Instance(function, node, prefix, nodes_).body();
@@ -135,10 +135,9 @@ class Inliner {
   }
 
   void expand_within(const Function* function, std::vector<Node>& nodes) {
-    expect(
-        active_.size() < deepest_nesting && nodes_ <= most_inlined_nodes,
-        fmt::format("its functions and graphs are nested over {} deep, or stand for over {} nodes",
-                    deepest_nesting, most_inlined_nodes));
+    expect(active_.size() < deepest_nesting && nodes_ <= most_inlined_nodes,
+           "its functions and graphs are nested over {} deep, or stand for over {} nodes",
+           deepest_nesting, most_inlined_nodes);
     active_.push_back(function);
     expand(nodes);
     active_.pop_back();

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "arith/fold.h"
+#include "graph/on_exit.h"
 #include "runtime/half.h"
 #include "tensor/reads.h"
 #include "tensor/reference.h"
@@ -99,14 +100,8 @@ void Host::add_source(const Tensor& placeholder, std::function<Array()> values, 
 }
 
 void Host::in_body(const std::function<void()>& work) {
-  Known outer = known_;
-  try {
-    work();
-  } catch (...) {
-    known_ = std::move(outer);
-    throw;
-  }
-  known_ = std::move(outer);
+  const OnExit forget([&, outer = known_] { known_ = outer; });
+  work();
 }
 
 bool Host::reads_data(const Expr& e) {
@@ -145,15 +140,9 @@ Expr Host::evaluate(const Expr& e) {
 }
 
 Expr Host::constant(const Expr& e) {
-  const Deferral usual = std::exchange(deferral_, Deferral::nothing);
-  try {
-    Expr value = fixed(evaluate(e));
-    deferral_ = usual;
-    return value;
-  } catch (...) {
-    deferral_ = usual;
-    throw;
-  }
+  const OnExit resume(
+      [&, usual = std::exchange(deferral_, Deferral::nothing)] { deferral_ = usual; });
+  return fixed(evaluate(e));
 }
 
 Expr Host::fixed(const Expr& value) {
@@ -169,13 +158,16 @@ Expr Host::fixed(const Expr& value) {
   return fold(ir::with_args(value, std::move(args)));
 }
 
-Expr Host::abbreviate(const Expr& size) {
-  const auto [entry, is_new] = known_.sizes.try_emplace(size);
+Expr Host::as_size(const Expr& value) {
+  const auto [entry, is_new] = known_.sizes.try_emplace(value);
   if (!is_new) return entry->second;
-  const std::int64_t most = sizes_.upper_bound(size).value_or(largest_size);
-  const Var own = builder_.size_from(compute("size", {}, [&] { return size; }), most);
-  sizes_.add_computed(own, most);
-  return entry->second = own;
+  return entry->second = new_size(value, sizes_.upper_bound(value).value_or(largest_size));
+}
+
+Expr Host::new_size(const Expr& value, std::int64_t most) {
+  Var size = builder_.size_from(compute("size", {}, [&] { return value; }), most);
+  sizes_.add_computed(size, most);
+  return size;
 }
 
 // Sizes are never negative, so a number that may be is the difference of two.
@@ -183,11 +175,7 @@ Expr Host::size_for(const Expr& value) {
   const auto [entry, is_new] = known_.sizes.try_emplace(value);
   if (!is_new) return entry->second;
   has_deferred_ = true;
-  const auto size_of = [&](const Expr& part) -> Expr {
-    Var size = builder_.size_from(compute("size", {}, [&] { return max(part, 0); }), largest_size);
-    sizes_.add_computed(size, largest_size);
-    return size;
-  };
+  const auto size_of = [&](const Expr& part) { return new_size(max(part, 0), largest_size); };
   const Expr clamped = select(value > largest_size, largest_size, cast(i64, value));
   const Expr positive = size_of(clamped);
   int budget = 100;
@@ -341,8 +329,8 @@ Expr Host::element(const Tensor& tensor, const Integers& index) {
     const Expr& size = tensor.shape()[axis];
     if (index[axis] < 0 || index[axis] >= size.constant().value_or(0)) {
       sizes_.require(Expr(index[axis]) >= 0 && Expr(index[axis]) < size,
-                     fmt::format("a shape or an axis is read from index {} of a list of {}",
-                                 index[axis], size.to_string()));
+                     "a shape or an axis is read from index {} of a list of {}", index[axis],
+                     size.to_string());
     }
   }
   if (const auto source = sources_.find(tensor.definition()); source != sources_.end()) {

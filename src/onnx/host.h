@@ -44,8 +44,9 @@ class Host {
   Expr evaluate(const Expr& e);
   /// The same, but always a constant, for which the plan may have to be specialised.
   Expr constant(const Expr& e);
-  /// One run-time size with the value of a formula of sizes, so that later formulas stay short.
-  Expr abbreviate(const Expr& size);
+  /// One run-time size with the value of an index that is not negative. A run reads it, whatever it
+  /// depends on, so later formulas stay short and one plan serves all its values.
+  Expr as_size(const Expr& value);
 
  private:
   using Definition = std::shared_ptr<const tensor::Definition>;
@@ -56,6 +57,7 @@ class Host {
   Expr apply(const Expr& e, std::vector<Expr> args);
   Expr read(const Tensor& tensor, const std::vector<Expr>& index);
   bool is_deferred(const Tensor& tensor, const std::vector<Expr>& index);
+  Expr new_size(const Expr& value, std::int64_t most);
   Expr size_for(const Expr& value);
   Expr element(const Tensor& tensor, const Integers& index);
   Tuple combine(const tensor::Definition& definition, const Values& axes);

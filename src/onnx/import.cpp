@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
-#include "graph/graph.h"
+#include "graph/on_exit.h"
 #include "onnx/converters.h"
 #include "onnx/state.h"
 
@@ -25,8 +26,8 @@ std::string size_name(const std::string& symbol, std::size_t input, std::size_t 
 }
 
 void expect_type(const Input& input, const Array& given) {
-  expect(given.type() == input.type, fmt::format("input {} must be {}, not {}", quote(input.name),
-                                                 input.type.name(), given.type().name()));
+  expect(given.type() == input.type, "input {} must be {}, not {}", quote(input.name),
+         input.type.name(), given.type().name());
 }
 
 /// A shape that is not declared takes the rank of the one that is given.
@@ -36,9 +37,8 @@ void expect_shape(const Input& input, std::optional<std::vector<Dimension>>& sha
   const auto fits = [](const Dimension& wanted, std::int64_t size) {
     return wanted.size == size || (wanted.size == -1 && size >= 0) || size == -1;
   };
-  expect(std::ranges::equal(*shape, given, fits),
-         fmt::format("input {} must have the shape {}, not [{}]", quote(input.name),
-                     Input{.shape = shape}.port().shape_text, fmt::join(given, ", ")));
+  expect(std::ranges::equal(*shape, given, fits), "input {} must have the shape {}, not [{}]",
+         quote(input.name), Input{.shape = shape}.port().shape_text, fmt::join(given, ", "));
 }
 
 void fix(const Input& input, std::optional<std::vector<Dimension>>& shape, const Integers& given) {
@@ -72,8 +72,7 @@ class InputSizes {
         expect_type(input, *example);
         expect_shape(input, shape, example->shape());
       }
-      expect(shape.has_value(),
-             fmt::format("input {} has no declared shape. Give it one", quote(input.name)));
+      expect(shape.has_value(), "input {} has no declared shape. Give it one", quote(input.name));
       declare(*shape, example);
     }
     for (const std::string& name : file.lengths) {
@@ -152,9 +151,10 @@ class Importer {
       context.host.add_source(
           tensor,
           [this, &input, examples, i] {
-            expect(!examples.empty(), fmt::format("it needs the value of input {} before the model "
-                                                  "runs. Bind it, or use an OnnxModel",
-                                                  quote(input.name)));
+            expect(!examples.empty(),
+                   "it needs the value of input {} before the model "
+                   "runs. Bind it, or use an OnnxModel",
+                   quote(input.name));
             if (!values_read.contains(i)) values_read[i] = examples[i].to({});
             return values_read[i];
           },
@@ -164,20 +164,18 @@ class Importer {
       context.builder.state(length);
       context.sizes.add_input(length, value_of(length, sizes.example_values));
     }
+    Strings wanted = file.graph.outputs;
     for (const KeptPair& pair : file.state) {
+      wanted.push_back(pair.present);
       context.caches.push_back(
           std::make_shared<Cache>(add_cache(context, pair, shapes, sizes.lengths)));
       scopes_.back()[pair.past] = context.caches.back()->past;
     }
 
-    const Values outputs = convert(file.graph);
+    convert(file.graph, wanted);
     for (const std::shared_ptr<Cache>& cache : context.caches) keep(*cache);
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const std::string& name = file.graph.outputs[i];
-      const Tensor* tensor = std::get_if<Tensor>(&outputs[i]);
-      expect(tensor != nullptr,
-             fmt::format("output {} is a sequence, which is not supported", quote(name)));
-      context.builder.output(name, to_port(file.graph, name, *tensor));
+    for (const std::string& name : file.graph.outputs) {
+      context.builder.output(name, to_port(file.graph, name));
     }
     for (const Guard& guard : context.sizes.guards()) {
       context.builder.require(guard.condition, guard.message);
@@ -193,9 +191,7 @@ class Importer {
     context.sizes.set_place(place);
     context.builder.label(cache.pair.present);
     try {
-      const Value present = look_up({cache.pair.present})[0];
-      expect(std::holds_alternative<Tensor>(present), "its present is a sequence");
-      keep_present(context, cache, std::get<Tensor>(present));
+      keep_present(context, cache, output(cache.pair.present));
     } catch (const InputError& error) {
       throw InputError(place + error.what());
     }
@@ -207,71 +203,65 @@ class Importer {
                           [&](const Index& i) { return x(i) & ((1 << input.small->bits) - 1); });
   }
 
+  Tensor output(const std::string& name) const {
+    const Value value = look_up({name})[0];
+    const Tensor* tensor = std::get_if<Tensor>(&value);
+    expect(tensor != nullptr && tensor->definition(), "output {} is {}, which is not supported",
+           quote(name), tensor != nullptr ? "an empty optional" : "a sequence");
+    return *tensor;
+  }
+
   /// A tensor of a small type leaves the model with a code in each byte.
-  Tensor to_port(const Graph& graph, const std::string& name, const Tensor& x) const {
+  Tensor to_port(const Graph& graph, const std::string& name) const {
+    Tensor x = output(name);
     const auto known = context.small_types.find(x.definition());
-    const auto declared = graph.small_outputs.find(name);
-    const SmallType* small = known != context.small_types.end()      ? known->second
-                             : declared != graph.small_outputs.end() ? declared->second
-                                                                     : nullptr;
+    const auto declared = std::ranges::find(graph.declared_outputs, name, &Declaration::name);
+    const SmallType* small = known != context.small_types.end()         ? known->second
+                             : declared != graph.declared_outputs.end() ? small_type(declared->type)
+                                                                        : nullptr;
     if (small == nullptr || small->held_as != x.type()) return x;
     return compute("codes", x.shape(), [&](const Index& i) { return small->encode(x(i)); });
   }
 
   Values convert_body(const Graph& graph, const Values& inputs) {
     std::map<std::string, Value>& scope = scopes_.emplace_back();
+    const OnExit leave([&] { scopes_.pop_back(); });
     for (std::size_t i = 0; i < inputs.size(); ++i) scope[graph.inputs[i].name] = inputs[i];
-    try {
-      Values outputs = convert(graph);
-      scopes_.pop_back();
-      return outputs;
-    } catch (const InputError&) {
-      scopes_.pop_back();
-      throw;
-    }
-  }
-
-  Values convert(const Graph& graph) {
-    for (const auto& [name, array] : graph.initializers)
-      scopes_.back()[name] = context.constant(array);
-    for (const Node& node : graph.nodes) {
-      try {
-        convert(node);
-      } catch (const InputError& error) {
-        throw InputError(fmt::format("{}: {}", node.describe(), error.what()));
-      }
-    }
+    convert(graph, graph.outputs);
     return look_up(graph.outputs);
   }
 
-  void convert(const Node& node) {
-    context.sizes.set_place(node.describe() + ": ");
-    context.builder.label(node.name.empty() ? node.op : node.name);
-    const Call call(context, node, look_up(node.inputs));
-    const Values results = convert_once(call);
-    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-      if (!call.wants(i)) continue;
-      expect(i < results.size(), fmt::format("its output {} is not supported", i));
-      scopes_.back()[node.outputs[i]] = results[i];
+  /// Skips the nodes that these values do not need, as a loop would run even if nothing read it.
+  void convert(const Graph& graph, const Strings& wanted) {
+    std::set<std::string_view> needed(wanted.begin(), wanted.end());
+    const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
+    std::vector<const Node*> nodes;
+    for (const Node& node : std::views::reverse(graph.nodes)) {
+      if (std::ranges::none_of(node.outputs, is_needed)) continue;
+      needed.insert(node.reads.begin(), node.reads.end());
+      nodes.push_back(&node);
+    }
+    for (const auto& [name, array] : graph.initializers) {
+      scopes_.back()[name] = context.constant(array);
+    }
+    for (const Node* node : std::views::reverse(nodes)) {
+      try {
+        convert(*node);
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("{}: {}", node->describe(), error.what()));
+      }
     }
   }
 
-  /// Exporters write a NonZero for each use of a mask. They share one result, so that their sizes
-  /// are known to be equal, and a run reads only one.
-  Values convert_once(const Call& call) {
-    const Node& node = call.node;
-    const auto* input =
-        node.inputs.size() == 1 && call.has(0) ? std::get_if<Tensor>(&call.value(0)) : nullptr;
-    if (input == nullptr || !node.attributes.empty()) return call.convert();
-    for (const SizedResult& known : sized_) {
-      if (known.input == *input && known.converter == node.converter) return known.results;
+  void convert(const Node& node) {
+    context.enter(node);
+    const Call call(context, node, look_up(node.inputs));
+    const Values results = call.convert();
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      if (!call.wants(i)) continue;
+      expect(i < results.size(), "its output {} is not supported", i);
+      scopes_.back()[node.outputs[i]] = results[i];
     }
-    const std::size_t sizes = context.builder.graph().sizes.size();
-    Values results = call.convert();
-    if (context.builder.graph().sizes.size() > sizes && scopes_.size() == 1) {
-      sized_.push_back({node.converter, *input, results});
-    }
-    return results;
   }
 
   Values look_up(const std::vector<std::string>& names) const {
@@ -287,13 +277,6 @@ class Importer {
 
   /// The values of the file's graph, and then of each body that is being converted.
   std::vector<std::map<std::string, Value>> scopes_{1};
-
-  struct SizedResult {
-    const Converter* converter;
-    Tensor input;
-    Values results;
-  };
-  std::vector<SizedResult> sized_;
 };
 
 bool has_loop(const Graph& graph) {
@@ -312,14 +295,17 @@ Imported import_with(Host::Deferral deferral, const File& file, const OnnxBindin
   // An import that finds two sizes equal is repeated with one name for both, which spares the
   // kernels their checks of indices.
   std::map<std::size_t, Array> values;
+  std::set<const Node*> loops_to_unroll;
   while (true) {
     Context context;
+    context.loops_to_unroll = loops_to_unroll;
     context.host.defer(deferral);
     try {
       values.merge(Importer(file, sizes, bindings, examples, context).values_read);
     } catch (const InputError&) {
       has_deferred = context.host.has_deferred();
-      throw;
+      if (std::exchange(loops_to_unroll, context.loops_to_unroll) == context.loops_to_unroll) throw;
+      continue;
     }
     bool again = false;
     for (const Guard& guard : context.sizes.guards()) {

@@ -124,10 +124,10 @@ OnnxFile::OnnxFile(const std::string& path) {
 }
 
 OnnxFile OnnxFile::with_state(const OnnxState& state) const {
+  using namespace graph::onnx;
   OnnxFile result = *this;
   try {
-    result.file_ =
-        std::make_shared<const graph::onnx::File>(graph::onnx::with_state(*file_, state));
+    result.file_ = std::make_shared<const File>(graph::onnx::with_state(*file_, state));
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", file_->path, error.what()));
   }
@@ -139,16 +139,13 @@ OnnxFile OnnxFile::with_outputs(const std::vector<std::string>& names) const {
   File file = *file_;
   for (const std::string& name : names) {
     const auto gives = [&](const Node& node) { return std::ranges::count(node.outputs, name) > 0; };
-    if (name.empty() || (std::ranges::count(file.graph.outputs, name) == 0 &&
-                         std::ranges::none_of(file.graph.nodes, gives))) {
-      throw InputError(fmt::format("{}: no node gives {}. Its own outputs are {}", file.path,
-                                   quote(name), fmt::join(file.graph.outputs, ", ")));
-    }
-    if (std::ranges::count(names, name) > 1) {
-      throw InputError(fmt::format("the output {} is chosen twice", quote(name)));
-    }
+    const bool is_given = std::ranges::count(file.graph.outputs, name) > 0 ||
+                          std::ranges::any_of(file.graph.nodes, gives);
+    expect(!name.empty() && is_given, "{}: no node gives {}. Its own outputs are {}", file.path,
+           quote(name), fmt::join(file.graph.outputs, ", "));
+    expect(std::ranges::count(names, name) == 1, "the output {} is chosen twice", quote(name));
   }
-  if (names.empty()) throw InputError("no output is chosen. Name at least one");
+  expect(!names.empty(), "no output is chosen. Name at least one");
   file.graph.outputs = names;
   OnnxFile result = *this;
   result.file_ = std::make_shared<const File>(std::move(file));

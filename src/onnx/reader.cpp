@@ -78,6 +78,15 @@ Array from_codes(const Field& field, std::int64_t count, const Integers& shape, 
   return array;
 }
 
+std::optional<std::vector<Dimension>> shape_of(const schema::ValueInfoProto& info) {
+  if (!info.type().tensor_type().has_shape()) return std::nullopt;
+  std::vector<Dimension> shape;
+  for (const auto& size : info.type().tensor_type().shape().dim()) {
+    shape.push_back({size.has_dim_value() ? size.dim_value() : -1, size.dim_param()});
+  }
+  return shape;
+}
+
 using Model = std::shared_ptr<schema::ModelProto>;
 using Opsets = google::protobuf::RepeatedPtrField<schema::OperatorSetIdProto>;
 
@@ -151,15 +160,20 @@ class Reader {
                        "sparse tensors are not supported");
     }
     for (const schema::ValueInfoProto& info : message.input()) {
-      if (!constants.contains(info.name()))
-        result.inputs.push_back(is_body ? Input{info.name()} : input(info));
+      if (constants.contains(info.name())) continue;
+      result.inputs.push_back(is_body ? Input{info.name(), {}, shape_of(info)} : input(info));
     }
     for (schema::NodeProto& each : *message.mutable_node()) result.nodes.push_back(node(each));
     for (const schema::ValueInfoProto& info : message.output()) {
-      result.outputs.push_back(info.name());
-      if (const SmallType* small = small_type(info.type().tensor_type().elem_type())) {
-        result.small_outputs[info.name()] = small;
+      const schema::TypeProto& type = info.type();
+      if (!is_body && (type.has_sequence_type() || type.has_map_type() ||
+                       type.optional_type().elem_type().has_sequence_type())) {
+        unsupported_.add("output " + quote(info.name()),
+                         "an output that is not a tensor is not supported");
       }
+      result.outputs.push_back(info.name());
+      result.declared_outputs.push_back(
+          {info.name(), type.tensor_type().elem_type(), shape_of(info)});
     }
     return result;
   }
@@ -215,15 +229,11 @@ class Reader {
       unsupported_.add(what, "an input that is not a dense tensor is not supported");
       return result;
     }
-    const schema::TypeProto::Tensor& tensor = info.type().tensor_type();
-    const ElementType type = type_of(tensor.elem_type(), what).value_or(ElementType{f32});
+    const ElementType type =
+        type_of(info.type().tensor_type().elem_type(), what).value_or(ElementType{f32});
     result.small = type.small;
     result.type = type.small != nullptr ? u8 : type.held_as;
-    if (!tensor.has_shape()) return result;
-    result.shape.emplace();
-    for (const auto& size : tensor.shape().dim()) {
-      result.shape->push_back({size.has_dim_value() ? size.dim_value() : -1, size.dim_param()});
-    }
+    result.shape = shape_of(info);
     Integers least = result.port().shape;
     std::ranges::replace(least, -1, 1);
     try {

@@ -6,7 +6,6 @@
 
 #include "arith/fold.h"
 #include "arith/simplify.h"
-#include "tensor/shapes.h"
 #include "warpfold/error.h"
 
 namespace warpfold::graph::onnx {
@@ -128,11 +127,14 @@ Expr Sizes::larger(const Expr& a, const Expr& b) {
 }
 
 std::string Sizes::text(const Shape& shape) const {
-  Shape shown = shape;
-  for (Expr& size : shown) {
-    if (const std::optional<std::int64_t> value = example(size)) size = *value;
+  std::vector<std::string> shown;
+  for (const Expr& size : shape) {
+    const std::optional<std::int64_t> value = example(size);
+    shown.push_back(value                   ? std::to_string(*value)
+                    : depends_on_data(size) ? "?"
+                                            : size.to_string());
   }
-  return tensor::text_of(shown);
+  return fmt::format("[{}]", fmt::join(shown, ", "));
 }
 
 }  // namespace warpfold::graph::onnx

@@ -2,6 +2,8 @@
 // that held for the example inputs, and that is tested before the plan is used for others.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -39,6 +41,11 @@ class Sizes {
   std::optional<bool> decide(const Expr& condition);
   /// Throws InputError if the condition is false for the examples, and otherwise guards it.
   void require(const Expr& condition, const std::string& message);
+  template <class... Parts>
+    requires(sizeof...(Parts) > 0)
+  void require(const Expr& condition, fmt::format_string<Parts...> form, Parts&&... parts) {
+    require(condition, fmt::format(form, std::forward<Parts>(parts)...));
+  }
   /// The example's value, with a guard. Throws InputError if there is none.
   std::int64_t constant(const Expr& size);
   /// Like `min` and `max`, but one of the two operands wherever that can be decided.
@@ -51,7 +58,7 @@ class Sizes {
   std::optional<std::int64_t> upper_bound(const Expr& e) const { return facts_.upper_bound(e); }
   /// The value for the example inputs, with no guard.
   std::optional<std::int64_t> example(const Expr& e) const;
-  /// "[batch, 3]", with the examples' values if there are any.
+  /// "[batch, 3]", with the examples' values if there are any, and "?" for what the data sets.
   std::string text(const Shape& shape) const;
   const std::vector<Guard>& guards() const { return guards_; }
 

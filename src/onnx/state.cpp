@@ -22,7 +22,8 @@ constexpr auto routes = std::to_array<Route>({{"Attention", 4, 1},
                                               {"com.microsoft.GroupQueryAttention", 3, 1},
                                               {"com.microsoft.GroupQueryAttention", 4, 2},
                                               {"com.microsoft.MultiHeadAttention", 6, 1},
-                                              {"com.microsoft.MultiHeadAttention", 7, 2}});
+                                              {"com.microsoft.MultiHeadAttention", 7, 2},
+                                              {"com.microsoft.QAttention", 8, 1}});
 
 const Node* producer_of(const Graph& graph, const std::string& name) {
   const auto gives = [&](const Node& node) { return std::ranges::count(node.outputs, name) > 0; };
@@ -100,12 +101,11 @@ KeptPair resolve(File& file, const Input& past, const std::string& present,
   if (open.empty()) return pair;
   const std::string shape = past.port().shape_text;
   expect(open.size() == 1,
-         fmt::format("{} has the shape {}, in which only one size may grow. Give the others by "
-                     "name, or name them as the inputs do",
-                     what, shape));
+         "{} has the shape {}, in which only one size may grow. Give the others by "
+         "name, or name them as the inputs do",
+         what, shape);
   expect(state.capacity > 0,
-         fmt::format("{} has the shape {}. Give it a capacity: the most rows that it may hold",
-                     what, shape));
+         "{} has the shape {}. Give it a capacity: the most rows that it may hold", what, shape);
   // A scatter takes the whole cache, and is told where to write.
   const Node* writer = producer_of(file.graph, pair.present);
   if (writer != nullptr && writer->op.find("Scatter") != std::string::npos) return pair;
@@ -140,6 +140,15 @@ File with_state(File file, const OnnxState& state) {
     std::erase(graph.outputs, pairs.at(past.name));
   }
   return file;
+}
+
+Body with_rows(const Body& cache, const Tensor& rows, int axis, const Body& position) {
+  return [=](const Index& i) {
+    const Var row = reduce_axis("row", rows.shape()[axis]);
+    const Index from = replaced(i, axis, row);
+    return scatter(Reducer::last(rows.type()), {rows(from), true}, row, {{i[axis], position(from)}},
+                   {.initial = {cache(i), true}})[0];
+  };
 }
 
 Cache add_cache(Context& context, const KeptPair& pair, const std::vector<Shape>& inputs,
@@ -180,12 +189,8 @@ void keep_present(Context& context, const Cache& cache, const Tensor& present) {
   const int axis = cache.pair.axis.value();
   builder.rows_of(whole, axis, present.shape()[axis]);
   builder.update(*cache.length, present.shape()[axis]);
-  const Var row = reduce_axis("row", present.shape()[axis]);
-  builder.update(whole, compute("present", whole.shape(), [&](const Index& i) {
-                   return scatter(Reducer::last(whole.type()),
-                                  {present(replaced(i, axis, row)), true}, row, {{i[axis], row}},
-                                  {.initial = {whole(i), true}})[0];
-                 }));
+  const Body place = [&](const Index& i) { return i[axis]; };
+  builder.update(whole, compute("present", whole.shape(), with_rows(whole, present, axis, place)));
 }
 
 Cache* cache_of(const Call& c, const Tensor& x) {

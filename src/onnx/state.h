@@ -22,6 +22,9 @@ struct Cache {
   Tensor appended;  ///< The present, if that was made in place.
 };
 
+/// `cache` with `rows` written along `axis`. Each goes to the `position` for its own index.
+Body with_rows(const Body& cache, const Tensor& rows, int axis, const Body& position);
+
 /// Adds a pair to the builder. `inputs` are the shapes of the file's other inputs.
 Cache add_cache(Context& context, const KeptPair& pair, const std::vector<Shape>& inputs,
                 const std::vector<Var>& lengths);

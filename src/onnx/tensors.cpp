@@ -25,12 +25,36 @@ Tensor Call::compute(const Shape& shape, const Body& body) const {
   return result;
 }
 
+Tensor Call::filled(const Shape& shape, const Expr& value) const {
+  return compute(shape, [&](const Index&) { return value; });
+}
+
 Tensor Call::map(const Tensor& x, const std::function<Expr(const Expr&)>& f) const {
   return compute(x.shape(), [&](const Index& i) { return f(x(i)); });
 }
 
+Expr Call::converted(const ElementType& to, const Expr& x) const {
+  const bool saturate = flag("saturate", true);
+  if (to.small != nullptr) {
+    return to.small->is_exponent() ? power_of_two(x, text("round_mode", "up"), saturate)
+                                   : to.small->nearest(x);
+  }
+  const DType type = to.held_as;
+  if (!type.is_fp8() || !saturate) return cast(type, x);
+  const double most = type == f8e4m3 ? 448 : type == f8e4m3fnuz ? 240 : 57344;
+  return cast(type, clamp(cast(x.type() == f64 ? f64 : f32, x), -most, most));
+}
+
 Tensor Call::as(DType type, const Tensor& x) const {
   return x.type() == type ? x : map(x, [&](const Expr& value) { return cast(type, value); });
+}
+
+Tensor Call::add_bias(const Tensor& x, const Tensor& bias, int axis) const {
+  if (!bias.definition()) return x;
+  const Tensor list = conform(bias, {x.shape()[axis]});
+  return compute(x.shape(), [&](const Index& i) {
+    return cast(bias.type(), widen(x(i)) + widen(list(i[axis])));
+  });
 }
 
 Tensor Call::zip(const Tensors& operands, const std::function<Expr(const Tuple&)>& f) const {
@@ -59,18 +83,16 @@ Shape Call::broadcast(const Shape& a, const Shape& b) const {
       };
       const Expr first_stretches = may_stretch(m) ? m == 1 : Expr(false);
       const Expr second_stretches = may_stretch(n) ? n == 1 : Expr(false);
-      sizes.require(
-          same || first_stretches || second_stretches,
-          fmt::format("the shapes {} and {} do not broadcast", sizes.text(a), sizes.text(b)));
+      sizes.require(same || first_stretches || second_stretches,
+                    "the shapes {} and {} do not broadcast", sizes.text(a), sizes.text(b));
       size = ir::is_false(second_stretches) ? n : sizes.simplify(select(first_stretches, n, m));
     } else if (sizes.decide(m == n).value_or(true)) {
-      sizes.require(m == n, fmt::format("{} must equal {}", m.to_string(), n.to_string()));
+      sizes.require(m == n, "{} must equal {}", m.to_string(), n.to_string());
       size = n.constant() ? n : m;
     } else if (sizes.decide(m == 1) == true) {
       size = n;
     } else {
-      sizes.require(n == 1, fmt::format("the shapes {} and {} do not broadcast", sizes.text(a),
-                                        sizes.text(b)));
+      sizes.require(n == 1, "the shapes {} and {} do not broadcast", sizes.text(a), sizes.text(b));
       size = m;
     }
   }
@@ -138,6 +160,13 @@ Tensor Call::transpose(const Tensor& x, const std::vector<int>& order) const {
   });
 }
 
+Tensor Call::move_axis(const Tensor& x, int from, int to) const {
+  std::vector<int> order = first_axes(x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return from == to ? x : transpose(x, order);
+}
+
 Tensor Call::concat(const Tensors& parts, int axis) const {
   if (Tensor all = append_to_cache(*this, parts, axis); all.definition()) return all;
   // A chain of selects is kept this short, so that no expression grows deep.
@@ -154,7 +183,7 @@ Tensor Call::concat(const Tensors& parts, int axis) const {
       const auto last = first + std::min(most_parts, parts.end() - first);
       const Tensor group = concat({std::exchange(first, last), last}, axis);
       const Expr& size = group.shape()[axis];
-      kept.push_back(abbreviates && varies(group) ? narrow(group, axis, 0, host.abbreviate(size))
+      kept.push_back(abbreviates && varies(group) ? narrow(group, axis, 0, host.as_size(size))
                                                   : group);
     }
     return concat(kept, axis);

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/compile/size_names.h"
 #include "schedules/automatic/constants.h"
+#include "tensor/index.h"
 #include "tensor/shapes.h"
 
 namespace warpfold::graph {
@@ -73,33 +75,57 @@ std::string renumbered(const std::string& key) {
   return result.append(key, done);
 }
 
-// Passes a formula the sizes that it uses and cannot read from its tensors' shapes. It may assume
-// the model's equalities between them, which spares it checks of its indices.
-void pass_sizes(const Node& node, const Graph& graph, Call& call, Promises& promises) {
-  ir::ExprSet used;
-  const auto note = [&](const Expr& e) {
-    ir::visit(e, [&](const Expr& part) { used.insert(part); });
-  };
-  for_each_expr(node, note);
-  for (const Node& earlier : node.group) std::ranges::for_each(earlier.definition.shape, note);
-  for (const Shape& strides : promises.strides) std::ranges::for_each(strides, note);
-  for (const Tensor& value : call.tensors) std::ranges::for_each(value.shape(), note);
+ir::ExprSet parts_of(const std::vector<Expr>& exprs) {
+  ir::ExprSet parts;
+  for (const Expr& e : exprs) ir::visit(e, [&](const Expr& part) { parts.insert(part); });
+  return parts;
+}
+
+// Gives a formula's parameters, and passes it the sizes that it cannot read from their shapes. It
+// may assume the model's equalities between them, which spares it checks of its indices.
+std::vector<Parameter> pass_sizes(const Node& node, const Graph& graph, Call& call,
+                                  Promises& promises) {
+  Shape extents;
+  for (const Tensor& value : call.tensors) extents = joined(std::move(extents), value.shape());
+  for (const Node& stage : node.group) extents = joined(std::move(extents), stage.definition.shape);
+  std::vector<Expr> exprs = joined(extents, node.definition.shape);
+  for_each_expr(node, [&](const Expr& e) { exprs.push_back(e); });
+  for (const Shape& strides : promises.strides) exprs = joined(std::move(exprs), strides);
+  ir::ExprSet used = parts_of(exprs);
   const auto is_foreign = [&](const Expr& e) {
     return e->op == ir::Op::variable && !used.contains(e);
   };
   for (const auto& [condition, message, bounds_reads] : graph.requirements) {
     const bool helps = bounds_reads || condition->op == ir::Op::eq;
-    if (!helps || ir::contains(condition, is_foreign)) continue;
-    promises.conditions.push_back(condition);
+    if (helps && !ir::contains(condition, is_foreign)) promises.conditions.push_back(condition);
   }
-  for (const Tensor& value : call.tensors) {
-    for (const Expr& size : value.shape()) used.erase(size);
+
+  const SizeNames shorten(graph, extents, joined(exprs, promises.conditions));
+  const auto shorten_all = [&](Shape& list) {
+    std::ranges::transform(list, list.begin(), std::ref(shorten));
+  };
+  std::ranges::for_each(promises.strides, shorten_all);
+  shorten_all(promises.conditions);
+  shorten_all(exprs);
+  std::vector<Parameter> parameters = parameters_of(node, std::ref(shorten));
+  used = parts_of(exprs);
+  for (const auto& [variable, value, range] : shorten.names()) {
+    if (!used.contains(variable)) continue;
+    if (range.low > 0) promises.conditions.push_back(variable >= range.low);
+    if (range.finite()) promises.conditions.push_back(variable <= range.high);
   }
-  for (std::size_t i = 0; i < graph.sizes.size(); ++i) {
-    if (!used.contains(graph.sizes[i].own)) continue;
-    call.sizes.push_back(i);
-    promises.sizes.push_back(graph.sizes[i].own);
+
+  for (const Parameter& parameter : parameters) {
+    for (const Expr& size : parameter.tensor.shape()) used.erase(size);
   }
+  const auto pass = [&](const Var& variable, const Expr& value) {
+    if (!used.contains(variable)) return;
+    promises.sizes.push_back(variable);
+    call.sizes.push_back(value);
+  };
+  for (const Graph::Size& size : graph.sizes) pass(size.own, size.own);
+  for (const SizeNames::Name& name : shorten.names()) pass(name.variable, name.value);
+  return parameters;
 }
 
 Operators schedule_formula(const std::vector<Parameter>& parameters,
@@ -131,10 +157,10 @@ void complete_user_call(const Node& node, const Graph& graph, const Target& targ
       if (!parameter.tensor.definition()) continue;
       in_shapes.insert(parameter.tensor.shape().begin(), parameter.tensor.shape().end());
     }
-    for (std::size_t i = 0; i < graph.sizes.size(); ++i) {
-      if (in_shapes.contains(graph.sizes[i].callers)) continue;
-      call.sizes.push_back(i);
-      promises.sizes.push_back(graph.sizes[i].callers);
+    for (const Graph::Size& size : graph.sizes) {
+      if (in_shapes.contains(size.callers)) continue;
+      call.sizes.push_back(size.own);
+      promises.sizes.push_back(size.callers);
     }
   }
   const Operator op = relying_on(given, promises);
@@ -153,16 +179,16 @@ Call call_for(const Node& node, const ValueSet& constants, const Graph& graph,
   if (node.kind == Kind::call) complete_user_call(node, graph, target, call);
   if (node.kind != Kind::formula && node.kind != Kind::recurrence) return call;
 
-  const std::vector<Parameter> parameters = parameters_of(node);
   Promises promises;
+  for (const Tensor& value : call.tensors) promises.strides.push_back(strides_of(value, places));
+  const std::vector<Parameter> parameters =
+      graph.sizes.empty() ? parameters_of(node) : pass_sizes(node, graph, call, promises);
   std::vector<Tensor> packable;
   for (std::size_t i = 0; i < call.tensors.size(); ++i) {
-    promises.strides.push_back(strides_of(call.tensors[i], places));
     if (!constants.contains(call.tensors[i])) continue;
     packable.push_back(parameters[i].tensor);
     call.key += fmt::format("constant {} ", i);
   }
-  if (!graph.sizes.empty()) pass_sizes(node, graph, call, promises);
   call.key += renumbered(key_of(parameters, promises) +
                          text_of({promises.sizes.begin(), promises.sizes.end()}));
   call.make = [=] { return schedule_formula(parameters, packable, promises, target); };

@@ -23,9 +23,9 @@ struct Operators {
 
 struct Call {
   std::string kind;
-  std::vector<Tensor> tensors;     ///< Its arguments, the results last.
-  std::vector<std::size_t> sizes;  ///< The positions of the graph's sizes that it takes after them.
-  std::string key;                 ///< Calls with equal keys may share their operators.
+  std::vector<Tensor> tensors;  ///< Its arguments, the results last.
+  Shape sizes;                  ///< Those that it takes after them, in the graph's own.
+  std::string key;              ///< Calls with equal keys may share their operators.
   std::function<Operators()> make;
 };
 

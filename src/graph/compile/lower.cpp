@@ -8,7 +8,6 @@
 #include "driver/jit.h"
 #include "graph/compile/network_planner.h"
 #include "graph/compile/progress.h"
-#include "graph/compile/state.h"
 #include "graph/compile/weights.h"
 #include "runtime/network.h"
 
@@ -207,10 +206,7 @@ class Compiler {
         if (!is_legal(source, target_)) continue;
         step.call.key = source.key;
         step.op = source.op;
-        places_[result] = {{0, row_major(result.shape())}, result};
-        for (auto& [value, place] : places_) {
-          if (place.root == result) place.root = input;
-        }
+        store_over(result, input, places_);
         break;
       }
     }

@@ -19,11 +19,6 @@ ir::Program program_of_sizes(const Graph& graph) {
 
 }  // namespace
 
-Tensor root_of(const Tensor& value, const ValueMap<Place>& places) {
-  const auto found = places.find(value);
-  return found != places.end() ? found->second.root : value;
-}
-
 NetworkPlanner::NetworkPlanner(const Graph& graph, const ValueMap<Place>& places,
                                const Target& target)
     : graph_(graph),
@@ -78,16 +73,13 @@ NetworkPlan::View NetworkPlanner::view_of(const Tensor& value) {
   return view;
 }
 
-void NetworkPlanner::add_weights(const std::vector<Tensor>& roots, const MadeWeights& weights) {
+void NetworkPlanner::add_weights(const std::vector<Tensor>& roots,
+                                 const std::vector<WeightPlace>& places) {
   runtime::Weights& all = result_.weights;
-  for (const auto& block : weights.blocks) {
-    if (std::ranges::count(all, block) == 0) all.push_back(block);
-  }
   for (std::size_t i = 0; i < roots.size(); ++i) {
-    std::int64_t offset = weights.offsets[i];
-    auto own = weights.blocks.begin();
-    while (own + 1 != weights.blocks.end() && offset >= (*own)->size()) offset -= (*own++)->size();
-    for (auto block = all.begin(); *block != *own; ++block) offset += (*block)->size();
+    auto [own, offset] = places[i];
+    if (std::ranges::count(all, own) == 0) all.push_back(own);
+    for (auto block = all.begin(); *block != own; ++block) offset += (*block)->size();
     add_buffer(roots[i], Home::weights).offset = offset;
   }
 }
@@ -97,9 +89,7 @@ void NetworkPlanner::add_step(const std::string& name, const Call& call, const O
   if (first) result_.kernels.push_back({name, call.key, op});
   NetworkPlan::Step step{name, call.kind, kernel->second};
   for (const Tensor& value : call.tensors) step.tensors.push_back(view_of(value));
-  for (const std::size_t size : call.sizes) {
-    step.scalars.push_back(planner_.formula(graph_.sizes[size].own));
-  }
+  step.scalars = formulas(call.sizes);
   result_.plan.phases.back().steps.push_back(std::move(step));
 }
 

@@ -27,7 +27,7 @@ class NetworkPlanner {
   /// Gives a root its buffer: the inputs first, then the outputs, then the state. Any other gets
   /// one in the arena.
   runtime::NetworkPlan::Buffer& add_buffer(const Tensor& root, Home home);
-  void add_weights(const std::vector<Tensor>& roots, const MadeWeights& weights);
+  void add_weights(const std::vector<Tensor>& roots, const std::vector<WeightPlace>& places);
   void add_step(const std::string& name, const Call& call, const Operator& op);
   /// Ends a phase.
   void add_size_read(const Node& node);
@@ -65,8 +65,5 @@ class NetworkPlanner {
   ir::ExprMap<std::size_t>
       phases_;  ///< The first in which each size that is read or assigned is known.
 };
-
-/// The value that holds this one's memory.
-Tensor root_of(const Tensor& value, const ValueMap<Place>& places);
 
 }  // namespace warpfold::graph

@@ -1,12 +1,12 @@
-#include "graph/compile/state.h"
-
+// Stores the next value of each tensor of a model's state where the last one was.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <map>
 #include <string>
 
-#include "graph/compile/network_planner.h"
+#include "graph/compile/calls.h"
+#include "graph/compile/kernels.h"
 
 namespace warpfold::graph {
 namespace {
@@ -37,10 +37,7 @@ class StatePlacer {
         graph_.nodes.push_back(copy_node(next, twin_of(next), false));
         next = graph_.nodes.back().results[0];
       }
-      places_[next] = {{0, row_major(next.shape())}, next};
-      for (auto& [value, place] : places_) {
-        if (place.root == next) place.root = old;
-      }
+      store_over(next, old, places_);
     }
     std::erase_if(graph_.outputs, [](const Graph::Port& port) { return port.is_state; });
   }

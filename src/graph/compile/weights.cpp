@@ -188,48 +188,46 @@ class WeightMaker {
 
 }  // namespace
 
-MadeWeights make_weights(const Graph& graph, const ValueMap<Place>& places,
-                         const std::vector<Step>& setup, const std::vector<Tensor>& roots,
-                         const ValueSet& tables, const CompileOptions& options,
-                         SharedWeights* shared) {
+std::vector<WeightPlace> make_weights(const Graph& graph, const ValueMap<Place>& places,
+                                      const std::vector<Step>& setup,
+                                      const std::vector<Tensor>& roots, const ValueSet& tables,
+                                      const CompileOptions& options, SharedWeights* shared) {
   const WeightMaker maker(graph, places, setup);
+  std::vector<WeightPlace> made(roots.size());
   ValueMap<std::string> recipes;
   if (shared != nullptr) {
     std::erase_if(shared->places, [](const auto& it) { return it.second.block.expired(); });
     recipes = maker.recipes(roots);
   }
+  for (std::size_t i = 0; i < roots.size() && shared != nullptr; ++i) {
+    const auto known = shared->places.find(recipes.at(roots[i]));
+    const auto constant = graph.constants.find(roots[i]);
+    if (known != shared->places.end()) {
+      made[i] = {known->second.block.lock(), known->second.offset};
+    } else if (tables.contains(roots[i]) && constant != graph.constants.end() &&
+               is_on_disk(constant->second)) {
+      const std::shared_ptr<void> data(std::make_shared<Array>(constant->second),
+                                       constant->second.data());
+      made[i].block =
+          std::make_shared<runtime::WeightBlock>(Array::view(data, {bytes_of(roots[i])}, u8));
+    }
+  }
 
   // The roots that have no block yet go in a new one.
-  std::vector<std::shared_ptr<runtime::WeightBlock>> blocks(roots.size());
-  std::vector<std::int64_t> offsets(roots.size());
   std::int64_t bytes = 0;
   for (std::size_t i = 0; i < roots.size(); ++i) {
-    if (shared != nullptr) {
-      const auto known = shared->places.find(recipes.at(roots[i]));
-      const auto constant = graph.constants.find(roots[i]);
-      if (known != shared->places.end()) {
-        blocks[i] = known->second.block.lock();
-        offsets[i] = known->second.offset;
-      } else if (tables.contains(roots[i]) && constant != graph.constants.end() &&
-                 is_on_disk(constant->second)) {
-        const std::shared_ptr<void> data(std::make_shared<Array>(constant->second),
-                                         constant->second.data());
-        blocks[i] =
-            std::make_shared<runtime::WeightBlock>(Array::view(data, {bytes_of(roots[i])}, u8));
-      }
-    }
-    if (blocks[i]) continue;
-    offsets[i] = bytes;
+    if (made[i].block) continue;
+    made[i].offset = bytes;
     bytes += (bytes_of(roots[i]) + runtime::max_alignment - 1) & -runtime::max_alignment;
   }
   const Array memory({bytes}, u8);
-  MadeWeights made{{std::make_shared<runtime::WeightBlock>(memory)}};
+  const auto block = std::make_shared<runtime::WeightBlock>(memory);
   ValueMap<Array> parts;
   for (std::size_t i = 0; i < roots.size(); ++i) {
-    if (blocks[i]) continue;
-    blocks[i] = made.blocks[0];
-    parts[roots[i]] = Array::view(memory.data<std::byte>() + offsets[i], constant_shape(roots[i]),
-                                  roots[i].type());
+    if (made[i].block) continue;
+    made[i].block = block;
+    parts[roots[i]] = Array::view(memory.data<std::byte>() + made[i].offset,
+                                  constant_shape(roots[i]), roots[i].type());
   }
   // What the largest part is made through is freed before the others take their memory.
   const auto largest =
@@ -240,13 +238,8 @@ MadeWeights make_weights(const Graph& graph, const ValueMap<Place>& places,
   }
   maker.fill(parts, options);
 
-  for (std::size_t i = 0; i < roots.size(); ++i) {
-    if (shared != nullptr) shared->places[recipes.at(roots[i])] = {blocks[i], offsets[i]};
-    if (std::ranges::count(made.blocks, blocks[i]) == 0) made.blocks.push_back(blocks[i]);
-    made.offsets.push_back(offsets[i]);
-    for (auto block = made.blocks.begin(); *block != blocks[i]; ++block) {
-      made.offsets.back() += (*block)->size();
-    }
+  for (std::size_t i = 0; i < roots.size() && shared != nullptr; ++i) {
+    shared->places[recipes.at(roots[i])] = {made[i].block, made[i].offset};
   }
   return made;
 }

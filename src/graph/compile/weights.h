@@ -29,17 +29,17 @@ struct SharedWeights {
   std::map<std::string, Place> places;
 };
 
-struct MadeWeights {
-  runtime::Weights blocks;
-  std::vector<std::int64_t> offsets;  ///< For each root.
+struct WeightPlace {
+  std::shared_ptr<runtime::WeightBlock> block;
+  std::int64_t offset = 0;
 };
 
 /// Gives memory to `roots`, which are constants or come from the steps of `setup`. Those run on the
 /// host. `tables` are the roots of which a run reads only a little. Without `shared`, there is one
 /// block.
-MadeWeights make_weights(const Graph& graph, const ValueMap<Place>& places,
-                         const std::vector<Step>& setup, const std::vector<Tensor>& roots,
-                         const ValueSet& tables, const CompileOptions& options,
-                         SharedWeights* shared);
+std::vector<WeightPlace> make_weights(const Graph& graph, const ValueMap<Place>& places,
+                                      const std::vector<Step>& setup,
+                                      const std::vector<Tensor>& roots, const ValueSet& tables,
+                                      const CompileOptions& options, SharedWeights* shared);
 
 }  // namespace warpfold::graph

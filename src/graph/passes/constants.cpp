@@ -29,6 +29,7 @@ bool is_small(const Definition& formula) {
   return work <= most_evaluated;
 }
 
+// Empty if an index is out of range.
 std::vector<Array> evaluate(const Node& node, const ValueMap<Array>& constants) {
   std::vector<Parameter> parameters;
   std::vector<Argument> arguments;
@@ -38,7 +39,11 @@ std::vector<Array> evaluate(const Node& node, const ValueMap<Array>& constants) 
   }
   const auto stage = std::make_shared<const Definition>(node.definition);
   for (int i = 0; i < std::ssize(node.results); ++i) parameters.emplace_back(Tensor(stage, i));
-  return tensor::evaluate(parameters, arguments);
+  try {
+    return tensor::evaluate(parameters, arguments);
+  } catch (const InputError&) {
+    return {};
+  }
 }
 
 Expr literal_for(const Expr& read, const Graph& graph) {
@@ -164,14 +169,10 @@ class AffineFolder {
         node_.name, table,
         [&](const auto& i) { return cast(type, ir::substitute(factor, {{axis, i[0]}})); }, true);
     if (!is_small(node.definition)) return {};
-    Array values;
-    try {
-      values = evaluate(node, constants_)[0];
-    } catch (const InputError&) {
-      return {};
-    }
-    if (!std::ranges::all_of(values.values(), [](double v) { return std::isfinite(v); })) return {};
-    constants_[table] = values;
+    const std::vector<Array> values = evaluate(node, constants_);
+    const auto is_finite = [](double v) { return std::isfinite(v); };
+    if (values.empty() || !std::ranges::all_of(values[0].values(), is_finite)) return {};
+    constants_[table] = values[0];
     return table(axis);
   }
 
@@ -227,7 +228,8 @@ void fold_constants(Graph& graph, bool only_scalars) {
         (!only_scalars || same_size(element_count(node.definition.shape), 1))) {
       const std::vector<Array> values = evaluate(node, graph.constants);
       for (std::size_t i = 0; i < values.size(); ++i) graph.constants[node.results[i]] = values[i];
-      continue;
+      if (!values.empty()) continue;
+      node.constant = false;  // A run reports it, unless it lies in a side that is not taken.
     }
     if (node.constant) deferred.insert(node.results.begin(), node.results.end());
     kept.push_back(std::move(node));

@@ -198,10 +198,7 @@ void distribute_over_concats(Graph& graph) {
         finished[part.value] =
             nodes.emplace_back(formula_for_part(node, *concat, part, whole)).results[0];
       }
-      replace_reads(joined.definition, nullptr, [&](const Expr& e) {
-        const auto found = finished.find(tensor::tensor_of(e));
-        return found != finished.end() ? found->second(e->args) : e;
-      });
+      replace_values(joined.definition, finished);
       joined.results = node.results;
       nodes.push_back(std::move(joined));
       changed = true;

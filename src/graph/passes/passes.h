@@ -59,6 +59,11 @@ struct Place : Strided {
   Tensor root;
 };
 
+/// The value that holds this one's memory.
+Tensor root_of(const Tensor& value, const ValueMap<Place>& places);
+/// Has a root, and all that lies inside it, take the memory of another.
+void store_over(const Tensor& root, const Tensor& other, ValueMap<Place>& places);
+
 /// Removes the views and the concatenations that need no copy, by putting values inside each other.
 /// Afterwards each output is a root of its own, which nodes write.
 ValueMap<Place> place_values(Graph& graph, const Target& target);
@@ -70,5 +75,10 @@ void group_sweeps(Graph& graph, const ValueMap<Place>& places, const Target& tar
 /// Puts each formula that only one call reads in that call's group. The automatic schedule then
 /// decides which of them share a kernel.
 void group_formulas(Graph& graph, const ValueMap<Place>& places);
+
+/// Has the nodes write each next value of the state straight over the old one wherever nothing can
+/// then read the wrong one, and adds a copy at the end for the others. Afterwards the state is
+/// among the inputs alone.
+void update_state_in_place(Graph& graph, ValueMap<Place>& places, const Target& target);
 
 }  // namespace warpfold::graph

@@ -172,6 +172,18 @@ class Placer {
 
 }  // namespace
 
+Tensor root_of(const Tensor& value, const ValueMap<Place>& places) {
+  const auto found = places.find(value);
+  return found != places.end() ? found->second.root : value;
+}
+
+void store_over(const Tensor& root, const Tensor& other, ValueMap<Place>& places) {
+  places[root] = {{0, row_major(root.shape())}, root};
+  for (auto& [value, place] : places) {
+    if (place.root == root) place.root = other;
+  }
+}
+
 ValueMap<Place> place_values(Graph& graph, const Target& target) {
   return Placer(graph, target).run();
 }

@@ -276,10 +276,7 @@ class Dequantizer {
     for (const auto& stage : tensor::dependencies({result})) {
       if (stage->is_input()) continue;
       Node added{.name = node.name, .definition = *stage};
-      replace_reads(added.definition, nullptr, [&](const Expr& read) {
-        const auto found = values.find(tensor::tensor_of(read));
-        return found != values.end() ? found->second(read->args) : read;
-      });
+      replace_values(added.definition, values);
       if (stage == result.definition()) {
         added.results = node.results;
         node = std::move(added);
