@@ -133,7 +133,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def expression(formula: Any, sizes: Mapping[Any, wf.Expr]) -> Any:
+def expression(formula: Any, sizes: Mapping[Any, wf.Expr | int]) -> Any:
     """A formula over the expressions that `sizes` has for its symbols."""
     if not isinstance(formula, sympy.Basic):
         return formula
