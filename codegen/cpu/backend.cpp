@@ -35,6 +35,10 @@ struct Level {
   std::string_view features;  // LLVM's names for what it has beyond `llvm_cpu`.
 
   bool has(std::string_view feature) const { return arch.find(feature) != std::string_view::npos; }
+  cpu::ByteProducts byte_products() const {
+    using enum cpu::ByteProducts;
+    return has("vnni") ? words : has("-v") ? pairs : none;
+  }
 };
 
 // This machine's family, the slowest first.
@@ -120,7 +124,7 @@ class CpuBackend final : public Backend {
     if (format == Format::source) return ir::to_text(program);
     const Level& level = level_named(target.arch);
     const auto dot = [&](llvm::IRBuilderBase& b, const std::string& name, llvm::Type*, auto args) {
-      return name == "dot" ? cpu::emit_dot(b, args, level.vector_bytes, level.has("vnni"))
+      return name == "dot" ? cpu::emit_dot(b, args, level.vector_bytes, level.byte_products())
                            : nullptr;
     };
     LlvmModule module(program, {.generator = std::string(host_generator()),

@@ -7,8 +7,12 @@
 
 namespace warpfold::codegen::cpu {
 
+/// How many bytes an instruction can multiply and add in each lane: none (SSE2), two with a sum
+/// that saturates (SSSE3), or four (VNNI).
+enum class ByteProducts { none, pairs, words };
+
 /// `args` are the sum and the two words, with any number of lanes.
 llvm::Value* emit_dot(llvm::IRBuilderBase& b, std::span<llvm::Value* const> args, int vector_bytes,
-                      bool has_vnni);
+                      ByteProducts bytes);
 
 }  // namespace warpfold::codegen::cpu

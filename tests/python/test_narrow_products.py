@@ -88,6 +88,20 @@ def test_each_level_has_its_instruction(level, instruction):
     assert "vpmaddubsw" not in text
 
 
+@pytest.mark.parametrize("level", ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"])
+@pytest.mark.parametrize("bits", [4, 7, 8])
+def test_only_bytes_that_cannot_saturate_are_added_in_pairs(level, bits):
+    def factor(x, side):
+        return wf.cast(wf.i32, x & (1 << bits) - 1 if side else x)
+
+    a, b = codes("i8", (3, 256), 7), codes("u8", (40, 256), 8)
+    parameters = product((3, 256, 40), (wf.i8, wf.u8), transposed=True, factor=factor)
+    target = runnable(level)
+    expected = a.astype(np.int64) @ (b & (1 << bits) - 1).T
+    assert np.array_equal(wf.compile(parameters, target)(a, b), expected)
+    assert ("pmaddubsw" in assembly(parameters, target)) == (bits < 8 and level != "x86-64")
+
+
 def test_only_math_bf16_rounds_floats():
     runnable("x86-64")
     parameters = product((32, 64, 64), (wf.f32, wf.f32), factor=lambda x, side: x)

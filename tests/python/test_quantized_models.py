@@ -82,6 +82,8 @@ def in_blocks_of_bytes(x, block):
     [
         (96, 32, 4, False, 4, "cpu"),
         (256, 128, 4, True, 4, "cpu"),
+        (96, 32, 4, True, 4, "cpu:x86-64"),
+        (96, 32, 4, True, 4, "cpu:x86-64-v2"),
         (64, 16, 8, True, 4, "cpu"),
         (72, 32, 4, False, 4, "cpu"),
         (96, 32, 4, True, 0, "cpu"),
