@@ -46,16 +46,18 @@ class Math {
 
   Expr exp(const Expr& x) const {
     const Expr bounded = at_most(at_least(x, -104), 89);
-    const Expr rounded = multiply_add(bounded, log2e, rounder);
-    const Expr whole = rounded - rounder;
+    constexpr float offset = rounder + 2 * bias;
+    const Expr rounded = multiply_add(bounded, log2e, offset);
+    const Expr whole = rounded - offset;
     const Expr r = multiply_add(whole, -ln2_low, multiply_add(whole, -ln2_high, bounded));
     const Expr p = polynomial(
         r, {1, 1, 0.49999994F, 0.166665211F, 0.041668281F, 0.0083686905F, 0.00138195115F});
-    const Expr n = bits_of(rounded) - bits_of(rounder);
-    if (has_ldexp_) return ir::call("llvm.ldexp", f32, {p, n}, x->lanes);
-    // 2^n is applied in two halves, so that a subnormal result is rounded once.
-    const Expr half = n >> 1;
-    return p * power_of_two(half) * power_of_two(n - half);
+    const Expr n = bits_of(rounded);
+    if (has_ldexp_) return ir::call("llvm.ldexp", f32, {p, n - bits_of(offset)}, x->lanes);
+    // The power of two is applied in two halves, so that a subnormal result is rounded once. The
+    // low bits of n hold the sum of their exponent fields.
+    const Expr half = n >> 1 << fraction_bits;
+    return p * from_bits(half) * from_bits((n << fraction_bits) - half);
   }
 
   // x = 2^n * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
@@ -105,8 +107,6 @@ class Math {
     }
     return sum;
   }
-
-  static Expr power_of_two(const Expr& n) { return from_bits((n + bias) << fraction_bits); }
 
   // 2^n * p(r), where n + r is x, or x / ln 2 if `natural`. The exponent field of 2^n runs from 0,
   // which gives zero, to 255, which gives infinity. Latency limits a loop of these, so p is

@@ -15,9 +15,11 @@ constexpr int keys_per_rescaling = 6;
 // The tiles may have one row that is not needed for this many that are.
 constexpr int most_waste = 16;
 
-// Each vector takes a register for each row of sums, and one to be loaded in.
+// Each vector takes a register for each row of sums, and one to be loaded in. A power of two of
+// them can go through the elementwise stages side by side, which hides an exponential's latency.
 int most_vectors(const Target& target) {
-  return std::clamp((target.vector_registers() - 1) / (tile_height + 1), 1, 4);
+  const unsigned fit = std::clamp((target.vector_registers() - 1) / (tile_height + 1), 1, 4);
+  return static_cast<int>(std::bit_floor(fit));
 }
 
 // The registers' share of a product. It divides the sweep's tile, so that no multiply-add is idle.

@@ -264,8 +264,10 @@ class Writer {
     const auto reads_tile = [&](const Expr& e) {
       return e->op == Op::read && (ir::uses(e, s_.key.var) || ir::uses(e, s_.row.var));
     };
-    // A few rows give their products one at a time, and the rest is done in vectors.
-    is_last_use = is_last_use && !tile_.along_keys;
+    // A few rows give their products one at a time, and the rest is done in vectors. A long formula
+    // would take a CPU's registers from the product.
+    is_last_use = is_last_use && !tile_.along_keys &&
+                  (target_.is_gpu() || !ir::contains(formula, ir::is_costly));
     // The mask then costs nothing in the tiles that it does not cut.
     const bool masks_apart = tile_.unit_type && !ir::contains(formula, reads_tile);
     const auto finish = [&](const Var& j, const Var& i, Values values) {
