@@ -135,6 +135,15 @@ def test_new_sizes_stop_costing_compiles():
     assert len(kernels) == 2
 
 
+def test_short_rows_keep_a_kernel_for_their_length():
+    kernels = set()
+    for shape in [(40, 50), (41, 60), (42, 10), (43, 10), (44, 10), (45, 70)]:
+        x = RANDOM.normal(size=shape)
+        np.testing.assert_allclose(np.exp(ops.log_softmax(x)), softmax(x))
+        kernels.add((shape[1] == 10, id(list(_dispatch._by_call.values())[-1])))
+    assert len({kernel for _, kernel in kernels}) == len(kernels)
+
+
 def test_memory_is_shared_and_outlives_either_side():
     source = np.arange(6.0)
     alive = weakref.ref(source)

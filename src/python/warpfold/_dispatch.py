@@ -9,6 +9,8 @@ from ._core import Array, DType, Expr, InputError, Kernel, Operator, Target, Var
 
 MOST_REMEMBERED = 4096
 MOST_KERNELS = 512
+# A CPU takes rows up to this long several at a time if their length is a constant.
+LONGEST_FIXED_ROW = 16
 # The kernels that convert integers, which have no name in the library.
 _INTEGERS = {"to_i32": _core.i32, "to_i64": _core.i64}
 
@@ -85,7 +87,9 @@ def _kernel_for(name: Name, inputs: tuple[Any, ...], settings: dict[str, Setting
         shapes: list[Shape] = [[symbols[place] for place in shape] for shape in places]
         return compile(_operator(name, shapes, dtype, target, settings), target)
 
-    pattern: tuple[object, ...] = (name, tuple(settings.items()), dtype, target.name, places)
+    rows = [] if target.is_gpu else arrays[0].shape[1:][-1:]
+    short = tuple(size for size in rows if size <= LONGEST_FIXED_ROW)
+    pattern: tuple[object, ...] = (name, tuple(settings.items()), dtype, target.name, places, short)
     built = _by_pattern.get(pattern, ())
     # A call always gets the same kernel, so one that has run before can be captured.
     for fixed, kernel in built:
