@@ -154,11 +154,20 @@ class RowTiler {
     return last;
   }
 
-  // More rows share each load of the weights, but leave fewer tasks for the threads.
+  // More rows share each load of the weights, but leave fewer tasks for the threads. Two rows are
+  // too few to hide the wait for weights that do not stay in the cache.
   int choose_rows(const Expr& size, int most) const {
+    std::int64_t bytes = 0;
+    for (const StepProduct& product : products_) {
+      bytes += *size_along(product.stage, product.column).constant() *
+               *product.stage.definition()->reduction->axes[0].extent.constant() *
+               product.weight->type.bytes();
+    }
+    const int fewest_in_tasks = std::max(most / 2, bytes > target_.cache_bytes() ? 4 : 1);
     std::vector<Choices::Conditions> options;
     int rows = 1;
-    for (; rows < most; rows *= 2) options.push_back({size <= (2 * rows < most ? rows : 3 * rows)});
+    for (; rows < most; rows *= 2)
+      options.push_back({size <= (rows < fewest_in_tasks ? rows : 3 * rows)});
     options.emplace_back();
     return 1 << context_.choices.choose(options);
   }
