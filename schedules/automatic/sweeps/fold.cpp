@@ -25,13 +25,6 @@ using Values = ir::ExprMap<Expr>;
 // Wider sums leave no registers for a total in each of a lane's columns.
 constexpr std::int64_t widest_with_lane_totals = 128;
 
-// A hidden key has the weight -0, which tells it from one whose weight is +0.
-Expr hidden_weight(DType type) { return -cast(type, 0); }
-Expr is_hidden(const Expr& weight) {
-  const DType bits = weight.type() == f64 ? i64 : i32;
-  return bitcast(bits, weight) == lowest(bits);
-}
-
 // Until a row has seen a key, its peak is not subtracted.
 Expr shift_for(const Expr& peak) { return select(peak > lowest(peak.type()), peak, 0); }
 
@@ -331,9 +324,7 @@ class Writer {
   }
 
   std::vector<Tensor> next_state(const std::vector<Tensor>& state) {
-    // Only a sum that is taken term by term looks at the sign.
-    const bool marks = wide_ != nullptr && !tile_.unit_type && !s_.mask.empty();
-    const Expr nothing = marks ? hidden_weight(s_.type) : ir::constant(s_.type, 0);
+    const Expr nothing = ir::constant(s_.type, 0);
     const Shape shape{tile_.keys, tile_.rows};
     const Var j = reduce_axis("j", tile_.keys);
     std::vector<Tensor> next;
@@ -348,17 +339,14 @@ class Writer {
       }));
       out_.row_totals.push_back(peak);
       if (s_.sums.empty()) return next;
-      shares = out_.maps.emplace_back(compute("shares", shape, [&](Var n, Var i) {
-        const Expr share = weigh(scores(n, i), peak(i));
-        return marks ? select(scores(n, i) == lowest(s_.type), nothing, share) : share;
-      }));
+      shares = out_.maps.emplace_back(
+          compute("shares", shape, [&](Var n, Var i) { return weigh(scores(n, i), peak(i)); }));
       decay = out_.row_maps.emplace_back(compute("decay", {tile_.rows}, [&](Var i) {
         return weigh(state[0](i), peak(i), tile_.unit_type ? state.back()(i) : Expr());
       }));
     }
     for (const Sweep::Sum& sum : s_.sums) {
-      const Expr factor = sum.weight.defined() ? sum.weight : cast(s_.type, 1);
-      const Expr weight = marks ? factor + 0 : factor;
+      const Expr weight = sum.weight.defined() ? sum.weight : cast(s_.type, 1);
       Tensor weights = shares;
       if (!s_.peak) {
         weights = multiply("weights", weight, nothing, true);
@@ -371,7 +359,7 @@ class Writer {
       const Tensor& before = state[next.size()];
       const Tensor rescale = sum.rescales ? decay : Tensor();
       if (&sum == wide_) {
-        next.push_back(add_values(weights, rescale, marks));
+        next.push_back(add_values(weights, rescale));
         continue;
       }
       if (lane_columns_ > 0) {
@@ -401,7 +389,8 @@ class Writer {
     return decay.definition() ? multiply_add(before, decay(i), more, target_) : before + more;
   }
 
-  Tensor add_values(const Tensor& weights, const Tensor& decay, bool skips) {
+  Tensor add_values(const Tensor& weights, const Tensor& decay) {
+    const bool skips = !tile_.unit_type && !s_.mask.empty();
     const Tensor& v = out_.values =
         key_tile("values", wide_->value, s_.column, true, in_pairs_ && !skips);
     const Tensor& sums = out_.sums;
@@ -428,8 +417,7 @@ class Writer {
     const auto weighted = [&](const Var& c, const Var& i, const Expr& keys, bool one_by_one) {
       const Var n = reduce_axis("j", keys);
       const Expr value = cast(s_.type, v(n, c));
-      return reduce_sum(
-          (one_by_one ? select(is_hidden(weights(n, i)), 0, value) : value) * weights(n, i), n);
+      return reduce_sum((one_by_one ? select(is_shown(n, i), value, 0) : value) * weights(n, i), n);
     };
     if (!skips || tile_.rows == 1 || tile_.along_keys) {
       return out_.next_sums = compute("next_sums", sums.shape(), [&](Var c, Var i) {

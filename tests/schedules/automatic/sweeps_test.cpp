@@ -145,6 +145,19 @@ TEST_P(Sweeps, AValueThatNoQuerySeesReachesNoOutput) {
   EXPECT_THAT(report.outputs[0].values(), testing::Each(testing::DoubleNear(1, 1e-3)));
 }
 
+TEST_P(Sweeps, AKeyThatTheMaskShowsCountsEvenIfItsScoreIsMinusInfinity) {
+  for (const int queries : {1, 20}) {
+    Plain p(type(), queries, 70);
+    const auto score = [](const Expr& dot, Var, Var i, Var j) { return masked(j <= i + 9, dot); };
+    const Array ones = array({2, queries, 16}, type(), [](auto) { return 1; });
+    const Array keys = array({2, 70, 16}, type(), [](auto i) { return i == 16 ? -inf : 1; });
+    const CheckReport report =
+        checked(auto_schedule(p.attend(score), target), {ones, keys, keys}, {.compare = false});
+    EXPECT_THAT(report.outputs[0].values()[0], testing::IsNan());
+    EXPECT_THAT(report.outputs[0].values()[1], testing::DoubleNear(1, 1e-3));
+  }
+}
+
 TEST_P(Sweeps, ScoresThatAreComparedWithTheirPeakHaveItsBits) {
   Plain p(type(), 20, 70);
   p.weigh = [](Expr score, Expr peak) { return cast(f32, score == peak); };

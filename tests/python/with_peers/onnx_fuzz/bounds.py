@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .reference import evaluate, is_float
+from .specification import may_skip_a_nan
 
 
 def names(text):
@@ -157,7 +158,10 @@ def tolerance(node, operands, y, unit):
         return units * unit * (size + floor) + (1e-37 if node.op in FUNCTIONS else 1e-12)
     if node.op == "Resize" and not is_float(node.inputs[0].dtype):
         return 1  # The result may be next to a tie.
-    return 64 * unit * (size + 1 + top) * (1 + top if node.op == "Attention" else 1)
+    error = 64 * unit * (size + 1 + top)
+    if node.op == "Attention":
+        return np.where(may_skip_a_nan(node, *arrays), np.inf, error * (1 + top))
+    return error
 
 
 def corners(node, operands):

@@ -211,16 +211,28 @@ def local_response_norm(node, x, *, run):
     return x / (1 + alpha / size * energy) ** beta
 
 
+def attention_bias(node, q, k, mask):
+    bias = np.zeros((*q.shape[:3], k.shape[2]))
+    if mask is not None:
+        bias += np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
+    causal = np.tri(*bias.shape[2:], dtype=bool)
+    return np.where(causal, bias, -np.inf) if node.attributes["is_causal"] else bias
+
+
+def may_skip_a_nan(node, q, k, v, mask=None):
+    """The outputs of Attention that hide a value which is not finite, and which others see."""
+    hidden = attention_bias(node, q, k, mask) == -np.inf
+    group = q.shape[1] // v.shape[1]
+    seen = ~hidden.reshape(*v.shape[:2], -1, v.shape[2]).all(2)
+    return hidden @ np.repeat(~np.isfinite(v) & seen[..., None], group, 1)
+
+
 @defines("Attention")
 def attention(node, q, k, v, mask=None, *, run):
     """In ONNX Runtime a NaN spreads from a key or a value that no query sees."""
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], 1) for x in (k, v))
     scores = q @ k.swapaxes(2, 3) * node.attributes.get("scale", q.shape[3] ** -0.5)
-    bias = np.zeros(scores.shape)
-    if mask is not None:
-        bias += np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
-    if node.attributes["is_causal"]:
-        bias = np.where(np.tri(*scores.shape[2:], dtype=bool), bias, -np.inf)
+    bias = attention_bias(node, q, k, mask)
     hidden = bias == -np.inf
     weights = np.exp(log_softmax(np.where(hidden, -np.inf, scores + bias), 3))
     unseen = hidden.reshape(q.shape[0], node.inputs[1].dims[1][0], -1, k.shape[2]).all(2)
