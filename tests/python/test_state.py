@@ -17,7 +17,7 @@ import warpfold as wf
 IDS = np.random.default_rng(1).integers(0, WORDS, (2, 80))
 GPUS = ["rocm:gfx942"]
 if os.environ.get("WARPFOLD_FULL_TESTS"):
-    GPUS += ["rocm:gfx1100", "nvptx:sm_80", "spirv"]
+    GPUS += ["rocm:gfx1100", "nvptx:sm_80", "spirv,warp=16"]
 
 
 def assert_decodes(model, state, ids, ends, start=0):
