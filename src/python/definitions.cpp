@@ -62,7 +62,7 @@ void bind_tensor(nb::module_& m) {
   m.def("in_place", &in_place, "output"_a, "input"_a,
         "Lists an output that may overwrite an input.");
   m.def("gradients", &gradients, "outputs"_a, "inputs"_a, "cotangents"_a,
-        "saved"_a = std::vector<Tensor>(),
+        "saved"_a = std::vector<std::pair<Tensor, Tensor>>(),
         "The definition of each input's gradient, given a cotangent for each output.");
 }
 

@@ -20,7 +20,7 @@ NUMBERS = np.random.default_rng(0).normal(size=(2, 3, 5))
 def backward(formula):
     y = wf.compute("y", X.shape, formula)
     saved, dy = (wf.placeholder(name, X.shape, wf.f64) for name in ("saved", "dy"))
-    return [saved, dy, *wf.gradients([y], [X], [dy], saved=[saved])]
+    return [saved, dy, *wf.gradients([y], [X], [dy], saved=[(y, saved)])]
 
 
 @pytest.mark.parametrize(

@@ -149,13 +149,15 @@ def test_a_gradient_reads_a_saved_output_in_place_of_its_formula():
     k = wf.reduce_axis("k", 3)
     total = wf.compute("total", [2], lambda i: wf.reduce_sum(wf.exp(x[i, k]), k))
     y = wf.compute("y", [2, 3], lambda i, j: wf.exp(x[i, j]) / total[i])
-    backward = wf.compile([x, kept, dy, *wf.gradients([y], [x], [dy], saved=[kept])])
+    backward = wf.compile([x, kept, dy, *wf.gradients([y], [x], [dy], saved=[(y, kept)])])
     shares = np.array([[0.5, 0.25, 0.25], [0, 1, 0]], np.float32)
     slopes = np.array([[1, 2, 4], [3, 5, 7]], np.float32)
     expected = shares * (slopes - (slopes * shares).sum(1, keepdims=True))
     assert np.allclose(backward(np.log(shares + 1e-30), shares, slopes), expected)
     with pytest.raises(wf.InputError, match="saved tensor"):
-        wf.gradients([y], [x], [dy], saved=[total])
+        wf.gradients([y], [x], [dy], saved=[(y, total)])
+    with pytest.raises(wf.InputError, match="no output depends on it"):
+        wf.gradients([total], [x], [total], saved=[(y, kept)])
 
 
 def test_a_reduction_that_joins_a_one_pass_form_is_not_prefetched():

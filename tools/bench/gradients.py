@@ -157,7 +157,8 @@ def derived_kernel(subject: Subject, inputs: list[Tensor], *, saves: bool) -> An
     dy = wf.placeholder("dy", y.shape)
     saved = [wf.placeholder("saved", y.shape)] if saves else []
     floats = [x for x in given if x.dtype == wf.f32]
-    return wf.compile([*given, *saved, dy, *wf.gradients([y], floats, [dy], saved)])
+    slopes = wf.gradients([y], floats, [dy], [(y, kept) for kept in saved])
+    return wf.compile([*given, *saved, dy, *slopes])
 
 
 class Contest:

@@ -53,7 +53,7 @@ Operator through_softmax(const std::string& name, const Shape& shape, DType type
   const Tensor y = placeholder("y", shape, type);
   const Tensor dy = placeholder("dy", shape, type);
   const Tensor saved = compute("saved", shape, [&](const Index& i) { return widened(y(i)); });
-  const Tensor slope = gradients({result}, {x}, {dy}, {saved})[0];
+  const Tensor slope = gradients({result}, {x}, {dy}, {{result, saved}})[0];
   const Tensor dx = compute("dx", shape, [&](const Index& i) { return slope(i); });
   return auto_schedule({y, dy, dx}, target);
 }

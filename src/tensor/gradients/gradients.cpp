@@ -23,6 +23,7 @@ namespace {
 
 using ir::Op;
 using Key = std::shared_ptr<const Definition>;
+using Saved = std::vector<std::pair<Tensor, Tensor>>;
 
 void check_arguments(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                      const std::vector<Tensor>& cotangents) {
@@ -43,6 +44,18 @@ void check_arguments(const std::vector<Tensor>& outputs, const std::vector<Tenso
     throw InputError(fmt::format("the output {} has the shape {}, but its cotangent {} has {}",
                                  outputs[i].name(), text_of(outputs[i].shape()),
                                  cotangents[i].name(), text_of(cotangents[i].shape())));
+  }
+}
+
+void check_saved(const Saved& saved, const std::vector<Tensor>& outputs) {
+  const std::vector<Key> stages = dependencies(outputs);
+  for (const auto& [stage, values] : saved) {
+    if (std::ranges::count(stages, stage.definition()) == 0)
+      throw InputError(fmt::format("{} is saved, but no output depends on it", stage.name()));
+    if (stage.type() == values.type() && arith::same_shape(stage.shape(), values.shape())) continue;
+    throw InputError(fmt::format("{} is {} {}, but its saved tensor {} is {} {}", stage.name(),
+                                 stage.type().name(), text_of(stage.shape()), values.name(),
+                                 values.type().name(), text_of(values.shape())));
   }
 }
 
@@ -205,11 +218,13 @@ class StageRule {
 };
 
 std::vector<Tensor> derive(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
-                           const std::vector<Tensor>& cotangents, bool are_saved) {
+                           const std::vector<Tensor>& cotangents, const Saved& saved) {
   const std::vector<Key> stages = dependencies(outputs);
   Adjoints adjoints(wanted_stages(stages, outputs, inputs));
+  for (const auto& [stage, values] : saved) {
+    if (std::ranges::count(outputs, stage) > 0) adjoints.builder().logarithms().add(stage);
+  }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (are_saved) adjoints.builder().logarithms().add(outputs[i]);
     Axes axes;
     for (const Expr& size : outputs[i].shape()) axes.push_back({Var("i"), size});
     const Index element = point_of(axes);
@@ -229,13 +244,12 @@ std::vector<Tensor> derive(const std::vector<Tensor>& outputs, const std::vector
   return merge_sums(gradients, given);
 }
 
-// The same tensors, computed from `saved` wherever they were from `outputs`.
-std::vector<Tensor> from_saved(std::vector<Tensor> tensors, const std::vector<Tensor>& outputs,
-                               const std::vector<Tensor>& saved) {
+// The same tensors, computed from the saved values wherever they were from those stages.
+std::vector<Tensor> from_saved(std::vector<Tensor> tensors, const Saved& saved) {
   std::map<Key, Key> copies;
   const auto replacement = [&](const Tensor& tensor) -> Tensor {
-    const auto output = std::ranges::find(outputs, tensor);
-    if (output != outputs.end()) return saved[output - outputs.begin()];
+    const auto pair = std::ranges::find(saved, tensor, &Saved::value_type::first);
+    if (pair != saved.end()) return pair->second;
     const auto copy = copies.find(tensor.definition());
     return copy != copies.end() ? Tensor(copy->second, tensor.component()) : tensor;
   };
@@ -258,16 +272,11 @@ std::vector<Tensor> from_saved(std::vector<Tensor> tensors, const std::vector<Te
 
 std::vector<Tensor> gradients(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                               const std::vector<Tensor>& cotangents,
-                              const std::vector<Tensor>& saved) {
+                              const std::vector<std::pair<Tensor, Tensor>>& saved) {
   tensor::autodiff::check_arguments(outputs, inputs, cotangents);
-  const auto is_like = [](const Tensor& a, const Tensor& b) {
-    return a.type() == b.type() && arith::same_shape(a.shape(), b.shape());
-  };
-  if (!saved.empty() && !std::ranges::equal(saved, outputs, is_like))
-    throw InputError("gradients needs a saved tensor of each output's shape and type, or none");
-  std::vector<Tensor> derived =
-      tensor::autodiff::derive(outputs, inputs, cotangents, !saved.empty());
-  return saved.empty() ? derived : tensor::autodiff::from_saved(std::move(derived), outputs, saved);
+  tensor::autodiff::check_saved(saved, outputs);
+  std::vector<Tensor> derived = tensor::autodiff::derive(outputs, inputs, cotangents, saved);
+  return saved.empty() ? derived : tensor::autodiff::from_saved(std::move(derived), saved);
 }
 
 }  // namespace warpfold
