@@ -71,6 +71,18 @@ Tensor copy_of(const std::string& name, const Tensor& tensor) {
 }
 
 // It is written as a fold of values with no axis of steps, so that nothing inlines or fuses it.
+Tensor written_by(const std::string& name, const Shape& shape, const Tensor& fold, Tuple where) {
+  const Reduction& steps = *fold.definition()->reduction;
+  const DType type = steps.values[where[0]->integer]->type;
+  Definition stage =
+      *compute(name, shape, [&](const Index&) { return cast(type, 0); }).definition();
+  stage.reduction = {.combiner = steps.combiner,
+                     .values = std::move(where),
+                     .initial = {fold(Index(fold.rank(), 0))},
+                     .kind = ValueFold{}};
+  return stage_of(std::move(stage));
+}
+
 Tensor history_of(const std::string& name, const Tensor& fold, std::size_t position, int axis) {
   const Reduction& steps = *fold.definition()->reduction;
   const Tensor output = tensor_of(steps.values[position]);
@@ -78,15 +90,8 @@ Tensor history_of(const std::string& name, const Tensor& fold, std::size_t posit
     throw InputError(fmt::format("{} has {} axes, so the steps cannot become axis {}",
                                  output.name(), output.rank(), axis));
   }
-  Definition history =
-      *compute(name, inserted(output.shape(), axis, steps.axes.back().extent), [&](const Index&) {
-         return cast(output.type(), 0);
-       }).definition();
-  history.reduction = {.combiner = steps.combiner,
-                       .values = {position, axis},
-                       .initial = {fold(Index(fold.rank(), 0))},
-                       .kind = ValueFold{}};
-  return stage_of(std::move(history));
+  const Shape shape = inserted(output.shape(), axis, steps.axes.back().extent);
+  return written_by(name, shape, fold, {position, axis});
 }
 
 }  // namespace
@@ -118,8 +123,14 @@ std::optional<History> as_history(const Definition& stage) {
   if (stage.as<ValueFold>() == nullptr || !stage.reduction->axes.empty()) return std::nullopt;
   const Tensor fold = tensor_of(stage.reduction->initial[0]);
   const Tuple& where = stage.reduction->values;
-  return History{fold, tensor_of(fold.definition()->reduction->values[where[0]->integer]),
-                 static_cast<int>(where[1]->integer)};
+  History history{fold, tensor_of(fold.definition()->reduction->values[where[0]->integer])};
+  if (where.size() > 1) history.axis = static_cast<int>(where[1]->integer);
+  return history;
+}
+
+Tensor step_totals(const std::string& name, const Shape& shape, const Tensor& fold,
+                   std::size_t position) {
+  return written_by(name, shape, fold, {position});
 }
 
 }  // namespace tensor

@@ -21,12 +21,21 @@ using Followers = std::map<const Definition*, int>;
 /// By the position of each independent axis.
 std::map<int, Followers> independent_axes(const Definition& recurrence);
 
-/// A stage that holds one output of every step. It has no loops: the recurrence's kernel writes it.
+/// A stage that holds one output of every step, and that the fold's own kernel writes.
 struct History {
   Tensor recurrence;
   Tensor output;
-  int axis = 0;  ///< Where the steps lie.
+  std::optional<int> axis;  ///< Where the steps lie. The stage of `step_totals` has none.
 };
 std::optional<History> as_history(const Definition& stage);
+
+/// A stage that adds up an output of any fold over tensors, for schedules to use. `position` is
+/// among the fold's `reduction->values`, where that output is named.
+///
+/// The output's first value is added at the index that its other values give, which must be in
+/// range. The stage's own loops first fill it with zeros. The fold must be a kernel of its own,
+/// whose tasks add to different elements.
+Tensor step_totals(const std::string& name, const Shape& shape, const Tensor& fold,
+                   std::size_t position);
 
 }  // namespace warpfold::tensor

@@ -380,13 +380,13 @@ class Evaluator {
   }
 
   void stack_steps(const History& history, const Definition& stage) {
+    const int axis = history.axis.value();
     const auto place = [&](const Array& whole, std::int64_t step, const Array& part) {
-      const std::int64_t run = whole.strides()[history.axis];
+      const std::int64_t run = whole.strides()[axis];
       const std::int64_t bytes = whole.type().bytes();
       for (std::int64_t start = 0; start < part.size(); start += run) {
-        std::copy_n(
-            part.data<char>() + start * bytes, run * bytes,
-            whole.data<char>() + (start * whole.shape()[history.axis] + step * run) * bytes);
+        std::copy_n(part.data<char>() + start * bytes, run * bytes,
+                    whole.data<char>() + (start * whole.shape()[axis] + step * run) * bytes);
       }
     };
     std::int64_t step = 0;

@@ -20,6 +20,10 @@ TARGETS = os.environ.get("WARPFOLD_FUZZ_TARGETS", "").split() or [
 
 
 class Problem:
+    """An attention with a random mask, and sometimes its gradients."""
+
+    safeties, derives = (0, 1, 2), (0, 0, 1)
+
     def __init__(self, seed):
         self.choose = random.Random(seed).choice
         self.numbers = np.random.default_rng(seed)
@@ -30,6 +34,9 @@ class Problem:
         self.keys = self.choose([self.rows, 1, 9, 64, 75, 150] + [1030] * (self.rows < 17))
         self.depth, self.width = (self.choose([1, 4, 8, 16, 24, 40]) for _ in range(2))
         self.run_time = {}
+
+    def nonzero(self, total):
+        return wf.max(total, 1e-20)
 
     def size(self, name, value):
         if name not in self.run_time:
@@ -100,7 +107,7 @@ class Problem:
 
         s = wf.compute("s", shape, score)
         peak = wf.compute("peak", shape[:2], lambda h, i: wf.reduce_max(s[h, i, n], n))
-        safe = choose(range(3))
+        safe = choose(self.safeties)
         weigh = [
             lambda h, i, j: wf.exp(s[h, i, j] - wf.max(peak[h, i], -1e30)),
             lambda h, i, j: hidden(wf.exp(s[h, i, j] - peak[h, i]), (h, i, j), 0),
@@ -108,7 +115,7 @@ class Problem:
         ][safe]
         e = wf.compute("e", shape, weigh)
         total = wf.compute("total", shape[:2], lambda h, i: wf.reduce_sum(e[h, i, n], n))
-        divisor = wf.compute("divisor", shape[:2], lambda h, i: wf.max(total[h, i], 1e-20))
+        divisor = wf.compute("divisor", shape[:2], lambda h, i: self.nonzero(total[h, i]))
         attend = choose(
             [
                 lambda h, i, c: (
@@ -123,17 +130,32 @@ class Problem:
         if choose([0, 1]):
             plain = y
             y = wf.compute("z", [shape[1], self.heads, self.width], lambda i, h, c: plain[h, i, c])
-        if safe == 2 or choose([0, 0, 1]) == 0:
+        if safe == 2 or choose(self.derives) == 0:
             return choose([[y], [y], [y], [y, peak], [total], [total, y]])
         real = (self.rows, self.heads) if y.name == "z" else (self.heads, self.rows)
-        dy = self.add(np.ones((*real, self.width), self.arrays[0].dtype), y.shape)
+        slopes = self.numbers.integers(-4, 5, (*real, self.width)) / 4
+        dy = self.add(slopes.astype(self.arrays[0].dtype), y.shape)
         return [y, *wf.gradients([y], floats, [dy])]
 
 
-@pytest.mark.parametrize("seed", range(int(FIRST), int(END or int(FIRST) + 1)))
-def test_a_sweep_matches_the_reference(seed):
-    target = TARGETS[seed % len(TARGETS)]
-    problem = Problem(seed)
+class Backward(Problem):
+    """Gradients that never store the scores, with enough work for a CPU to sum them in one sweep."""
+
+    safeties, derives = (0, 1), (1,)
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.heads, self.group, self.rows = self.choose(
+            [(8, 1, 33), (8, 4, 70), (9, 3, 64), (4, 2, 270)]
+        )
+        self.keys = self.choose([1, 9, 40, 75])
+        self.depth, self.width = (self.choose([1, 3, 8, 20]) for _ in range(2))
+
+    def nonzero(self, total):
+        return wf.select(total == 0, 1, total)
+
+
+def assert_matches(problem, target):
     outputs = problem.define()
     op = wf.auto_schedule([*problem.inputs, *outputs], target)
     # A gradient that should vanish is left with the rounding of its terms.
@@ -142,3 +164,16 @@ def test_a_sweep_matches_the_reference(seed):
     )
     report = wf.check(op, target, problem.arrays, emulate=True, **limits)
     assert report.ok, f"{target}: {report}"
+
+
+SEEDS = range(int(FIRST), int(END or int(FIRST) + 1))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_sweep_matches_the_reference(seed):
+    assert_matches(Problem(seed), TARGETS[seed % len(TARGETS)])
+
+
+@pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) // 3, 1)])
+def test_cross_sums_match_the_reference(seed):
+    assert_matches(Backward(seed), "cpu")

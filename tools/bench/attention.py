@@ -23,6 +23,7 @@ HEADS, LENGTH, WIDTH = 4, 2048, 64
 WINDOW, CAP, RAGGED_LENGTH = 256, 30.0, 1500
 TOLERANCE = 1e-4  # Of the largest element.
 OURS, FUSED, FLEX = "Warpfold", "PyTorch", "FlexAttention"
+UNSAVED = "backward, nothing saved"  # Ours then does the forward pass again, so it has no bar.
 BARS = {"forward": {FUSED: 1.15, FLEX: 1.0}, "backward": {FUSED: 1.0}}
 
 
@@ -56,7 +57,8 @@ VARIANTS = [
 ]
 
 
-def define(variant: Variant, q: Any, k: Any, v: Any) -> Any:
+def define(variant: Variant, q: Any, k: Any, v: Any) -> list[Any]:
+    """The result, and each row's peak and total."""
     d, n = wf.reduce_axis("d", WIDTH), wf.reduce_axis("n", LENGTH)
 
     def score(b: Any, h: Any, i: Any, j: Any) -> Any:
@@ -71,7 +73,7 @@ def define(variant: Variant, q: Any, k: Any, v: Any) -> Any:
     peak = wf.compute("peak", s.shape[:3], lambda b, h, i: wf.reduce_max(s[b, h, i, n], n))
     e = wf.compute("e", s.shape, lambda b, h, i, j: wf.exp(s[b, h, i, j] - peak[b, h, i]))
     total = wf.compute("total", peak.shape, lambda b, h, i: wf.reduce_sum(e[b, h, i, n], n))
-    return wf.compute("y", q.shape, attend)
+    return [wf.compute("y", q.shape, attend), peak, total]
 
 
 def reference(variant: Variant, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -104,7 +106,8 @@ def contests(variant: Variant) -> dict[str, tuple[dict[str, timing.Call], list[T
     y = reference(variant, *exact)
 
     *given, cotangent = (wf.placeholder(f"x{i}", shape) for i, shape in enumerate(shapes))
-    result = define(variant, *given)
+    stages = define(variant, *given)
+    result = stages[0]
     forward: dict[str, timing.Call] = {
         OURS: functools.partial(wf.compile([*given, result]), *inputs),
         FLEX: bind_flex(variant, inputs),
@@ -116,16 +119,27 @@ def contests(variant: Variant) -> dict[str, tuple[dict[str, timing.Call], list[T
         scaled_dot_product_attention, is_causal=bool(variant.seen), enable_gqa=variant.group > 1
     )
     forward[FUSED] = functools.partial(fused, *inputs)
-    slopes = wf.compile([*given, cotangent, *wf.gradients([result], given, [cotangent])])
+    # PyTorch's backward pass reads its forward result and each row's logsumexp. Ours gets the like.
+    kept = [wf.placeholder(f"saved_{stage.name}", stage.shape) for stage in stages]
+    saved = wf.compile([*given, *stages])(*inputs)
+    slopes = wf.gradients([result], given, [cotangent], list(zip(stages, kept, strict=True)))
+    unaided = wf.gradients([result], given, [cotangent])
     leaves = [x.clone().requires_grad_() for x in inputs]
     backward: dict[str, timing.Call] = {
-        OURS: functools.partial(slopes, *inputs, dy),
+        OURS: functools.partial(
+            wf.compile([*given, *kept, cotangent, *slopes]), *inputs, *saved, dy
+        ),
         FUSED: functools.partial(
             torch.autograd.grad, fused(*leaves), leaves, dy, retain_graph=True
         ),
     }
     expected = list(torch.autograd.grad(y, exact, dy.double()))
-    return {"forward": (forward, [y.detach()]), "backward": (backward, expected)}
+    again = functools.partial(wf.compile([*given, cotangent, *unaided]), *inputs, dy)
+    return {
+        "forward": (forward, [y.detach()]),
+        "backward": (backward, expected),
+        UNSAVED: ({**backward, OURS: again}, expected),
+    }
 
 
 def require_right(got: Any, expected: list[Tensor], what: str) -> None:
@@ -151,7 +165,7 @@ def run(report: Report, only: str, thread_counts: list[int], rounds: int) -> Non
                 report.add("attention", {"case": case, "threads": threads, "median_ms": medians})
                 cells = [f"{medians[n]:.1f}" if n in calls else "-" for n in (OURS, FUSED, FLEX)]
                 table.row(case, [str(threads), *cells])
-                for peer in calls.keys() - {OURS}:
+                for peer in BARS.get(direction, {}).keys() & calls.keys():
                     speedup = timing.speedup(times, OURS, [peer])
                     speedups.setdefault((direction, peer), []).append(speedup)
     print()

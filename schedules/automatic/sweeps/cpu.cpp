@@ -14,6 +14,8 @@ constexpr int tile_height = 4;
 constexpr int keys_per_rescaling = 6;
 // The tiles may have one row that is not needed for this many that are.
 constexpr int most_waste = 16;
+// A step reads and writes the totals of a cross sum, which is little beside the work of these rows.
+constexpr int rows_beside_cross_sums = 64;
 
 // Each vector takes a register for each row of sums, and one to be loaded in. A power of two of
 // them can go through the elementwise stages side by side, which hides an exponential's latency.
@@ -62,6 +64,34 @@ void transpose_in_registers(Schedule s, const Tensor& tile, int lanes) {
   stage.reorder({rows, columns, column, row}).unroll(column).vectorize(row);
   Stage own = s[square].compute_at(stage, columns).reorder_storage({1, 0});
   own.reorder({own.axis(1), own.axis(0)}).unroll(own.axis(1)).vectorize(own.axis(0));
+}
+
+// The vectors run along the product's second axis.
+void in_register_tiles(Stage product, const RegisterTile& registers, int lanes) {
+  const auto [rows, row] = product.split(product.axis(0), registers.height);
+  const auto [columns, vector, lane] = product.split(product.axis(1), registers.vectors, lanes);
+  const auto [depths, depth] = product.split(product.reduce_axis(), 4);
+  product.reorder({columns, rows, depths, depth, row, vector, lane});
+  product.unroll(depth).unroll(row).unroll(vector).vectorize(lane);
+}
+
+void tile_skipping(const Schedule& s, const SkippingSum& sum, int width, int lanes) {
+  if (!sum.probe.definition()) return;
+  in_vectors(s[sum.careful], s[sum.careful].axis(1), width);
+  in_vectors(s[sum.probe], s[sum.probe].reduce_axis(1), tile_height * lanes);
+}
+
+// Here the vectors run along the columns, as the totals lie.
+void tile_cross_sum(const Schedule& s, const SweepFold::Cross& cross, int lanes,
+                    const Target& target) {
+  in_vectors(s[cross.values], s[cross.values].axis(1), lanes);
+  tile_skipping(s, cross.skipping, lanes, lanes);
+  const RegisterTile registers(few_parts(*cross.share.shape()[1].constant(), lanes), target);
+  in_register_tiles(s[cross.share], registers, lanes);
+  Stage zeros = s[cross.totals];
+  const std::vector<Var> loops = zeros.loops();
+  zeros.parallel(zeros.fuse({loops.begin(), loops.end() - 2}));
+  in_vectors(zeros, loops.back(), lanes);
 }
 
 std::vector<Tensor> key_tiles(const SweepFold& fold) {
@@ -122,6 +152,10 @@ SweepTile cpu_sweep_tile(const tensor::Sweep& sweep, std::int64_t most_rows, con
   }
   const int most_keys = knobs.choose("keys", 64, {32, 128, 256});
   const int keys = keys_per_step(sweep.key.extent.constant().value_or(most_keys), most_keys);
+  if (!sweep.crossing.empty()) {
+    const int rows = std::max(rows_beside_cross_sums, group);
+    return {static_cast<int>(even_part(most_rows > 0 ? most_rows : rows, rows, group)), keys};
+  }
   if (most_rows > 0 && most_rows <= group)
     return {static_cast<int>(round_up(most_rows, lanes)), keys};
   // One group's tiles fit the first cache. Fewer rows may leave much less of the last tile empty.
@@ -155,23 +189,15 @@ void tile_sweep_on_cpu(const Schedule& s, const Stages& stages, const SweepFold&
   // LLVM takes a vector apart if its length is no power of two.
   const int width = std::has_single_bit<unsigned>(vectors) ? vectors * lanes : lanes;
   for (const std::vector<Tensor>& group :
-       {fold.row_maps, fold.row_totals, fold.maps, std::vector{fold.sums, fold.careful_sums}}) {
+       {fold.row_maps, fold.row_totals, fold.maps, std::vector{fold.sums}}) {
     for (const Tensor& tile : group) {
       if (tile.definition()) in_vectors(s[tile], s[tile].axis(-1), width);
     }
   }
-  std::vector<Tensor> products = fold.products;
-  if (fold.values.definition()) products.push_back(fold.next_sums);
-  for (const Tensor& tile : products) {
-    Stage product = s[tile];
-    const auto [rows, row] = product.split(product.axis(0), registers.height);
-    const auto [columns, vector, lane] = product.split(product.axis(1), vectors, lanes);
-    const auto [depths, depth] = product.split(product.reduce_axis(), 4);
-    product.reorder({columns, rows, depths, depth, row, vector, lane});
-    product.unroll(depth).unroll(row).unroll(vector).vectorize(lane);
-  }
-  if (fold.probe.definition())
-    in_vectors(s[fold.probe], s[fold.probe].reduce_axis(1), tile_height * lanes);
+  for (const Tensor& tile : fold.products) in_register_tiles(s[tile], registers, lanes);
+  if (fold.values.definition()) in_register_tiles(s[fold.next_sums], registers, lanes);
+  tile_skipping(s, fold.skipping, width, lanes);
+  for (const SweepFold::Cross& cross : fold.crossing) tile_cross_sum(s, cross, lanes, target);
 }
 
 }  // namespace warpfold::ops

@@ -12,6 +12,7 @@
 #include "schedules/tiling/counts.h"
 #include "schedules/tiling/multiply_add.h"
 #include "tensor/reads.h"
+#include "tensor/recurrence.h"
 
 namespace warpfold::ops {
 namespace {
@@ -37,21 +38,6 @@ Shape shape_of(const std::vector<ReduceAxis>& axes) {
   Shape shape;
   for (const ReduceAxis& axis : axes) shape.push_back(axis.extent);
   return shape;
-}
-
-// Holds for every key that some row sees, and for as few others as the mask's bounds can tell.
-Expr seen_by_some_row(const Sweep& sweep) {
-  const auto& [row, key] = std::tie(sweep.row, sweep.key);
-  const auto whole = tensor::visibility(sweep.mask, key, row.var, 0, row.extent - 1);
-  arith::Facts facts;
-  facts.bind(key.var, 0, key.extent);
-  Mask seen;
-  for (const Expr& bound : {whole.some.begin <= key.var, key.var < whole.some.end}) {
-    if (!arith::proves(bound, facts)) seen.push_back(bound);
-  }
-  const auto uses_row = [&](const Expr& e) { return ir::uses(e, row.var); };
-  std::ranges::remove_copy_if(whole.rest, std::back_inserter(seen), uses_row);
-  return tensor::all_of(seen);
 }
 
 class Writer {
@@ -93,6 +79,7 @@ class Writer {
       return fold_over_keys(tile_.parts > 1 ? i[blocks - 1] : 0, i[blocks + 1], i[blocks + 2]);
     });
     if (lane_columns_ > 0) add_up_lanes(shape);
+    if (!s_.crossing.empty()) add_up_shares();
     if (blocks > s_.batch.size()) merge(part(shape, s_.batch.size(), blocks));
   }
 
@@ -169,8 +156,9 @@ class Writer {
     // A gather may have no valid index for a key that nothing sees. And a matrix unit skips no
     // term.
     const bool zeros_hidden = is_value && tile_.unit_type;
-    const Expr wanted =
-        zeros_hidden || ir::contains(factor, tensor::is_gather) ? seen_by_some_row(s_) : true;
+    const Expr wanted = zeros_hidden || ir::contains(factor, tensor::is_gather)
+                            ? tensor::seen_by_some_row(s_.mask, s_.key, s_.row)
+                            : true;
     const auto reads_by_row = [&](const Expr& e) {
       return e->op == Op::read && ir::uses(e, s_.row.var);
     };
@@ -251,6 +239,23 @@ class Writer {
     return fold(state, arith::simplify(max(end - begin, 0)), step, results);
   }
 
+  // The last one's stage is called `name`, and puts its sum through `finish`, if that is given.
+  void add_products(const char* name = "product",
+                    const std::function<Expr(const Var&, const Var&, Values)>& finish = {}) {
+    const Shape shape{tile_.keys, tile_.rows};
+    for (std::size_t p = 0; p < s_.products.size(); ++p) {
+      const Sweep::Product& product = s_.products[p];
+      const bool finishes = finish && p + 1 == s_.products.size();
+      const Tensor keys = out_.rights.emplace_back(
+          key_tile("keys", product.right, product.depth, false, in_pairs_));
+      out_.products.push_back(compute(finishes ? name : "product", shape, [&](Var j, Var i) {
+        const Var d = reduce_axis("d", keys.shape()[1]);
+        const Expr sum = reduce_sum(times(keys(j, d), out_.lefts[p](d, i)), d);
+        return finishes ? finish(j, i, {{product.symbol, sum}}) : sum;
+      }));
+    }
+  }
+
   // A formula of the products where the mask holds, and `hidden` elsewhere. The last product's
   // stage computes it, unless other formulas need that product too.
   Tensor multiply(const char* name, const Expr& formula, const Expr& hidden, bool is_last_use) {
@@ -268,17 +273,7 @@ class Writer {
       return masks_apart ? value : select(is_shown(j, i), value, hidden);
     };
     const Shape shape{tile_.keys, tile_.rows};
-    for (std::size_t p = 0; p < s_.products.size(); ++p) {
-      const Sweep::Product& product = s_.products[p];
-      const bool finishes = is_last_use && p + 1 == s_.products.size();
-      const Tensor keys = out_.rights.emplace_back(
-          key_tile("keys", product.right, product.depth, false, in_pairs_));
-      out_.products.push_back(compute(finishes ? name : "product", shape, [&](Var j, Var i) {
-        const Var d = reduce_axis("d", keys.shape()[1]);
-        const Expr sum = reduce_sum(times(keys(j, d), out_.lefts[p](d, i)), d);
-        return finishes ? finish(j, i, {{product.symbol, sum}}) : sum;
-      }));
-    }
+    is_last_use ? add_products(name, finish) : add_products();
     Tensor whole = is_last_use ? out_.products.back()
                                : out_.maps.emplace_back(compute(
                                      name, shape, [&](Var j, Var i) { return finish(j, i, {}); }));
@@ -348,7 +343,9 @@ class Writer {
     for (const Sweep::Sum& sum : s_.sums) {
       const Expr weight = sum.weight.defined() ? sum.weight : cast(s_.type, 1);
       Tensor weights = shares;
-      if (!s_.peak) {
+      if (!s_.crossing.empty()) {
+        weights = weigh_both_ways(weight);
+      } else if (!s_.peak) {
         weights = multiply("weights", weight, nothing, true);
       } else if (sum.weight.defined() || !sum.rescales) {
         weights = out_.maps.emplace_back(compute("weights", shape, [&](Var n, Var i) {
@@ -424,22 +421,70 @@ class Writer {
                return added(sums(c, i), decay, i, weighted(c, i, count, skips));
              });
     }
-    // A weight of zero hides a value only if that is finite. Skipping terms one by one is slower,
-    // and so is done only in a tile that has an infinity or a NaN, where the probe is NaN.
-    const Var key = reduce_axis("j", v.shape()[0]);
-    const Var column = reduce_axis("c", v.shape()[1]);
-    out_.probe = compute("probe", {1}, [&](Var) {
-      return reduce_sum(cast(s_.type, v(key, column)) * 0, {key, column});
-    });
-    const auto keys_if = [&](const Expr& test) { return min(select(test, count, 0), count); };
-    out_.careful_sums = compute("careful_sums", sums.shape(), [&](Var c, Var i) {
-      return weighted(c, i, keys_if(out_.probe(0) != 0), true);
-    });
+    out_.skipping = SkippingSum(v, sums.shape(), count, weighted);
     return out_.next_sums = compute("next_sums", sums.shape(), [&](Var c, Var i) {
-             const Expr more =
-                 out_.careful_sums(c, i) + weighted(c, i, keys_if(out_.probe(0) == 0), false);
-             return added(sums(c, i), decay, i, more);
+             return added(sums(c, i), decay, i, out_.skipping(c, i));
            });
+  }
+
+  // One stage computes the weights of the wide sum and of the cross sums, which share their costly
+  // parts. Returns the former.
+  Tensor weigh_both_ways(const Expr& own) {
+    add_products();
+    Tuple formulas{own};
+    const auto position_of = [&](const Expr& weight) {
+      return std::ranges::find_if(formulas, std::bind_front(ir::equal, weight)) - formulas.begin();
+    };
+    for (const Sweep::CrossSum& cross : s_.crossing) {
+      if (position_of(cross.sum.weight) == std::ssize(formulas))
+        formulas.push_back(cross.sum.weight);
+    }
+    const std::vector<Tensor> all = compute("weights", {tile_.keys, tile_.rows}, [&](Var j, Var i) {
+      Tuple values;
+      for (const Expr& e : formulas) values.push_back(select(is_shown(j, i), at(e, j, i), 0));
+      return values;
+    });
+    for (const Sweep::CrossSum& cross : s_.crossing)
+      add_share(cross, all[position_of(cross.sum.weight)]);
+    return out_.maps.emplace_back(all[0]);
+  }
+
+  void add_share(const Sweep::CrossSum& cross, const Tensor& weights) {
+    SweepFold::Cross& out = out_.crossing.emplace_back();
+    const std::int64_t columns = *cross.column.extent.constant();
+    const std::int64_t width = round_up(columns, target_.vector_bytes() / s_.type.bytes());
+    out.values = compute("row_values", {tile_.rows, width}, [&](Var i, Var c) {
+      const Values values{{s_.row.var, row_at(i)}, {cross.column.var, c}};
+      return zero_unless(width > columns ? c < columns : true,
+                         placed(kept(cross.sum.value), values));
+    });
+    const auto weighted = [&](const Var& j, const Var& c, const Expr& rows, bool one_by_one) {
+      const Var i = reduce_axis("i", rows);
+      const Expr value = out.values(i, c);
+      return reduce_sum(weights(j, i) * (one_by_one ? select(is_shown(j, i), value, 0) : value), i);
+    };
+    const Shape shape{tile_.keys, width};
+    const Expr count = min(s_.row.extent - top_, tile_.rows);
+    if (!s_.mask.empty()) out.skipping = SkippingSum(out.values, shape, count, weighted);
+    out.share = compute("share", shape, [&](Var j, Var c) {
+      Tuple values{s_.mask.empty() ? weighted(j, c, count, false) : out.skipping(j, c)};
+      for (const ReduceAxis& axis : s_.batch) values.push_back(placed(axis.var));
+      return joined(values, {top_ / tile_.rows % tile_.copies, first_ + j, c});
+    })[0];
+  }
+
+  // Makes the shares outputs of the fold's steps.
+  void add_up_shares() {
+    tensor::Definition fold = *out_.tiles[0].definition();
+    Tuple& outputs = fold.reduction->values;
+    std::size_t position = outputs.size();
+    for (const SweepFold::Cross& cross : out_.crossing) outputs.push_back(cross.share(0, 0));
+    out_.tiles = {tensor::stage_of(std::move(fold))};
+    const Expr keys = ceil_div(s_.key.extent, tile_.keys) * tile_.keys;
+    for (SweepFold::Cross& cross : out_.crossing) {
+      const Shape shape = joined(shape_of(s_.batch), {tile_.copies, keys, cross.share.shape()[1]});
+      cross.totals = tensor::step_totals("totals", shape, out_.tiles[0], position++);
+    }
   }
 
   void add_up_lanes(const Shape& shape) {
@@ -512,7 +557,7 @@ class Writer {
 std::int64_t padded_for_unit(std::int64_t width) { return round_up(width, width <= 16 ? 16 : 32); }
 
 SweepFold::SweepFold(const Sweep& sweep, const SweepTile& tile, const Target& target)
-    : tile_rows(tile.rows), along_keys(tile.along_keys) {
+    : copies(tile.copies), tile_rows(tile.rows), along_keys(tile.along_keys) {
   Writer(*this, sweep, tile, target).write();
 }
 

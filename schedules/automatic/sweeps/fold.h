@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "schedules/automatic/sweeps/skipping.h"
 #include "tensor/sweeps/sweeps.h"
 #include "warpfold/target.h"
 
@@ -19,6 +20,7 @@ struct SweepTile {
   /// If a matrix unit does the products: the half type that it takes.
   std::optional<DType> unit_type;
   bool along_keys = false;  ///< Whether a CPU's vectors run along the keys, as the rows are few.
+  int copies = 1;           ///< Of a cross sum's totals. Tiles of rows take them in turn.
 };
 
 /// The width to which a matrix unit's tiles are padded with zeros.
@@ -45,9 +47,17 @@ struct SweepFold {
   std::vector<Tensor> row_totals;  ///< [row], reduced over the keys.
   Tensor sums;                     ///< [column, row]: the wide sum's state.
   Tensor next_sums;
-  /// Whether a tile of values has an infinity or a NaN, and the sums of such a tile.
-  Tensor probe;
-  Tensor careful_sums;
+  SkippingSum skipping;  ///< Its stages, if the wide sum has them.
+
+  /// The stages of a sum over the rows. Its columns are padded to whole vectors.
+  struct Cross {
+    Tensor values;  ///< [row, column]
+    SkippingSum skipping;
+    Tensor share;   ///< [key, column]: what one step adds to the totals.
+    Tensor totals;  ///< [batch..., copy, key, column]
+  };
+  std::vector<Cross> crossing;
+  int copies = 1;
 
   /// Beside a wide sum on a matrix unit, each lane keeps its own share of a row's totals. The lanes
   /// add those up only after the last step, and `tiles` is then no fold but reads `steps`.

@@ -60,7 +60,7 @@ void tile_sweep_on_gpu(const Schedule& s, const SweepFold& fold, const SweepRoot
   for (const Tensor& t : fold.row_totals) spread(s[t], s[t].axis(0), s[t].reduce_axis());
   for (const Tensor& t : fold.maps) spread(s[t], s[t].axis(1), s[t].axis(0));
   std::vector<Tensor> products = fold.products;
-  products.insert(products.end(), {fold.next_sums, fold.careful_sums});
+  products.insert(products.end(), {fold.next_sums, fold.skipping.careful});
   for (const Tensor& t : products) {
     if (!t.definition()) continue;
     const std::vector<Var> inner = spread(s[t], s[t].axis(1), s[t].axis(0));
@@ -87,8 +87,8 @@ void tile_sweep_on_gpu(const Schedule& s, const SweepFold& fold, const SweepRoot
   load(fold.values, 0, 0);
   spread(s[fold.sums], s[fold.sums].axis(1), s[fold.sums].axis(0));
   s[fold.weights].store_in(shared).pad_storage(1, rows_each);
-  if (!fold.probe.definition()) return;
-  const Stage probe = s[fold.probe];
+  if (!fold.skipping.probe.definition()) return;
+  const Stage probe = s[fold.skipping.probe];
   share_out(probe, probe.reduce_axis(0), probe.reduce_axis(1));
 }
 

@@ -13,6 +13,7 @@
 #include "schedules/tiling/counts.h"
 #include "scheduling/reads.h"
 #include "tensor/shapes.h"
+#include "tensor/sweeps/crossing.h"
 
 namespace warpfold::ops {
 namespace {
@@ -37,6 +38,10 @@ constexpr int fewest_keys_of_part = 256;
 constexpr int most_parts = 32;
 // The keys of a deep product are so much work that every multiprocessor should have some.
 constexpr int most_deep_parts = 256;
+// Fewer rows are too little work to pay for the totals of a cross sum, or for another copy of
+// those.
+constexpr int fewest_crossed_rows = 32;
+constexpr int fewest_rows_of_copy = 256;
 
 Fit fit_of(const Sweep& sweep, const Target& target) {
   if (!sweep.column.extent.constant()) return Fit::not_at_all;
@@ -149,6 +154,45 @@ int count_parts(const Sweep& sweep, std::int64_t row_tiles, const Context& conte
              : 1;
 }
 
+// A task owns one copy of the cross sums' totals, for one element of the batch. Returns how many
+// copies give every core tasks, or 0 if separate sweeps are better.
+int count_copies(const Sweep& sweep, const Context& context) {
+  const Target& target = context.target;
+  const auto is_narrow = [](const tensor::ReduceAxis& axis) {
+    return !is_deep(*axis.extent.constant());
+  };
+  const std::int64_t rows = sweep.row.extent.constant().value_or(fewest_rows_of_copy);
+  if (target.is_gpu() || target.is_batch_invariant() || rows < fewest_crossed_rows ||
+      !is_narrow(sweep.column) ||
+      !std::ranges::all_of(sweep.crossing, is_narrow, &Sweep::CrossSum::column)) {
+    return 0;
+  }
+  Expr batch = 1;
+  std::int64_t known = 1;
+  for (const tensor::ReduceAxis& axis : sweep.batch) {
+    batch = batch * axis.extent;
+    known *= std::max<std::int64_t>(axis.extent.constant().value_or(1), 1);
+  }
+  const int cores = target.multiprocessors();
+  const int copies = std::min(few_parts(2 * cores, known), few_parts(rows, fewest_rows_of_copy));
+  if (!batch.constant()) return known >= cores || context.choices.holds(batch >= cores) ? 1 : 0;
+  return known * copies >= cores ? copies : 0;
+}
+
+// The formula of a cross sum's stage, which adds up the copies of its totals.
+Tensor from_totals(Definition stage, const Sweep::CrossSum& cross, const Tensor& totals) {
+  const Index& place = cross.member.place;
+  const int position = totals.rank() - 3;
+  const tensor::ReduceAxis copy{Var("copy"), 0, totals.shape()[position]};
+  tensor::Reduction& sum = *stage.reduction;
+  sum.axes = cross.parts;
+  sum.axes.push_back(copy);
+  sum.values = {totals(inserted(place, position, copy.var))};
+  const Expr result = ir::substitute(cross.member.result, {{cross.sum.symbol, sum.results[0]}});
+  stage.body = ir::substitute_all(stage.body, {{sum.results[0], result}});
+  return tensor::stage_of(std::move(stage));
+}
+
 }  // namespace
 
 std::int64_t row_multiple(const Sweep& sweep) {
@@ -218,8 +262,10 @@ Sweeps::Sweeps(const Context& context) : context_(context) {
     stages.push_back(node.key);
     if (node.output) outputs.push_back(node.key);
   }
-  const tensor::SweepPlan found = tensor::find_sweeps(
+  tensor::SweepPlan found = tensor::find_sweeps(
       stages, outputs, [&](const Sweep& sweep) { return fit_of(sweep, context.target); });
+  tensor::cross_sweeps(found.sweeps,
+                       [&](const Sweep& sweep) { return count_copies(sweep, context) > 0; });
   for (const auto& [stage, formula] : found.gatherers) context.schedule.redefine(stage, formula);
   for (const tensor::Slices& slices : found.slices) add_slices(context.schedule, slices);
   for (const Sweep& sweep : found.sweeps) add(sweep);
@@ -234,7 +280,9 @@ void Sweeps::add(const Sweep& sweep) {
       last_map_of(wide != sweep.members.end() ? *wide : sweep.members.back(), s.graph());
 
   const Knobs knobs = knobs_of(sweep, last.stage->name, target);
-  const std::int64_t most_rows = bound_rows(sweep, context_);
+  const bool crosses = !sweep.crossing.empty();
+  const std::int64_t most_rows =
+      crosses ? sweep.row.extent.constant().value_or(0) : bound_rows(sweep, context_);
   std::optional<SweepTile> tile =
       matrix_sweep_tile(sweep, most_rows, ir::is_half(last.stage->types[0]), knobs, target);
   if (!tile) {
@@ -242,6 +290,7 @@ void Sweeps::add(const Sweep& sweep) {
                            : cpu_sweep_tile(sweep, most_rows, knobs, target);
   }
   tile->parts = count_parts(sweep, divide_up(most_rows, tile->rows), context_);
+  if (crosses) tile->copies = count_copies(sweep, context_);
   // The unit that copies whole tiles takes no empty tensor, and counts in 32 bits.
   if (tile->unit_type && target.info().copies_tiles) {
     Choices::Conditions countable;
@@ -260,6 +309,12 @@ void Sweeps::add(const Sweep& sweep) {
       value = ir::substitute(value, {{formula.reduction->results[0], result}});
     formula.reduction.reset();
     s.redefine({member.stage, 0}, tensor::stage_of(formula));
+  }
+
+  for (std::size_t i = 0; i < sweep.crossing.size(); ++i) {
+    const Key& stage = sweep.crossing[i].member.stage;
+    s.redefine({stage, 0}, from_totals(s.graph().find(stage)->definition, sweep.crossing[i],
+                                       kernel.fold.crossing[i].totals));
   }
 
   // These get no kernels of their own, and the tiles are not inlined.
@@ -304,8 +359,8 @@ void Sweeps::add(const Sweep& sweep) {
   for (Expr& value : formula.body) value = expand(value);
   s.redefine({last.stage, 0}, tensor::stage_of(std::move(formula)));
   const auto is_axis = [](const Expr& index) { return index->op == Op::variable; };
-  if (is_own && kernel.fold.merged.empty() && readers_of(s.graph(), results).size() == 1 &&
-      std::ranges::all_of(last.place, is_axis)) {
+  if (is_own && !crosses && kernel.fold.merged.empty() &&
+      readers_of(s.graph(), results).size() == 1 && std::ranges::all_of(last.place, is_axis)) {
     kernel.host = last;
     // This keeps the host from being inlined.
     s[kernel.fold.tiles[0]].compute_at(s[{last.stage, 0}], Var(last.place.back()));
@@ -336,8 +391,13 @@ void Sweeps::tile(Stages& stages) const {
       order.insert(order.end() - 2, {root.stage.reduce_axis(0), root.stage.reduce_axis(1)});
       root.stage.reorder(order);
     }
-    root = {root.stage, root.stage.fuse({loops.begin(), loops.end() - 2}), loops.end()[-2],
-            loops.back()};
+    std::vector<Var> tasks(loops.begin(), loops.end() - 2);
+    if (!fold.crossing.empty()) {
+      const auto [turn, copy] = root.stage.split(tasks.back(), fold.copies);
+      root.stage.reorder({copy, turn});
+      tasks.back() = copy;
+    }
+    root = {root.stage, root.stage.fuse(tasks), loops.end()[-2], loops.back()};
     if (kernel->host) s[fold.tiles[0]].compute_at(root.stage, root.task);
     if (kernel->on_matrix_unit) {
       tile_sweep_on_matrix_unit(s, stages, fold, root, context_.target);

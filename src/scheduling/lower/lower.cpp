@@ -276,6 +276,14 @@ ir::Program lower(Graph graph, const std::vector<Parameter>& parameters,
   }
   for (const Node& node : graph.stages) {
     if (node.host || tensor::as_history(*node.key) || concatenations.contains(node.key)) continue;
+    for (const Key& key : globals.histories) {
+      const tensor::History history = tensor::as_history(*key).value();
+      if (history.axis || history.recurrence.definition() != node.key) continue;
+      Graph zeros{.stages = {*graph.find(key)}};
+      zeros.stages[0].definition.reduction.reset();
+      program.functions.push_back(emit_kernel(
+          infer_nests(zeros, zeros.stages[0], facts, scalars, target), globals, target));
+    }
     if (const auto inputs = sparse.find(node.key); inputs != sparse.end()) {
       program.functions.push_back(
           emit_copy_if_apart(node.key, inputs->second, facts, scalars, globals, target));

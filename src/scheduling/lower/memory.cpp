@@ -73,6 +73,14 @@ const Globals::Entry* Globals::find(const Tensor& tensor) const {
   return found == tensors.end() ? nullptr : &found->second;
 }
 
+Tensor Globals::totals_of(const Key& output) const {
+  for (const Key& key : histories) {
+    const tensor::History history = tensor::as_history(*key).value();
+    if (!history.axis && history.output.definition() == output) return {key, 0};
+  }
+  return {};
+}
+
 Expr Globals::index(const Tensor& tensor, const std::vector<Expr>& indices) const {
   const Entry& entry = *find(tensor);
   if (entry.whole.definition()) {
@@ -91,7 +99,7 @@ KernelMemory::KernelMemory(const KernelNests& kernel, Globals& globals,
                            const ir::TargetInfo* target)
     : kernel_(kernel), globals_(globals), target_(target) {
   for (const Nest& nest : std::views::reverse(kernel.nests)) {
-    if (nest.host == nullptr) continue;
+    if (nest.host == nullptr || globals.totals_of(nest.node.key).definition()) continue;
     const bool on_gpu = target == nullptr || target->gpu;
     const ir::Scope scope = nest.is_shared() && on_gpu ? ir::Scope::shared : ir::Scope::local;
     stages_[nest.node.key] =
@@ -190,6 +198,14 @@ Tuple KernelMemory::lower(const Nest& reader, Tuple values, const Expr& guard, i
 
 void KernelMemory::store(const Nest& nest, const Tuple& values, const Expr& guard, ir::Block& out) {
   const Node& node = nest.node;
+  if (const Tensor totals = globals_.totals_of(node.key); totals.definition()) {
+    Index place = part(values, 1);
+    for (Expr& i : place) i = i->op == ir::Op::cast ? i->args[0] : cast(index_type, i);
+    const ir::Buffer& buffer = globals_.find(totals)->buffer;
+    const Expr index = globals_.index(totals, place);
+    out.emplace_back(ir::Store{buffer, index, ir::load(buffer, index, guard) + values[0], guard});
+    return;
+  }
   if (nest.host != nullptr) {
     const Expr index = flat_index(own_place(nest, kernel_.facts));
     for (std::size_t i = 0; i < values.size(); ++i) {
@@ -247,7 +263,7 @@ void KernelMemory::record_step(const Nest& nest, const Tuple& values, Expr guard
     const Expr& step = elements.at(fold.definition()->reduction->axes.back().var);
     const Tensor history(key, 0);
     out.emplace_back(ir::Store{globals_.find(history)->buffer,
-                               globals_.index(history, inserted(index, axis, step)),
+                               globals_.index(history, inserted(index, axis.value(), step)),
                                values[output.component()], guard});
   }
 }

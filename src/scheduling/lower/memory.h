@@ -25,6 +25,8 @@ struct Globals {
   void add_temporary(const Tensor& tensor, const std::vector<StorageStep>& storage = {});
   /// Null for a tensor that is not in global memory.
   const Entry* find(const Tensor& tensor) const;
+  /// The stage of tensor::step_totals that a step's output is added to, in place of being kept.
+  Tensor totals_of(const Key& output) const;
   Expr index(const Tensor& tensor, const std::vector<Expr>& indices) const;
 
   std::map<std::pair<Key, int>, Entry> tensors;

@@ -165,4 +165,17 @@ Visibility visibility(const Mask& mask, const ReduceAxis& key, const Var& row, c
   return seen;
 }
 
+Expr seen_by_some_row(const Mask& mask, const ReduceAxis& key, const ReduceAxis& row) {
+  const Visibility whole = visibility(mask, key, row.var, 0, row.extent - 1);
+  arith::Facts facts;
+  facts.bind(key.var, 0, key.extent);
+  Mask seen;
+  for (const Expr& bound : {whole.some.begin <= key.var, key.var < whole.some.end}) {
+    if (!arith::proves(bound, facts)) seen.push_back(bound);
+  }
+  const auto uses_row = [&](const Expr& e) { return ir::uses(e, row.var); };
+  std::ranges::remove_copy_if(whole.rest, std::back_inserter(seen), uses_row);
+  return all_of(seen);
+}
+
 }  // namespace warpfold::tensor

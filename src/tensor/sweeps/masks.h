@@ -37,4 +37,7 @@ struct Visibility {
 Visibility visibility(const Mask& mask, const ReduceAxis& key, const Var& row, const Expr& first,
                       const Expr& last);
 
+/// Holds for every key that some row sees, and for as few others as the mask's bounds can tell.
+Expr seen_by_some_row(const Mask& mask, const ReduceAxis& key, const ReduceAxis& row);
+
 }  // namespace warpfold::tensor

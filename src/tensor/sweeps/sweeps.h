@@ -24,6 +24,7 @@ struct Sweep {
     ReduceAxis depth;
     Expr left;   ///< Row, depth.
     Expr right;  ///< Key, depth.
+    Expr read;   ///< Row, key: the element of its stage.
   };
 
   struct Peak {
@@ -48,6 +49,14 @@ struct Sweep {
     Expr result;  ///< Of its reduction, over its own axes and the symbols of the peak and the sums.
   };
 
+  /// A sum over the rows that the mask shows to each key. crossing.h finds them.
+  struct CrossSum {
+    Sum sum;  ///< Its value is over the row and its own column.
+    ReduceAxis column;
+    std::vector<ReduceAxis> parts;  ///< Its stage's other reduction axes, which `place` uses.
+    Member member;                  ///< Its place is for the batch, the key and the column.
+  };
+
   /// The sum that has a value, or null.
   const Sum* wide_sum() const;
 
@@ -62,6 +71,7 @@ struct Sweep {
   std::optional<Peak> peak;
   std::vector<Sum> sums;
   std::vector<Member> members;
+  std::vector<CrossSum> crossing;
   /// Whether the definition itself rounds the wide sum's weights to a half.
   bool rounds_weights = false;
   /// Whether it does not even read a value for a row that the mask hides it from.

@@ -51,7 +51,7 @@ std::optional<Sweep::Product> product_of(const Expr& read, const Var& key) {
   const Definition& stage = *tensor_of(read).definition();
   const Expr term = ir::substitute(stage.reduction->values[0], ir::zipped(stage.axes, read->args));
   Sweep::Product product{Var("product", term->type), stage.reduction->axes[0], term->args[0],
-                         term->args[1]};
+                         term->args[1], read};
   if (ir::uses(product.left, key)) std::swap(product.left, product.right);
   if (ir::uses(product.left, key) || !ir::uses(product.right, key)) return std::nullopt;
   return product;

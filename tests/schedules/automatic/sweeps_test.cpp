@@ -269,6 +269,75 @@ TEST(SlicedProducts, ServeSumsWhoseWidthIsKnownOnlyAtRunTime) {
   EXPECT_TRUE(report.ok) << report.to_string();
 }
 
+// Weights of one product, summed along its rows and along its keys. A row sees the 20 keys up to
+// its own, and heads share their keys in pairs.
+struct BothWays {
+  explicit BothWays(const Expr& heads, int length = 300) {
+    const Tensor q = placeholder("q", {heads, length, 2}, f32);
+    const Tensor k = placeholder("k", {4, length, 2}, f32);
+    u = placeholder("u", {heads, length, 3}, f32);
+    const Var d = reduce_axis("d", 2);
+    const Var n = reduce_axis("n", length);
+    const Tensor z = compute("z", {heads, length, length}, [&](Var h, Var i, Var j) {
+      return reduce_sum(q(h, i, d) * k(h / 2 % 4, j, d), d);
+    });
+    const auto term = [&](Var h, Var i, Var j, const Expr& value) {
+      return select(j <= i && i - j < 20, tanh(z(h, i, j)) * value, 0);
+    };
+    along = compute("along", u.shape(),
+                    [&](Var h, Var i, Var c) { return reduce_sum(term(h, i, n, u(h, n, c)), n); });
+    across = compute("across", u.shape(), [&](Var h, Var j, Var c) {
+      return reduce_sum(term(h, n, j, u(h, n, c)), n) / 2;
+    });
+    chained = compute("chained", u.shape(), [&](Var h, Var j, Var c) {
+      return reduce_sum(term(h, n, j, along(h, n, c)), n);
+    });
+    inputs = {q, k, u};
+  }
+
+  Operator with(const Tensor& other) const {
+    return auto_schedule({inputs[0], inputs[1], u, along, other}, "cpu");
+  }
+
+  std::vector<Tensor> inputs;
+  Tensor u, along, across, chained;
+};
+
+std::ptrdiff_t count_sweeps(const Operator& op) {
+  return std::ranges::count_if(driver::lower(op, "cpu").functions, [](const ir::Function& kernel) {
+    const auto is_product = [](const ir::Buffer& b) { return b->name == "product"; };
+    return std::ranges::any_of(kernel.allocations, is_product);
+  });
+}
+
+TEST(CrossSums, TakeOneSweepAndKeepAHiddenNaNOut) {
+  const BothWays sums(4);
+  const Operator op = sums.with(sums.across);
+  EXPECT_EQ(count_sweeps(op), 1);
+  const auto ripple = [](auto i) { return std::sin(i); };
+  const Array q = array({4, 300, 2}, f32, ripple);
+  const Array u = array({4, 300, 3}, f32, [&](auto i) { return i == 299 * 3 ? nan : ripple(i); });
+  const CheckReport report = check(op, "cpu", {q, q, u});
+  EXPECT_TRUE(report.ok) << report.to_string();
+  const auto is_nan = [](double x) { return std::isnan(x); };
+  EXPECT_EQ(std::ranges::count_if(report.outputs[1].values(), is_nan), 20);
+}
+
+TEST(CrossSums, AreNotMadeOfASumThatReadsTheOther) {
+  const BothWays sums(8, 70);
+  EXPECT_EQ(count_sweeps(sums.with(sums.across)), 1);
+  const Operator op = sums.with(sums.chained);
+  EXPECT_EQ(count_sweeps(op), 2);
+  EXPECT_TRUE(check(op, "cpu").ok);
+}
+
+TEST(CrossSums, ServeABatchThatIsKnownOnlyAtRunTime) {
+  const BothWays sums(Var("heads"), 70);
+  const Operator op = sums.with(sums.across);
+  for (const int heads : {0, 3, 9})
+    EXPECT_TRUE(check(op, "cpu", {}, {.sizes = {{"heads", heads}}}).ok) << heads;
+}
+
 std::vector<std::string> sweep_targets() {
   std::vector<std::string> names = matrix_chips();
   for (const std::string& name : target_names()) {
