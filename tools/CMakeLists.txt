@@ -17,5 +17,5 @@ set_source_files_properties(cli/commands.cpp cli/imagenet.cpp cli/kernel_file.cp
                             PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(warpfold_bench MODULE)
-warpfold_add_sources(warpfold_bench bench)
+warpfold_add_sources(warpfold_bench bench/library)
 target_link_libraries(warpfold_bench PRIVATE warpfold warpfold_internal)

@@ -13,7 +13,7 @@
 #include "codegen/llvm/module.h"
 #include "codegen/llvm/start.h"
 #include "ir/text.h"
-#include "runtime/host.h"
+#include "runtime/cpu/host.h"
 
 namespace warpfold::codegen {
 namespace {

@@ -7,8 +7,8 @@
 #include <sstream>
 
 #include "runtime/arguments.h"
-#include "runtime/c_calls.h"
-#include "runtime/dlpack_codes.h"
+#include "runtime/arrays/dlpack_codes.h"
+#include "runtime/exported/c_calls.h"
 #include "runtime/module.h"
 #include "schedules/named/table.h"
 #include "warpfold/dlpack.h"

@@ -7,7 +7,7 @@
 #include "codegen/hash.h"
 #include "driver/jit.h"
 #include "driver/plan_builder.h"
-#include "runtime/wire.h"
+#include "runtime/exported/wire.h"
 
 namespace warpfold::driver {
 namespace {

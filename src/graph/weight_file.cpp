@@ -15,9 +15,9 @@
 #include <string>
 #include <vector>
 
+#include "runtime/arrays/layout.h"
 #include "runtime/driver.h"
 #include "runtime/fork.h"
-#include "runtime/layout.h"
 #include "runtime/settings.h"
 
 namespace warpfold::graph {

@@ -14,7 +14,7 @@
 #include "onnx/import.h"
 #include "onnx/state.h"
 #include "runtime/fork.h"
-#include "runtime/network.h"
+#include "runtime/models/network.h"
 
 namespace warpfold {
 

@@ -7,7 +7,7 @@
 
 #include "python/interrupts.h"
 #include "runtime/arguments.h"
-#include "runtime/dlpack_codes.h"
+#include "runtime/arrays/dlpack_codes.h"
 #include "runtime/driver.h"
 
 namespace warpfold::python {

@@ -10,8 +10,8 @@
 #include "python/interrupts.h"
 #include "python/model_runs.h"
 #include "runtime/fork.h"
-#include "runtime/network.h"
-#include "runtime/run_layout.h"
+#include "runtime/models/network.h"
+#include "runtime/models/run_layout.h"
 #include "warpfold/model.h"
 
 namespace warpfold::python {

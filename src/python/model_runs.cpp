@@ -5,7 +5,7 @@
 #include "python/arrays.h"
 #include "python/autograd.h"
 #include "python/interrupts.h"
-#include "runtime/network.h"
+#include "runtime/models/network.h"
 
 namespace warpfold::python {
 

@@ -8,7 +8,7 @@
 #include "python/interrupts.h"
 #include "python/model_runs.h"
 #include "runtime/driver.h"
-#include "runtime/network.h"
+#include "runtime/models/network.h"
 #include "warpfold/onnx.h"
 
 namespace warpfold::python {

@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "python/interrupts.h"
+#include "runtime/cpu/threads.h"
 #include "runtime/fork.h"
-#include "runtime/threads.h"
 
 namespace warpfold::python {
 namespace {

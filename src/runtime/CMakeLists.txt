@@ -1,6 +1,6 @@
 # The runtime: all that running a plan needs, with no IR and no LLVM.
 add_library(warpfold_runtime STATIC)
-warpfold_add_sources(warpfold_runtime .)
+warpfold_add_sources(warpfold_runtime . arrays cpu exported models)
 add_library(warpfold::runtime ALIAS warpfold_runtime)
 # It goes into other people's programs, C ones too, and brings no library of its own along.
 target_link_libraries(warpfold_runtime PUBLIC dlpack::dlpack Threads::Threads ${CMAKE_DL_LIBS}

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "runtime/arrays/layout.h"
 #include "runtime/containers.h"
 #include "runtime/driver.h"
 #include "runtime/half.h"
-#include "runtime/layout.h"
 
 namespace warpfold {
 

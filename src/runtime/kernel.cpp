@@ -6,12 +6,12 @@
 #include <optional>
 
 #include "runtime/arguments.h"
+#include "runtime/arrays/layout.h"
 #include "runtime/containers.h"
+#include "runtime/cpu/threads.h"
 #include "runtime/driver.h"
 #include "runtime/fork.h"
-#include "runtime/layout.h"
-#include "runtime/recording.h"
-#include "runtime/threads.h"
+#include "runtime/models/recording.h"
 #include "runtime/workspace.h"
 
 namespace warpfold {

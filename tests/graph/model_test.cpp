@@ -5,7 +5,7 @@
 #include <future>
 
 #include "graph/compile/inspect.h"
-#include "runtime/arena.h"
+#include "runtime/models/arena.h"
 #include "tests/graph/nets.h"
 
 namespace {

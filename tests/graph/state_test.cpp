@@ -6,7 +6,7 @@
 #include <future>
 
 #include "codegen/external_tool.h"
-#include "runtime/dlpack_codes.h"
+#include "runtime/arrays/dlpack_codes.h"
 #include "tests/graph/nets.h"
 
 namespace warpfold::test {

@@ -2,7 +2,7 @@
 #include <random>
 #include <set>
 
-#include "runtime/layout.h"
+#include "runtime/arrays/layout.h"
 #include "tests/runtime/plans.h"
 
 namespace warpfold::runtime {

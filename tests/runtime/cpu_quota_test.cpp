@@ -1,5 +1,5 @@
 // Control groups, as files in a folder that stands for the root.
-#include "runtime/cpu_quota.h"
+#include "runtime/cpu/cpu_quota.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

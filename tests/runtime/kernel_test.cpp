@@ -7,7 +7,7 @@
 #include <numeric>
 #include <thread>
 
-#include "runtime/threads.h"
+#include "runtime/cpu/threads.h"
 #include "tests/runtime/plans.h"
 
 namespace warpfold::runtime {

@@ -4,7 +4,7 @@ import time
 import unittest
 
 from bench import timing
-from bench.assembly import CHIPS, Code, read_amd, read_sass
+from bench.machine_code.assembly import CHIPS, Code, read_amd, read_sass
 from jobs import Job, run_jobs
 
 SASS = """

@@ -60,13 +60,13 @@ def run_scaling(report: Report, options: argparse.Namespace) -> None:
 
 
 def run_code(report: Report, options: argparse.Namespace) -> None:
-    from . import gpu_code
+    from .machine_code import gpu_code
 
     gpu_code.run(report, chosen(options, CODE_CASES), options.target)
 
 
 def run_loops(report: Report, options: argparse.Namespace) -> None:
-    from . import matrix_loops
+    from .machine_code import matrix_loops
 
     matrix_loops.run(report, lambda case: bool(chosen(options, [case])), options.target)
 
@@ -128,7 +128,8 @@ def run_python(report: Report, options: argparse.Namespace) -> None:
 
 
 def run_against(report: Report, options: argparse.Namespace) -> None:
-    from . import against, networks, plain
+    from . import against, plain
+    from .models import networks
 
     names = options.names or (["cpu", "sizes"] if options.family else COMPARED)
     subjects: list[tuple[against.Subject, list[int]]] = []
@@ -165,20 +166,20 @@ def run_gpu(report: Report, options: argparse.Namespace) -> None:
 
 
 def run_networks(report: Report, options: argparse.Namespace) -> None:
-    from . import networks
+    from .models import networks
 
     files = options.onnx or networks.standard_files(options.models, options.only)
     networks.run(report, files, options.threads, options.rounds)
 
 
 def run_precision(report: Report, options: argparse.Namespace) -> None:
-    from . import precision
+    from .models import precision
 
     precision.run(report, options.models, options.only, options.threads, options.rounds)
 
 
 def run_decoding(report: Report, options: argparse.Namespace) -> None:
-    from . import decoding
+    from .models import decoding
 
     decoding.run(
         report, options.models, options.only, options.threads, options.rounds, quick=options.quick
@@ -186,25 +187,25 @@ def run_decoding(report: Report, options: argparse.Namespace) -> None:
 
 
 def run_recurrent(report: Report, options: argparse.Namespace) -> None:
-    from . import recurrent
+    from .models import recurrent
 
     recurrent.run(report, options.only, options.threads, options.rounds)
 
 
 def run_gpu_networks(report: Report, options: argparse.Namespace) -> None:
-    from . import gpu_networks
+    from .models import gpu_networks
 
     gpu_networks.run(report, options.only, options.target, options.rounds, options.rehearse)
 
 
 def run_torch_compile(report: Report, options: argparse.Namespace) -> None:
-    from . import torch_compile
+    from .models import torch_compile
 
     torch_compile.run(report, options.only, options.threads, options.rounds)
 
 
 def run_gpu_torch_compile(report: Report, options: argparse.Namespace) -> None:
-    from . import torch_compile
+    from .models import torch_compile
 
     torch_compile.run_on_gpu(report, options.only, options.rounds, options.rehearse)
 

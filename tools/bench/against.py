@@ -17,9 +17,10 @@ from typing import Any, Protocol
 
 import torch
 
-from . import native, networks, plain, timing, tropical
+from . import native, plain, timing, tropical
 from .cases import Case
 from .families import problem_for
+from .models import networks
 from .problem import Problem
 from .report import Report
 from .timing import Call

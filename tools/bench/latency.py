@@ -26,7 +26,7 @@ def our_cold_compile() -> float:
 
 def triton_compile_into(cache: str) -> float:
     os.environ["TRITON_CACHE_DIR"] = cache
-    from .triton_kernels import compile_seconds
+    from .machine_code.triton_kernels import compile_seconds
 
     return compile_seconds(COMPILE_CASE, COMPILE_TARGET.partition(":")[2])
 

@@ -1,4 +1,4 @@
-"""Warpfold as built: the program, and kernels called through native.cpp."""
+"""Warpfold as built: the program, and kernels called through library/native.cpp."""
 
 import ctypes
 import importlib

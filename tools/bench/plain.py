@@ -1,6 +1,6 @@
 """Plain definitions beside the library's operators: CPU speed, and bytes moved on GPUs.
 
-plain.cpp has the definitions.
+library/plain.cpp has the definitions.
 """
 
 import dataclasses

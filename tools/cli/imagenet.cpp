@@ -10,7 +10,7 @@
 #include <sstream>
 
 #include "graph/networks/networks.h"
-#include "runtime/threads.h"
+#include "runtime/cpu/threads.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/files.h"
 #include "tools/cli/json.h"

@@ -7,7 +7,7 @@
 
 #include "arith/simplify.h"
 #include "ir/program.h"
-#include "runtime/layout.h"
+#include "runtime/arrays/layout.h"
 #include "schedules/operators/views/formula.h"
 
 namespace warpfold {

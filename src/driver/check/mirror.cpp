@@ -1,8 +1,8 @@
 #include "driver/check/mirror.h"
 
 #include "driver/check/samples.h"
+#include "runtime/arrays/layout.h"
 #include "runtime/driver.h"
-#include "runtime/layout.h"
 
 namespace warpfold::driver {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "codegen/hash.h"
 #include "driver/jit.h"
+#include "runtime/exported/wire.h"
 #include "runtime/library.h"
 #include "runtime/settings.h"
-#include "runtime/wire.h"
 
 namespace warpfold::driver {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "codegen/external_tool.h"
 #include "driver/export/library_source.h"
-#include "runtime/manifest.h"
+#include "runtime/exported/manifest.h"
 #include "warpfold/target.h"
 
 namespace warpfold::driver {

@@ -1,7 +1,7 @@
 #include "graph/compile/inspect.h"
 
 #include "graph/compile/lower.h"
-#include "runtime/network.h"
+#include "runtime/models/network.h"
 
 namespace warpfold::graph {
 

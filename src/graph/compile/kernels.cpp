@@ -13,9 +13,9 @@
 #include "driver/plan_builder.h"
 #include "driver/stored.h"
 #include "graph/compile/progress.h"
+#include "runtime/cpu/threads.h"
+#include "runtime/exported/wire.h"
 #include "runtime/interrupt.h"
-#include "runtime/threads.h"
-#include "runtime/wire.h"
 #include "schedules/tuning/records.h"
 
 namespace warpfold::graph {

@@ -9,7 +9,7 @@
 #include "graph/compile/network_planner.h"
 #include "graph/compile/progress.h"
 #include "graph/compile/weights.h"
-#include "runtime/network.h"
+#include "runtime/models/network.h"
 
 namespace warpfold {
 namespace graph {

@@ -5,8 +5,8 @@
 
 #include "graph/compile/kernels.h"
 #include "graph/graph.h"
-#include "runtime/network_plan.h"
-#include "runtime/weight_block.h"
+#include "runtime/models/network_plan.h"
+#include "runtime/models/weight_block.h"
 #include "warpfold/model.h"
 
 namespace warpfold::graph {

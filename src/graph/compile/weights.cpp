@@ -9,9 +9,9 @@
 #include "codegen/hash.h"
 #include "graph/compile/network_planner.h"
 #include "graph/weight_file.h"
+#include "runtime/arrays/layout.h"
 #include "runtime/driver.h"
-#include "runtime/layout.h"
-#include "runtime/network.h"
+#include "runtime/models/network.h"
 
 namespace warpfold::graph {
 namespace {

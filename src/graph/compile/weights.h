@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "graph/compile/calls.h"
-#include "runtime/weight_block.h"
+#include "runtime/models/weight_block.h"
 
 namespace warpfold::graph {
 

@@ -5,7 +5,7 @@
 
 #include "graph/passes/passes.h"
 #include "graph/weight_file.h"
-#include "runtime/layout.h"
+#include "runtime/arrays/layout.h"
 #include "schedules/automatic/products/layout.h"
 
 namespace warpfold::graph {

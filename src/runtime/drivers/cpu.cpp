@@ -9,9 +9,9 @@
 #include <fstream>
 #include <optional>
 
+#include "runtime/cpu/host.h"
+#include "runtime/cpu/threads.h"
 #include "runtime/driver.h"
-#include "runtime/host.h"
-#include "runtime/threads.h"
 
 namespace warpfold::runtime {
 namespace {

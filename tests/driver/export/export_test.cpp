@@ -10,9 +10,9 @@
 #include "codegen/external_tool.h"
 #include "codegen/hash.h"
 #include "graph/networks/networks.h"
-#include "runtime/dlpack_codes.h"
-#include "runtime/manifest.h"
-#include "runtime/wire.h"
+#include "runtime/arrays/dlpack_codes.h"
+#include "runtime/exported/manifest.h"
+#include "runtime/exported/wire.h"
 #include "tests/support/environment.h"
 #include "tests/support/on_targets.h"
 

@@ -116,7 +116,8 @@ def test_refuses_lazy_views():
 def test_shares_a_process(order):
     script = f"""
 import {order}
-from bench import cases, triton_kernels
+from bench import cases
+from bench.machine_code import triton_kernels
 assert triton_kernels.launch_softmax(cases.softmax(8, 1024)).compile("f32", "gfx942").asm["hsaco"]
 op = warpfold.operator("softmax", [[8, 1024]], target="rocm:gfx942")
 assert warpfold.emit(op, "rocm:gfx942", warpfold.Format.binary).startswith(b"\\x7fELF")

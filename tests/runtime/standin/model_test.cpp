@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "codegen/external_tool.h"
-#include "runtime/dlpack_codes.h"
+#include "runtime/arrays/dlpack_codes.h"
 #include "tests/runtime/standin/gpus.h"
 #include "warpfold/c_types.h"
 #include "warpfold/export.h"

@@ -1,4 +1,4 @@
-"""Fused formulas that are not in the library. formulas.cpp has their definitions."""
+"""Fused formulas that are not in the library. library/formulas.cpp has their definitions."""
 
 from collections.abc import Callable
 

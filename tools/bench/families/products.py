@@ -34,7 +34,7 @@ def in_torch(a: torch.Tensor, b: torch.Tensor, **out: Any) -> torch.Tensor:
 def bind_triton(problem: Problem, _: int) -> Call | None:
     if problem.device == "cpu" or problem.case.dtype == "f32":
         return None
-    from ..triton_products import launch_product
+    from ..machine_code.triton_products import launch_product
 
     has_maps = torch.cuda.get_device_capability() >= (9, 0)
     launch = launch_product(problem.case, (128, 256, 64), 8, 3, maps=has_maps)

@@ -19,7 +19,7 @@ def in_torch(x: torch.Tensor, axis: int = -1, **out: Any) -> torch.Tensor:
 def bind_triton(problem: Problem, _: int) -> Call | None:
     if not problem.on_gpu:
         return None
-    from ..triton_kernels import launch_softmax
+    from ..machine_code.triton_kernels import launch_softmax
 
     return functools.partial(launch_softmax(problem.case), *problem.tensors)
 
