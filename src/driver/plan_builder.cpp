@@ -9,6 +9,7 @@
 #include "driver/cache.h"
 #include "driver/jit.h"
 #include "driver/planner.h"
+#include "scheduling/axes.h"
 
 namespace warpfold::driver {
 namespace {
@@ -45,6 +46,38 @@ void check_alike(const runtime::Plan& first, const runtime::Plan& other) {
       "the variants of {} differ in their parameters' order, types or shapes", first.name));
 }
 
+// Whether its innermost loops write only a few cache lines of a row before they turn to another.
+bool writes_in_tiles(const scheduling::Node& node, const Target& target) {
+  constexpr int most_lines = 16;
+  const tensor::Definition& stage = node.definition;
+  if (stage.axes.empty()) return false;
+  std::vector<Var> along{stage.axes.back()};
+  for (const scheduling::Relation& r : node.relations) {
+    if (r.is_split() && ir::is_among(r.whole, along)) along.insert(along.end(), {r.outer, r.inner});
+    if (!r.is_split() && ir::is_among(r.inner, along)) along.push_back(r.whole);
+  }
+  const auto extents = scheduling::extents_of(node, ir::zipped(stage.axes, stage.shape));
+  Expr run = 1;
+  for (const scheduling::Loop& loop : std::views::reverse(node.loops)) {
+    if (!ir::is_among(loop.var, along)) break;
+    run = run * extents.at(loop.var);
+  }
+  return !arith::proves(run >= stage.shape.back(), {}) &&
+         arith::proves(run * stage.types[0].bytes() < most_lines * target.info().cache_line_bytes,
+                       {});
+}
+
+// 0 if no stage streams its stores. Those must soon fill each cache line that they touch. Along a
+// row they do so from any start, so the 16 bytes of malloc, and hence of NumPy, are enough.
+int alignment_to_stream(const scheduling::Graph& graph, const Target& target) {
+  int bytes = 0;
+  for (const scheduling::Node& node : graph.stages) {
+    if (node.streaming)
+      bytes = std::max(bytes, writes_in_tiles(node, target) ? target.info().cache_line_bytes : 16);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 int model_alignment(const Target& target) { return target.is_gpu() ? target.vector_bytes() : 1; }
@@ -54,10 +87,9 @@ std::vector<ArgumentLayout> layouts_for(const Variant& variant, const Target& ta
                                         Layouts layouts) {
   if (layouts == Layouts::of_model) return {{.alignment = model_alignment(target)}};
   std::vector<ArgumentLayout> list;
-  if (target.is_gpu() ||
-      std::ranges::any_of(variant.schedule.graph().stages, &scheduling::Node::streaming)) {
-    list.push_back({.alignment = target.vector_bytes()});
-  }
+  const int alignment = target.is_gpu() ? target.vector_bytes()
+                                        : alignment_to_stream(variant.schedule.graph(), target);
+  if (alignment > 0) list.push_back({.alignment = alignment});
   if (!target.is_gpu()) list.emplace_back();
   list.push_back({.dense = false});
   return list;

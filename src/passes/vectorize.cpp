@@ -161,9 +161,10 @@ class Vectorizer {
       result.value = select(result.predicate, result.value, load(store.buffer, result.index, true));
       result.predicate = true;
     }
-    // Anything less than whole, aligned vectors would only be slowed by streaming.
+    // Anything less than whole vectors, as aligned as their buffer, is only slowed by streaming.
+    const int aligned = std::clamp(store.buffer->alignment, 16, target_.vector_bytes);
     result.streaming = store.streaming && result.predicate->lanes == 1 &&
-                       result.alignment >= target_.vector_bytes &&
+                       result.alignment >= aligned &&
                        lanes_ * store.buffer->type.bytes() % target_.vector_bytes == 0;
     return result;
   }

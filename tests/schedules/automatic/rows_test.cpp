@@ -128,5 +128,19 @@ TEST_P(PlainRows, GroupsOfChannelsAreRows) {
   EXPECT_EQ(reading(3 * 12 * 20, {x, y}).kernels, 1);
 }
 
+TEST(StreamingStores, NeedOnlyMallocsAlignmentAlongRowsButACacheLineInTiles) {
+  const Tensor x = placeholder("x", {8192, 8192}, f32);
+  const auto expect = [&](const Tensor& y, const std::string& alignment) {
+    const std::string text = emit(auto_schedule({x, y}, "cpu"), "cpu", Format::ir);
+    EXPECT_THAT(text, testing::HasSubstr("streaming"));
+    EXPECT_THAT(text, testing::HasSubstr("output y: f32[8192, 8192] align " + alignment));
+  };
+  const Tensor doubled = compute("y", x.shape(), [&](Var i, Var j) { return 2 * x(i, j); });
+  expect(doubled, "16");
+  expect(compute("y", x.shape(), [&](Var i, Var j) { return x(j, i); }), "64");
+  EXPECT_THAT(emit(auto_schedule({x, doubled}, "cpu:x86-64-v3"), "cpu:x86-64-v3", Format::assembly),
+              testing::HasSubstr("vmovntps"));
+}
+
 }  // namespace
 }  // namespace warpfold::test
