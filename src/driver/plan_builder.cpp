@@ -67,15 +67,20 @@ bool writes_in_tiles(const scheduling::Node& node, const Target& target) {
                        {});
 }
 
-// 0 if no stage streams its stores. Those must soon fill each cache line that they touch. Along a
-// row they do so from any start, so the 16 bytes of malloc, and hence of NumPy, are enough.
-int alignment_to_stream(const scheduling::Graph& graph, const Target& target) {
-  int bytes = 0;
-  for (const scheduling::Node& node : graph.stages) {
-    if (node.streaming)
-      bytes = std::max(bytes, writes_in_tiles(node, target) ? target.info().cache_line_bytes : 16);
-  }
-  return bytes;
+// Streaming stores must soon fill each cache line that they touch. Along a row they do so from any
+// start, so they also serve the 16 bytes that malloc and NumPy give, in pieces of that size.
+std::vector<ArgumentLayout> layouts_to_stream(const scheduling::Graph& graph,
+                                              const Target& target) {
+  constexpr int of_malloc = 16;
+  const auto streams_tiles = [&](const scheduling::Node& node) {
+    return node.streaming && writes_in_tiles(node, target);
+  };
+  if (std::ranges::none_of(graph.stages, &scheduling::Node::streaming)) return {};
+  if (std::ranges::any_of(graph.stages, streams_tiles))
+    return {{.alignment = target.info().cache_line_bytes}};
+  std::vector<ArgumentLayout> list{{.alignment = target.vector_bytes()}};
+  if (target.vector_bytes() > of_malloc) list.push_back({.alignment = of_malloc});
+  return list;
 }
 
 }  // namespace
@@ -86,12 +91,9 @@ int model_alignment(const Target& target) { return target.is_gpu() ? target.vect
 std::vector<ArgumentLayout> layouts_for(const Variant& variant, const Target& target,
                                         Layouts layouts) {
   if (layouts == Layouts::of_model) return {{.alignment = model_alignment(target)}};
-  std::vector<ArgumentLayout> list;
-  const int alignment = target.is_gpu() ? target.vector_bytes()
-                                        : alignment_to_stream(variant.schedule.graph(), target);
-  if (alignment > 0) list.push_back({.alignment = alignment});
-  if (!target.is_gpu()) list.emplace_back();
-  list.push_back({.dense = false});
+  if (target.is_gpu()) return {{.alignment = target.vector_bytes()}, {.dense = false}};
+  std::vector<ArgumentLayout> list = layouts_to_stream(variant.schedule.graph(), target);
+  list.insert(list.end(), {{}, {.dense = false}});
   return list;
 }
 

@@ -1,6 +1,8 @@
 // What the automatic schedule does for plain definitions along rows.
 #include <cmath>
 
+#include "driver/plan_builder.h"
+#include "ir/text.h"
 #include "tests/support/on_targets.h"
 
 namespace warpfold::test {
@@ -129,17 +131,23 @@ TEST_P(PlainRows, GroupsOfChannelsAreRows) {
 }
 
 TEST(StreamingStores, NeedOnlyMallocsAlignmentAlongRowsButACacheLineInTiles) {
+  const Target target("cpu:x86-64-v3");
   const Tensor x = placeholder("x", {8192, 8192}, f32);
-  const auto expect = [&](const Tensor& y, const std::string& alignment) {
-    const std::string text = emit(auto_schedule({x, y}, "cpu"), "cpu", Format::ir);
-    EXPECT_THAT(text, testing::HasSubstr("streaming"));
-    EXPECT_THAT(text, testing::HasSubstr("output y: f32[8192, 8192] align " + alignment));
+  const auto alignments_that_stream = [&](const Tensor& y) {
+    const Variant variant = auto_schedule({x, y}, target).variants()[0];
+    std::vector<int> found;
+    for (const auto layout : driver::layouts_for(variant, target, driver::Layouts::any)) {
+      const Operator form = Operator::from_ir(ir::to_text(
+          scheduling::lower(variant.schedule.graph(), variant.parameters, &target.info(), layout)));
+      if (emit(form, target, Format::assembly).find("vmovntps") != std::string::npos)
+        found.push_back(layout.alignment);
+    }
+    return found;
   };
   const Tensor doubled = compute("y", x.shape(), [&](Var i, Var j) { return 2 * x(i, j); });
-  expect(doubled, "16");
-  expect(compute("y", x.shape(), [&](Var i, Var j) { return x(j, i); }), "64");
-  EXPECT_THAT(emit(auto_schedule({x, doubled}, "cpu:x86-64-v3"), "cpu:x86-64-v3", Format::assembly),
-              testing::HasSubstr("vmovntps"));
+  const Tensor turned = compute("y", x.shape(), [&](Var i, Var j) { return x(j, i); });
+  EXPECT_THAT(alignments_that_stream(doubled), ElementsAre(32, 16));
+  EXPECT_THAT(alignments_that_stream(turned), ElementsAre(64));
 }
 
 }  // namespace
