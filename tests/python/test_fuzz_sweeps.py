@@ -139,7 +139,7 @@ class Problem:
 
 
 class Backward(Problem):
-    """Gradients that never store the scores, with enough work for a CPU to sum them in one sweep."""
+    """Gradients that never store the scores, with enough work for one sweep on a CPU."""
 
     safeties, derives = (0, 1), (1,)
 
