@@ -42,6 +42,9 @@ constexpr int most_deep_parts = 256;
 // those.
 constexpr int fewest_crossed_rows = 32;
 constexpr int fewest_rows_of_copy = 256;
+// There are more copies than this only while they all fit that many bytes.
+constexpr int most_large_copies = 4;
+constexpr double most_bytes_of_small_copies = 64 << 20;
 
 Fit fit_of(const Sweep& sweep, const Target& target) {
   if (!sweep.column.extent.constant()) return Fit::not_at_all;
@@ -174,8 +177,19 @@ int count_copies(const Sweep& sweep, const Context& context) {
     known *= std::max<std::int64_t>(axis.extent.constant().value_or(1), 1);
   }
   const int cores = target.multiprocessors();
-  const int copies = std::min(few_parts(2 * cores, known), few_parts(rows, fewest_rows_of_copy));
   if (!batch.constant()) return known >= cores || context.choices.holds(batch >= cores) ? 1 : 0;
+
+  std::int64_t columns = 0;
+  for (const Sweep::CrossSum& cross : sweep.crossing) columns += *cross.column.extent.constant();
+  const auto are_small = [&](int copies) {
+    const auto keys = sweep.key.extent.constant();
+    return keys && static_cast<double>(*keys) * static_cast<double>(copies * known * columns) *
+                           sweep.type.bytes() <=
+                       most_bytes_of_small_copies;
+  };
+  auto copies =
+      static_cast<int>(std::min(divide_up(2 * cores, known), divide_up(rows, fewest_rows_of_copy)));
+  while (copies > most_large_copies && !are_small(copies)) --copies;
   return known * copies >= cores ? copies : 0;
 }
 

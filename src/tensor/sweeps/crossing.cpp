@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "arith/simplify.h"
 #include "tensor/shapes.h"
@@ -170,8 +171,11 @@ void cross_sweeps(std::vector<Sweep>& sweeps, const std::function<bool(const Swe
     if (!plan.guests.empty()) plans.push_back(std::move(plan));
   }
 
-  std::ranges::sort(plans, {},
-                    [](const Plan& p) { return std::pair(-std::ssize(p.guests), p.host); });
+  // Of two that save as much, the one with fewer keys has less to keep in memory.
+  std::ranges::sort(plans, {}, [](const Plan& p) {
+    const auto keys = p.sweep.key.extent.constant();
+    return std::tuple(-std::ssize(p.guests), !keys, keys, p.host);
+  });
   std::set<std::size_t> taken;
   std::set<std::size_t, std::greater<>> guests;
   for (Plan& plan : plans) {

@@ -165,8 +165,8 @@ def assert_matches(op, key, args, kwargs, expected, results):
     expected = tree_leaves(expected)
     inputs = [x for x in tree_leaves(args) if torch.is_tensor(x)]
     exact = expected
-    if any(x.dtype in (torch.float16, torch.bfloat16) for x in inputs) and "dtype" not in kwargs:
-        # Eager mode's own rounding of halves may be the larger part of a difference.
+    if any(x.is_floating_point() for x in inputs) and "dtype" not in kwargs:
+        # Eager mode's own rounding may be the larger part of a difference.
         widen = functools.partial(tree_map_only, torch.Tensor, widened)
         exact = tree_leaves(next(valid(op, [(key, (widen(args), kwargs))]), [expected])[-1])
     if op.overloadpacket is aten.sort:  # Ours is always stable, and eager mode's only if asked.
