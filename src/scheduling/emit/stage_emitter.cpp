@@ -249,8 +249,10 @@ std::pair<Expr, Tuple> StageEmitter::element(Block& out) {
 }
 
 Block StageEmitter::across_threads(const Cells& sums, const Cells* prefixes) const {
-  // Up to this size, all of a thread's values go in one collective, and so share its barrier.
-  constexpr std::int64_t most_bytes_at_once = 48;
+  // Up to this size, all of a thread's values go in one collective. They then share its barrier,
+  // and stay in registers. In a large block they would crowd its shared memory sooner.
+  const auto& [x, y, z] = context_.kernel.threads;
+  const std::int64_t most_bytes_at_once = x * y * z <= 256 ? 64 : 48;
   std::array<bool, 3> axes{};
   for (const Loop& own : node_.loops) {
     if (own.combines && own.on_threads()) axes[*own.index] = true;
