@@ -118,9 +118,9 @@ Block reset_signals(const ir::Buffer& signals) {
 Block store_in_block(const ir::Store& store, int rank) {
   const DType type = store.buffer->type;
   if (store.index->lanes > 1) {
-    throw ScheduleError("lower", store.buffer->name, "",
+    throw ScheduleError("vectorize the stores of", store.buffer->name, "",
                         "a cluster of blocks cannot store vectors in shared memory",
-                        "Unroll that loop, or use a block that one multiprocessor holds");
+                        "Unroll its vectorized loop, or use a block that one multiprocessor holds");
   }
   const Expr bits =
       type.is_bool() ? cast(u8, store.value) : bitcast({DType::Kind::uint, type.bits}, store.value);

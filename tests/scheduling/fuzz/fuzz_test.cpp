@@ -58,7 +58,7 @@ void require_good_refusal(const std::string& message) {
   static const std::regex form(R"(cannot (.+?)( axis \S+ of)? stage [sx]\d\w*: .+\.\n[A-Z].+\.)");
   // These apply to a whole stage.
   static const std::regex no_axis(
-      "inline|double-buffer|pipeline|swizzle|"
+      "inline|double-buffer|pipeline|swizzle|vectorize the stores of|"
       ".* the storage of|prefetch in|copy the tiling .*|share the loops .*");
   std::smatch parts;
   require(std::regex_match(message, parts, form) &&

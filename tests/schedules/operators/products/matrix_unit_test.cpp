@@ -60,7 +60,7 @@ TEST_P(MatrixUnit, OtherTypes) {
   expect_exact(problem(bf16), f32, !is("sm_75"));
   expect_exact(problem(i8), i32, !is("sm_75"));
   expect_exact({{40, 160}, {160, 48}, i8}, i32, !is("sm_75"));
-  if (is_full_run()) expect_exact(problem(u8), i32, !is("sm_75|gfx9"), 0);
+  if (is_full_run()) expect_exact(problem(u8), i32, !is("sm_75"), 0);
   // A chip that lacks a format of fp8 multiplies it as f16, which holds every value.
   for (const DType type : {f8e4m3, f8e4m3fnuz, f8e5m2, f8e5m2fnuz}) {
     if (type == f8e4m3 || type == f8e4m3fnuz || is_full_run())
