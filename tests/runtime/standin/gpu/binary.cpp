@@ -162,9 +162,10 @@ void execute(const Binary& binary, const Launch& launch, const Memory& memory, i
     const auto position = std::ranges::count_if(entry->parameters, [&](const Entry::Parameter& it) {
       return it.offset + it.bytes <= i * sizeof value;
     });
-    buffers.push_back(emulator::flat_region("arg" + std::to_string(position),
-                                            emulator::Region::Role::output, found->start,
-                                            static_cast<std::int64_t>(found->bytes)));
+    // LLVM may widen an aligned load to a whole word, and PTX before 8.3 cannot say that it did.
+    const auto in_words = static_cast<std::int64_t>((found->bytes + 3) / 4 * 4);
+    buffers.push_back(emulator::flat_region(
+        "arg" + std::to_string(position), emulator::Region::Role::output, found->start, in_words));
   }
   emulator::execute(*binary.code, request, std::move(buffers));
 }
