@@ -169,9 +169,10 @@ def assert_matches(op, key, args, kwargs, expected, results):
         # Eager mode's own rounding may be the larger part of a difference.
         widen = functools.partial(tree_map_only, torch.Tensor, widened)
         exact = tree_leaves(next(valid(op, [(key, (widen(args), kwargs))]), [expected])[-1])
-    if op.overloadpacket is aten.sort:  # Ours is always stable, and eager mode's only if asked.
-        settings = dict(zip(("dim", "descending"), args[1:], strict=False)) | kwargs
-        expected = exact = args[0].sort(**settings | {"stable": True})
+    if op.overloadpacket is aten.sort and not kwargs.get("stable"):  # Ties may be in any order.
+        dim = args[1] if len(args) > 1 else kwargs.get("dim", -1)
+        torch.testing.assert_close(args[0].gather(dim, results[1]), results[0], equal_nan=True)
+        results, expected, exact = ([y, at.sort(dim)[0]] for y, at in (results, expected, exact))
     if op is aten.topk.default:  # The order of ties is not specified.
         x, dim = args[0], args[2] if len(args) > 2 else -1
         torch.testing.assert_close(x.gather(dim, results[1]), results[0], equal_nan=True)
