@@ -8,8 +8,9 @@ namespace warpfold::test {
 namespace {
 
 /// The toolkit's headers may be absent, so the arguments' types stand for the function's.
+// This needs no CUDA header, so its types match the driver's only in how they are passed.
 template <class... Arguments>
-void call(const char* name, Arguments... arguments) {
+[[clang::no_sanitize("function")]] void call(const char* name, Arguments... arguments) {
   static const runtime::Library driver("the CUDA driver", "WARPFOLD_CUDA_DRIVER", {"libcuda.so.1"},
                                        "Install it");
   int (*const function)(Arguments...) = driver[name];
