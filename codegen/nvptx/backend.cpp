@@ -115,11 +115,18 @@ void keep_loads_early(llvm::Module& module, const ir::Program& program) {
   }
 }
 
-bool multiplies_fp8(const ir::Program& program) {
+// Whether it multiplies fp8, or a group of warps multiplies signed bytes by unsigned ones.
+bool needs_ptx_84(const ir::Program& program) {
+  const auto is_new = [](const Expr& call) {
+    const auto has = [&](std::string_view part) {
+      return call->name.find(part) != std::string::npos;
+    };
+    return call->args.back()->type.is_fp8() || (has("wgmma") && has(".u8") && has(".s8"));
+  };
   bool found = false;
   for (const ir::Function& function : program.functions) {
     ir::visit(function.body, [&](const Expr& e) {
-      found = found || (e->op == Op::call && !e->args.empty() && e->args.back()->type.is_fp8());
+      found = found || (e->op == Op::call && !e->args.empty() && is_new(e));
     });
   }
   return found;
@@ -130,7 +137,7 @@ LlvmModule build(const ir::Program& program, const ir::TargetInfo& target, bool 
   // LLVM rounds aligned loads up in size. From PTX 8.3 it says which bytes count, as the emulator
   // needs.
   int version = locations ? std::max(chip.ptx, 83) : chip.ptx;
-  if (multiplies_fp8(program)) version = std::max(version, 84);
+  if (needs_ptx_84(program)) version = std::max(version, 84);
   LlvmModule module(
       program,
       {.generator = "NVPTX",

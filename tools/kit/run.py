@@ -27,6 +27,7 @@ WIDTH = min(len(os.sched_getaffinity(0)), 12)  # Each process takes GPU memory.
 DEVICE_TESTS = {
     "codegen_tests": "*ADevice*",
     "foreign_tests": "*cuda_device",
+    "graph_tests": "-*ExportedLibrary*",  # The kit has no static runtime to link.
     "ptx_tests": "*TheDevice*",
 }
 SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck"]
