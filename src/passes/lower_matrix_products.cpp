@@ -112,6 +112,12 @@ class Lowering {
   // Only the products of groups stay in flight.
   void lower(const ir::Wait& wait, Block& out) {
     if (in_flight_.empty()) return;
+    // A compiler could set the sums' first values on the path that skips the loop. The assembler
+    // would take that for a write to sums in flight.
+    const auto* loop = out.empty() ? nullptr : out.back().as<ir::For>();
+    if (wait.pending == 0 && loop != nullptr && !loop->end.constant()) {
+      for (const ir::Buffer& sums : in_flight_) out.insert(out.end() - 1, pin(group_, sums));
+    }
     out.emplace_back(wait);
     if (wait.pending > 0) return;
     for (const ir::Buffer& sums : std::exchange(in_flight_, {})) out.push_back(pin(group_, sums));

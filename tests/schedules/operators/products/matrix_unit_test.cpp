@@ -51,6 +51,24 @@ TEST_P(MatrixUnit, RaggedEmptyAndRunTimeSizes) {
   verified({{71, 33}, {49, 71}, f16, true, true, {33, 49, 71}});
 }
 
+// A check assembles only the variant that it runs.
+TEST_P(MatrixUnit, TheAssemblerTakesEveryVariantThatHasGroupProducts) {
+  if (!is("sm_90a")) GTEST_SKIP() << "the chip has no group products";
+  const Var m("m");
+  const Var k("k");
+  const Tensor a = placeholder("a", {64, 128}, u8);
+  const Tensor b = placeholder("b", {64, 128}, i8);
+  const Var d = reduce_axis("d", 128);
+  const Tensor mixed = compute("mixed", {64, 64}, [&](Var i, Var j) {
+    return reduce_sum(cast(i32, a(i, d)) * cast(i32, b(j, d)), d);
+  });
+  for (const Operator& op :
+       {ops::matmul({{2, m, k}, {2, k, 56}, f16}, target), auto_schedule({a, b, mixed}, target)}) {
+    for (const Variant& variant : op.variants())
+      EXPECT_FALSE(emit(Operator({variant}), target, Format::binary).empty());
+  }
+}
+
 TEST_P(MatrixUnit, ADeepProductOfFewTilesIsSplit) {
   EXPECT_GT(verified({{32, 4104}, {4104, 32}, f16}).kernels, 1);
 }
